@@ -1,0 +1,28 @@
+// The few vector operations that have to be spelled in AVX2 and F16C. Included by each_isa.hpp.
+
+constexpr int kLanes = 8;
+using Vec = float __attribute__((vector_size(32)));
+using Bits = uint32_t __attribute__((vector_size(32)));
+using Shorts = uint16_t __attribute__((vector_size(16)));
+
+OPSBUILD_MATH Vec sqrt(Vec x) {
+  return _mm256_sqrt_ps(x);
+}
+
+OPSBUILD_MATH Bits widen(Shorts x) {
+  return Bits(_mm256_cvtepu16_epi32(__m128i(x)));
+}
+
+OPSBUILD_MATH Shorts narrow(Bits x) {
+  return Shorts(_mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)), _mm256_extracti128_si256(__m256i(x), 1)));
+}
+
+OPSBUILD_MATH Vec from_float16(Shorts x) {
+  return _mm256_cvtph_ps(__m128i(x));
+}
+
+OPSBUILD_MATH Shorts to_float16(Vec x) {
+  return Shorts(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#include "kernels/cpu/team.hpp"

@@ -1,0 +1,65 @@
+// Compiles the file named by OPSBUILD_KERNEL once per instruction set, and defines run(work, Threads) to pick one.
+//
+// Each copy has its own namespace, so the linker can never swap a baseline function for an AVX one of the same name.
+// For the same reason every ordinary header is included before the first target pragma, and the files included
+// after it include no header with a guard.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+#include <vector>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "kernels/common/work.hpp"
+#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/split.hpp"
+
+#define OPSBUILD_MATH inline __attribute__((always_inline))
+
+#define OPSBUILD_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define OPSBUILD_BEGIN_TARGET(features) \
+  OPSBUILD_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define OPSBUILD_END_TARGET OPSBUILD_PRAGMA(clang attribute pop)
+#else
+#define OPSBUILD_BEGIN_TARGET(features) OPSBUILD_PRAGMA(GCC push_options) OPSBUILD_PRAGMA(GCC target(features))
+#define OPSBUILD_END_TARGET OPSBUILD_PRAGMA(GCC pop_options)
+#endif
+
+namespace opsbuild::baseline {
+#include "kernels/cpu/baseline.hpp"
+#include OPSBUILD_KERNEL
+}  // namespace opsbuild::baseline
+
+#ifdef __x86_64__
+OPSBUILD_BEGIN_TARGET("avx2,fma,f16c")
+namespace opsbuild::avx2 {
+#include "kernels/cpu/avx2.hpp"
+#include OPSBUILD_KERNEL
+}  // namespace opsbuild::avx2
+OPSBUILD_END_TARGET
+
+OPSBUILD_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
+namespace opsbuild::avx512 {
+#include "kernels/cpu/avx512.hpp"
+#include OPSBUILD_KERNEL
+}  // namespace opsbuild::avx512
+OPSBUILD_END_TARGET
+#endif
+
+template <typename Work>
+void opsbuild::run(const Work& work, Threads threads) {
+  switch (active_isa()) {
+#ifdef __x86_64__
+    case Isa::kAvx512:
+      return avx512::schedule(work, threads);
+    case Isa::kAvx2:
+      return avx2::schedule(work, threads);
+#endif
+    default:
+      return baseline::schedule(work, threads);
+  }
+}

@@ -1,0 +1,42 @@
+// Shares a list of arrays among threads by element count, so that one huge tensor and a thousand small ones keep
+// all threads equally busy.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "kernels/common/work.hpp"
+
+namespace opsbuild {
+
+// With fewer elements than this, waking a thread costs more than it saves.
+constexpr int64_t kElementsPerThread = 16384;
+
+template <typename Body>
+void parallel_for(Threads threads, int64_t count, int64_t grain, Body body) {
+  const auto call = [](int64_t begin, int64_t end, void* context) { (*static_cast<Body*>(context))(begin, end); };
+  threads.parallel_for(count, grain, call, &body);
+}
+
+// Calls body(item, begin, end) on ranges that cover [0, item.size) of every item once. Each range starts at a
+// multiple of kChunk. A thread gets at least about `grain` elements.
+template <typename Item, typename Body>
+void split_evenly(const std::vector<Item>& items, Threads threads, int64_t grain, Body body) {
+  int64_t total = 0;
+  for (const Item& item : items) total += item.size;
+
+  // With the items laid end to end, a thread takes the chunks that start inside its share.
+  parallel_for(threads, total, grain, [&](int64_t share_begin, int64_t share_end) {
+    int64_t start = 0;
+    for (const Item& item : items) {
+      if (start >= share_end) break;
+      const int64_t begin = share_begin > start ? divide_up(share_begin - start, kChunk) * kChunk : 0;
+      const int64_t limit = divide_up(share_end - start, kChunk) * kChunk;
+      const int64_t end = limit < item.size ? limit : item.size;
+      if (begin < end) body(item, begin, end);
+      start += item.size;
+    }
+  });
+}
+
+}  // namespace opsbuild

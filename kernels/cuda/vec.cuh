@@ -1,0 +1,144 @@
+// Loads, stores and maths on the eight fp32 values that a GPU thread handles at a time: 16 bytes of a 16-bit array,
+// or twice 16 bytes of an fp32 one. cpu/vec.hpp offers the same names.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <cstring>
+
+#include "kernels/common/work.hpp"
+
+#define OPSBUILD_MATH __device__ __forceinline__
+
+// Lanes stay in registers only if every index into them is a constant.
+#ifdef __CUDACC__
+#define OPSBUILD_UNROLL _Pragma("unroll")
+#else
+#define OPSBUILD_UNROLL
+#endif
+
+namespace opsbuild::gpu {
+
+constexpr int kLanes = 8;
+
+struct Vec {
+  float lane[kLanes];
+};
+
+template <typename Function>
+OPSBUILD_MATH Vec lanewise(Function value_of) {
+  Vec result;
+  OPSBUILD_UNROLL
+  for (int i = 0; i < kLanes; ++i) result.lane[i] = value_of(i);
+  return result;
+}
+
+OPSBUILD_MATH Vec broadcast(float value) {
+  return lanewise([&](int) { return value; });
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is an operator
+#define OPSBUILD_VEC_OPERATOR(op)                                   \
+  OPSBUILD_MATH Vec operator op(Vec a, Vec b) {                     \
+    return lanewise([&](int i) { return a.lane[i] op b.lane[i]; }); \
+  }                                                                 \
+  OPSBUILD_MATH Vec operator op(Vec a, float b) {                   \
+    return a op broadcast(b);                                       \
+  }                                                                 \
+  OPSBUILD_MATH Vec operator op(float a, Vec b) {                   \
+    return broadcast(a) op b;                                       \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+OPSBUILD_VEC_OPERATOR(+)
+OPSBUILD_VEC_OPERATOR(-)
+OPSBUILD_VEC_OPERATOR(*)
+OPSBUILD_VEC_OPERATOR(/)
+#undef OPSBUILD_VEC_OPERATOR
+
+OPSBUILD_MATH Vec sqrt(Vec x) {
+  return lanewise([&](int i) { return sqrtf(x.lane[i]); });
+}
+
+OPSBUILD_MATH Vec exp(Vec x) {
+  return lanewise([&](int i) { return expf(x.lane[i]); });
+}
+
+OPSBUILD_MATH Vec max(Vec a, Vec b) {
+  return lanewise([&](int i) { return fmaxf(a.lane[i], b.lane[i]); });
+}
+
+// `x` in the first `count` lanes and `fill` in the others. `count` is at least 0, and may exceed kLanes.
+OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
+  if (count >= kLanes) return x;
+  return lanewise([&](int i) { return i < static_cast<int>(count) ? x.lane[i] : fill; });
+}
+
+OPSBUILD_MATH float decode(float x) {
+  return x;
+}
+
+OPSBUILD_MATH float decode(Float16 x) {
+  return __half2float(__ushort_as_half(x.bits));
+}
+
+OPSBUILD_MATH float decode(BFloat16 x) {
+  return __bfloat162float(__ushort_as_bfloat16(x.bits));
+}
+
+OPSBUILD_MATH void encode(float x, float& target) {
+  target = x;
+}
+
+OPSBUILD_MATH void encode(float x, Float16& target) {
+  target.bits = __half_as_ushort(__float2half_rn(x));
+}
+
+OPSBUILD_MATH void encode(float x, BFloat16& target) {
+  target.bits = __bfloat16_as_ushort(__float2bfloat16_rn(x));
+}
+
+// A whole vector at an aligned address moves in 16-byte words; a tail or an unaligned view, by element.
+OPSBUILD_MATH bool moves_in_words(const void* address, Lanes at) {
+  return at.count == kLanes && reinterpret_cast<uintptr_t>(address) % sizeof(uint4) == 0;
+}
+
+template <typename T>
+constexpr int kWordsInVec = sizeof(T) * kLanes / sizeof(uint4);
+
+// Lanes that are not read hold 0.
+template <typename T>
+OPSBUILD_MATH Vec load(const T* array, Lanes at) {
+  const T* const source = array + at.index;
+  if (!moves_in_words(source, at)) return lanewise([&](int i) { return i < at.count ? decode(source[i]) : 0.0F; });
+
+  uint4 words[kWordsInVec<T>];
+  OPSBUILD_UNROLL
+  for (int i = 0; i < kWordsInVec<T>; ++i) words[i] = reinterpret_cast<const uint4*>(source)[i];
+  T elements[kLanes];
+  memcpy(elements, words, sizeof words);
+  return lanewise([&](int i) { return decode(elements[i]); });
+}
+
+template <typename T>
+OPSBUILD_MATH void store(T* array, Lanes at, Vec x) {
+  T* const target = array + at.index;
+  T elements[kLanes];
+  OPSBUILD_UNROLL
+  for (int i = 0; i < kLanes; ++i) encode(x.lane[i], elements[i]);
+
+  if (moves_in_words(target, at)) {
+    uint4 words[kWordsInVec<T>];
+    memcpy(words, elements, sizeof words);
+    OPSBUILD_UNROLL
+    for (int i = 0; i < kWordsInVec<T>; ++i) reinterpret_cast<uint4*>(target)[i] = words[i];
+  } else {
+    OPSBUILD_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      if (i < at.count) target[i] = elements[i];
+    }
+  }
+}
+
+}  // namespace opsbuild::gpu

@@ -1,0 +1,9 @@
+// Compiles LAMB for the GPU.
+#include "kernels/optimizer/lamb.hpp"
+
+#define OPSBUILD_KERNEL "kernels/optimizer/lamb_kernel.hpp"
+#include "kernels/cuda/backend.cuh"
+
+namespace opsbuild {
+template void run(const LambStep&, Stream);
+}  // namespace opsbuild

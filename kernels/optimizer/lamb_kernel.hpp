@@ -1,0 +1,111 @@
+// LAMB's three passes. Sums are added in a fixed order, with no atomics, so a step is reproducible.
+// Included once per backend.
+
+#include "kernels/optimizer/step_kernel.hpp"
+
+// A parameter's share of the scratch and of the output.
+struct Norms {
+  float* squares;  // [2, chunks]: each chunk's sum of squares of the parameter, then of the update
+  int64_t chunks;
+  float* ratio;
+};
+
+// The items of the three passes. `size` is what for_each_chunk divides.
+struct MomentsPass {
+  Parameter parameter;
+  Norms norms;
+  int64_t size;
+};
+
+struct RatioPass {
+  Norms norms;
+  int64_t size;
+};
+
+struct UpdatePass {
+  Parameter parameter;
+  const float* ratio;
+  int64_t size;
+};
+
+OPSBUILD_MATH Vec lamb_update(const Values& x, const LambOptions& options) {
+  return x.state[0] / (sqrt(x.state[1]) + options.eps) + x.param * options.weight_decay;
+}
+
+struct MomentsRule : Update<2> {
+  static constexpr bool kWritesParam = false;
+  LambOptions options;
+  Vec param_squares;
+  Vec update_squares;
+
+  OPSBUILD_MATH void operator()(Values& x, Lanes at) {
+    x.state[0] = moving_average(x.state[0], x.grad, options.first);
+    x.state[1] = moving_average(x.state[1], x.grad * x.grad, options.second);
+    const Vec update = keep(lamb_update(x, options), at.count, 0);  // with eps = 0, unused lanes hold 0 / 0
+    param_squares = param_squares + x.param * x.param;
+    update_squares = update_squares + update * update;
+  }
+};
+
+struct UpdateRule : Update<2> {
+  static constexpr bool kAdvancesState = false;
+  LambOptions options;
+  float step_size;
+
+  OPSBUILD_MATH void operator()(Values& x, Lanes /*at*/) const {
+    x.param = x.param - lamb_update(x, options) * step_size;
+  }
+};
+
+OPSBUILD_MATH void compute(const LambOptions& options, const MomentsPass& pass, Team team) {
+  MomentsRule rule{{}, options, Vec{}, Vec{}};
+  apply(rule, pass.parameter, team);
+  const float param_squares = team.sum(rule.param_squares);
+  const float update_squares = team.sum(rule.update_squares);
+  if (team.leads()) {
+    pass.norms.squares[team.begin / kChunk] = param_squares;
+    pass.norms.squares[team.begin / kChunk + pass.norms.chunks] = update_squares;
+  }
+}
+
+OPSBUILD_MATH float root_of_sum(const float* squares, Team team) {
+  Vec total{};
+  team.each([&](Lanes at) { total = total + load(squares, at); });
+  return sqrtf(team.sum(total));
+}
+
+OPSBUILD_MATH void compute(const LambOptions& options, const RatioPass& pass, Team team) {
+  const Norms& norms = pass.norms;
+  const float param_norm = root_of_sum(norms.squares, team.over(norms.chunks));
+  const float update_norm = root_of_sum(norms.squares + norms.chunks, team.over(norms.chunks));
+  float ratio = param_norm / update_norm;
+  if (ratio > options.max_coeff) ratio = options.max_coeff;  // comparisons, so that a NaN stays one
+  if (ratio < options.min_coeff) ratio = options.min_coeff;
+  if (team.leads()) *norms.ratio = param_norm == 0 || update_norm == 0 ? 1 : ratio;
+}
+
+OPSBUILD_MATH void compute(const LambOptions& options, const UpdatePass& pass, Team team) {
+  const float step = *pass.parameter.step;
+  const float correction = sqrtf(bias_correction(options.second, step)) / bias_correction(options.first, step);
+  UpdateRule rule{{}, options, options.lr * correction * *pass.ratio};
+  apply(rule, pass.parameter, team);
+}
+
+inline void schedule(const LambStep& step, Executor executor) {
+  const size_t count = step.parameters.size();
+  std::vector<MomentsPass> moments(count);
+  std::vector<RatioPass> ratios(count);
+  std::vector<UpdatePass> updates(count);
+  float* scratch = step.scratch;
+  for (size_t i = 0; i < count; ++i) {
+    const Parameter& parameter = step.parameters[i];
+    const Norms norms{scratch, divide_up(parameter.size, kChunk), step.ratios + i};
+    moments[i] = {parameter, norms, parameter.size};
+    ratios[i] = {norms, 1};
+    updates[i] = {parameter, norms.ratio, parameter.size};
+    scratch += 2 * norms.chunks;
+  }
+  for_each_chunk(step.options, moments, executor);
+  for_each_chunk(step.options, ratios, executor);
+  for_each_chunk(step.options, updates, executor);
+}

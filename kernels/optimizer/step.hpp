@@ -1,0 +1,47 @@
+// The arrays that an optimizer step works on, whatever its formula.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "kernels/common/work.hpp"
+
+namespace opsbuild {
+
+constexpr int kMostStates = 2;
+
+// One parameter. The arithmetic is fp32 whatever its dtype. `size` may be 0 or above 2^31, and an array that is
+// written overlaps no other.
+struct Parameter {
+  void* value;                // [size] dtype       read and written
+  const void* grad;           // [size] dtype       read
+  float* state[kMostStates];  // [size] fp32        read and written; as many as the formula has
+  const float* step;          // [1]    fp32        read; this step's number, from 1
+  void* copy;                 // [size] copy_dtype  written with the new value; null, or 16-bit for an fp32 value
+  int64_t size;
+  DType dtype;
+  DType copy_dtype;
+};
+
+// One step, in place, of a formula that treats each element alone. `Options` selects the formula.
+template <typename Options>
+struct ElementwiseStep {
+  std::vector<Parameter> parameters;
+  Options options;
+};
+
+// The rate of a moving average. Its terms are rounded to fp32 one by one: 1 - 0.999f is wrong in the fifth digit.
+struct Decay {
+  float beta;
+  float one_minus_beta;
+  float log_beta;  // -infinity turns bias correction off, since 1 - beta^step is then 1
+};
+
+enum class BiasCorrection : uint8_t { kOff, kOn };
+
+inline Decay decay_of(double beta, BiasCorrection correction) {
+  return {static_cast<float>(beta), static_cast<float>(1 - beta),
+          correction == BiasCorrection::kOn ? static_cast<float>(std::log(beta)) : -HUGE_VALF};
+}
+
+}  // namespace opsbuild

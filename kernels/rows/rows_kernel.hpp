@@ -1,0 +1,33 @@
+// Gathers the row kernels, and picks the element type for them. Each is a compute<T>(work, row, team).
+// Included once per backend.
+
+template <typename T>
+OPSBUILD_MATH const T* input_row(const Rows& rows, int64_t row) {
+  return static_cast<const T*>(rows.input) + row * rows.width;
+}
+
+template <typename T>
+OPSBUILD_MATH T* output_row(const Rows& rows, int64_t row) {
+  return static_cast<T*>(rows.output) + row * rows.width;
+}
+
+#include "kernels/rows/activation_kernel.hpp"
+#include "kernels/rows/norm_kernel.hpp"
+#include "kernels/rows/rotary_kernel.hpp"
+#include "kernels/rows/softmax_kernel.hpp"
+
+template <typename Work>
+void schedule(const Work& work, Executor executor) {
+  const Rows& rows = work.rows;
+  if (rows.count == 0 || rows.width == 0) return;
+  const RowPieces pieces =
+      Work::kNeedsWholeRow ? whole_rows(rows.count, rows.width) : chunks_of_rows(rows.count, rows.width);
+  switch (rows.dtype) {
+    case DType::kFloat32:
+      return for_each_row<float>(work, pieces, executor);
+    case DType::kFloat16:
+      return for_each_row<Float16>(work, pieces, executor);
+    case DType::kBFloat16:
+      return for_each_row<BFloat16>(work, pieces, executor);
+  }
+}
