@@ -1,0 +1,59 @@
+// What every binding does: turn tensors into operands to check, and run the work where its tensors are.
+#pragma once
+
+#include "kernels/common/error.hpp"
+#include "ops/common/gpu.hpp"
+#include "ops/common/torch_api.hpp"
+
+namespace opsbuild {
+
+using torch_api::Tensor;
+using Tensors = std::vector<Tensor>;
+
+constexpr Threads kTorchThreads{torch_api::parallel_for};
+constexpr Device kCpu{Device::Kind::kCpu, -1};
+
+inline Device device_of(const Tensor& tensor) {
+  if (tensor.is_cpu()) return kCpu;
+  return {tensor.is_cuda() ? Device::Kind::kCuda : Device::Kind::kOther, static_cast<int>(tensor.get_device())};
+}
+
+// Refuses a tensor that no kernel of this build could read.
+inline Operand describe(const Tensor& tensor, const char* name, Access access = Access::kRead, int64_t position = -1) {
+  Operand operand{};
+  operand.name = name;
+  operand.position = position;
+  operand.access = access;
+  if (!tensor.defined()) fail("%s is None; it must be a tensor", operand.label().c_str());
+  if (!torch_api::is_strided(tensor)) fail("%s is sparse; it must be dense", operand.label().c_str());
+  operand.device = device_of(tensor);
+  require_usable_device(operand);
+
+  operand.data = static_cast<char*>(torch_api::data_of(tensor, access));
+  operand.size = tensor.numel();
+  operand.element_bytes = static_cast<int64_t>(tensor.element_size());
+  operand.bytes_in_storage = torch_api::storage_bytes(tensor) - tensor.storage_offset() * operand.element_bytes;
+  operand.axes = tensor.dim();
+  operand.shape = tensor.sizes().data();
+  operand.strides = tensor.strides().data();
+
+  const torch_api::ScalarType type = tensor.scalar_type();
+  operand.dtype_name = toString(type);
+  if (type == torch_api::ScalarType::Float) operand.dtype = DType::kFloat32;
+  if (type == torch_api::ScalarType::Half) operand.dtype = DType::kFloat16;
+  if (type == torch_api::ScalarType::BFloat16) operand.dtype = DType::kBFloat16;
+  return operand;
+}
+
+template <typename Work>
+void run_on([[maybe_unused]] Device device, const Work& work) {
+#ifdef USE_CUDA
+  if (is_gpu(device)) {
+    const auto launch = [](const void* erased, Stream stream) { run(*static_cast<const Work*>(erased), stream); };
+    return with_current_stream(device, launch, &work);
+  }
+#endif
+  run(work, kTorchThreads);
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,13 @@
+// The bindings' whole contact with torch's CUDA side. Only builds with CUDA link a definition.
+#pragma once
+
+#include "ops/common/operand.hpp"
+
+namespace opsbuild {
+
+bool is_gpu(Device device);
+
+// Calls launch(work, stream) with `device` made current, and torch's current stream on it.
+void with_current_stream(Device device, void (*launch)(const void* work, Stream stream), const void* work);
+
+}  // namespace opsbuild

@@ -1,0 +1,91 @@
+// The checks on an optimizer step's arguments.
+#include "ops/common/group.hpp"
+
+#include "kernels/common/error.hpp"
+
+namespace opsbuild {
+namespace {
+
+const float* check_step(const Operand& step) {
+  require_float32(step);
+  if (step.size != 1) fail("%s has shape %s; it must hold one number", step.label().c_str(), step.shape_text().c_str());
+  require_contiguous(step);
+  const auto* const number = reinterpret_cast<const float*>(step.data);
+  // On a GPU it could not be read without waiting for the stream.
+  if (step.device.kind == Device::Kind::kCpu && !(*number >= 1)) {
+    fail("%s is %g; steps count from 1", step.label().c_str(), *number);
+  }
+  return number;
+}
+
+DType check_copy(const Operand& copy, const Operand& param) {
+  if (param.dtype != DType::kFloat32 || !copy.dtype || copy.dtype == DType::kFloat32) {
+    fail("%s has dtype %s and %s has %s; a copy must be Half or BFloat16, of a Float parameter", copy.label().c_str(),
+         copy.dtype_name, param.label().c_str(), param.dtype_name);
+  }
+  require_same_layout(copy, param);
+  return *copy.dtype;
+}
+
+Parameter check_parameter(const GroupOperands& group, size_t i) {
+  const Operand& param = group.params.operands[i];
+  Parameter parameter{};
+  parameter.dtype = require_floating(param);
+  require_dense(param);
+  parameter.value = param.data;
+  parameter.size = param.size;
+
+  const Operand& grad = group.grads.operands[i];
+  require_same_dtype(grad, param);
+  require_same_layout(grad, param);
+  parameter.grad = grad.data;
+
+  for (int k = 0; k < kMostStates && group.states[k].name != nullptr; ++k) {
+    const Operand& state = group.states[k].operands[i];
+    require_float32(state);
+    require_same_layout(state, param);
+    parameter.state[k] = reinterpret_cast<float*>(state.data);
+  }
+  parameter.step = check_step(group.steps.operands[i]);
+
+  if (!group.copies.operands.empty()) {
+    parameter.copy_dtype = check_copy(group.copies.operands[i], param);
+    parameter.copy = group.copies.operands[i].data;
+  }
+  return parameter;
+}
+
+}  // namespace
+
+std::vector<Parameter> check_group(const GroupOperands& group) {
+  const size_t count = group.params.operands.size();
+  std::vector<const Operand*> all;
+  const auto enlist = [&](const OperandList& list) {
+    if (list.operands.size() != count) {
+      fail("%s has %zu tensors, but params has %zu", list.name, list.operands.size(), count);
+    }
+    for (const Operand& operand : list.operands) {
+      require_same_device(operand, group.params.operands.front());
+      all.push_back(&operand);
+    }
+  };
+  enlist(group.params);
+  enlist(group.grads);
+  for (const OperandList& state : group.states) {
+    if (state.name != nullptr) enlist(state);
+  }
+  enlist(group.steps);
+  if (!group.copies.operands.empty()) enlist(group.copies);
+
+  std::vector<Parameter> parameters(count);
+  for (size_t i = 0; i < count; ++i) parameters[i] = check_parameter(group, i);
+  require_no_overlap(all);
+  return parameters;
+}
+
+Decay check_decay(const char* name, double beta, bool bias_correction) {
+  if (!(beta >= 0 && beta < 1)) fail("%s is %g; it must be at least 0 and below 1", name, beta);
+  return decay_of(beta, bias_correction ? BiasCorrection::kOn : BiasCorrection::kOff);
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,162 @@
+// All that the bindings use of torch, spelled twice: in the stable ABI when TORCH_TARGET_VERSION is defined, and in
+// ATen for a torch that is too old to have it.
+//
+// OPSBUILD_OPERATOR(function, key, signature) defines opsbuild::function. With the key CompositeExplicitAutograd one
+// function serves every device, so it can say why it refuses one, and is also reached when all its lists are empty.
+#pragma once
+
+#ifdef TORCH_TARGET_VERSION
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+#else
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <torch/library.h>
+#endif
+
+#include <vector>
+
+#include "ops/common/operand.hpp"
+
+namespace opsbuild::torch_api {
+
+#ifdef TORCH_TARGET_VERSION
+
+#define OPSBUILD_OPERATOR(function, key, signature)   \
+  STABLE_TORCH_LIBRARY_FRAGMENT(opsbuild, library) {  \
+    library.def(#function signature);                 \
+  }                                                   \
+  STABLE_TORCH_LIBRARY_IMPL(opsbuild, key, library) { \
+    library.impl(#function, TORCH_BOX(&function));    \
+  }
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
+
+// Calls a C shim that returns one property of a tensor.
+template <typename Value>
+Value query(AOTITorchError (*shim)(AtenTensorHandle, Value*), const Tensor& tensor) {
+  Value value{};
+  TORCH_ERROR_CODE_CHECK(shim(tensor.get(), &value));
+  return value;
+}
+
+inline bool is_strided(const Tensor& tensor) {
+  return query(aoti_torch_get_layout, tensor) == aoti_torch_layout_strided();
+}
+
+inline int64_t storage_bytes(const Tensor& tensor) {
+  return query(aoti_torch_get_storage_size, tensor);
+}
+
+// Asking to write would copy a tensor that torch shares lazily.
+inline void* data_of(const Tensor& tensor, Access access) {
+  return access == Access::kWrite ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr());
+}
+
+inline Tensor new_empty(const Tensor& model, Shape shape) {
+  return torch::stable::new_empty(model, shape);
+}
+
+inline Tensor new_floats(Device device, int64_t count) {
+  const int32_t type =
+      device.kind == Device::Kind::kCuda ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
+  const int64_t stride = 1;
+  AtenTensorHandle handle = nullptr;
+  TORCH_ERROR_CODE_CHECK(
+      aoti_torch_empty_strided(1, &count, &stride, aoti_torch_dtype_float32(), type, device.index, &handle));
+  return Tensor(handle);
+}
+
+inline Tensor contiguous(const Tensor& tensor) {
+  return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+}
+
+inline Tensor view_of_slice(Tensor flat, int64_t start, const Tensor& model) {
+  return torch::stable::view(torch::stable::narrow(flat, 0, start, model.numel()), model.sizes());
+}
+
+// False if torch forbids writing to the tensor. This ABI has no direct call, but copying a tensor onto itself moves
+// no data and counts as a write. Grad mode is off meanwhile, or the copy would be refused for a parameter.
+inline bool bump_version(const Tensor& tensor) {
+  const bool grad_mode = aoti_torch_grad_mode_is_enabled();
+  aoti_torch_grad_mode_set_enabled(false);
+  const AOTITorchError status = aoti_torch_copy_(tensor.get(), tensor.get(), 0);
+  aoti_torch_grad_mode_set_enabled(grad_mode);
+  return status == AOTI_TORCH_SUCCESS;
+}
+
+inline void parallel_for(int64_t count, int64_t grain, Threads::Body body, void* context) {
+  TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, grain, body, context));
+}
+
+#else
+
+#define OPSBUILD_OPERATOR(function, key, signature) \
+  TORCH_LIBRARY_FRAGMENT(opsbuild, library) {       \
+    library.def(#function signature);               \
+  }                                                 \
+  TORCH_LIBRARY_IMPL(opsbuild, key, library) {      \
+    library.impl(#function, &function);             \
+  }
+
+using at::ScalarType;
+using at::Tensor;
+using Shape = at::IntArrayRef;
+
+inline bool is_strided(const Tensor& tensor) {
+  return tensor.layout() == at::kStrided;
+}
+
+inline int64_t storage_bytes(const Tensor& tensor) {
+  return static_cast<int64_t>(tensor.storage().nbytes());
+}
+
+inline void* data_of(const Tensor& tensor, Access /*access*/) {
+  return tensor.data_ptr();
+}
+
+inline Tensor new_empty(const Tensor& model, Shape shape) {
+  return model.new_empty(shape);
+}
+
+inline Tensor new_floats(Device device, int64_t count) {
+  const at::Device place(device.kind == Device::Kind::kCuda ? at::kCUDA : at::kCPU, device.index);
+  return at::empty({count}, at::TensorOptions(place).dtype(at::kFloat));
+}
+
+inline Tensor contiguous(const Tensor& tensor) {
+  return tensor.contiguous();
+}
+
+inline Tensor view_of_slice(const Tensor& flat, int64_t start, const Tensor& model) {
+  return flat.narrow(0, start, model.numel()).view(model.sizes());
+}
+
+inline bool bump_version(const Tensor& tensor) {
+  if (tensor.is_inference()) return c10::InferenceMode::is_enabled();
+  tensor.unsafeGetTensorImpl()->bump_version();
+  return true;
+}
+
+// at::parallel_for is a template, which uses one thread unless its caller is compiled with OpenMP. A TensorIterator
+// calls it from inside libtorch, so this iterates over a tensor that has one byte for each thread's share.
+inline void parallel_for(int64_t count, int64_t grain, Threads::Body body, void* context) {
+  const int64_t shares = std::min<int64_t>(at::get_num_threads(), divide_up(count, grain));
+  if (shares <= 1) return body(0, count, context);
+  const int64_t share = divide_up(count, shares);
+  const Tensor marks = at::empty({shares}, at::kByte);
+  const auto run_shares = [&](char** mark, const int64_t* /*strides*/, int64_t taken) {
+    const int64_t first = *mark - static_cast<char*>(marks.data_ptr());
+    body(std::min(first * share, count), std::min((first + taken) * share, count), context);
+  };
+  at::TensorIteratorConfig().add_output(marks).build().for_each(run_shares, 1);
+}
+
+#endif
+
+}  // namespace opsbuild::torch_api

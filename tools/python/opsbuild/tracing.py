@@ -1,0 +1,115 @@
+"""What torch needs to know about the bundled operators beyond their kernels: result shapes and gradients.
+
+`torch.compile` and `torch.export` run operators on tensors that have no data, so each needs a function that only makes
+its result. The kernels have no backward pass, so where a gradient is wanted the result comes from the plain formula.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from opsbuild import reference
+
+_Function = Callable[..., Any]
+
+
+def _nothing(*_: Any) -> None:
+    return None
+
+
+def _like_first(first: Tensor, *_: Any) -> Tensor:
+    return first.new_empty(first.shape)
+
+
+def _one_float_each(params: Sequence[Tensor], *_: Any) -> Tensor:
+    return torch.empty(len(params), dtype=torch.float32, device=params[0].device if params else "cpu")
+
+
+def _all_elements(tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[0].new_empty(sum(tensor.numel() for tensor in tensors)) if tensors else _one_float_each([])
+
+
+def _in_float32(formula: _Function) -> _Function:
+    """Like the kernels, computes in fp32 and rounds once."""
+
+    def compute(*args: Any) -> Tensor:
+        result: Tensor = formula(*(arg.float() if isinstance(arg, Tensor) else arg for arg in args))
+        return result.to(args[0].dtype)
+
+    return compute
+
+
+# Each operator's function for tensors with no data, and its differentiable formula if it has one.
+_OPERATORS: dict[str, tuple[_Function, _Function | None]] = {
+    "cpu_adam_step": (_nothing, None),
+    "fused_adam_step": (_nothing, None),
+    "fused_lamb_step": (_one_float_each, None),
+    "flatten": (_all_elements, reference.flatten),
+    "layer_norm": (_like_first, _in_float32(reference.layer_norm)),
+    "rms_norm": (_like_first, _in_float32(reference.rms_norm)),
+    "bias_gelu": (_like_first, _in_float32(reference.bias_gelu)),
+    "softmax": (_like_first, _in_float32(reference.softmax)),
+    "rotary": (_like_first, _in_float32(reference.rotary)),
+}
+
+# A registration lasts as long as its library object does.
+_libraries: dict[str, Any] = {}
+
+
+def _tensors_in(args: Sequence[Any]) -> Iterator[Tensor]:
+    for arg in args:
+        if isinstance(arg, Tensor):
+            yield arg
+        elif isinstance(arg, list):
+            yield from _tensors_in(arg)
+
+
+def _meta_kernel(shape_only: _Function) -> _Function:
+    def kernel(*args: Any) -> Any:
+        # One meta tensor sends the whole call here, where real ones would be left unwritten without a word.
+        devices = {tensor.device for tensor in _tensors_in(args)}
+        if len(devices) > 1:
+            raise RuntimeError(
+                f"the tensors are on {' and '.join(sorted(map(str, devices)))}; they must be on one device"
+            )
+        return shape_only(*args)
+
+    return kernel
+
+
+def _autograd_kernel(operator: _Function, formula: _Function) -> _Function:
+    def kernel(*args: Any) -> Any:
+        # The operator runs in either case, so that the same arguments are refused with gradients as without.
+        with torch._C._AutoDispatchBelowAutograd():
+            result = operator(*args)
+        backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors_in(args))
+        return formula(*args) if backward or forward_ad._current_level >= 0 else result
+
+    return kernel
+
+
+def _register(name: str) -> Any:
+    library: Any = torch.library.Library("opsbuild", "IMPL")  # type: ignore[no-untyped-call, unused-ignore]
+    operator = getattr(torch.ops.opsbuild, name).default
+    if name == "unflatten":
+        # Tracing sees through this one, to its views; but the C++ version cannot read symbolic shapes.
+        operator.py_impl(torch._C.DispatchKey.CompositeImplicitAutograd)(reference.unflatten)
+        return library
+
+    shape_only, formula = _OPERATORS[name]
+    library.impl(name, _meta_kernel(shape_only), "Meta")
+    if formula is not None:
+        library.impl(name, _autograd_kernel(operator, formula), "Autograd")
+    return library
+
+
+def register(operators: Sequence[str]) -> None:
+    """Completes the bundled operators among these qualified names, which must be loaded. Ignores all others."""
+    for qualified in operators:
+        namespace, _, name = qualified.partition("::")
+        if namespace == "opsbuild" and (name in _OPERATORS or name == "unflatten") and name not in _libraries:
+            _libraries[name] = _register(name)
