@@ -1,0 +1,43 @@
+"""LAMB, on the `fused_lamb` op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from opsbuild.optim.adam import MomentsOptimizer
+from opsbuild.optim.base import Group, require_not_negative
+
+
+class FusedLamb(MomentsOptimizer):
+    """LAMB with DeepSpeed's formula, on CUDA or the CPU. Each tensor's trust ratio is kept in [min_coeff, max_coeff].
+
+    Parameters may be fp32, fp16 or bf16, mixed freely; the state is fp32.
+    """
+
+    _op = "fused_lamb"
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        max_coeff: float = 10.0,
+        min_coeff: float = 0.01,
+    ) -> None:
+        bounds = {"max_coeff": max_coeff, "min_coeff": min_coeff}
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, **bounds})
+
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        require_not_negative(group, "min_coeff")
+        if not group["min_coeff"] <= group["max_coeff"]:
+            raise ValueError(f"min_coeff is {group['min_coeff']}; it must not exceed max_coeff, {group['max_coeff']}")
+
+    def _settings(self, group: Group) -> tuple[Any, ...]:
+        # Groups in DeepSpeed's checkpoints can turn bias correction off.
+        bias_correction = bool(group.get("bias_correction", True))
+        return (*super()._settings(group), float(group["max_coeff"]), float(group["min_coeff"]), bias_correction)
