@@ -1,6 +1,12 @@
 // Numbers the rows of a matrix, or their pieces, so that the CPU and the GPU can share them out by index.
 // Included once per backend.
 
+// A row's number, with the type of its elements.
+template <typename T>
+struct Row {
+  int64_t index;
+};
+
 struct RowPieces {
   int64_t count;    // in all rows
   int64_t per_row;  // 1 for work that needs a whole row at once

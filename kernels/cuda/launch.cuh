@@ -79,10 +79,10 @@ __global__ void __launch_bounds__(kBlockThreads) row_kernel(const Work work, con
   const int64_t index = int64_t{blockIdx.x} * (kBlockThreads / team_size) + threadIdx.x / team_size;
   // A team past the last row gets no positions, but must still attend the block's reductions.
   const RowPiece piece = index < pieces.count ? piece_at(pieces, index) : RowPiece{0, 0, 0};
-  compute<T>(work, piece.row, Team{piece.begin, piece.end, team_size});
+  compute(work, Row<T>{piece.row}, Team{piece.begin, piece.end, team_size});
 }
 
-// Calls compute<T>(work, row, team) on each row or piece of one, with the smallest team that has a thread for each
+// Calls compute(work, row, team) on each row or piece of one, with the smallest team that has a thread for each
 // of its vectors. So short rows share a warp, and long ones get a block each.
 template <typename T, typename Work>
 void for_each_row(const Work& work, RowPieces pieces, Stream stream) {

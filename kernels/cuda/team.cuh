@@ -8,6 +8,13 @@ namespace opsbuild::gpu {
 constexpr int kWarpThreads = 32;
 constexpr int kBlockThreads = 256;
 
+// A running sum. A team has so many lanes that each gets few terms.
+struct Sum {
+  Vec total{};
+
+  OPSBUILD_MATH void add(Vec x) { total = total + x; }
+};
+
 // `size` neighbouring threads of a block, which share the positions [begin, end). All teams of a block have one
 // size, a power of two. Every thread of the block must take part in each sum() and max(), so those may not be called
 // under a condition that differs between rows.
@@ -33,8 +40,8 @@ struct Team {
   OPSBUILD_MATH bool leads() const { return rank() == 0; }
 
   // Over all lanes of all threads; each thread gets the same result.
-  OPSBUILD_MATH float sum(Vec x) const {
-    return fold(x, [](float a, float b) { return a + b; });
+  OPSBUILD_MATH float sum(const Sum& own) const {
+    return fold(own.total, [](float a, float b) { return a + b; });
   }
 
   OPSBUILD_MATH float max(Vec x) const {

@@ -35,15 +35,15 @@ OPSBUILD_MATH Vec lamb_update(const Values& x, const LambOptions& options) {
 struct MomentsRule : Update<2> {
   static constexpr bool kWritesParam = false;
   LambOptions options;
-  Vec param_squares;
-  Vec update_squares;
+  Sum param_squares;
+  Sum update_squares;
 
   OPSBUILD_MATH void operator()(Values& x, Lanes at) {
     x.state[0] = moving_average(x.state[0], x.grad, options.first);
     x.state[1] = moving_average(x.state[1], x.grad * x.grad, options.second);
     const Vec update = keep(lamb_update(x, options), at.count, 0);  // with eps = 0, unused lanes hold 0 / 0
-    param_squares = param_squares + x.param * x.param;
-    update_squares = update_squares + update * update;
+    param_squares.add(x.param * x.param);
+    update_squares.add(update * update);
   }
 };
 
@@ -58,7 +58,7 @@ struct UpdateRule : Update<2> {
 };
 
 OPSBUILD_MATH void compute(const LambOptions& options, const MomentsPass& pass, Team team) {
-  MomentsRule rule{{}, options, Vec{}, Vec{}};
+  MomentsRule rule{{}, options, {}, {}};
   apply(rule, pass.parameter, team);
   const float param_squares = team.sum(rule.param_squares);
   const float update_squares = team.sum(rule.update_squares);
@@ -69,8 +69,8 @@ OPSBUILD_MATH void compute(const LambOptions& options, const MomentsPass& pass, 
 }
 
 OPSBUILD_MATH float root_of_sum(const float* squares, Team team) {
-  Vec total{};
-  team.each([&](Lanes at) { total = total + load(squares, at); });
+  Sum total;
+  team.each([&](Lanes at) { total.add(load(squares, at)); });
   return sqrtf(team.sum(total));
 }
 

@@ -8,9 +8,9 @@ OPSBUILD_MATH Vec tanh_gelu(Vec x) {
 }
 
 template <typename T>
-OPSBUILD_MATH void compute(const BiasGelu& work, int64_t row, Team team) {
-  const T* const input = input_row<T>(work.rows, row);
-  T* const output = output_row<T>(work.rows, row);
+OPSBUILD_MATH void compute(const BiasGelu& work, Row<T> row, Team team) {
+  const T* const input = input_row(work.rows, row);
+  T* const output = output_row(work.rows, row);
   team.each(
       [&](Lanes at) { store(output, at, tanh_gelu(load(input, at) + load(static_cast<const T*>(work.bias), at))); });
 }

@@ -10,13 +10,13 @@ OPSBUILD_MATH int64_t table_row(const Broadcast& table, int64_t row) {
 }
 
 template <typename T>
-OPSBUILD_MATH void compute(const Rotary& work, int64_t row, Team team) {
+OPSBUILD_MATH void compute(const Rotary& work, Row<T> row, Team team) {
   const int64_t half = work.rows.width / 2;
-  const int64_t table_start = table_row(work.table, row) * work.rows.width;
+  const int64_t table_start = table_row(work.table, row.index) * work.rows.width;
   const T* const cos = static_cast<const T*>(work.cos) + table_start;
   const T* const sin = static_cast<const T*>(work.sin) + table_start;
-  const T* const input = input_row<T>(work.rows, row);
-  T* const output = output_row<T>(work.rows, row);
+  const T* const input = input_row(work.rows, row);
+  T* const output = output_row(work.rows, row);
 
   team.over(half).each([&](Lanes low) {
     const Lanes high{low.index + half, low.count};

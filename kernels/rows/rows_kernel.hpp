@@ -1,14 +1,14 @@
-// Gathers the row kernels, and picks the element type for them. Each is a compute<T>(work, row, team).
+// Gathers the row kernels, and picks the element type for them. Each is a compute(work, row, team).
 // Included once per backend.
 
 template <typename T>
-OPSBUILD_MATH const T* input_row(const Rows& rows, int64_t row) {
-  return static_cast<const T*>(rows.input) + row * rows.width;
+OPSBUILD_MATH const T* input_row(const Rows& rows, Row<T> row) {
+  return static_cast<const T*>(rows.input) + row.index * rows.width;
 }
 
 template <typename T>
-OPSBUILD_MATH T* output_row(const Rows& rows, int64_t row) {
-  return static_cast<T*>(rows.output) + row * rows.width;
+OPSBUILD_MATH T* output_row(const Rows& rows, Row<T> row) {
+  return static_cast<T*>(rows.output) + row.index * rows.width;
 }
 
 #include "kernels/rows/activation_kernel.hpp"
