@@ -32,10 +32,10 @@ inline Operand describe(const Tensor& tensor, const char* name, Access access = 
   operand.data = static_cast<char*>(torch_api::data_of(tensor, access));
   operand.size = tensor.numel();
   operand.element_bytes = static_cast<int64_t>(tensor.element_size());
-  operand.bytes_in_storage = torch_api::storage_bytes(tensor) - tensor.storage_offset() * operand.element_bytes;
   operand.axes = tensor.dim();
   operand.shape = tensor.sizes().data();
   operand.strides = tensor.strides().data();
+  require_in_storage(operand, torch_api::storage_bytes(tensor) - tensor.storage_offset() * operand.element_bytes);
 
   const torch_api::ScalarType type = tensor.scalar_type();
   operand.dtype_name = toString(type);

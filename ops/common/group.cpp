@@ -9,7 +9,6 @@ namespace {
 const float* check_step(const Operand& step) {
   require_float32(step);
   if (step.size != 1) fail("%s has shape %s; it must hold one number", step.label().c_str(), step.shape_text().c_str());
-  require_contiguous(step);
   const auto* const number = reinterpret_cast<const float*>(step.data);
   // On a GPU it could not be read without waiting for the stream.
   if (step.device.kind == Device::Kind::kCpu && !(*number >= 1)) {

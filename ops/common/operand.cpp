@@ -26,13 +26,6 @@ std::string device_text(Device device) {
        list_text(operand.strides, operand.axes).c_str(), need);
 }
 
-void require_in_storage(const Operand& operand) {
-  if (operand.size > 0 && (operand.data == nullptr || operand.bytes() > operand.bytes_in_storage)) {
-    fail("%s has shape %s, but its storage has been freed or is too small for that", operand.label().c_str(),
-         operand.shape_text().c_str());
-  }
-}
-
 }  // namespace
 
 std::string Operand::label() const {
@@ -53,6 +46,16 @@ void require_usable_device(const Operand& operand) {
          operand.label().c_str(), device_text(operand.device).c_str());
   }
 #endif
+}
+
+void require_in_storage(const Operand& operand, int64_t available_bytes) {
+  if (operand.size == 0) return;
+  int64_t last = 0;
+  for (int64_t axis = 0; axis < operand.axes; ++axis) last += (operand.shape[axis] - 1) * operand.strides[axis];
+  if (operand.data == nullptr || (last + 1) * operand.element_bytes > available_bytes) {
+    fail("%s has shape %s, but its storage has been freed or is too small for that", operand.label().c_str(),
+         operand.shape_text().c_str());
+  }
 }
 
 void require_same_device(const Operand& operand, const Operand& model) {
@@ -97,7 +100,6 @@ void require_contiguous(const Operand& operand) {
     if (operand.shape[axis] > 1 && operand.strides[axis] != expected) fail_on_strides(operand, "be contiguous");
     expected *= operand.shape[axis];
   }
-  require_in_storage(operand);
 }
 
 void require_dense(const Operand& operand) {
@@ -107,7 +109,6 @@ void require_dense(const Operand& operand) {
     if (axis == operand.axes) fail_on_strides(operand, "fill its memory with no gaps and no repeats");
     covered *= operand.shape[axis];
   }
-  require_in_storage(operand);
 }
 
 void require_same_layout(const Operand& operand, const Operand& model) {
@@ -117,7 +118,6 @@ void require_same_layout(const Operand& operand, const Operand& model) {
       fail_on_strides(operand, std::string("have the strides of ").append(model.label()).c_str());
     }
   }
-  require_in_storage(operand);
 }
 
 void require_no_overlap(const std::vector<const Operand*>& operands) {

@@ -29,7 +29,6 @@ struct Operand {
   char* data;
   int64_t size;  // in elements
   int64_t element_bytes;
-  int64_t bytes_in_storage;  // from `data` to the end of the storage
   int64_t axes;
   const int64_t* shape;
   const int64_t* strides;
@@ -46,6 +45,9 @@ struct Operand {
 void require_usable_device(const Operand& operand);
 void require_same_device(const Operand& operand, const Operand& model);
 
+// Every element lies within `available_bytes` of the first. A storage can be resized under its tensor.
+void require_in_storage(const Operand& operand, int64_t available_bytes);
+
 // Returns the dtype, which must be fp32, fp16 or bf16.
 DType require_floating(const Operand& operand);
 void require_float32(const Operand& operand);
@@ -53,7 +55,6 @@ void require_same_dtype(const Operand& operand, const Operand& model);
 
 void require_same_shape(const Operand& operand, const Operand& model);
 
-// These three also make sure that all the elements lie in the storage, which can be resized under a tensor.
 void require_contiguous(const Operand& operand);
 // Contiguous in some order of the axes, as channels-last is.
 void require_dense(const Operand& operand);

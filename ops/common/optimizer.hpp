@@ -53,10 +53,12 @@ inline Group open_group(const Tensors& params, const Tensors& grads, std::initia
   return group;
 }
 
-// For the cpu_ optimizers. The other tensors are then held to the device of the first parameter.
-inline void require_host_params(const Tensors& params) {
-  if (!params.empty() && params.front().defined() && !params.front().is_cpu()) {
-    fail("params[0] is not on the CPU; this op steps host memory only, and its fused_ twin steps GPU memory");
+// For the cpu_ optimizers, whose users would be misled by the usual advice to rebuild the op with CUDA.
+inline void require_host(const Tensors& tensors, const char* name) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].defined() && !tensors[i].is_cpu()) {
+      fail("%s[%zu] is not on the CPU; this op steps host memory only, and its fused_ twin GPU memory too", name, i);
+    }
   }
 }
 

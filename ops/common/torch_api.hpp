@@ -30,7 +30,7 @@ namespace opsbuild::torch_api {
     library.def(#function signature);                 \
   }                                                   \
   STABLE_TORCH_LIBRARY_IMPL(opsbuild, key, library) { \
-    library.impl(#function, TORCH_BOX(&function));    \
+    library.impl(#function, TORCH_BOX(&(function)));  \
   }
 
 using torch::headeronly::ScalarType;
@@ -101,7 +101,7 @@ inline void parallel_for(int64_t count, int64_t grain, Threads::Body body, void*
     library.def(#function signature);               \
   }                                                 \
   TORCH_LIBRARY_IMPL(opsbuild, key, library) {      \
-    library.impl(#function, &function);             \
+    library.impl(#function, &(function));           \
   }
 
 using at::ScalarType;

@@ -8,7 +8,9 @@ namespace {
 void cpu_adam_step(const Tensors& params, const Tensors& grads, const Tensors& exp_avgs, const Tensors& exp_avg_sqs,
                    const Tensors& steps, const Tensors& copies, double lr, double beta1, double beta2, double eps,
                    double weight_decay, bool adamw_mode, bool bias_correction) {
-  require_host_params(params);
+  require_host(params, "params");
+  require_host(grads, "grads");
+  require_host(copies, "copies");
   const AdamOptions options = check_adam_options(lr, beta1, beta2, eps, weight_decay, adamw_mode, bias_correction);
   Group group = open_group(params, grads, {{"exp_avgs", exp_avgs}, {"exp_avg_sqs", exp_avg_sqs}}, steps, copies);
   run(AdamStep{std::move(group.parameters), options}, kTorchThreads);

@@ -24,7 +24,6 @@ Tensor flatten(const Tensors& tensors) {
       packed.push_back(torch_api::contiguous(tensor));
       source = describe(packed.back(), "tensors", Access::kRead, position);
     }
-    require_contiguous(source);
     copy.ranges.push_back({source.data, nullptr, source.bytes()});
     size += source.size;
   }

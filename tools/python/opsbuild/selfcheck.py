@@ -5,11 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any, Callable
 
-import torch
-from torch import Tensor
-
 import opsbuild
+import torch
 from opsbuild.reference import Moments, Stepped
+from torch import Tensor
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
