@@ -1,0 +1,38 @@
+"""Fixtures for the op tests. OPSBUILD_TEST_DEVICE moves them from the CPU to a GPU."""
+
+import os
+
+import opsbuild
+import pytest
+import torch
+from opsbuild.selfcheck import DTYPES
+
+
+@pytest.fixture(scope="session")
+def ops(bundled_prefix):
+    """The operators of all bundled ops, loaded side by side."""
+    for name in ("cpu_adam", "fused_adam", "fused_lamb", "transformer_inference", "utils"):
+        opsbuild.load(name)
+    return torch.ops.opsbuild
+
+
+@pytest.fixture(scope="session")
+def device():
+    return os.environ.get("OPSBUILD_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture(params=DTYPES, ids=["fp32", "fp16", "bf16"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

@@ -1,0 +1,140 @@
+"""Awkward inputs for the op tests, and optimizer steps in a form that is easy to alter and to check."""
+
+import ctypes
+import math
+import mmap
+
+import torch
+from opsbuild import reference
+from opsbuild.reference import Moments, Stepped
+from opsbuild.selfcheck import exact, expect_close, expect_stepped, random_state
+
+# Around each vector width, warp, block and chunk.
+SIZES = [
+    0,
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    9,
+    15,
+    16,
+    17,
+    31,
+    33,
+    63,
+    64,
+    65,
+    255,
+    257,
+    520,
+    1025,
+    2047,
+    2049,
+    8191,
+    8192,
+    8193,
+    20011,
+]
+NOT_FINITE = [math.nan, math.inf, -math.inf]
+MOMENTS = Moments(lr=0.1, beta1=0.8, beta2=0.95, eps=1e-3, weight_decay=0.05)
+FENCE = 77.0
+
+_FORMULAS = {"cpu_adam": reference.adam, "fused_adam": reference.adam, "fused_lamb": reference.lamb}
+_LAST_ARGUMENTS = {"cpu_adam": (True, True), "fused_adam": (True, True), "fused_lamb": (10.0, 0.01, True)}
+
+
+def fenced(tensor, offset):
+    """A copy that starts `offset` elements past an aligned address, with FENCE on both sides."""
+    buffer = tensor.new_full((64 + offset + tensor.numel() + 64,), FENCE)
+    return buffer[64 + offset : -64].view(tensor.shape).copy_(tensor)
+
+
+def fence_is_whole(tensor):
+    buffer = tensor._base
+    return bool((buffer[: tensor.storage_offset()] == FENCE).all() and (buffer[-64:] == FENCE).all())
+
+
+def before_unreadable_page(tensor):
+    """A copy on the CPU, such that touching the byte after it is a segmentation fault."""
+    size = tensor.numel() * tensor.element_size()
+    usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = mmap.mmap(-1, usable + mmap.PAGESIZE)
+    copy = torch.frombuffer(memory, dtype=tensor.dtype, count=tensor.numel(), offset=usable - size)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(copy.data_ptr() + size), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    return copy.view(tensor.shape).copy_(tensor)
+
+
+def in_float64(args):
+    return [arg.detach().cpu().double() if isinstance(arg, torch.Tensor) else arg for arg in args]
+
+
+def row_arguments(name, shape, dtype, device):
+    """Ordinary arguments of a transformer operator, for an input of this shape."""
+
+    def noise(*size):
+        return torch.randn(size).to(device, dtype)
+
+    x, width = noise(*shape), shape[-1]
+    if name == "rotary":
+        return [x, noise(*shape[-2:]), noise(*shape[-2:])]
+    return {
+        "layer_norm": [x, noise(width), noise(width), 1e-5],
+        "rms_norm": [x, noise(width), 1e-6],
+        "bias_gelu": [x, noise(width)],
+        "softmax": [x, 0.7, False],
+    }[name]
+
+
+class Step:
+    """The arguments of one call of an optimizer's operator. Each parameter is at a different step."""
+
+    def __init__(self, op, shapes, dtypes, device):
+        self.op = op
+        dtypes = dtypes if isinstance(dtypes, list) else [dtypes] * len(shapes)
+        states = [random_state(shape, dtype, device) for shape, dtype in zip(shapes, dtypes)]
+        self.params, self.exp_avgs, self.exp_avg_sqs = ([state[i] for state in states] for i in range(3))
+        self.grads = [torch.randn_like(param) for param in self.params]
+        self.steps = [torch.tensor(1.0 + i * i, device=device) for i in range(len(shapes))]
+        self.copies = []
+        self.moments = MOMENTS
+        self.last_arguments = _LAST_ARGUMENTS[op]
+
+    def states(self):
+        return [Stepped(*tensors) for tensors in zip(self.params, self.exp_avgs, self.exp_avg_sqs)]
+
+    def arrays(self):
+        return [self.params, self.grads, self.exp_avgs, self.exp_avg_sqs]
+
+    def replace_arrays(self, change):
+        for tensors in self.arrays():
+            tensors[:] = map(change, tensors)
+
+    def arguments(self):
+        copies = [self.copies] if self.op == "cpu_adam" else []
+        return (*self.arrays(), self.steps, *copies, *self.moments, *self.last_arguments)
+
+    def operator(self):
+        return getattr(torch.ops.opsbuild, f"{self.op}_step").default
+
+    def run(self):
+        return self.operator()(*self.arguments())
+
+    def run_and_compare(self):
+        grads = in_float64(self.grads)
+        expected = [
+            _FORMULAS[self.op](exact(state), grad.clone(), step.item(), self.moments, *self.last_arguments)
+            for state, grad, step in zip(self.states(), grads, self.steps)
+        ]
+        kept = [grad.clone() for grad in self.grads]
+        result = self.run()
+        if self.op == "fused_lamb":
+            expected, ratios = zip(*expected)
+            expect_close("ratios", result, torch.stack(ratios), scale=0)
+        for state, wanted, grad, old_grad in zip(self.states(), expected, self.grads, kept):
+            expect_stepped(state, wanted)
+            expect_close("grad", grad, old_grad, scale=0)
+        return result

@@ -1,0 +1,135 @@
+"""The operators under autograd and torch.compile."""
+
+import pytest
+import torch
+from op_inputs import Step, in_float64, row_arguments
+from opsbuild import reference, tracing
+from opsbuild.optim import FusedAdam
+
+each_row_operator = pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "bias_gelu", "softmax", "rotary"])
+each_step = pytest.mark.parametrize("op", ["cpu_adam", "fused_adam", "fused_lamb"])
+needs_opcheck = pytest.mark.skipif(not hasattr(torch.library, "opcheck"), reason="this torch predates opcheck")
+
+
+def full_step(op, device):
+    step = Step(op, [(3, 5), ()], torch.float32, "cpu" if op == "cpu_adam" else device)
+    if op == "cpu_adam":
+        step.copies = [param.half() for param in step.params]
+    return step
+
+
+def tracking_gradients(args):
+    return [arg.requires_grad_() for arg in args if isinstance(arg, torch.Tensor)]
+
+
+@each_step
+def test_steps_bump_the_versions_of_what_they_write(ops, op, device):
+    step = full_step(op, device)
+    written, read = step.params + step.exp_avgs + step.exp_avg_sqs + step.copies, step.grads + step.steps
+    before = [tensor._version for tensor in written + read]
+    loss = step.params[0].requires_grad_().square().sum()
+    step.run()
+    bumped = [tensor._version > version for tensor, version in zip(written + read, before)]
+    assert bumped == [True] * len(written) + [False] * len(read)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@each_row_operator
+def test_gradients_are_those_of_the_formula(ops, name, device):
+    args = row_arguments(name, (3, 4, 6), torch.float32, device)
+    exact = in_float64(args)
+    inputs, exact_inputs = tracking_gradients(args), tracking_gradients(exact)
+    actual = torch.autograd.grad(getattr(ops, name)(*args).sin().sum(), inputs)
+    expected = torch.autograd.grad(getattr(reference, name)(*exact).sin().sum(), exact_inputs)
+    torch.testing.assert_close(in_float64(actual), list(expected), rtol=1e-4, atol=1e-5)
+
+
+def test_forward_mode_keeps_its_tangent(ops, device):
+    x, weight, eps = row_arguments("rms_norm", (3, 6), torch.float32, device)
+    tangents = []
+    with torch.autograd.forward_ad.dual_level():
+        for function in (ops.rms_norm, reference.rms_norm):
+            result = function(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)), weight, eps)
+            tangents.append(torch.autograd.forward_ad.unpack_dual(result).tangent)
+    torch.testing.assert_close(*tangents)
+
+
+def test_bad_arguments_are_refused_with_gradients_too(ops, device):
+    with pytest.raises(RuntimeError, match="bias has shape"):
+        ops.bias_gelu(torch.ones(2, 4, device=device, requires_grad=True), torch.ones(1, device=device))
+
+
+def test_gradients_flow_through_flatten_and_unflatten(ops, device):
+    tensors = tracking_gradients([torch.randn(2, 3, device=device), torch.randn(4, device=device)])
+    first, second = ops.unflatten(ops.flatten(tensors), tensors)
+    (2 * first.sum() + 3 * second.sum()).backward()
+    assert [tensor.grad.unique().tolist() for tensor in tensors] == [[2], [3]]
+
+
+@needs_opcheck
+@each_step
+def test_opcheck_steps(ops, op, device):
+    step = full_step(op, device)
+    torch.library.opcheck(step.operator(), step.arguments())
+
+
+@needs_opcheck
+@each_row_operator
+@pytest.mark.parametrize("gradients", [False, True])
+def test_opcheck_rows(ops, name, device, gradients):
+    args = row_arguments(name, (3, 4, 6), torch.float32, device)
+    if gradients:
+        tracking_gradients(args)
+    torch.library.opcheck(getattr(ops, name).default, tuple(args))
+
+
+@needs_opcheck
+@pytest.mark.parametrize("gradients", [False, True])
+def test_opcheck_utils(ops, device, gradients):
+    tensors = [torch.randn(shape, device=device, requires_grad=gradients) for shape in [(2, 3), (4,), (10,)]]
+    torch.library.opcheck(ops.flatten.default, (tensors,))
+    torch.library.opcheck(ops.unflatten.default, (tensors[2], tensors[:2]))
+
+
+@needs_opcheck
+def test_compile_captures_the_operators_whole(ops, device):
+    def model(x, weight, step):
+        hidden = ops.softmax(
+            ops.bias_gelu(ops.layer_norm(x.t().contiguous(), weight, weight, 1e-5), weight), 0.5, False
+        )
+        (grad,) = ops.unflatten(ops.flatten([hidden, weight]), step[0])
+        ops.fused_adam_step(step[0], [grad], *step[2:])
+        return hidden + step[0][0]
+
+    # On a GPU, Inductor would need a working Triton, which is not what this tests.
+    compiled = torch.compile(
+        model, fullgraph=True, dynamic=True, backend="inductor" if device == "cpu" else "aot_eager"
+    )
+    for rows in (3, 5):
+        results = []
+        for function in (model, compiled):
+            torch.manual_seed(rows)
+            step = Step("fused_adam", [(rows, 8)], torch.float32, device)
+            output = function(torch.randn(8, rows, device=device), torch.randn(8, device=device), step.arguments())
+            results.append((output, step.states()))
+        torch.testing.assert_close(*results)
+
+
+@needs_opcheck
+def test_an_optimizer_steps_inside_a_compiled_function(ops, device):
+    results = []
+    for wrap in (lambda step: step, torch.compile(backend="aot_eager")):
+        param = torch.ones(5, device=device)
+        param.grad = torch.arange(5.0, device=device)
+        step = wrap(FusedAdam([param], lr=0.1).step)
+        for _ in range(3):
+            step()
+        results.append(param)
+    torch.testing.assert_close(*results)
+
+
+def test_register_ignores_unknown_names_and_repeats(ops):
+    tracing.register(["mine::layer_norm", "opsbuild::not_ours", "opsbuild::rms_norm", "plain"])
+    result = ops.rms_norm(torch.empty(2, 3, device="meta"), torch.empty(3, device="meta"), 1e-6)
+    assert (result.shape, result.device.type) == ((2, 3), "meta")

@@ -1,0 +1,209 @@
+"""The classes of opsbuild.optim, as torch.optim.Optimizer objects and over many steps."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from opsbuild import reference
+from opsbuild.optim import CPUAdam, FusedAdam, FusedLamb
+from opsbuild.selfcheck import DTYPES, exact, expect_stepped
+
+each_class = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam, FusedLamb])
+each_adam = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam])
+
+
+@pytest.fixture
+def make_params(ops, cls, device):
+    def make(dtypes=(torch.float32,) * 3):
+        torch.manual_seed(0)
+        place = "cpu" if cls is CPUAdam else device
+        shapes = [(33, 7), (5,), (2, 3, 4, 5)]
+        return [torch.nn.Parameter(torch.randn(shape).to(place, dtype)) for shape, dtype in zip(shapes, dtypes)]
+
+    return make
+
+
+def params_of(optimizer):
+    return [param for group in optimizer.param_groups for param in group["params"]]
+
+
+def give_gradients(optimizer, number):
+    """The same for any optimizer. The second parameter gets none at every third step, so its count falls behind."""
+    torch.manual_seed(number)
+    for i, param in enumerate(params_of(optimizer)):
+        param.grad = None if i == 1 and number % 3 == 0 else torch.randn(param.shape).to(param)
+
+
+def train(optimizer, numbers):
+    for number in numbers:
+        give_gradients(optimizer, number)
+        optimizer.step()
+    return params_of(optimizer)
+
+
+def through_a_file(state_dict):
+    file = io.BytesIO()
+    torch.save(state_dict, file)
+    return torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True)
+
+
+@each_class
+@pytest.mark.parametrize("dtypes", [(torch.float32,) * 3, DTYPES], ids=["fp32", "mixed"])
+def test_each_of_many_steps_follows_the_formula(cls, make_params, dtypes):
+    params = make_params(dtypes)
+    optimizer = cls(params, lr=0.05, weight_decay=0.1)
+    formula = (lambda *args: reference.lamb(*args)[0]) if cls is FusedLamb else reference.adam
+    states = [reference.Stepped(param, torch.zeros(param.shape), torch.zeros(param.shape)) for param in params]
+    counts = [0] * len(params)
+    for number in range(40):
+        before = [exact(state) for state in states]
+        train(optimizer, [number])
+        for i, param in enumerate(params):
+            if param.grad is None:
+                assert torch.equal(param.cpu().double(), before[i].param)
+                continue
+            counts[i] += 1
+            state = optimizer.state[param]
+            states[i] = reference.Stepped(param, state["exp_avg"], state["exp_avg_sq"])
+            moments = reference.Moments(lr=0.05, weight_decay=0.1)
+            expect_stepped(states[i], formula(before[i], param.grad.cpu().double(), counts[i], moments))
+            assert (state["step"].item(), state["exp_avg"].dtype) == (counts[i], torch.float32)
+
+
+@each_adam
+@pytest.mark.parametrize("peer", [torch.optim.AdamW, torch.optim.Adam])
+def test_groups_and_a_scheduler_track_torch(cls, make_params, peer):
+    results = []
+    for make in (peer, lambda groups, **settings: cls(groups, adamw_mode=peer is torch.optim.AdamW, **settings)):
+        first, *rest = make_params()
+        optimizer = make([{"params": [first], "betas": (0.5, 0.9)}, {"params": rest}], lr=0.01, weight_decay=0.1)
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=[0.05, 0.01], total_steps=200)
+        for number in range(199):
+            train(optimizer, [number])
+            scheduler.step()
+        results.append(params_of(optimizer))
+    torch.testing.assert_close(*results, rtol=1e-5, atol=1e-5)
+
+
+@each_class
+def test_resuming_from_a_state_dict_is_exact_in_every_dtype(cls, make_params):
+    original = cls(make_params(DTYPES), lr=0.05, weight_decay=0.1)
+    resumed = cls(copy.deepcopy(train(original, range(5))))
+    resumed.load_state_dict(through_a_file(original.state_dict()))
+    torch.testing.assert_close(resumed.state_dict()["state"], original.state_dict()["state"], rtol=0, atol=0)
+    torch.testing.assert_close(train(resumed, range(5, 9)), train(original, range(5, 9)), rtol=0, atol=0)
+
+
+@each_adam
+@pytest.mark.parametrize("to_torch", [False, True])
+def test_state_dicts_are_interchangeable_with_adamw(cls, make_params, to_torch):
+    source, target = (cls, torch.optim.AdamW) if to_torch else (torch.optim.AdamW, cls)
+    original = source(make_params(), lr=0.05, weight_decay=0.1)
+    resumed = target(copy.deepcopy(train(original, range(5))))
+    resumed.load_state_dict(through_a_file(original.state_dict()))
+    torch.testing.assert_close(train(resumed, range(5, 15)), train(original, range(5, 15)))
+
+
+@each_class
+def test_loading_calls_the_users_hooks_and_shares_no_memory(cls, make_params):
+    original = cls(make_params())
+    train(original, range(2))
+    resumed = cls(make_params())
+    seen = []
+    resumed.register_load_state_dict_pre_hook(lambda _, saved: seen.append(len(saved["state"])))
+    resumed.register_load_state_dict_post_hook(lambda optimizer: seen.append(len(optimizer.state)))
+    resumed.load_state_dict(original.state_dict())
+    assert seen == [3, 3]
+    before = copy.deepcopy(original.state_dict()["state"])
+    train(resumed, range(2))
+    torch.testing.assert_close(original.state_dict()["state"], before, rtol=0, atol=0)
+
+
+@each_class
+def test_loading_refuses_what_it_cannot_continue(cls, make_params):
+    optimizer = cls(make_params())
+    peers = {
+        "amsgrad": torch.optim.AdamW(make_params(), amsgrad=True),
+        "has shape": torch.optim.AdamW(make_params()[::-1]),
+        "has no 'step'": torch.optim.SGD(make_params(), lr=0.1, momentum=0.9),
+        "doesn't match": torch.optim.AdamW(make_params()[:2]),
+    }
+    for message, peer in peers.items():
+        train(peer, [1])
+        with pytest.raises(ValueError, match=message):
+            optimizer.load_state_dict(peer.state_dict())
+    assert not optimizer.state
+
+
+@each_class
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["deepcopy", "pickle"])
+def test_a_copy_trains_on_like_the_original(cls, make_params, clone):
+    original = cls(make_params(DTYPES), lr=0.05)
+    train(original, range(3))
+    torch.testing.assert_close(train(clone(original), range(3, 6)), train(original, range(3, 6)), rtol=0, atol=0)
+
+
+@each_class
+def test_tensor_lr_and_unusual_layouts_change_nothing(cls, make_params):
+    plain = cls(make_params(), lr=0.25)
+    params = make_params()
+    params[2].data = params[2].data.contiguous(memory_format=torch.channels_last)
+    unusual = cls(params, lr=torch.tensor(0.25))
+    for number in (1, 2):
+        train(plain, [number])
+        give_gradients(unusual, number)
+        params[0].grad = params[0].grad.t().contiguous().t()
+        params[1].grad = params[1].grad.repeat_interleave(2)[::2]
+        unusual.step()
+        unusual.load_state_dict({**unusual.state_dict(), "state": plain.state_dict()["state"]})
+    torch.testing.assert_close(params, params_of(plain))
+    assert params[2].is_contiguous(memory_format=torch.channels_last)
+
+
+@each_class
+def test_closure_runs_with_gradients_and_its_loss_falls(cls, make_params):
+    optimizer = cls(make_params(), lr=0.1)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = sum(param.square().sum() for param in params_of(optimizer))
+        loss.backward()
+        return loss
+
+    with torch.no_grad():
+        losses = [optimizer.step(closure).item() for _ in range(100)]
+    assert losses[-1] < losses[0] / 10
+
+
+@each_class
+def test_a_refused_step_is_not_counted(cls, make_params):
+    optimizer = cls(make_params())
+    params = train(optimizer, [1])
+    before = copy.deepcopy((params, optimizer.state_dict()["state"]))
+    params[1].grad = params[1].grad.to_sparse()
+    with pytest.raises(RuntimeError, match="sparse gradients"):
+        optimizer.step()
+    params[1].grad = params[1].detach()
+    with pytest.raises(RuntimeError, match="overlap"):
+        optimizer.step()
+    torch.testing.assert_close((params, optimizer.state_dict()["state"]), before, rtol=0, atol=0)
+
+
+@each_class
+@pytest.mark.parametrize(
+    "setting",
+    [{"lr": -1}, {"lr": float("nan")}, {"betas": (0.9, 1.0)}, {"betas": (0.9,)}, {"eps": -1}, {"weight_decay": -1}],
+    ids=str,
+)
+def test_bad_settings_are_refused_as_defaults_and_in_groups(cls, make_params, setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        cls(make_params(), **setting)
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        cls([{"params": make_params(), **setting}])
+
+
+def test_lamb_refuses_crossed_bounds(ops):
+    with pytest.raises(ValueError, match="must not exceed max_coeff"):
+        FusedLamb([torch.zeros(1)], max_coeff=1.0, min_coeff=2.0)

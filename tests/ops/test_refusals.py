@@ -1,0 +1,157 @@
+"""Bad arguments raise a clear error before anything is written."""
+
+import math
+
+import pytest
+import torch
+from op_inputs import MOMENTS, Step, row_arguments
+
+each_step = pytest.mark.parametrize("op", ["cpu_adam", "fused_adam", "fused_lamb"])
+
+
+@pytest.fixture
+def step(ops, op, device):
+    return Step(op, [(4, 4), (4, 4)], torch.float32, "cpu" if op == "cpu_adam" else device)
+
+
+def assert_refused(step, message):
+    first = [tensors[0] for tensors in step.arrays()]
+    before = [(tensor.clone(), tensor._version) for tensor in first]
+    with pytest.raises(RuntimeError, match=message):
+        step.run()
+    for tensor, (values, version) in zip(first, before):
+        assert torch.equal(tensor, values)
+        assert tensor._version == version
+
+
+def without_storage(tensor):
+    tensor.untyped_storage().resize_(8)
+    return tensor
+
+
+@each_step
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("params", lambda t: t.double(), r"params\[1\] has dtype Double; it must be Float, Half or BFloat16"),
+        ("params", lambda t: t.repeat(1, 2)[:, ::2], r"params\[1\] has shape \[4, 4\] and strides \[8, 2\]"),
+        ("params", lambda t: t[:1].expand(4, 4), "no gaps and no repeats"),
+        ("grads", lambda t: t.half(), r"grads\[1\] has dtype Half, but params\[1\] has Float"),
+        ("grads", lambda t: t.view(2, 8), r"grads\[1\] has shape \[2, 8\], but params\[1\] has \[4, 4\]"),
+        ("grads", lambda t: t.t(), r"must have the strides of params\[1\]"),
+        ("grads", lambda t: t.to_sparse(), r"grads\[1\] is sparse"),
+        ("exp_avgs", lambda t: t.bfloat16(), r"exp_avgs\[1\] has dtype BFloat16; it must be Float"),
+        ("exp_avg_sqs", lambda t: t[:3], r"exp_avg_sqs\[1\] has shape \[3, 4\]"),
+        ("exp_avg_sqs", lambda t: t.to("meta"), "and meta; they must be on one device"),
+        ("steps", lambda t: t.long(), r"steps\[1\] has dtype Long"),
+        ("steps", lambda t: t.repeat(2), "must hold one number"),
+    ],
+)
+def test_step_refuses_a_bad_tensor(step, name, spoil, message):
+    tensors = getattr(step, name)
+    tensors[1] = spoil(tensors[1])
+    assert_refused(step, message)
+
+
+@each_step
+def test_step_refuses_a_tensor_whose_storage_was_freed(step):
+    without_storage(step.grads[1])
+    assert_refused(step, r"grads\[1\] has shape \[4, 4\], but its storage has been freed")
+
+
+@each_step
+@pytest.mark.parametrize("name", ["grads", "exp_avgs", "exp_avg_sqs", "steps"])
+def test_step_refuses_a_short_list(step, name):
+    getattr(step, name).pop()
+    assert_refused(step, f"{name} has 1 tensors, but params has 2")
+
+
+@each_step
+@pytest.mark.parametrize(("one", "other"), [("params", "params"), ("params", "grads"), ("grads", "exp_avgs")])
+@pytest.mark.parametrize("shift", [0, 15])
+def test_step_refuses_overlap(step, one, other, shift):
+    buffer = step.params[0].new_ones(32)
+    getattr(step, one)[0] = buffer[:16].view(4, 4)
+    getattr(step, other)[1] = buffer[shift : shift + 16].view(4, 4)
+    assert_refused(step, "overlap in memory")
+
+
+@each_step
+def test_step_accepts_neighbours_and_shared_inputs(step):
+    step.params = list(torch.stack(step.params))
+    step.grads[1], step.steps[1] = step.grads[0], step.steps[0]
+    step.run_and_compare()
+
+
+@each_step
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("lr", -1.0), ("lr", math.nan), ("beta1", 1.0), ("beta2", -0.1), ("eps", -1e-8), ("weight_decay", math.inf)],
+)
+def test_step_refuses_a_bad_setting(step, name, value):
+    step.moments = MOMENTS._replace(**{name: value})
+    assert_refused(step, f"{name} is ")
+
+
+def test_refusals_of_one_step_operator(ops):
+    lamb = Step("fused_lamb", [4], torch.float32, "cpu")
+    lamb.last_arguments = (0.1, 0.2, True)
+    assert_refused(lamb, "min_coeff is 0.2; it must not exceed max_coeff")
+
+    adam = Step("cpu_adam", [4], torch.float32, "cpu")
+    for copy, message in [(torch.empty(4), "a copy must be Half or BFloat16"), (torch.empty(3).half(), "has shape")]:
+        adam.copies = [copy]
+        assert_refused(adam, message)
+    adam.copies, adam.steps = [], [torch.tensor(0.0)]
+    assert_refused(adam, r"steps\[0\] is 0; steps count from 1")
+
+
+@each_step
+def test_step_refuses_an_inference_tensor_outside_inference_mode(step):
+    with torch.inference_mode():
+        step.params[0] = step.params[0].clone()
+        step.run_and_compare()
+    with pytest.raises(RuntimeError, match="inference_mode"):
+        step.run()
+
+
+@pytest.mark.parametrize(
+    ("name", "index", "spoil", "message"),
+    [
+        ("layer_norm", 0, lambda t: t.double(), "x has dtype Double"),
+        ("layer_norm", 0, lambda t: t.transpose(0, 1), "x has shape .* it must be contiguous"),
+        ("layer_norm", 0, lambda t: t[0, 0, 0], "x has no axis"),
+        ("layer_norm", 1, lambda t: t[:4], r"weight has shape \[4\]; it must be a vector as long as a row of x"),
+        ("layer_norm", 2, lambda t: t.view(1, 6), r"bias has shape \[1, 6\]"),
+        ("layer_norm", 3, lambda _: -1.0, "eps is -1"),
+        ("rms_norm", 1, lambda t: t.half(), "weight has dtype Half, but x has Float"),
+        ("rms_norm", 1, lambda t: t[:1].expand(6), "weight has shape .* it must be contiguous"),
+        ("rms_norm", 1, lambda t: t.to("meta"), "and meta; they must be on one device"),
+        ("bias_gelu", 0, lambda t: t.to_sparse(), "x is sparse"),
+        ("softmax", 1, lambda _: math.nan, "scale is -?nan"),
+        ("softmax", 2, lambda _: True, "no more queries than keys"),
+        ("rotary", 0, lambda t: t[..., :5].contiguous(), "its last axis must be even"),
+        ("rotary", 0, lambda t: t[..., :4].contiguous(), "cos has shape .* it must have the last axis of"),
+        ("rotary", 0, lambda t: t[:, :3].contiguous(), "cos has shape .* it must broadcast to x"),
+        ("rotary", 2, lambda t: t[:1], r"sin has shape \[1, 6\], but cos has \[7, 6\]"),
+    ],
+)
+def test_transformer_operators_refuse(ops, device, name, index, spoil, message):
+    args = row_arguments(name, (2, 7, 6), torch.float32, device)
+    args[index] = spoil(args[index])
+    with pytest.raises(RuntimeError, match=message):
+        getattr(ops, name)(*args)
+
+
+def test_utils_refuse(ops, device):
+    ones = torch.ones(4, device=device)
+    with pytest.raises(RuntimeError, match=r"tensors\[1\] has dtype Half, but tensors\[0\] has Float"):
+        ops.flatten([ones, ones.half()])
+    with pytest.raises(RuntimeError, match="and meta; they must be on one device"):
+        ops.flatten([ones, ones.to("meta")])
+    with pytest.raises(RuntimeError, match="its storage has been freed"):
+        ops.flatten([without_storage(torch.ones(4, 4, device=device).t())])
+    with pytest.raises(RuntimeError, match="flat has 4 elements, but tensors have 8"):
+        ops.unflatten(ones, [ones, ones])
+    with pytest.raises(RuntimeError, match="one axis"):
+        ops.unflatten(ones.view(2, 2), [ones])
