@@ -1,0 +1,146 @@
+// Runs a CUDA grid on the host: one block after another, and each thread of a block as a fiber.
+//
+// The schedule is the least forgiving that a GPU may choose. A warp runs on until it reaches a barrier before the next
+// one starts, and warps go in ascending order in even blocks and descending order in odd ones. So a missing barrier
+// gives a wrong answer every time. Threads that disagree on a barrier or a shuffle make the launch fail.
+//
+// OPSBUILD_EMULATOR_SKIP_BARRIER=LINE ignores the __syncthreads on that line, to show that the tests notice.
+#include <cuda_runtime.h>
+
+#include <boost/context/fiber.hpp>
+#include <cstdlib>
+#include <vector>
+
+namespace emulator {
+namespace {
+
+namespace context = boost::context;
+
+constexpr unsigned kWarpThreads = 32;
+constexpr unsigned kMostThreads = 1024;
+
+enum class State : uint8_t { kRunning, kAtShuffle, kAtBarrier, kDone };
+
+struct Thread {
+  context::fiber fiber;
+  context::fiber scheduler;
+  State state = State::kDone;
+  float value = 0;  // offered to a shuffle, then received from it
+  int distance = 0;
+};
+
+struct Machine {
+  std::vector<Thread> threads;
+  unsigned thread = 0;
+  unsigned block = 0;
+  void (*body)(void*) = nullptr;
+  void* body_context = nullptr;
+};
+
+thread_local Machine machine;
+
+Thread& current() {
+  return machine.threads[machine.thread];
+}
+
+void pause_in(State state) {
+  Thread& thread = current();
+  thread.state = state;
+  thread.scheduler = std::move(thread.scheduler).resume();
+}
+
+// A fiber serves the same thread index in every block, because making stacks would cost more than the kernels do.
+context::fiber serve_blocks(context::fiber&& scheduler) {
+  current().scheduler = std::move(scheduler);
+  for (;;) {
+    machine.body(machine.body_context);
+    pause_in(State::kDone);
+  }
+}
+
+// Runs a warp through its shuffles to a barrier or its end. False if its threads stop at different things.
+bool run_warp(unsigned first) {
+  Thread* const lanes = &machine.threads[first];
+  for (;;) {
+    for (unsigned lane = 0; lane < kWarpThreads; ++lane) {
+      machine.thread = first + lane;
+      Thread& thread = lanes[lane];
+      if (!thread.fiber) thread.fiber = context::fiber(serve_blocks);
+      thread.state = State::kRunning;
+      thread.fiber = std::move(thread.fiber).resume();
+      if (thread.state != lanes[0].state) return false;
+    }
+    if (lanes[0].state != State::kAtShuffle) return true;
+
+    float offered[kWarpThreads];
+    for (unsigned lane = 0; lane < kWarpThreads; ++lane) offered[lane] = lanes[lane].value;
+    for (unsigned lane = 0; lane < kWarpThreads; ++lane) {
+      lanes[lane].value = offered[(lane ^ lanes[lane].distance) % kWarpThreads];
+    }
+  }
+}
+
+bool run_block(unsigned warps) {
+  do {
+    for (unsigned i = 0; i < warps; ++i) {
+      if (!run_warp((machine.block % 2 == 0 ? i : warps - 1 - i) * kWarpThreads)) return false;
+    }
+    for (size_t warp = 1; warp < warps; ++warp) {
+      if (machine.threads[warp * kWarpThreads].state != machine.threads[0].state) return false;
+    }
+  } while (machine.threads[0].state == State::kAtBarrier);
+  return true;
+}
+
+int skipped_barrier_line() {
+  const char* const setting = std::getenv("OPSBUILD_EMULATOR_SKIP_BARRIER");
+  return setting == nullptr ? 0 : std::atoi(setting);
+}
+
+}  // namespace
+
+dim3 thread_index() {
+  return dim3(machine.thread);
+}
+
+dim3 block_index() {
+  return dim3(machine.block);
+}
+
+cudaError_t run_grid(dim3 grid, dim3 block, void (*thread)(void* context), void* context) {
+  if (grid.x == 0 || block.x == 0 || block.x > kMostThreads || block.x % kWarpThreads != 0) {
+    return cudaErrorInvalidConfiguration;
+  }
+  machine.threads.resize(kMostThreads);
+  machine.body = thread;
+  machine.body_context = context;
+  for (machine.block = 0; machine.block < grid.x; ++machine.block) {
+    if (!run_block(block.x / kWarpThreads)) {
+      machine.threads.clear();  // unwinds the fibers that are stuck inside the kernel
+      return cudaErrorLaunchFailure;
+    }
+  }
+  return cudaSuccess;
+}
+
+}  // namespace emulator
+
+// NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names
+void __syncthreads(int line) {
+  static const int skipped = emulator::skipped_barrier_line();
+  if (line != skipped) emulator::pause_in(emulator::State::kAtBarrier);
+}
+
+// Emulates the full mask only: every thread of the warp must call it.
+float __shfl_xor_sync(unsigned mask, float value, int distance) {
+  if (mask != 0xffffffffU) std::abort();
+  emulator::current().value = value;
+  emulator::current().distance = distance;
+  emulator::pause_in(emulator::State::kAtShuffle);
+  return emulator::current().value;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorLaunchFailure ? "threads disagree on a barrier or a shuffle" : "bad launch configuration";
+}

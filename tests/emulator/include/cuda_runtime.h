@@ -1,0 +1,61 @@
+// The part of the CUDA runtime that the kernels use, for a host compiler. emulator.cpp runs it.
+#pragma once
+
+#include <math.h>
+
+#include <cstdint>
+#include <utility>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+// One block runs at a time on each host thread.
+#define __shared__ static thread_local
+
+struct dim3 {
+  explicit dim3(unsigned count = 1) : x(count) {}
+  unsigned x;
+};
+
+// The emulated build traps on a misaligned access to this, as a GPU would.
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+using cudaStream_t = struct EmulatedStream*;
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorLaunchFailure };
+
+const char* cudaGetErrorString(cudaError_t error);
+
+inline cudaError_t cudaGetLastError() {
+  return cudaSuccess;
+}
+
+namespace emulator {
+
+dim3 thread_index();
+dim3 block_index();
+cudaError_t run_grid(dim3 grid, dim3 block, void (*thread)(void* context), void* context);
+
+template <typename... Parameters, size_t... Index>
+void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<Index...>) {
+  kernel(*static_cast<Parameters*>(arguments[Index])...);
+}
+
+}  // namespace emulator
+
+#define threadIdx (emulator::thread_index())
+#define blockIdx (emulator::block_index())
+
+void __syncthreads(int line = __builtin_LINE());
+float __shfl_xor_sync(unsigned mask, float value, int distance);
+
+template <typename... Parameters>
+cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
+                             size_t /*shared_bytes*/, cudaStream_t /*stream*/) {
+  static_assert((sizeof(Parameters) + ...) <= 4096, "more argument bytes than a launch can carry");
+  auto thread = [&] { emulator::call(kernel, arguments, std::index_sequence_for<Parameters...>{}); };
+  return emulator::run_grid(
+      grid, block, [](void* context) { (*static_cast<decltype(thread)*>(context))(); }, &thread);
+}
