@@ -1,0 +1,141 @@
+"""Optimizer steps beside DeepSpeed's, torch's and the memory system's limit. The bundled ops must be built.
+
+python tests/benchmarks/steps.py [--only cpu|gpu] [--rounds N]
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from measure import Row, Task, interleave, print_rows
+from opsbuild.optim import CPUAdam, FusedAdam
+
+_GPT2_NORM = [(768,), (768,)]
+_GPT2_ATTENTION = [(768, 2304), (2304,), (768, 768), (768,)]
+_GPT2_MLP = [(768, 3072), (3072,), (3072, 768), (768,)]
+_GPT2 = [(50257, 768), (1024, 768), *12 * (_GPT2_NORM + _GPT2_ATTENTION + _GPT2_NORM + _GPT2_MLP), *_GPT2_NORM]
+MODELS = {"one tensor of 64M": [(64 * 2**20,)], "GPT-2's 148 tensors": _GPT2}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+STREAM, COPY, DEEPSPEED, TORCH = "streaming the bytes", "copying the bytes", "DeepSpeedCPUAdam", "torch fused AdamW"
+CPU_TARGETS = {"fp32": {STREAM: 1 / 1.1, DEEPSPEED: 1.15, TORCH: 1.0}, "bf16": {DEEPSPEED: 1.4}}
+GPU_TARGETS = {COPY: 0.9, TORCH: 1.1}
+SETTINGS = {"lr": 1e-3, "weight_decay": 0.01}
+
+
+def _parameters(shapes, dtype, device):
+    params = [torch.empty(shape, device=device).uniform_(-1, 1).to(dtype) for shape in shapes]
+    for param in params:
+        param.grad = param * 0.01 + 0.001
+    return params
+
+
+def _rows(measure, medians, targets):
+    ours = medians.pop("ours")
+    return [Row(measure, peer, ours, seconds, targets.get(peer)) for peer, seconds in medians.items()]
+
+
+def _compile_stream():
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "stream.so"
+        flags = ["-O2", "-march=native", "-fopenmp", "-shared", "-fPIC"]
+        subprocess.run(["c++", *flags, Path(__file__).with_name("stream.cpp"), "-o", library], check=True)
+        return ctypes.CDLL(str(library)).stream
+
+
+def _stream_task(stream, optimizer) -> Task:
+    """Streams the very arrays that `optimizer` steps."""
+    fields = []
+    for param, state in optimizer.state.items():
+        fields += [tensor.data_ptr() for tensor in (param, param.grad, state["exp_avg"], state["exp_avg_sq"])]
+        fields.append(param.numel() * param.element_size() // 64)
+    arrays = (ctypes.c_int64 * len(fields))(*fields)
+    return lambda: stream(arrays, len(optimizer.state), 4 // param.element_size(), 0, torch.get_num_threads())
+
+
+def _deepspeed_adam():
+    if importlib.util.find_spec("deepspeed") is None:
+        print("DeepSpeed is not installed, so its rows are left out", file=sys.stderr)
+        return None
+    # Its CUDA-side builder drops -O3 when it sees no GPU.
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    from deepspeed.ops.adam import DeepSpeedCPUAdam
+
+    return DeepSpeedCPUAdam
+
+
+def cpu_rows(rounds: int = 15) -> list[Row]:
+    stream, deepspeed_adam = _compile_stream(), _deepspeed_adam()
+    rows = []
+    for dtype_name, dtype in DTYPES.items():
+        for model, shapes in MODELS.items():
+            params = _parameters(shapes, dtype, "cpu")
+            ours = CPUAdam(params, **SETTINGS)
+            ours.step()
+            tasks = {"ours": ours.step, STREAM: _stream_task(stream, ours)}
+            if deepspeed_adam is not None:
+                tasks[DEEPSPEED] = deepspeed_adam(params, **SETTINGS).step
+            if dtype == torch.float32:  # torch would keep 16-bit state, which is other work
+                tasks[TORCH] = torch.optim.AdamW(params, fused=True, **SETTINGS).step
+            rows += _rows(f"CPUAdam.step, {dtype_name}, {model}", interleave(tasks, rounds), CPU_TARGETS[dtype_name])
+    return rows
+
+
+def _gpu_time_s(task: Task, repeats: int = 10) -> float:
+    """Calls are queued back to back, as in training, so the host's time counts only where the GPU waits for it."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    task()
+    start.record()
+    for _ in range(repeats):
+        task()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / repeats
+
+
+def _copy_task(total_bytes: int) -> Task:
+    source, target = torch.zeros(2, total_bytes // 8, device="cuda")
+    return lambda: target.copy_(source)
+
+
+def gpu_rows(rounds: int = 15) -> list[Row]:
+    if not torch.cuda.is_available():
+        print("no GPU is visible, so the GPU rows are left out", file=sys.stderr)
+        return []
+    rows = []
+    for dtype_name, dtype in DTYPES.items():
+        for model, shapes in MODELS.items():
+            params = _parameters(shapes, dtype, "cuda")
+            moved_bytes = sum(param.numel() * (3 * param.element_size() + 16) for param in params)
+            tasks = {"ours": FusedAdam(params, **SETTINGS).step, COPY: _copy_task(moved_bytes)}
+            if dtype == torch.float32:
+                tasks[TORCH] = torch.optim.AdamW(params, fused=True, **SETTINGS).step
+            medians = interleave(tasks, rounds, timer=_gpu_time_s)
+            rows += _rows(
+                f"FusedAdam.step on {torch.cuda.get_device_name()}, {dtype_name}, {model}", medians, GPU_TARGETS
+            )
+    return rows
+
+
+def run(rounds: int = 15) -> list[Row]:
+    return cpu_rows(rounds) + gpu_rows(rounds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=["cpu", "gpu"], help="default: both")
+    parser.add_argument("--rounds", type=int, default=15, help="timings of each rival (default: 15)")
+    arguments = parser.parse_args()
+    print_rows({"cpu": cpu_rows, "gpu": gpu_rows, None: run}[arguments.only](arguments.rounds))
+
+
+if __name__ == "__main__":
+    main()
