@@ -13,7 +13,7 @@ using Tensors = std::vector<Tensor>;
 constexpr Threads kTorchThreads{torch_api::parallel_for};
 constexpr Device kCpu{Device::Kind::kCpu, -1};
 
-inline Device device_of(const Tensor& tensor) {
+inline Device place_of(const Tensor& tensor) {
   if (tensor.is_cpu()) return kCpu;
   return {tensor.is_cuda() ? Device::Kind::kCuda : Device::Kind::kOther, static_cast<int>(tensor.get_device())};
 }
@@ -26,7 +26,7 @@ inline Operand describe(const Tensor& tensor, const char* name, Access access = 
   operand.access = access;
   if (!tensor.defined()) fail("%s is None; it must be a tensor", operand.label().c_str());
   if (!torch_api::is_strided(tensor)) fail("%s is sparse; it must be dense", operand.label().c_str());
-  operand.device = device_of(tensor);
+  operand.device = place_of(tensor);
   require_usable_device(operand);
 
   operand.data = static_cast<char*>(torch_api::data_of(tensor, access));

@@ -149,12 +149,12 @@ inline void parallel_for(int64_t count, int64_t grain, Threads::Body body, void*
   const int64_t shares = std::min<int64_t>(at::get_num_threads(), divide_up(count, grain));
   if (shares <= 1) return body(0, count, context);
   const int64_t share = divide_up(count, shares);
-  const Tensor marks = at::empty({shares}, at::kByte);
+  Tensor marks = at::empty({shares}, at::kByte);
   const auto run_shares = [&](char** mark, const int64_t* /*strides*/, int64_t taken) {
     const int64_t first = *mark - static_cast<char*>(marks.data_ptr());
     body(std::min(first * share, count), std::min((first + taken) * share, count), context);
   };
-  at::TensorIteratorConfig().add_output(marks).build().for_each(run_shares, 1);
+  at::TensorIterator::nullary_op(marks).for_each(run_shares, 1);
 }
 
 #endif
