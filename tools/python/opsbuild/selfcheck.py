@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from typing import Any, Callable
 
-import opsbuild
 import torch
-from opsbuild.reference import Moments, Stepped
 from torch import Tensor
+
+import opsbuild
+from opsbuild.reference import Moments, Stepped
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 

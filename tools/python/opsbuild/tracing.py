@@ -9,9 +9,10 @@ from __future__ import annotations
 from typing import Any, Callable, Iterator, Sequence
 
 import torch
-from opsbuild import reference
 from torch import Tensor
 from torch.autograd import forward_ad
+
+from opsbuild import reference
 
 _Function = Callable[..., Any]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from opsbuild.optim.base import Group, OpOptimizer, require_betas, require_not_negative
 from torch import Tensor
+
+from opsbuild.optim.base import Group, OpOptimizer, require_betas, require_not_negative
 
 
 class MomentsOptimizer(OpOptimizer):

@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from typing import Any, Callable, ClassVar, Dict, List
 
-import opsbuild
 import torch
 from torch import Tensor
+
+import opsbuild
 
 Group = Dict[str, Any]
 # The lists that an operator starts with: parameters, gradients, each state, and steps.

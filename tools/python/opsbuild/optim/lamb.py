@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from torch import Tensor
+
 from opsbuild.optim.adam import MomentsOptimizer
 from opsbuild.optim.base import Group, require_not_negative
-from torch import Tensor
 
 
 class FusedLamb(MomentsOptimizer):
