@@ -9,7 +9,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // One block runs at a time on each host thread.
 #define __shared__ static thread_local
 
