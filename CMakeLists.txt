@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(opsbuild VERSION ${version} LANGUAGES CXX)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "opsbuild supports only Linux, and this is ${CMAKE_SYSTEM_NAME}. On Windows, use WSL.")
+endif()
+
+option(OPSBUILD_TESTS "Build the tests" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# The command spends its time waiting for compilers, so -O3 would only make installing it slower.
+string(REPLACE "-O3" "-O1" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_subdirectory(tools/opsbuild)
+
+# The command finds its files at ../share/opsbuild. In the build folder those are links into the checkout.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/opsbuild)
+foreach(folder configs ops kernels tools/python)
+  cmake_path(GET folder FILENAME name)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/opsbuild/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS opsbuild DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(DIRECTORY tools/python/opsbuild DESTINATION . PATTERN __pycache__ EXCLUDE)
+  set(share ${SKBUILD_DATA_DIR}/share/opsbuild)
+else()
+  install(TARGETS opsbuild DESTINATION bin)
+  set(share share/opsbuild)
+endif()
+install(DIRECTORY configs ops kernels tools/python DESTINATION ${share} PATTERN __pycache__ EXCLUDE)
+
+if(OPSBUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

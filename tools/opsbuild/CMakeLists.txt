@@ -1,0 +1,20 @@
+include(dependencies.cmake)
+
+# One translation unit for each stage: most of a file's compile time is the libraries' headers.
+add_library(opsbuild_core STATIC)
+foreach(stage support manifest machine diagnose plan prefix build report cli)
+  file(GLOB sources CONFIGURE_DEPENDS ${stage}/*.cpp)
+  target_sources(opsbuild_core PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${stage})
+endforeach()
+set_target_properties(opsbuild_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+target_include_directories(opsbuild_core PUBLIC .)
+target_compile_definitions(opsbuild_core PUBLIC OPSBUILD_VERSION="${PROJECT_VERSION}")
+target_compile_options(opsbuild_core PUBLIC -Wall -Wextra)
+target_link_libraries(opsbuild_core PUBLIC opsbuild_dependencies)
+
+add_executable(opsbuild main.cpp)
+target_link_libraries(opsbuild PRIVATE opsbuild_core)
+# It must run where libstdc++ is old or absent, since diagnosing such machines is its job.
+target_link_options(opsbuild PRIVATE -static-libstdc++ -static-libgcc)
+set_target_properties(opsbuild PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,0 +1,32 @@
+// Carries a plan out: compiles what has changed, tries it, publishes what passes, and says what happened.
+#pragma once
+
+#include <string>
+
+#include "plan/plan.hpp"
+#include "prefix/prefix.hpp"
+
+namespace opsbuild {
+
+struct BuildOptions {
+  fs::path build_dir;
+  int jobs = 0;
+  bool verbose = false;
+};
+
+struct BuildResult {
+  Strings built;
+  Strings up_to_date;
+  Strings failed;
+};
+
+// Passes over the plan's skipped ops. A failure is printed once, however many ops share it, and kept in the prefix.
+BuildResult build_ops(const Plan& plan, const Machine& machine, const Prefix& prefix, const BuildOptions& options);
+
+// Where objects are kept between builds: under the user's cache folder or, with no usable one, the temporary one.
+fs::path default_build_dir();
+
+// "`a`, `b` and `c`", cut short when there are many.
+std::string name_list(const Strings& ops);
+
+}  // namespace opsbuild

@@ -1,0 +1,20 @@
+// An op on its way from plan to prefix. Each stage passes over those that have already failed.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "plan/plan.hpp"
+#include "prefix/record.hpp"
+
+namespace opsbuild {
+
+struct Candidate {
+  const OpPlan* plan = nullptr;
+  Snapshot inputs = {};  // every file that went into the library
+  Record record = {};
+  std::optional<Problem> failure = {};
+  std::string log = {};
+};
+
+}  // namespace opsbuild

@@ -1,0 +1,210 @@
+#include "build/compile.hpp"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <chrono>
+#include <set>
+
+#include "build/ninja_run.hpp"
+#include "build/objects.hpp"
+#include "diagnose/compile.hpp"
+#include "support/console.hpp"
+#include "support/json.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+using Clock = std::chrono::system_clock;
+
+void place_plan_files(const Plan& plan, const fs::path& folder) {
+  plan.links.create_in(folder);
+  for (const auto& [name, content] : plan.files) replace_file(folder / name, content);
+}
+
+// By the time of the last change of status, which, unlike the modification time, nothing can set back.
+bool changed_since(const std::string& file, Clock::time_point start) {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0) return true;
+  const int64_t changed_ns = status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec;
+  const auto ns = [](Clock::time_point time) { return std::chrono::nanoseconds(time.time_since_epoch()).count(); };
+  return changed_ns >= ns(start) && changed_ns <= ns(Clock::now());
+}
+
+// The last -std= wins. Returns it, if it is older than the one that torch's headers are written in.
+std::string older_standard(const Strings& argv, const Torch& torch) {
+  std::string last;
+  for (const std::string& flag : argv) last = flag.starts_with("-std=") || flag.starts_with("--std=") ? flag : last;
+  const std::string year = search("\\+\\+([0-9][0-9xyz])$", last).value_or(Strings(2))[1];
+  const bool is_older = has_item(Strings{"98", "03", "0x", "11", "1y", "14"}, year) ||
+                        (torch.standard() > 17 && (year == "17" || year == "1z"));
+  return is_older ? last : "";
+}
+
+class Compilation {
+ public:
+  Compilation(const Plan& plan, const Machine& machine, const CompileOptions& options, FileHashes& hashes)
+      : plan_(plan),
+        machine_(machine),
+        options_(options),
+        hashes_(hashes),
+        store_(options.build_dir / "objects", hashes) {}
+
+  void run(std::vector<Candidate>& candidates) {
+    place_plan_files(plan_, options_.work);
+    for (const Candidate& candidate : candidates) add_steps(*candidate.plan);
+    // ninja starts steps in the order given, and the slow ones should not be left for last.
+    std::ranges::stable_partition(steps_, [&](const Step& step) { return slow_.contains(step.output); });
+    const int local_jobs = default_jobs(machine_.resources, uses_aten_);
+    jobs_ = options_.jobs > 0 ? options_.jobs : local_jobs;
+    ninja_ending_ = run_ninja(machine_.ninja, steps_, options_.work, {jobs_, std::min(jobs_, local_jobs)},
+                              [&](const Step& step, const StepResult& result) { take_result(step, result); });
+    for (Candidate& candidate : candidates) conclude(candidate);
+    store_.evict();
+  }
+
+ private:
+  void add_steps(const OpPlan& op) {
+    Step link{op.library, {}, op.link, "linked " + op.op.name, true};
+    for (const Compile& compile : op.compiles) {
+      link.inputs.push_back(compile.object);
+      if (!sources_.emplace(compile.object, compile.source).second) continue;
+      if (std::optional<Snapshot> inputs = store_.take(compile.object, options_.work)) {
+        inputs_[compile.object] = std::move(*inputs);
+        continue;
+      }
+      Strings argv = compile.launcher;
+      append(argv, compile.argv);
+      const std::string name = fs::path(compile.source).filename();
+      steps_.push_back({compile.object, {}, argv, fmt::format("compiled {} for {}", name, op.op.name)});
+      uses_aten_ |= op.abi != Abi::stable;
+      if (op.abi != Abi::stable || is_cuda_source(name)) slow_.insert(compile.object);
+    }
+    steps_.push_back(link);
+  }
+
+  // A file that was saved while the compiler ran may have been read before or after. It gets a hash that matches
+  // nothing, so the op shows as stale and the next build compiles it again.
+  void add_input(const std::string& file, Snapshot& inputs) {
+    const std::string path = has_text(file, "/../") ? resolved(file).string() : file;
+    const std::string& hash = hashes_.of(path);
+    inputs[path] = hash.empty() || changed_since(path, start_) ? "changed during the build" : hash;
+  }
+
+  void take_result(const Step& step, StepResult result) {
+    result.output = plan_.links.restore(result.output);
+    const std::string transcript = fmt::format("$ {}\n{}", shell_join(step.argv), result.output);
+    if (options_.verbose) print_note(trim(transcript));
+    transcripts_[step.output] = transcript + "\n";
+    results_[step.output] = result;
+    if (!result.ok || step.is_link) return;
+    const std::optional<std::string> depfile = try_read_file(options_.work / (step.output + ".d"));
+    Snapshot& inputs = inputs_[step.output];
+    add_input(sources_.at(step.output), inputs);
+    for (const std::string& file : parse_depfile(depfile.value_or(""))) {
+      if (const std::string path = plan_.links.restore(file); path.starts_with('/')) add_input(path, inputs);
+    }
+    if (!depfile) inputs["the headers of " + step.output] = "unknown";
+    store_.keep(step.output, inputs, options_.work);
+  }
+
+  Problem explain(const OpPlan& op, const Strings& argv, const std::string& output) const {
+    Facts facts = machine_facts(machine_, machine_.compiler, options_.work);
+    facts["fewer_jobs"] = std::to_string(std::max(1, jobs_ / 2));
+    if (op.archs.empty()) {
+      facts["cuda_headers_place"] = "the op is built without CUDA, so its include path";
+      facts["cuda_headers_fix"] =
+          "list the files that need CUDA in the op's [cuda] table, or its .cu files in `sources`";
+    }
+    const std::optional<Problem> known = diagnose_output(output, facts);
+    const std::string error = first_error_in_context(output);
+    const std::string pinned = older_standard(argv, machine_.torch);
+    const auto in_torch = [&](const fs::path& folder) { return has_text(first_error(output), folder.string()); };
+    const bool standard_at_fault =
+        known ? known->kind == "cxx-std-pinned" : std::ranges::any_of(machine_.torch.include_dirs, in_torch);
+    if (!pinned.empty() && standard_at_fault) {
+      const std::string where = has_item(machine_.compiler.cxx_flags, pinned) ? "CXXFLAGS" : op.op.manifest.string();
+      return {fmt::format("{} in {} is older than the C++{} that torch {} needs\n  {}", pinned, where,
+                          machine_.torch.standard(), machine_.torch.version, error),
+              fmt::format("remove {}; opsbuild passes torch's own standard", pinned)};
+    }
+    if (!known) return {error, "mend that error, and build again"};
+    return {known->cause + "\n  " + error, known->fix};
+  }
+
+  void conclude(Candidate& candidate) {
+    const OpPlan& op = *candidate.plan;
+    const auto follow = [&](const std::string& output, const Strings& argv) {
+      candidate.log += transcripts_[output];
+      const auto result = results_.find(output);
+      if (!candidate.failure && result != results_.end() && !result->second.ok) {
+        candidate.failure = explain(op, argv, result->second.output);
+      }
+    };
+    for (const Compile& compile : op.compiles) {
+      follow(compile.object, compile.argv);
+      candidate.inputs.insert(inputs_[compile.object].begin(), inputs_[compile.object].end());
+    }
+    follow(op.library, op.link);
+    for (const std::string& file : op.link_inputs) {
+      if (is_file(file)) add_input(file, candidate.inputs);
+    }
+    if (candidate.failure || results_.contains(op.library)) return;
+    candidate.failure =
+        diagnose_output(ninja_ending_, machine_facts(machine_, machine_.compiler, options_.work))
+            .value_or(Problem{fmt::format("{} did not build it: it {}", machine_.ninja.string(), ninja_ending_),
+                              "build again; if it recurs, run `pip install --force-reinstall ninja`"});
+  }
+
+  const Plan& plan_;
+  const Machine& machine_;
+  const CompileOptions& options_;
+  FileHashes& hashes_;
+  ObjectStore store_;
+  Clock::time_point start_ = Clock::now();
+
+  std::vector<Step> steps_;
+  std::set<std::string> slow_;
+  bool uses_aten_ = false;
+  int jobs_ = 1;
+  std::string ninja_ending_;
+  // By a step's output.
+  std::map<std::string, std::string> sources_;
+  std::map<std::string, Snapshot> inputs_;
+  std::map<std::string, StepResult> results_;
+  std::map<std::string, std::string> transcripts_;
+};
+
+}  // namespace
+
+void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
+                        const CompileOptions& options, FileHashes& hashes) {
+  Compilation(plan, machine, options, hashes).run(candidates);
+}
+
+int default_jobs(const Resources& resources, bool uses_aten) {
+  constexpr uint64_t kMiB = 1 << 20;
+  constexpr uint64_t kLoadTestBytes = 700 * kMiB;  // torch is imported while the compilers run
+  const uint64_t job_bytes = (uses_aten ? 2500 : 700) * kMiB;
+  const uint64_t room = resources.memory_bytes - std::min(resources.memory_bytes, kLoadTestBytes);
+  return static_cast<int>(std::clamp<uint64_t>(room / job_bytes, 1, resources.cores));
+}
+
+void write_compile_commands(const Plan& plan, const fs::path& build_dir) {
+  place_plan_files(plan, build_dir);
+  Json entries = Json::array();
+  std::set<std::string> listed;
+  for (const OpPlan& op : plan.ops) {
+    for (const Compile& compile : op.compiles) {
+      if (!listed.insert(compile.object).second) continue;
+      entries.push_back({{"directory", build_dir.string()},
+                         {"file", compile.source},
+                         {"arguments", compile.argv},
+                         {"output", compile.object}});
+    }
+  }
+  replace_file(build_dir / "compile_commands.json", to_text(entries));
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,27 @@
+// Compiles and links the candidates in one ninja graph.
+#pragma once
+
+#include <vector>
+
+#include "build/candidate.hpp"
+
+namespace opsbuild {
+
+struct CompileOptions {
+  fs::path build_dir;  // keeps objects between builds
+  fs::path work;       // new and private; the libraries are left here
+  int jobs = 0;        // 0 to follow the cores and the memory
+  bool verbose = false;
+};
+
+// Sets each candidate's inputs, or its failure and log.
+void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
+                        const CompileOptions& options, FileHashes& hashes);
+
+// As many as there are cores, if the memory allows.
+int default_jobs(const Resources& resources, bool uses_aten);
+
+// compile_commands.json for editors and linters, with the files that its commands need beside it.
+void write_compile_commands(const Plan& plan, const fs::path& build_dir);
+
+}  // namespace opsbuild

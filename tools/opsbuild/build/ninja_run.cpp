@@ -1,0 +1,67 @@
+#include "build/ninja_run.hpp"
+
+#include <fmt/format.h>
+
+#include "machine/compiler.hpp"
+#include "support/console.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+
+std::string ninja_file(const std::vector<Step>& steps, int parallel_links) {
+  // ninja does not say how a command ended, and a compiler that is killed prints nothing.
+  std::string text = fmt::format(
+      "pool links\n  depth = {}\n\n"
+      "rule run\n  command = $argv || {{ echo \"the command exited with status $$?\"; exit 1; }}\n"
+      "  description = $step\n",
+      parallel_links);
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const Step& step = steps[index];
+    text += fmt::format("\nbuild {}: run {}\n  argv = {}\n  step = {}\n{}", step.output, join(step.inputs, " "),
+                        ninja_escape(shell_join(step.argv)), index, step.is_link ? "  pool = links\n" : "");
+  }
+  return text;
+}
+
+std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, const fs::path& folder,
+                      Parallelism parallelism, const std::function<void(const Step&, const StepResult&)>& on_result) {
+  write_file(folder / "build.ninja", ninja_file(steps, parallelism.links));
+  Command command = compiler_command({ninja, "-k", "0", "-j", std::to_string(parallelism.jobs)}, folder);
+  command.timeout_s = 0;
+  // Into a pipe, ninja prints one status line when a step ends, and after it all that the step printed.
+  const std::string mark = unique_name() + " ";
+  command.environment["NINJA_STATUS"] = mark;
+  command.environment["CLICOLOR_FORCE"] = "0";
+
+  const Step* current = nullptr;
+  Strings lines;
+  std::string own_words;
+  size_t finished = 0;
+  const auto end_step = [&] {
+    if (current == nullptr) return;
+    const bool failed = !lines.empty() && lines[0].starts_with("FAILED: ");
+    if (failed) lines.erase(lines.begin(), lines.begin() + (lines.size() > 1 ? 2 : 1));  // that, and the command
+    StepResult result{!failed && is_file(folder / current->output), join(lines, "\n")};
+    if (!failed && !result.ok) result.output += "\nerror: the command reported success but wrote nothing";
+    on_result(*current, result);
+  };
+  print_progress(
+      fmt::format("[0/{}] starting, with {} job{}", steps.size(), parallelism.jobs, parallelism.jobs == 1 ? "" : "s"));
+  const Outcome outcome = Process(command).wait([&](const std::string& line) {
+    if (line.starts_with(mark)) {
+      end_step();
+      current = &steps.at(std::stoul(line.substr(mark.size())));
+      lines.clear();
+      print_progress(fmt::format("[{}/{}] {}", ++finished, steps.size(), current->description));
+    } else if (line.starts_with("ninja: ") || current == nullptr) {
+      own_words = line;
+    } else {
+      lines.push_back(line);
+    }
+  });
+  // A ninja that was killed may have printed the last step's status but not its failure.
+  if (outcome.signal == 0) end_step();
+  return outcome.ending() + (own_words.empty() ? "" : ": " + own_words);
+}
+
+}  // namespace opsbuild

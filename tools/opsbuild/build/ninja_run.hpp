@@ -1,0 +1,37 @@
+// Writes a graph of commands as a ninja file, runs it, and tells what each command printed.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "support/files.hpp"
+
+namespace opsbuild {
+
+// Outputs and inputs are names that we made, with no character that ninja reads specially.
+struct Step {
+  std::string output;
+  Strings inputs;
+  Strings argv;
+  std::string description;
+  bool is_link = false;
+};
+
+struct StepResult {
+  bool ok = false;
+  std::string output;
+};
+
+struct Parallelism {
+  int jobs = 1;
+  int links = 1;
+};
+
+std::string ninja_file(const std::vector<Step>& steps, int parallel_links);
+
+// Goes on past failures, and calls `on_result` for each step that ran. Returns how ninja ended and its own last words.
+std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, const fs::path& folder,
+                      Parallelism parallelism, const std::function<void(const Step&, const StepResult&)>& on_result);
+
+}  // namespace opsbuild

@@ -1,0 +1,31 @@
+// The object files that earlier builds left in the build folder, each with the hash of everything it was made from.
+//
+// ninja would keep them by their times, which `cp -p`, tar and CI caches fool. And a compiler that outlives a killed
+// build would write into the next one. So ninja always runs in a new folder, and is given only objects whose inputs
+// still have the same content. Each object's own hash is checked too, so no crash or race can spoil this store.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "support/hash.hpp"
+
+namespace opsbuild {
+
+class ObjectStore {
+ public:
+  ObjectStore(fs::path folder, FileHashes& hashes) : folder_(std::move(folder)), hashes_(hashes) {}
+
+  // Puts the object into `work` and returns its inputs, if they are unchanged.
+  std::optional<Snapshot> take(const std::string& object, const fs::path& work);
+  void keep(const std::string& object, const Snapshot& inputs, const fs::path& work);
+
+  // Deletes those that no build has used for a month.
+  void evict();
+
+ private:
+  fs::path folder_;
+  FileHashes& hashes_;
+};
+
+}  // namespace opsbuild

@@ -1,0 +1,60 @@
+// Loads libraries and runs checks in the target, each in a child process of its own, so a crash is only a result.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diagnose/load.hpp"
+#include "machine/machine.hpp"
+#include "support/process.hpp"
+
+namespace opsbuild {
+
+// Either a library to load or a check to run.
+struct Trial {
+  fs::path library = {};
+  std::string module = {};  // import it under this name, rather than only open it
+  fs::path check = {};
+  fs::path prefix = {};  // the check's OPSBUILD_PREFIX
+};
+
+struct TrialResult {
+  bool ok = false;
+  std::string output;  // its last line says how the child ended
+  Strings operators;
+  Strings namespaces;
+  Strings gpus;  // those that torch could use during a check, as "sm_90"
+};
+
+class Trials {
+ public:
+  // Starts to import torch at once, so that this overlaps with compiling. `scratch` is a folder to work in.
+  Trials(const Machine& machine, const fs::path& scratch);
+
+  // Call once. Throws if torch itself does not load.
+  std::vector<TrialResult> run(const std::vector<Trial>& trials);
+
+  // After `run`: the files that a process has mapped once it has loaded torch.
+  const Paths& loaded() const { return loaded_; }
+
+  // After `run`, for a library that did not load.
+  Problem explain(const Trial& trial, const TrialResult& result, Origin origin) const;
+
+ private:
+  std::vector<TrialResult> run_in_python(const std::vector<Trial>& trials);
+  std::vector<TrialResult> run_in_libtorch(const std::vector<Trial>& trials);
+
+  const Machine& machine_;
+  fs::path jobs_file_;
+  std::optional<Process> python_;
+  Paths loaded_;
+};
+
+// For a check that did not pass.
+Problem explain_check(const Trial& trial, const TrialResult& result);
+
+// The child behind --torch: opens the libraries in turn. The last is the one on trial.
+int print_libtorch_trial(const Strings& libraries);
+
+}  // namespace opsbuild

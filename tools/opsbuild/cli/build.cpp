@@ -1,0 +1,183 @@
+#include "build/build.hpp"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <set>
+
+#include "cli/commands.hpp"
+#include "prefix/publish.hpp"
+#include "support/console.hpp"
+#include "support/json.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+std::vector<Op> selected_ops(const Options& options, const Manifest& manifest) {
+  Strings known;
+  for (const Op& op : manifest.ops) known.push_back(op.name);
+  const Strings named = named_ops(options, known, options.manifest.empty() ? "the bundled manifest" : options.manifest);
+  const std::set<std::string> wanted(named.begin(), named.end());
+  std::vector<Op> ops = manifest.ops;
+  std::erase_if(ops, [&](const Op& op) { return !wanted.empty() && !wanted.contains(op.name); });
+  return ops;
+}
+
+// Prints each cause once, with all the ops that it holds back. True if any of them fails the build.
+bool announce_skips(const Plan& plan, const Options& options) {
+  struct Group {
+    Problem problem;
+    Strings whole;
+    Strings cuda_only;
+    bool fails = false;
+  };
+  std::vector<Group> groups;
+  std::map<std::string, size_t> by_cause;
+  const bool named = !options.ops.empty();
+  for (const OpPlan& op : plan.ops) {
+    const std::optional<Problem>& problem = op.skip ? op.skip : op.cuda_skip;
+    if (!problem) continue;
+    const auto [place, is_new] = by_cause.emplace(problem->cause, groups.size());
+    if (is_new) groups.push_back({*problem, {}, {}});
+    Group& group = groups[place->second];
+    (op.skip ? group.whole : group.cuda_only).push_back(op.op.name);
+    // A probe that ran out of disk or memory has not shown that anything is missing.
+    const bool accident = problem->kind == "disk-full" || problem->kind == "out-of-memory";
+    group.fails |= named || (op.applies && (options.strict || op.loses_cuda || accident));
+  }
+  for (const Group& group : groups) {
+    Strings what;
+    if (!group.whole.empty()) what.push_back(name_list(group.whole));
+    if (!group.cuda_only.empty()) what.push_back("the CUDA code of " + name_list(group.cuda_only));
+    const Problem told = {fmt::format("skipped {}: {}", join(what, ", and "), group.problem.cause), group.problem.fix};
+    group.fails ? print_error(told) : print_warning(told);
+  }
+  return std::ranges::any_of(groups, &Group::fails);
+}
+
+void announce_targets(const Plan& plan, const Machine& machine) {
+  if (machine.driver.problem)
+    print_warning({machine.driver.problem->cause + "; going on as with no GPU", machine.driver.problem->fix});
+  if (!plan.arch_note.empty()) print_note("note: " + plan.arch_note);
+  for (const Problem& warning : plan.arch_warnings) print_warning(warning);
+}
+
+void show_plan(const Plan& plan, const Options& options) {
+  Json ops = Json::array();
+  std::string text;
+  for (const OpPlan& op : plan.ops) {
+    std::vector<Strings> commands;
+    for (const Compile& compile : op.compiles) append(commands.emplace_back(compile.launcher), compile.argv);
+    if (!op.skip) commands.push_back(op.link);
+    const std::optional<Problem>& problem = op.skip ? op.skip : op.cuda_skip;
+    ops.push_back({{"name", op.op.name},
+                   {"abi", abi_name(op.abi)},
+                   {"gpu_archs", arch_texts(op.archs)},
+                   {"commands", commands},
+                   {"reason", text_or_null(problem ? problem->cause : "")}});
+    const std::string code = op.skip            ? "skipped"
+                             : op.archs.empty() ? "no CUDA"
+                                                : "CUDA for " + join(arch_texts(op.archs), " ");
+    text += fmt::format("# {} {}, {} ABI, {}\n", op.op.name, op.op.version, abi_name(op.abi), code);
+    for (const Strings& command : commands) text += shell_join(command) + "\n";
+  }
+  print_data(options.json ? to_text({{"schema", 1}, {"ops", ops}}) : text);
+}
+
+// Exit 0 says that the ops were built. It cannot say that a script here will get them, so that is said apart.
+void announce_what_a_load_would_meet(const Report& report, const BuildResult& result) {
+  std::set<std::string> made(result.built.begin(), result.built.end());
+  made.insert(result.up_to_date.begin(), result.up_to_date.end());
+  const Machine& machine = report.machine;
+  for (const Row& row : report.rows) {
+    const bool chosen_cpu_only = row.record && row.record->cuda_left_out && row.status == Status::mismatch;
+    if (!made.contains(row.name) || !row.problem || chosen_cpu_only) continue;
+    const bool shadowed = row.status == Status::stale && row.record->backends.back() == "cuda";
+    print_warning(
+        {fmt::format("`{}` is built, but a load here would {}: {}", row.name,
+                     row.status == Status::stale ? "get a stale build" : "fail", row.problem->cause),
+         row.problem->fix +
+             (shadowed ? fmt::format(", or withdraw every variant first with `opsbuild remove {}`", row.name) : "")});
+  }
+  if (made.empty() || machine.python.executable.empty()) return;
+  if (!machine.python.has_loader) {
+    print_warning(
+        {fmt::format("{} cannot import opsbuild, so its scripts cannot load the ops",
+                     machine.python.executable.string()),
+         fmt::format("install opsbuild there: `{} -m pip install PATH`, where PATH is opsbuild's wheel or source",
+                     shell_quote(machine.python.executable.string()))});
+  }
+  const auto is_ours = [&](const fs::path& prefix) { return resolved(prefix) == resolved(report.prefix); };
+  if (std::ranges::none_of(searched_prefixes(machine), is_ours)) {
+    print_warning({fmt::format("opsbuild.load does not search {}", report.prefix.string()),
+                   fmt::format("run `export OPSBUILD_PREFIX={}`", shell_quote(report.prefix.string()))});
+  }
+}
+
+std::string summary(const BuildResult& result, size_t selected, std::chrono::duration<double> elapsed) {
+  const size_t skipped = selected - result.built.size() - result.up_to_date.size() - result.failed.size();
+  Strings parts;
+  for (const auto& [count, word] : {std::pair{result.built.size(), "built"},
+                                    {result.up_to_date.size(), "up to date"},
+                                    {skipped, "skipped"},
+                                    {result.failed.size(), "failed"}}) {
+    if (count > 0) parts.push_back(fmt::format("{} {}", count, word));
+  }
+  return fmt::format("{} in {:.1f} s", join(parts, ", "), elapsed.count());
+}
+
+Exit run_dry(const Options& options, const std::vector<Op>& ops, const PlanOptions& plan_options, Machine machine) {
+  if (machine.torch.problem) throw Error(*machine.torch.problem);
+  probe_toolchain({options.no_cuda, {options.cuda_home, false, {}}, temporary_root()}, ops, machine);
+  const Plan plan = make_plan(ops, machine, plan_options);
+  announce_targets(plan, machine);
+  show_plan(plan, options);
+  return announce_skips(plan, options) ? Exit::failed : Exit::good;
+}
+
+}  // namespace
+
+Exit run_build(const Options& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const Manifest manifest = chosen_manifest(options);
+  const std::vector<Op> ops = selected_ops(options, manifest);
+  const int jobs = chosen_jobs(options);
+  Machine machine = probe_host(options.target);
+  machine.cuda_wanted = wants_cuda(machine.torch, options.no_cuda);
+  const PlanOptions plan_options = chosen_plan_options(options, machine);
+  const Site site = required_site(options, machine);
+  if (options.dry_run) return run_dry(options, ops, plan_options, machine);
+  if (machine.torch.problem) {
+    // With no torch, a default prefix would be litter in a Python that is most likely the wrong one.
+    if (!options.prefix.empty() || is_folder(site.prefix.root())) {
+      require_usable(site.prefix);
+      store_report(survey(options, manifest, site, machine));
+    }
+    throw Error(*machine.torch.problem);
+  }
+
+  require_usable(site.prefix);
+  const fs::path build_dir = options.build_dir.empty() ? default_build_dir() : user_path(options.build_dir);
+  const FileLock turn(site.prefix.root() / ".build.lock",
+                      [] { print_note("waiting for another build of this prefix"); });
+  const bool compiles_cuda = std::ranges::any_of(ops, &Op::can_use_cuda);
+  std::vector<Op> reported = list_ops(manifest, site.prefix).ops;
+  append(reported, ops);
+  probe_toolchain({options.no_cuda, {options.cuda_home, compiles_cuda, build_dir / "probes"}, build_dir}, reported,
+                  machine);
+
+  const Plan plan = make_plan(ops, machine, plan_options);
+  announce_targets(plan, machine);
+  const bool skip_fails = announce_skips(plan, options);
+  const BuildResult result = build_ops(plan, machine, site.prefix, {build_dir, jobs, options.verbose});
+
+  const Report report = make_report(list_ops(manifest, site.prefix), site, machine, plan_options);
+  show_report(report, options);
+  store_report(report);
+  announce_what_a_load_would_meet(report, result);
+  print_note(summary(result, ops.size(), std::chrono::steady_clock::now() - start));
+  return skip_fails || !result.failed.empty() ? Exit::failed : Exit::good;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,137 @@
+#include <fmt/format.h>
+
+#include "build/trials.hpp"
+#include "cli/commands.hpp"
+#include "support/console.hpp"
+#include "support/json.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+struct Inspection {
+  fs::path file;
+  Elf elf;
+  Linkage linkage;
+  Strings operators;
+  std::optional<Problem> problem;
+};
+
+// Python imports a module by its file's name. One called lib* is opened by path, as ours are.
+std::string import_name(const fs::path& file, const Elf& elf) {
+  const Strings modules = python_modules(elf);
+  const std::string name = file.filename();
+  const std::string stem = name.substr(0, name.find('.'));
+  if (modules.empty()) return "";
+  return stem.starts_with("lib") && !has_item(modules, stem) ? modules.front() : stem;
+}
+
+// What shows without running any of its code.
+std::optional<Problem> evident_problem(const Inspection& inspection, const Machine& machine) {
+  if (inspection.elf.family != machine.cpu.family) {
+    return Problem{
+        fmt::format("it was built for {}, but this machine is {}", inspection.elf.family, machine.cpu.family),
+        "build it again on this machine"};
+  }
+  if (inspection.elf.is_program)
+    return Problem{"it is a program, not a shared library", "name the extension's .so file"};
+  const auto tag = search("\\.cpython-([0-9])([0-9]+)", inspection.file.filename().string());
+  const std::string python = Version(machine.python.version).two_parts();
+  if (tag && !machine.python.version.empty() && (*tag)[1] + "." + (*tag)[2] != python) {
+    return Problem{
+        fmt::format("it is named for Python {}.{}, so Python {} will not import it", (*tag)[1], (*tag)[2], python),
+        "build it again with this Python"};
+  }
+  return std::nullopt;
+}
+
+Inspection inspect(const fs::path& file, const Machine& machine) {
+  Inspection inspection;
+  inspection.file = file;
+  try {
+    inspection.elf = read_elf(file, Symbols::read);
+  } catch (const ElfError& error) {
+    inspection.problem = {fmt::format("it {}", error.what()),
+                          "check that it is the right file, or copy or build it again"};
+    return inspection;
+  }
+  inspection.problem = evident_problem(inspection, machine);
+  if (inspection.problem) return inspection;
+  if (machine.torch.problem) throw Error(*machine.torch.problem);
+
+  const ScratchFolder scratch(temporary_root());
+  Trials trials(machine, scratch.path());
+  const Trial trial{file, import_name(file, inspection.elf)};
+  const TrialResult result = trials.run({trial}).front();
+  inspection.linkage = resolve_linkage(inspection.elf, file, trials.loaded());
+  inspection.operators = result.operators;
+  if (result.ok) inspection.linkage.missing_symbols.clear();  // whatever we did not see, the loader did
+  if (!result.ok) inspection.problem = trials.explain(trial, result, Origin::elsewhere);
+  return inspection;
+}
+
+std::string inspection_text(const Inspection& inspection, const Machine& machine) {
+  constexpr size_t kShownSymbols = 30;
+  std::string text;
+  const auto line = [&](const std::string& label, const std::string& value) {
+    if (!value.empty()) text += fmt::format("{:.<20} {}\n", label + " ", value);
+  };
+  const Elf& elf = inspection.elf;
+  line("file", inspection.file);
+  line("processor", elf.family);
+  line("soname", elf.soname);
+  line("python module", join(python_modules(elf), ", "));
+  line("needs glibc", highest_version(elf.needed_versions, "GLIBC_"));
+  line("needs GLIBCXX", highest_version(elf.needed_versions, "GLIBCXX_"));
+  for (const auto& [name, path] : inspection.linkage.needed)
+    line("needs", name + " => " + (path.empty() ? "NOT FOUND" : path.string()));
+  const Strings& missing = inspection.linkage.missing_symbols;
+  for (size_t i = 0; i < std::min(missing.size(), kShownSymbols); ++i) line("missing symbol", demangle(missing[i]));
+  if (missing.size() > kShownSymbols)
+    line("missing symbol", fmt::format("and {} more; --json has all", missing.size() - kShownSymbols));
+  line("operators", join(inspection.operators, ", "));
+  line("loads", fmt::format("{}, with torch {}", inspection.problem ? "no" : "yes", machine.torch.version));
+  return text;
+}
+
+Json inspection_json(const Inspection& inspection) {
+  Json needs = Json::array();
+  for (const auto& [name, path] : inspection.linkage.needed)
+    needs.push_back({{"name", name}, {"path", text_or_null(path)}});
+  Strings missing;
+  for (const std::string& symbol : inspection.linkage.missing_symbols) missing.push_back(demangle(symbol));
+  const Problem problem = inspection.problem.value_or(Problem());
+  return {{"schema", 1},
+          {"file", inspection.file.string()},
+          {"loads", !inspection.problem},
+          {"family", text_or_null(inspection.elf.family)},
+          {"glibc", text_or_null(highest_version(inspection.elf.needed_versions, "GLIBC_"))},
+          {"glibcxx", text_or_null(highest_version(inspection.elf.needed_versions, "GLIBCXX_"))},
+          {"modules", python_modules(inspection.elf)},
+          {"needs", needs},
+          {"missing_symbols", missing},
+          {"operators", inspection.operators},
+          {"reason", text_or_null(problem.cause)},
+          {"fix", text_or_null(problem.fix)}};
+}
+
+}  // namespace
+
+Exit run_inspect(const Options& options) {
+  const fs::path file = user_path(options.file);
+  if (!is_file(file)) {
+    throw Error({fmt::format("{} is not a file", file.string()),
+                 is_folder(file) ? "name the .so file in that folder"
+                                 : "if a job could not open it, the build that should have made it failed earlier; "
+                                   "`opsbuild report` shows whether this machine can compile"});
+  }
+  const Machine machine = probe_host(options.target);
+  const Inspection inspection = inspect(file, machine);
+  print_data(options.json ? to_text(inspection_json(inspection)) : inspection_text(inspection, machine));
+  if (!inspection.problem) return Exit::good;
+  print_error({fmt::format("{} does not load: {}", file.filename().string(), inspection.problem->cause),
+               inspection.problem->fix});
+  return Exit::failed;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,26 @@
+#include <fmt/format.h>
+
+#include <chrono>
+
+#include "cli/commands.hpp"
+#include "prefix/publish.hpp"
+#include "support/console.hpp"
+
+namespace opsbuild {
+
+Exit run_prune(const Options& options) {
+  if (!(options.older_than_days >= 0))
+    throw usage_error("--older-than is below zero", "give a number of days, 0 or more");
+  const Site site = required_site(options, options.prefix.empty() ? probe_host(options.target) : Machine());
+  constexpr double kCenturyDays = 36500;  // the clock's type holds no more than three
+  const std::chrono::duration<double> age(86400 * std::min(options.older_than_days, kCenturyDays));
+  const auto cutoff = fs::file_time_type::clock::now() - std::chrono::duration_cast<fs::file_time_type::duration>(age);
+  const Pruned pruned = prune(site.prefix, cutoff, options.dry_run ? Effect::pretend : Effect::apply);
+  const char* verb = options.dry_run ? "would delete" : "deleted";
+  for (const std::string& build : pruned.builds) print_data(fmt::format("{} {}\n", verb, build));
+  print_note(fmt::format("{} {} build{}, {:.1f} MB", verb, pruned.builds.size(), pruned.builds.size() == 1 ? "" : "s",
+                         static_cast<double>(pruned.size_bytes) / 1e6));
+  return Exit::good;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,57 @@
+#include <fmt/format.h>
+
+#include "build/build.hpp"
+#include "cli/commands.hpp"
+#include "support/console.hpp"
+
+namespace opsbuild {
+
+Report make_report(const Listing& listing, const Site& site, const Machine& machine, const PlanOptions& plan_options) {
+  Report report{site.prefix.root(), machine, judge(listing, site, machine)};
+  add_compatibility(report.rows, make_plan(listing.ops, machine, plan_options), machine);
+  return report;
+}
+
+Report survey(const Options& options, const Manifest& manifest, const Site& site, Machine machine) {
+  const Listing listing = list_ops(manifest, site.prefix);
+  probe_toolchain({options.no_cuda, {options.cuda_home, false, {}}, temporary_root()}, listing.ops, machine);
+  PlanOptions plan_options;
+  try {
+    plan_options = chosen_plan_options(options, machine);
+  } catch (const Error& error) {
+    if (!options.arch.empty()) throw;
+    machine.toolkit.problem = error.problem();  // TORCH_CUDA_ARCH_LIST is a fact about the machine, like any other
+  }
+  return make_report(listing, site, machine, plan_options);
+}
+
+void store_report(const Report& report) {
+  replace_file(report.prefix / "report.txt", report_text(report, Colours::off));
+  replace_file(report.prefix / "report.json", report_json(report));
+}
+
+void show_report(const Report& report, const Options& options) {
+  const Colours colours = takes_colour(stdout) ? Colours::on : Colours::off;
+  print_data(options.json ? report_json(report) : report_text(report, colours));
+  if (options.output.empty()) return;
+  const bool as_json = options.json || lowercase(options.output).ends_with(".json");
+  write_file(user_path(options.output), as_json ? report_json(report) : report_text(report, Colours::off));
+}
+
+Exit run_report(const Options& options) {
+  const Manifest manifest = chosen_manifest(options);
+  const Machine machine = probe_host(options.target);
+  const Report report = survey(options, manifest, chosen_site(options, machine), machine);
+  show_report(report, options);
+
+  Strings not_ready;
+  for (const Row& row : report.rows) {
+    if (row.applies && row.status != Status::ready) not_ready.push_back(row.name);
+  }
+  if (!options.strict || not_ready.empty()) return Exit::good;
+  print_error({fmt::format("{} {} not ready", name_list(not_ready), not_ready.size() == 1 ? "is" : "are"),
+               "the report gives the reason and the fix for each"});
+  return Exit::failed;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,99 @@
+#include "diagnose/compile.hpp"
+
+#include <fmt/format.h>
+
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+constexpr size_t kReadLimitBytes = 1 << 20;
+constexpr size_t kShownLineLimit = 500;
+
+// GCC and Clang put a bar in the margin of the source lines that they quote; nvcc only indents them.
+bool is_excerpt(const std::string& line) {
+  return line.starts_with("  ");
+}
+
+bool is_warning_or_note(const std::string& line) {
+  return has_text(line, "warning: ") || has_text(line, "warning #") || has_text(line, ": note: ");
+}
+
+bool states_error(const std::string& line) {
+  static const Strings kSigns = {"error: ",
+                                 "error #",
+                                 "error   :",
+                                 "fatal   :",
+                                 "Error: ",
+                                 "cannot find -l",
+                                 "undefined reference",
+                                 "multiple definition",
+                                 "relocation ",
+                                 "unrecognized option"};
+  const auto shown = [&](const std::string& sign) { return has_text(line, sign); };
+  return !is_excerpt(line) && !is_warning_or_note(line) && std::ranges::any_of(kSigns, shown);
+}
+
+std::string shortened(const std::string& line) {
+  return line.size() > kShownLineLimit ? line.substr(0, kShownLineLimit) + " ..." : line;
+}
+
+// However many warnings came first.
+Strings lines_from_first_error(std::string_view output) {
+  Strings lines = split(output, "\r\n");
+  const auto error = std::ranges::find_if(lines, states_error);
+  lines.erase(lines.begin(), error == lines.end() && !lines.empty() ? lines.end() - 1 : error);
+  return lines;
+}
+
+}  // namespace
+
+Facts machine_facts(const Machine& machine, const Compiler& compiler, const fs::path& build_dir) {
+  const Toolkit& toolkit = machine.toolkit;
+  const std::string wanted_cuda = machine.torch.cuda.empty() ? toolkit.version : machine.torch.cuda;
+  return {{"compiler", compiler.path},
+          {"compiler_version", compiler.description()},
+          {"host_compiler", toolkit.host_compiler},
+          {"torch", machine.torch.version},
+          {"torch_cuda", machine.torch.cuda.empty() ? "no CUDA" : "CUDA " + machine.torch.cuda},
+          {"standard", std::to_string(machine.torch.standard())},
+          {"lowest_gcc", machine.torch.standard() >= 20 ? "11" : "9"},
+          {"python", Version(machine.python.version).two_parts()},
+          {"glibc", machine.runtimes.glibc},
+          {"family", machine.cpu.family},
+          {"cuda", toolkit.version},
+          {"cuda_home", toolkit.home},
+          {"cuda_parts", "nvcc is " + toolkit.version},
+          {"wanted_cuda", wanted_cuda},
+          {"cuda_headers_place", "the CUDA toolkit in " + toolkit.home.string()},
+          {"cuda_headers_fix", fmt::format("install the headers: `pip install 'cuda-toolkit[cudart,crt,cccl]=={}.*'`, "
+                                           "or conda's cuda-cudart-dev",
+                                           wanted_cuda)},
+          {"build_dir", build_dir.parent_path()},
+          {"build_mount", mount_point(build_dir)},
+          {"fewer_jobs", "1"}};
+}
+
+std::optional<Problem> diagnose_output(std::string_view output, const Facts& facts) {
+  // Users' own text, in a warning or a quoted source line, must not pass for the compiler's verdict.
+  std::string statements;
+  for (const std::string& line : split(output, "\r\n")) {
+    if (!is_excerpt(line) && !is_warning_or_note(line) && statements.size() < kReadLimitBytes)
+      statements += line + "\n";
+  }
+  return match_diagnosis(compile_diagnoses(), statements, facts);
+}
+
+std::string first_error(std::string_view output) {
+  const Strings lines = lines_from_first_error(output);
+  return lines.empty() ? "it printed nothing" : shortened(trim(lines.front()));
+}
+
+std::string first_error_in_context(std::string_view output) {
+  const Strings lines = lines_from_first_error(output);
+  Strings shown = {first_error(output)};
+  for (size_t i = 1; i < lines.size() && i <= 3 && is_excerpt(lines[i]); ++i) shown.push_back(shortened(lines[i]));
+  return join(shown, "\n  ");
+}
+
+}  // namespace opsbuild

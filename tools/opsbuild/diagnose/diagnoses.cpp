@@ -1,0 +1,174 @@
+#include "diagnose/diagnoses.hpp"
+
+#include "support/text.hpp"
+
+namespace opsbuild {
+namespace {
+
+// In GCC's wording or Clang's. The header's name is group 2.
+#define MISSING_HEADER(names) "(error: '?)(" names ")(: No such file|' file not found)"
+
+constexpr Diagnosis kCompileDiagnoses[] = {
+    {"disk-full", "No space left on device|Disk quota exceeded|File too large|File size limit exceeded",
+     "the compiler could not write in {build_dir}, on {build_mount}: {0}",
+     "make room there, or build elsewhere with --build-dir"},
+    {"out-of-memory",
+     "Killed signal terminated program|internal compiler error: Killed|^Killed$|command: Killed|due to signal 9|"
+     "exited with status 137|crashed with SIGKILL",
+     "the compiler was killed, most likely because memory ran out",
+     "use fewer jobs, as in `--jobs {fewer_jobs}`, or more memory: one file with torch's headers takes about 2 GB"},
+    {"out-of-memory",
+     "virtual memory exhausted|[Oo]ut of memory|Cannot allocate memory|std::bad_alloc|failed to map segment",
+     "the compiler ran out of memory",
+     "raise the limit (`ulimit -v`, or the container's), or use fewer jobs, as in `--jobs {fewer_jobs}`"},
+
+    {"cxx-incomplete", "(cannot execute|error trying to exec) '(cc1plus|as)'|cannot find '(ld)'",
+     "{compiler} is only part of a compiler: it cannot find its `{2}{3}`",
+     "install the rest with `apt install g++ binutils`, or name another compiler with CXX="},
+    {"cxx-incomplete", MISSING_HEADER("cstdlib|stdlib\\.h|features\\.h|bits/[^:']*"),
+     "{compiler} lacks the standard library's headers: `{2}` is missing",
+     "install them with `apt install g++ libc6-dev`, or name another compiler with CXX="},
+    {"cxx-incomplete", "cannot find (-lstdc\\+\\+|crt[a-zA-Z0-9]*\\.o)|undefined reference to .operator new",
+     "{compiler} cannot link C++ ({0}); it is a C compiler, or lacks libstdc++", "install `g++` and use it: CXX=g++"},
+    {"cxx-too-old",
+     "too old version of GCC|unrecognized command.line option .-std=c\\+\\+|invalid value .c\\+\\+[0-9]+. in "
+     ".-std|" MISSING_HEADER("concepts|version"),
+     "{compiler} is {compiler_version}, but torch {torch} needs C++{standard}, that is GCC {lowest_gcc} or later",
+     "install a newer compiler and name it, as in CXX=g++-12"},
+
+    {"nvcc-host-too-new", "unsupported GNU version! gcc versions later than ([0-9]+)",
+     "nvcc {cuda} accepts GCC up to {1}, and {host_compiler} is newer",
+     "install g++-{1} and build with CXX=g++-{1}, or use a newer CUDA toolkit"},
+    {"nvcc-host-too-new", "unsupported clang version! clang version must be less than ([0-9]+)",
+     "nvcc {cuda} accepts Clang below {1}, and {host_compiler} is newer",
+     "build with an older compiler, as in CXX=g++-12, or use a newer CUDA toolkit"},
+    {"nvcc-header-clash",
+     "exception specification is incompatible with that of previous function \"(cospif?|sinpif?|rsqrtf?)\"|"
+     "(std_function\\.h).*parameter packs not expanded",
+     "the system's headers (glibc {glibc}, {compiler_version}) are newer than nvcc {cuda} can read: they clash at "
+     "`{1}{2}`",
+     "use a newer CUDA toolkit, or a compiler with an older sysroot, such as conda-forge's gxx_linux-64, through CXX="},
+    {"cuda-mixed-parts",
+     "Unsupported \\.version [0-9.]+; current version is '[0-9.]+'|"
+     "CUDA compiler and CUDA toolkit headers are incompatible",
+     "the CUDA toolkit in {cuda_home} mixes releases ({cuda_parts}): {0}",
+     "pin every part to one version: `pip install 'cuda-toolkit[nvcc,cccl]=={wanted_cuda}.*'`, or "
+     "`conda install cuda-version={wanted_cuda}`"},
+    {"cuda-mixed-parts", "(cicc|ptxas|cudafe\\+\\+|fatbinary): (command )?not found",
+     "the CUDA toolkit in {cuda_home} lacks its `{1}`",
+     "install the whole compiler: `pip install 'cuda-toolkit[nvcc,cccl]=={wanted_cuda}.*'`, or conda's cuda-nvcc"},
+    {"torch-cpu-only", "cuda_cmake_macros\\.h(: No such file|' file not found)|cannot find -l(c10|torch)_cuda",
+     "the op uses torch's CUDA parts, but torch {torch} was built without CUDA",
+     "install a CUDA build of torch, or move the files that need it to the op's [cuda] table"},
+    {"cuda-headers-missing", MISSING_HEADER("cuda_runtime(_api)?\\.h|cuda\\.h|cuda_[a-z0-9]+\\.h|crt/[a-z_]+\\.h"),
+     "{cuda_headers_place} has no `{2}`", "{cuda_headers_fix}"},
+    {"cuda-headers-missing", MISSING_HEADER("(nv|thrust|cub|cuda)/[^:']+"),
+     "the CUDA toolkit in {cuda_home} has no `{2}`, which is part of CCCL",
+     "install it: `pip install 'cuda-toolkit[cccl]=={wanted_cuda}.*'`, or conda's cuda-cccl"},
+    {"cuda-headers-missing", MISSING_HEADER("(cublas|cusparse|cusolver|curand|cufft|cufile)[A-Za-z0-9_]*\\.h"),
+     "the CUDA toolkit in {cuda_home} has no `{2}`",
+     "install it: `pip install 'cuda-toolkit[{3}]=={wanted_cuda}.*'`, or conda's lib{3}-dev"},
+    {"arch-not-in-nvcc", "Unsupported gpu architecture '([a-z0-9_]+)'", "nvcc {cuda} cannot compile for {1}",
+     "take that -gencode or -arch out of the op's nvcc_flags, and choose architectures with --arch"},
+    {"arch-below-op", "(Feature '[^']*') requires \\.target sm_([0-9]+)([0-9])[af]? or higher",
+     "{1} needs GPU architecture {2}.{3}, and the build includes older ones",
+     "set min_arch = \"{2}.{3}\" in the op's [cuda] table, or leave the older ones out of --arch"},
+
+    {"abi-not-stable", "should not be included when either TORCH_STABLE_ONLY or TORCH_TARGET_VERSION",
+     "the op says abi = \"stable\", but includes a torch header from outside the stable ABI",
+     "set abi = \"torch\" (\"python\" for PYBIND11_MODULE), or include only torch/csrc/stable and torch/headeronly"},
+    {"cxx-std-pinned", "C\\+\\+([0-9]+) or later compatible compiler is required|You need C\\+\\+([0-9]+) to compile",
+     "torch {torch} needs C++{1}{2}, and the source was compiled as an older standard", "remove the older -std= flag"},
+    {"dev-package-missing", MISSING_HEADER("Python\\.h"), "the source includes Python.h, which is not on its path",
+     "set abi = \"python\", and install Python's headers if they are missing: `apt install python3-dev`"},
+    {"dev-package-missing", MISSING_HEADER("libaio\\.h"), "libaio.h is missing",
+     "install it with `apt install libaio-dev`"},
+    {"dev-package-missing", MISSING_HEADER("omp\\.h") "|cannot find -lomp", "{compiler} has no OpenMP",
+     "install it with `apt install libomp-dev`, or build with CXX=g++"},
+    {"dev-package-missing", "(cannot find|unable to find library) -l([A-Za-z0-9_+.-]*[A-Za-z0-9_+])",
+     "the linker cannot find lib{2}.so",
+     "install its development package (often lib{2}-dev), or add its folder to link_flags as -L"},
+    {"cpu-family", MISSING_HEADER("[a-z0-9]*intrin\\.h|cpuid\\.h|arm_(neon|sve)\\.h"),
+     "`{2}` belongs to another processor family than this {family}",
+     "guard that code with #if defined(__x86_64__) or __aarch64__, or build on the family that it was written for"},
+    {"cpu-native", "(inlining failed in call to .*target specific option mismatch|requires target feature)",
+     "the source uses vector instructions that the chosen CPU level does not enable",
+     "raise it with `--cpu x86-64-v4` or `--cpu native`, or add the -m flag to the op's cxx_flags"},
+    {"dev-package-missing", MISSING_HEADER("[^:']+"), "the header `{2}` was not found",
+     "add its folder to the op's include_dirs, or install the development package that has it"},
+};
+
+#undef MISSING_HEADER
+
+constexpr Diagnosis kLoadDiagnoses[] = {
+    {"libstdcxx-old", "([^ :]+): version .((GLIBCXX|CXXABI)_[0-9.]+). not found",
+     "it needs {2}, but the process loads the older {1}",
+     "update that libstdc++ (`conda install -c conda-forge libstdcxx`), or build with the environment's own compiler"},
+    {"glibc-old", "version .(GLIBC_[0-9.]+). not found", "it needs {1}, but this system has glibc {glibc}",
+     "build it on this system, or on the oldest one that will run it"},
+    {"noexec-mount", "failed to map segment from shared object",
+     "the system refuses to run code from {library_mount}; it is most likely mounted `noexec`",
+     "keep the library on another file system, as with --prefix, or remount that one with `exec`"},
+    {"runtime-lib-missing", "(libcuda\\.so[.0-9]*): cannot open shared object file",
+     "it needs {1}, the NVIDIA driver, which is not on this machine",
+     "run it where the driver is (`docker run --gpus all`), or link without \"cuda\" and use the runtime API"},
+    {"runtime-lib-missing", "(libcudart\\.so\\.([0-9]+))[.0-9]*: cannot open shared object file",
+     "it needs {1}, from CUDA {2}, but torch {torch} has {torch_cuda}",
+     "build it again for this torch, or install a torch built with CUDA {2}"},
+    {"torch-cpu-only", "(lib(c10|torch)_cuda[a-z_]*\\.so): cannot open shared object file",
+     "it needs {1}, which torch {torch} does not have",
+     "install a CUDA build of torch, or build it again for this one"},
+    {"runtime-lib-missing",
+     "(lib(cublas|cusparse|cusolver|curand|cufft|cufile|nvrtc)[^ :]*): cannot open shared object",
+     "it needs {1}, a CUDA library that torch does not load and that is not on the library path",
+     "install it (`pip install 'cuda-toolkit[{2}]'`, or conda's lib{2}) and add its folder to LD_LIBRARY_PATH"},
+    {"python-mismatch", "(libpython[0-9.]+)\\.so[.0-9]*: cannot open shared object file",
+     "it needs {1}, but this is Python {python}", "build it again with this Python"},
+    {"runtime-lib-missing", "([^ :]+): cannot open shared object file",
+     "it needs {1}, which is not on the library path", "install that library, or add its folder to LD_LIBRARY_PATH"},
+    {"python-mismatch", "does not define module export function \\(PyInit_([A-Za-z0-9_]+)\\)",
+     "it is imported as `{1}`, but the module that it defines is {modules}", "{module_fix}"},
+    {"python-mismatch", "module was compiled for Python ([0-9]+\\.[0-9]+)",
+     "it was built for Python {1}, but this is Python {python}", "build it again with this Python"},
+    {"double-registration", "Only a single TORCH_LIBRARY can be used to register the namespace ([A-Za-z0-9_]+)",
+     "it defines the operator namespace `{1}`, which is already defined",
+     "use TORCH_LIBRARY_FRAGMENT, or a namespace of its own"},
+    {"double-registration", "Tried to register an operator \\(([A-Za-z0-9_:.]+)",
+     "it registers the operator {1}, which is already registered", "define each operator once, or rename this one"},
+    {"cpu-native", "crashed with SIGILL", "it uses an instruction that this CPU lacks, and crashed with SIGILL",
+     "build it again without -march=native, or for this CPU's level with --cpu"},
+    {"truncated-library", "crashed with SIGBUS|file too short", "it, or a library that it needs, is cut short",
+     "copy or build it again"},
+};
+
+std::string fill_in(std::string_view text, const Strings& groups, const Facts& facts) {
+  std::string filled;
+  for (size_t open = 0; (open = text.find('{')) != std::string_view::npos;) {
+    const size_t close = text.find('}', open);
+    const std::string name(text.substr(open + 1, close - open - 1));
+    filled.append(text.substr(0, open)).append(std::isdigit(name[0]) != 0 ? groups.at(name[0] - '0') : facts.at(name));
+    text.remove_prefix(close + 1);
+  }
+  return filled.append(text);
+}
+
+}  // namespace
+
+std::span<const Diagnosis> compile_diagnoses() {
+  return kCompileDiagnoses;
+}
+
+std::span<const Diagnosis> load_diagnoses() {
+  return kLoadDiagnoses;
+}
+
+std::optional<Problem> match_diagnosis(std::span<const Diagnosis> table, std::string_view output, const Facts& facts) {
+  for (const Diagnosis& row : table) {
+    if (const std::optional<Strings> groups = search(row.pattern, output)) {
+      return Problem{fill_in(row.cause, *groups, facts), fill_in(row.fix, *groups, facts), row.kind};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace opsbuild

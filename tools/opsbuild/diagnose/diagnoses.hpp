@@ -1,0 +1,30 @@
+// What compilers, linkers and the dynamic loader say, and what it means: all of it as data, in diagnoses.cpp.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "support/error.hpp"
+
+namespace opsbuild {
+
+// In `cause` and `fix`, {1} is a group of the pattern, and {name} is one of the Facts.
+struct Diagnosis {
+  const char* kind;
+  const char* pattern;  // POSIX extended, tried on each line
+  const char* cause;
+  const char* fix;
+};
+
+using Facts = std::map<std::string, std::string>;
+
+// In each table the first row that matches wins, so causes stand above their symptoms.
+std::span<const Diagnosis> compile_diagnoses();
+std::span<const Diagnosis> load_diagnoses();
+
+std::optional<Problem> match_diagnosis(std::span<const Diagnosis> table, std::string_view output, const Facts& facts);
+
+}  // namespace opsbuild

@@ -1,0 +1,117 @@
+#include "diagnose/linkage.hpp"
+
+#include <set>
+
+#include "support/process.hpp"
+
+namespace opsbuild {
+namespace {
+
+const std::map<std::string, fs::path>& system_libraries() {
+  static const std::map<std::string, fs::path> cache = [] {
+    std::map<std::string, fs::path> found;
+    for (const std::string& line : split(run({{"/sbin/ldconfig", "-p"}}).output, "\n")) {
+      const size_t arrow = line.find(" => ");
+      if (arrow != std::string::npos && has_text(line, "64"))
+        found.emplace(split(line, " \t")[0], line.substr(arrow + 4));
+    }
+    return found;
+  }();
+  return cache;
+}
+
+// The function's qualified name, with no parameters and no ABI tag.
+std::string function_name(const std::string& symbol) {
+  const std::string plain = replace_all(demangle(symbol), "[abi:cxx11]", "");
+  return plain.substr(0, plain.find('('));
+}
+
+class LinkageSolver {
+ public:
+  explicit LinkageSolver(const Paths& loaded) {
+    for (const fs::path& file : loaded) {
+      const std::optional<Elf> elf = try_read_elf(file, Symbols::skip);
+      if (!elf) continue;
+      loaded_.emplace(elf->soname.empty() ? file.filename().string() : elf->soname, file);
+      // Every library sees the program's symbols, and those that torch opens with RTLD_GLOBAL.
+      const std::string name = file.filename();
+      if (elf->is_program || name.starts_with("libpython") || name == "libtorch_global_deps.so")
+        global_.push_back(file);
+    }
+  }
+
+  Linkage solve(const Elf& elf, const fs::path& library) {
+    for (const std::string& name : elf.needed) linkage_.needed.emplace_back(name, locate(name, elf, library));
+    add_to_scope(library);
+    for (const fs::path& file : global_) add_to_scope(file);
+
+    std::set<std::string> missing(elf.undefined.begin(), elf.undefined.end());
+    for (const fs::path& file : scope_) {
+      if (missing.empty()) break;
+      for (const std::string& symbol : exports(file)) missing.erase(symbol);
+    }
+    for (const std::string& symbol : elf.undefined) {
+      if (missing.contains(symbol)) linkage_.missing_symbols.push_back(symbol);
+    }
+    if (!missing.empty()) look_elsewhere(missing);
+    return linkage_;
+  }
+
+ private:
+  static Strings exports(const fs::path& file) { return try_read_elf(file, Symbols::read).value_or(Elf()).defined; }
+
+  fs::path locate(const std::string& name, const Elf& elf, const fs::path& library) const {
+    return loaded_.contains(name) ? loaded_.at(name) : find_dependency(name, elf, library);
+  }
+
+  void add_to_scope(const fs::path& file) {
+    if (file.empty() || !scope_.insert(resolved(file)).second) return;
+    const Elf elf = try_read_elf(file, Symbols::skip).value_or(Elf());
+    for (const std::string& name : elf.needed) add_to_scope(locate(name, elf, file));
+  }
+
+  void look_elsewhere(const std::set<std::string>& missing) {
+    std::multimap<std::string, std::string> by_function;
+    for (const std::string& symbol : missing) by_function.emplace(function_name(symbol), symbol);
+    for (const auto& [name, file] : loaded_) {
+      const bool is_torch = name.starts_with("libc10") || name.starts_with("libtorch");
+      for (const std::string& symbol : exports(file)) {
+        if (missing.contains(symbol)) linkage_.unlinked_provider.emplace(symbol, file);
+        if (!is_torch || !symbol.starts_with("_Z")) continue;
+        for (auto [it, end] = by_function.equal_range(function_name(symbol)); it != end; ++it) {
+          // Of several overloads, the one that takes a string says most: it shows the other string ABI.
+          std::string& spelling = linkage_.other_spelling[it->second];
+          if (spelling.empty() || has_text(demangle(symbol), "string")) spelling = symbol;
+        }
+      }
+    }
+  }
+
+  std::map<std::string, fs::path> loaded_;
+  Paths global_;
+  std::set<fs::path> scope_;
+  Linkage linkage_;
+};
+
+}  // namespace
+
+fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library) {
+  if (has_text(name, "/")) return is_file(name) ? name : "";
+  Paths folders = variable_paths("LD_LIBRARY_PATH");
+  const std::string origin = library.parent_path();
+  for (const std::string& entry : elf.run_paths) {
+    folders.emplace_back(replace_all(replace_all(entry, "${ORIGIN}", "$ORIGIN"), "$ORIGIN", origin));
+  }
+  if (system_libraries().contains(name)) folders.push_back(system_libraries().at(name).parent_path());
+  for (const char* root : {"/lib", "/usr/lib"}) {
+    append(folders, {fs::path(root) / (elf.family + "-linux-gnu"), std::string(root) + "64", root});
+  }
+  const auto found = std::ranges::find_if(folders, [&](const fs::path& folder) { return is_file(folder / name); });
+  return found == folders.end() ? fs::path() : *found / name;
+}
+
+Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded) {
+  return LinkageSolver(loaded).solve(elf, library);
+}
+
+}  // namespace opsbuild

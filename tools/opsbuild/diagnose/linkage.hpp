@@ -1,0 +1,27 @@
+// Works out what the dynamic loader does with a library: where each dependency comes from, and every symbol that
+// nothing provides. The loader itself stops at the first.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "support/elf.hpp"
+
+namespace opsbuild {
+
+// Where the loader would find `name` for `elf`, which lies at `library`; empty if nowhere.
+fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library);
+
+struct Linkage {
+  std::vector<std::pair<std::string, fs::path>> needed;  // the path is empty for one that is missing
+  Strings missing_symbols;                               // mangled
+  // For missing symbols: a loaded library that has it and is not linked,
+  std::map<std::string, fs::path> unlinked_provider;
+  // and the same function as a library in reach spells it, with other parameters.
+  std::map<std::string, std::string> other_spelling;
+};
+
+// `loaded` is what the process has mapped before it opens the library. `elf` has its symbols.
+Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded);
+
+}  // namespace opsbuild

@@ -1,0 +1,131 @@
+#include "diagnose/load.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cstring>
+
+#include "diagnose/compile.hpp"
+
+namespace opsbuild {
+namespace {
+
+bool uses_old_string(const std::string& symbol) {
+  return has_text(demangle(symbol), "std::string") || has_text(demangle(symbol), "std::basic_string");
+}
+
+bool shows_other_string_abi(const std::string& symbol, const Linkage& linkage, const Torch& torch) {
+  if (!linkage.other_spelling.contains(symbol)) return false;
+  const std::string& theirs = linkage.other_spelling.at(symbol);
+  if (torch.cxx11_abi) return has_text(theirs, "cxx11") && (uses_old_string(symbol) || has_text(theirs, "B5cxx11"));
+  return has_text(symbol, "cxx11") && !has_text(theirs, "cxx11");
+}
+
+std::string expected_provider(const std::string& symbol) {
+  const std::string plain = demangle(symbol);
+  if (has_text(plain, "c10::cuda::")) return "libc10_cuda.so";
+  if (has_text(plain, "at::cuda::") || has_text(plain, "_cuda_")) return "libtorch_cuda.so";
+  if (has_text(plain, "pybind11::") || plain.starts_with("THP")) return "libtorch_python.so";
+  return plain.starts_with("c10::") ? "libc10.so" : "libtorch_cpu.so";
+}
+
+Problem explain_missing_symbols(const LoadFailure& failure, const Machine& machine) {
+  const Linkage& linkage = failure.linkage;
+  const Strings& missing = linkage.missing_symbols;
+  const auto needs = [&](const std::string& symbol) {
+    return fmt::format("it needs `{}`{}", demangle(symbol),
+                       missing.size() > 1 ? fmt::format(" (one of {} missing symbols)", missing.size()) : "");
+  };
+  for (const std::string& symbol : missing) {
+    if (!shows_other_string_abi(symbol, linkage, machine.torch)) continue;
+    const int wanted = machine.torch.cxx11_abi ? 1 : 0;
+    return {fmt::format("it was compiled with _GLIBCXX_USE_CXX11_ABI={} and torch with {}: {}, which torch has only "
+                        "for the other std::string",
+                        1 - wanted, wanted, needs(symbol)),
+            failure.origin == Origin::manifest
+                ? "remove _GLIBCXX_USE_CXX11_ABI from the op's defines and flags, and from CXXFLAGS"
+                : fmt::format("build it again with -D_GLIBCXX_USE_CXX11_ABI={}", wanted),
+            "cxx11-abi"};
+  }
+
+  const std::string& symbol = missing.front();
+  if (linkage.unlinked_provider.contains(symbol)) {
+    const std::string provider = linkage.unlinked_provider.at(symbol).filename();
+    const std::string name = search("^lib([^.]+)", provider).value_or(Strings{"", provider})[1];
+    return {fmt::format("{}, which is in {}, but it is not linked with that", needs(symbol), provider),
+            name == "torch_python" && failure.origin == Origin::manifest
+                ? "set abi = \"python\""
+                : fmt::format("link it with -l{0}; in a manifest, add \"{0}\" to `libraries`", name),
+            "underlinked"};
+  }
+  if (is_python_symbol(symbol)) {
+    return {fmt::format("{}, which this Python ({}) does not have", needs(symbol),
+                        machine.python.version.empty() ? "none" : machine.python.version),
+            "build it again with the Python that will load it", "python-mismatch"};
+  }
+  if (failure.origin == Origin::elsewhere && (is_torch_cxx_symbol(symbol) || has_text(symbol, "torch_"))) {
+    const auto other = linkage.other_spelling.find(symbol);
+    return {fmt::format("it was built for another torch: {}, which {} of torch {} does not have{}", needs(symbol),
+                        expected_provider(symbol), machine.torch.version,
+                        other == linkage.other_spelling.end() ? "" : "; that has `" + demangle(other->second) + "`"),
+            "build it again with this torch, or install the torch that it was built for", "foreign-library"};
+  }
+  return {needs(symbol) + ", which none of its sources or libraries defines",
+          failure.origin == Origin::manifest
+              ? "add the file that defines it to the op's `sources`, or its library to `libraries`"
+              : "build it again with the source file or the library that defines it",
+          "underlinked"};
+}
+
+}  // namespace
+
+bool is_torch_cxx_symbol(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return false;
+  const size_t name = symbol.find_first_of("123456789");  // past the letters for nested, const, vtable, typeinfo
+  if (name > 6) return false;
+  const auto in_namespace = [&](const char* space) { return symbol.compare(name, std::strlen(space), space) == 0; };
+  return std::ranges::any_of(std::array{"3c10", "2at", "5torch", "6caffe2"}, in_namespace);
+}
+
+bool is_python_symbol(const std::string& symbol) {
+  return symbol.starts_with("Py") || symbol.starts_with("_Py");
+}
+
+Strings python_modules(const Elf& elf) {
+  Strings modules;
+  for (const std::string& symbol : elf.defined) {
+    if (symbol.starts_with("PyInit_")) modules.push_back(symbol.substr(7));
+  }
+  return modules;
+}
+
+Problem explain_load_failure(const LoadFailure& failure, const Machine& machine) {
+  Facts facts = machine_facts(machine, machine.compiler, failure.library);
+  const Strings modules = python_modules(failure.elf);
+  facts["library_mount"] = mount_point(failure.library);
+  facts["modules"] = modules.empty() ? "none" : "`" + modules.front() + "`";
+  if (modules.empty()) {
+    facts["module_fix"] =
+        "add PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or set abi = \"torch\" if it only has operators";
+  } else if (failure.origin == Origin::manifest) {
+    facts["module_fix"] = fmt::format(
+        "add module = \"{}\" to the op, or write PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)", modules.front());
+  } else {
+    facts["module_fix"] = fmt::format("rename the file to {}.so", modules.front());
+  }
+  if (std::optional<Problem> known = match_diagnosis(load_diagnoses(), failure.output, facts)) return *known;
+  if (has_text(failure.output, "undefined symbol") && !failure.linkage.missing_symbols.empty()) {
+    return explain_missing_symbols(failure, machine);
+  }
+  const Strings lines = split(failure.output, "\n");
+  const std::string thrown = search("what\\(\\): +(.*)", failure.output).value_or(Strings(2))[1];
+  const bool crashed = has_text(last_line(failure.output), "crashed with") || !thrown.empty();
+  const bool timed_out = has_text(last_line(failure.output), "did not finish");
+  if (crashed || timed_out || lines.size() < 2) {
+    return {fmt::format("loading it {}{}", last_line(failure.output), thrown.empty() ? "" : ": " + thrown),
+            "look at the code that runs on loading: its static initialisers and its module function"};
+  }
+  return {"loading it failed: " + lines[lines.size() - 2].substr(0, 500), "mend that, and build it again"};
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,32 @@
+// Says why a library did not load, from what the loader said and from what the library needs.
+#pragma once
+
+#include <string>
+
+#include "diagnose/linkage.hpp"
+#include "machine/machine.hpp"
+
+namespace opsbuild {
+
+// Where the library comes from decides the advice: a manifest can be edited, a stranger's file only rebuilt.
+enum class Origin { manifest, elsewhere };
+
+struct LoadFailure {
+  fs::path library;
+  Origin origin;
+  std::string output;  // what the child printed, and how it ended
+  Elf elf;
+  Linkage linkage;
+};
+
+// The cause speaks of the library as "it".
+Problem explain_load_failure(const LoadFailure& failure, const Machine& machine);
+
+// The symbol belongs to libtorch's C++ interface, which changes with every release.
+bool is_torch_cxx_symbol(const std::string& symbol);
+bool is_python_symbol(const std::string& symbol);
+
+// The names of the Python modules that the library defines.
+Strings python_modules(const Elf& elf);
+
+}  // namespace opsbuild

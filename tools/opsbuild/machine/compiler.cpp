@@ -1,0 +1,224 @@
+#include "machine/compiler.hpp"
+
+#include <fmt/format.h>
+
+#include "diagnose/compile.hpp"
+#include "machine/cpu.hpp"
+#include "support/glob.hpp"
+#include "support/hash.hpp"
+#include "support/quoting.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+// It needs the C and C++ headers, libstdc++ to link with, and the parts of the language that torch's headers use.
+constexpr const char* kHostProbe = R"(#include <cstdlib>
+#include <new>
+#include <type_traits>
+#if __cplusplus > 201703L
+#include <concepts>
+#include <version>
+static_assert(std::integral<int>);
+#endif
+#if defined(TORCH_NEEDS_GCC_9) && !defined(__clang__) && __GNUC__ < 9
+#error too old version of GCC
+#endif
+int* opsbuild_probe();
+int* opsbuild_probe() { return std::is_integral_v<int> ? new int : nullptr; }
+)";
+
+// CXX may be a path with spaces, or a command such as `ccache g++ -m64`. Returns the word that names the compiler.
+std::string read_cxx(Compiler& compiler) {
+  const Strings words = find_program(variable("CXX")).empty() ? variable_words("CXX") : Strings{variable("CXX")};
+  const auto flags = std::find_if(words.begin() + 1, words.end(), [](const auto& w) { return w.starts_with('-'); });
+  compiler.launcher.assign(words.begin(), flags - 1);
+  compiler.arguments.assign(flags, words.end());
+  compiler.path = find_program(*(flags - 1));
+  const bool launcher_missing = !compiler.launcher.empty() && find_program(words[0]).empty();
+  if (launcher_missing) compiler.path.clear();
+  return launcher_missing ? words[0] : *(flags - 1);
+}
+
+// Compilers run in a private folder, and the user meant the current one.
+Strings with_absolute_folders(Strings flags) {
+  for (std::string& flag : flags) {
+    const bool names_folder = (flag.starts_with("-I") || flag.starts_with("-L")) && is_folder(flag.substr(2));
+    if (names_folder) flag = flag.substr(0, 2) + user_path(flag.substr(2)).string();
+  }
+  return flags;
+}
+
+void read_search_path(const std::string& verbose_output, Compiler& compiler) {
+  bool listing = false;
+  for (const std::string& line : split(verbose_output, "\n")) {
+    if (listing && line.starts_with(' ')) append(compiler.include_dirs, {trim(line), resolved(trim(line))});
+    if (!line.starts_with(' ')) listing = line.starts_with("#include");
+  }
+}
+
+void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& scratch) {
+  const auto run_with = [&](const Strings& arguments) {
+    Strings argv = compiler_argv(compiler);
+    append(argv, arguments);
+    return run(compiler_command(argv, scratch));
+  };
+  const auto refuse = [&](const std::string& how) {
+    compiler.problem = {fmt::format("the C++ compiler {} {}", compiler.path.string(), how),
+                        "install g++ again, or name another compiler with CXX="};
+  };
+  const Outcome banner = run_with({"--version"});
+  if (!banner.ok()) return refuse(banner.summary());
+  compiler.is_clang = has_text(banner.output, "clang");
+  compiler.version = search("(version|\\)) ([0-9]+\\.[0-9]+(\\.[0-9]+)?)", banner.output).value_or(Strings(3))[2];
+
+  const auto compile = [&](Strings arguments) {
+    append(arguments, {fmt::format("-std=c++{}", machine.torch.standard()), "-fPIC", "-shared", "-Wl,-z,defs", "-w",
+                       "probe.cpp", "-o", "probe.so"});
+    if (!older(machine.torch.version, "2.2.2")) arguments.emplace_back("-DTORCH_NEEDS_GCC_9");
+    // Sanitizers leave their runtime undefined on purpose.
+    if (has_text(join(arguments, " "), "-fsanitize")) std::erase(arguments, "-Wl,-z,defs");
+    fs::remove(scratch / "probe.so");
+    return run_with(arguments);
+  };
+  Strings flags = compiler.cxx_flags;
+  append(flags, compiler.link_flags);
+  flags.emplace_back("-v");
+  const Outcome outcome = compile(flags);
+  if (outcome.ok() && !is_file(scratch / "probe.so")) return refuse("reports success but writes no library");
+  if (outcome.timed_out_after_s > 0) return refuse(outcome.ending());
+  if (outcome.ok()) {
+    read_search_path(outcome.output, compiler);
+    const std::string proper = search("^ (.*/cc1plus) ", outcome.output).value_or(Strings(2))[1];
+    Strings identity = {banner.output, hash_file(compiler.path), hash_file(proper), variable("LIBRARY_PATH")};
+    identity.insert(identity.end(), compiler.include_dirs.begin(), compiler.include_dirs.end());
+    compiler.identity = hash_words(identity);
+    return;
+  }
+
+  const Outcome plain = compile({});
+  if (plain.ok()) {
+    compiler.problem = {fmt::format("{} fails with the flags in CXXFLAGS and LDFLAGS: {}", compiler.path.string(),
+                                    first_error(outcome.output)),
+                        "correct or unset those variables"};
+    return;
+  }
+  Facts facts = machine_facts(machine, compiler, scratch);
+  compiler.problem = diagnose_output(plain.output + "\n" + plain.ending(), facts);
+  if (!compiler.problem) refuse("cannot build a small library: " + first_error(plain.output + "\n" + plain.ending()));
+}
+
+}  // namespace
+
+Command compiler_command(Strings argv, const fs::path& folder) {
+  // A relative TMPDIR keeps the folder's own name, whatever is in it, out of nvcc's inner shell.
+  return {std::move(argv), folder, {{"LC_ALL", "C"}, {"TMPDIR", "."}}};
+}
+
+Strings compiler_argv(const Compiler& compiler) {
+  Strings argv = {compiler.path};
+  append(argv, compiler.arguments);
+  return argv;
+}
+
+Paths installed_compilers(const Python& python) {
+  Paths folders = variable_paths("PATH");
+  if (!python.environment.empty()) append_new(folders, python.environment / "bin");
+  Globber globber;
+  Paths found;
+  Paths real;
+  for (const char* pattern : {"c++", "g++", "clang++", "*-conda-linux-gnu-c++", "g++-[0-9]*", "clang++-[0-9]*"}) {
+    Paths matches;
+    for (const fs::path& folder : folders) append(matches, globber.expand(folder, pattern));
+    const auto number = [](const fs::path& path) {
+      return Version(split(path.filename().string(), "-").back()).first();
+    };
+    std::ranges::stable_sort(matches, std::greater<>(), number);
+    for (const fs::path& match : matches) {
+      if (!is_program(match) || has_item(real, resolved(match))) continue;
+      found.push_back(match);
+      real.push_back(resolved(match));
+    }
+  }
+  return found;
+}
+
+Compiler probe_compiler(const Machine& machine, const fs::path& scratch) {
+  write_file(scratch / "probe.cpp", kHostProbe);
+  Compiler blank;
+  std::string name;
+  try {
+    blank.cxx_flags = with_absolute_folders(variable_words("CXXFLAGS"));
+    blank.link_flags = with_absolute_folders(variable_words("LDFLAGS"));
+    if (!variable("CXX").empty()) name = read_cxx(blank);
+  } catch (const Error& error) {
+    blank.problem = error.problem();
+    return blank;
+  }
+  if (!variable("CXX").empty()) {
+    if (blank.path.empty()) {
+      blank.problem = {fmt::format("CXX names `{}`, which is not a program here", name),
+                       "unset CXX, or set it to an installed compiler, as in CXX=g++"};
+    } else {
+      try_compiler(blank, machine, scratch);
+    }
+    return blank;
+  }
+
+  std::optional<Compiler> first_tried;
+  for (const fs::path& path : installed_compilers(machine.python)) {
+    Compiler compiler = blank;
+    compiler.path = path;
+    try_compiler(compiler, machine, scratch);
+    if (!compiler.problem) return compiler;
+    if (!first_tried) first_tried = compiler;
+  }
+  blank.problem = {"no C++ compiler was found: c++, g++ and clang++ are not on PATH, under any version",
+                   "install one with `apt install g++`, or build on another machine and copy the prefix here"};
+  return first_tried.value_or(blank);
+}
+
+Strings probe_cpu_features(const Compiler& compiler, const Strings& flags, const fs::path& scratch) {
+  Strings argv = compiler_argv(compiler);
+  append(argv, flags);
+  append(argv, {"-dM", "-E", "-x", "c++", "/dev/null"});
+  const Outcome outcome = run(compiler_command(argv, scratch));
+  if (!outcome.ok()) {
+    throw Error({fmt::format("`{}` {}", shell_join(argv), outcome.summary()), "check the op's -m flags and CXXFLAGS"});
+  }
+  return features_in_macros(outcome.output);
+}
+
+LinkedLibrary probe_library(const Machine& machine, const Strings& query, const fs::path& scratch) {
+  // CUDA's libraries are often there only as libNAME.so.N, and the toolkit's copy matches the headers in use.
+  const std::string name = "lib" + query.back().substr(2);
+  Paths cuda_folders = machine.toolkit.library_dirs;
+  for (const fs::path& wheel : machine.torch.nvidia_dirs) cuda_folders.push_back(wheel / "lib");
+  const auto find_in_cuda = [&]() -> LinkedLibrary {
+    for (const char* ending : {".so", ".so.[0-9]*", ".a"}) {
+      for (const fs::path& folder : cuda_folders) {
+        const Paths files = glob(folder, name + ending);
+        if (!files.empty()) return {files.front(), true};
+      }
+    }
+    return {};
+  };
+  const bool is_cuda_library = search("^lib(cu[a-zA-Z]|nccl|npp|nv[a-zA-Z])", name) && name != "libcurl";
+  if (LinkedLibrary found = find_in_cuda(); is_cuda_library && query.size() == 1 && !found.file.empty()) return found;
+
+  Strings argv = compiler_argv(machine.compiler);
+  append(argv, {"-shared", "-nostdlib", "-Wl,--trace", "-o", "library.so"});
+  append(argv, query);
+  append(argv, machine.compiler.link_flags);
+  for (const fs::path& folder : machine.torch.library_dirs) argv.push_back("-L" + folder.string());
+  const Outcome outcome = run(compiler_command(argv, scratch));
+  if (!outcome.ok()) return is_cuda_library ? find_in_cuda() : LinkedLibrary();
+  // The trace's first line is the file: bare, or as "-lNAME (file)", and an archive with a member after it.
+  for (const std::string& line : split(outcome.output, "\n")) {
+    const std::string inner = search("^-l[^ ]+ \\((.*)\\)$", line).value_or(Strings{"", line})[1];
+    if (is_file(scratch / inner)) return {resolved(scratch / inner)};
+  }
+  return {"/dev/null"};  // it links, though this linker does not say from where
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,26 @@
+// Chooses the host compiler by compiling and linking with it.
+#pragma once
+
+#include "machine/machine.hpp"
+#include "support/process.hpp"
+
+namespace opsbuild {
+
+// CXX if it is set, else the first of `installed_compilers` that works. `scratch` is a folder to work in.
+Compiler probe_compiler(const Machine& machine, const fs::path& scratch);
+
+// The usual names, then conda's, then versioned ones from the newest down.
+Paths installed_compilers(const Python& python);
+
+// A compiler's command: it runs in `folder`, keeps its temporary files there, and speaks English.
+Command compiler_command(Strings argv, const fs::path& folder);
+
+// The compiler with the words that follow it in CXX.
+Strings compiler_argv(const Compiler& compiler);
+
+// The CPU features that code compiled with `flags` may use.
+Strings probe_cpu_features(const Compiler& compiler, const Strings& flags, const fs::path& scratch);
+
+LinkedLibrary probe_library(const Machine& machine, const Strings& query, const fs::path& scratch);
+
+}  // namespace opsbuild

@@ -1,0 +1,216 @@
+#include "machine/toolkit.hpp"
+
+#include <fmt/format.h>
+
+#include "diagnose/compile.hpp"
+#include "machine/compiler.hpp"
+#include "machine/toolkit_search.hpp"
+#include "support/glob.hpp"
+#include "support/hash.hpp"
+#include "support/json.hpp"
+#include "support/plain_paths.hpp"
+#include "support/quoting.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+// <cmath> and <functional> are where system headers outrun nvcc; cuda_fp16.h needs CCCL, a package of its own.
+constexpr const char* kKernelProbe = R"(#include <cmath>
+#include <functional>
+#include <cuda_fp16.h>
+__global__ void probe(float* x) { x[threadIdx.x] = sqrtf(x[0]); }
+)";
+
+Archs list_archs(const Toolkit& toolkit, const fs::path& scratch) {
+  Archs archs;
+  // --help is the only list that has the `a` and `f` forms.
+  for (const char* option : {"--list-gpu-arch", "--help"}) {
+    const std::string output = run(compiler_command({toolkit.nvcc, option}, scratch)).output;
+    for (const std::string& word : split(output, " \n\t,'.")) {
+      std::optional<Arch> arch = word.starts_with("compute_") ? parse_arch(word) : std::nullopt;
+      if (!arch) continue;
+      const bool is_form = !arch->suffix.empty() && has_item(archs, Arch{arch->number, ""});
+      if (is_form || std::string_view(option) != "--help") archs.push_back({arch->number, arch->suffix});
+    }
+  }
+  return normalized(archs);
+}
+
+std::string toolkit_identity(const Toolkit& toolkit, const Machine& machine) {
+  Strings words = {toolkit.version, hash_file(toolkit.nvcc), machine.compiler.identity,
+                   hash_file(toolkit.host_compiler)};
+  for (const char* part : {"bin/nvcc.profile", "bin/ptxas", "bin/cudafe++", "bin/fatbinary", "nvvm/bin/cicc"}) {
+    words.push_back(hash_file(toolkit.home / part));
+  }
+  for (const char* name : {"NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"}) words.push_back(variable(name));
+  return hash_words(words);
+}
+
+std::string part_versions(const Toolkit& toolkit, const fs::path& scratch) {
+  Strings parts = {"nvcc is " + toolkit.version};
+  const std::string banner = run(compiler_command({toolkit.home / "bin/ptxas", "--version"}, scratch)).output;
+  if (const auto ptxas = search("release ([0-9]+\\.[0-9]+)", banner)) parts.push_back("ptxas is " + (*ptxas)[1]);
+  for (const fs::path& folder : toolkit.include_dirs) {
+    const std::string header = try_read_file(folder / "cuda_runtime_api.h").value_or("");
+    if (const auto number = search("^#define CUDART_VERSION +([0-9]{4,5})", header)) {
+      const int version = std::stoi((*number)[1]);
+      parts.push_back(fmt::format("the headers are {}.{}", version / 1000, version % 1000 / 10));
+    }
+  }
+  return join_prose(parts);
+}
+
+class ToolkitTrial {
+ public:
+  ToolkitTrial(const ToolkitRequest& request, const Machine& machine, const fs::path& scratch)
+      : request_(request), machine_(machine), scratch_(scratch) {}
+
+  // Sets the toolkit's problem, or the host compiler that it works with.
+  void complete(Toolkit& toolkit) const {
+    if (toolkit.problem) return;
+    if (machine_.compiler.problem) {
+      toolkit.problem = machine_.compiler.problem;
+      return;
+    }
+    toolkit.archs = list_archs(toolkit, scratch_);
+    toolkit.host_compiler = machine_.compiler.path;
+    toolkit.problem = compile(toolkit);
+    const bool host_at_fault = toolkit.problem && toolkit.problem->kind.starts_with("nvcc-h");
+    if (host_at_fault && variable("CXX").empty()) try_other_hosts(toolkit);
+    if (!toolkit.problem && toolkit.cudart.empty()) {
+      toolkit.problem = {fmt::format("the CUDA toolkit in {} has no libcudart.so.{}", toolkit.home.string(),
+                                     Version(toolkit.version).first()),
+                         "install its runtime (conda: cuda-cudart-dev; pip: nvidia-cuda-runtime)", "cuda-layout"};
+    }
+  }
+
+ private:
+  void try_other_hosts(Toolkit& toolkit) const {
+    Paths hosts = installed_compilers(machine_.python);
+    append(hosts, glob(toolkit.home, "bin/*-conda-linux-gnu-c++"));
+    for (const fs::path& host : hosts) {
+      Toolkit other = toolkit;
+      other.host_compiler = host;
+      if (host == machine_.compiler.path || compile(other)) continue;
+      toolkit = other;
+      toolkit.problem.reset();
+      return;
+    }
+  }
+
+  std::optional<Problem> compile(Toolkit& toolkit) const {
+    toolkit.identity = toolkit_identity(toolkit, machine_);
+    PlainPaths paths;
+    Strings argv = {paths.of(toolkit.nvcc), "-ccbin", paths.of(toolkit.host_compiler),
+                    fmt::format("-std=c++{}", machine_.torch.standard()), request_.to_object ? "-c" : "-cubin"};
+    if (!toolkit.archs.empty()) argv.push_back(fmt::format("-arch=sm_{}", toolkit.archs.front().number));
+    append(argv, {"probe.cu", "-o", "probe.out", "-MD", "-MF", "probe.d"});
+
+    const fs::path memory = request_.memory / (hash_text(toolkit.identity + shell_join(argv)) + ".json");
+    const std::optional<Snapshot> remembered = request_.memory.empty() ? std::nullopt : read_as<Snapshot>(memory);
+    if (remembered && FileHashes().unchanged(*remembered)) return std::nullopt;
+
+    paths.create_in(scratch_);
+    fs::remove(scratch_ / "probe.out");
+    const Outcome outcome = run(compiler_command(argv, scratch_));
+    if (!outcome.ok() || !is_file(scratch_ / "probe.out")) return explain(toolkit, outcome, paths);
+    if (request_.memory.empty()) return std::nullopt;
+    Snapshot read;
+    for (const std::string& header : parse_depfile(try_read_file(scratch_ / "probe.d").value_or(""))) {
+      if (header != "probe.cu") read[paths.restore(header)] = hash_file(paths.restore(header));
+    }
+    replace_file(memory, to_text(read, -1));
+    return std::nullopt;
+  }
+
+  Problem explain(const Toolkit& toolkit, const Outcome& outcome, const PlainPaths& paths) const {
+    Machine tried = machine_;
+    tried.toolkit = toolkit;
+    Facts facts = machine_facts(tried, machine_.compiler, scratch_);
+    facts["cuda_parts"] = part_versions(toolkit, scratch_);
+    const std::string output = paths.restore(outcome.output) + "\n" + outcome.ending();
+    return diagnose_output(output, facts)
+        .value_or(
+            Problem{fmt::format("{} cannot compile a small kernel: {}", toolkit.nvcc.string(), first_error(output)),
+                    toolkit_advice(machine_)});
+  }
+
+  const ToolkitRequest& request_;
+  const Machine& machine_;
+  const fs::path& scratch_;
+};
+
+Problem wrong_major(const Toolkit& toolkit, const std::string& who, const Machine& machine) {
+  return {fmt::format("{} is CUDA {}, but torch {} was built with CUDA {}", who, toolkit.version, machine.torch.version,
+                      machine.torch.cuda),
+          toolkit_advice(machine), "cuda-major-mismatch"};
+}
+
+Toolkit best_installed(const ToolkitTrial& trial, const Machine& machine, const fs::path& scratch) {
+  std::vector<Toolkit> found;
+  for (const fs::path& nvcc : installed_nvccs(machine.python)) {
+    const Toolkit toolkit = describe_toolkit(nvcc, machine, scratch);
+    const auto same = [&](const Toolkit& other) { return !other.problem && other.home == toolkit.home; };
+    if (std::ranges::none_of(found, same)) found.push_back(toolkit);
+  }
+  // With no torch to fit, as in a report on a broken machine, the first one is shown.
+  const std::string wanted = machine.torch.cuda.empty() && !found.empty() ? found[0].version : machine.torch.cuda;
+  std::vector<Toolkit> ranked = rank_toolkits(found, wanted);
+  for (Toolkit& toolkit : ranked) {
+    trial.complete(toolkit);
+    if (!toolkit.problem) return toolkit;
+  }
+  if (!ranked.empty()) return ranked.front();
+  Toolkit closest = found.empty() ? Toolkit() : found.front();
+  if (found.empty()) {
+    closest.problem = {"no CUDA toolkit was found: torch brings the CUDA runtime, but not the compiler, nvcc",
+                       toolkit_advice(machine), "cuda-missing"};
+  } else if (!closest.problem) {
+    closest.problem = wrong_major(closest, "the toolkit found, " + closest.home.string() + ",", machine);
+  }
+  return closest;
+}
+
+}  // namespace
+
+std::string toolkit_advice(const Machine& machine) {
+  const std::string& version = machine.torch.cuda;
+  if (version.empty()) return "install the CUDA toolkit of torch's CUDA version";
+  const bool has_wheels = !older(version, "13") && !machine.python.executable.empty();
+  return fmt::format("install CUDA {} with `{}`, name a toolkit with --cuda-home, or pass --no-cuda", version,
+                     has_wheels ? fmt::format("pip install 'cuda-toolkit[nvcc,cccl]=={}.*'", version)
+                                : fmt::format("conda install -c conda-forge cuda-nvcc={}", version));
+}
+
+Toolkit probe_toolkit(const ToolkitRequest& request, const Machine& machine, const fs::path& scratch) {
+  write_file(scratch / "probe.cu", kKernelProbe);
+  const ToolkitTrial trial(request, machine, scratch);
+  const std::string named = request.home.empty() ? variable("CUDA_HOME") : request.home;
+  if (named.empty()) return best_installed(trial, machine, scratch);
+
+  const fs::path home = user_path(named);
+  const std::string who = (request.home.empty() ? "CUDA_HOME=" : "--cuda-home ") + home.string();
+  Toolkit toolkit;
+  if (is_program(home / "bin/nvcc")) {
+    toolkit = describe_toolkit(home / "bin/nvcc", machine, scratch);
+  } else {
+    toolkit.problem = {who + " has no bin/nvcc", toolkit_advice(machine), "cuda-missing"};
+  }
+  const bool fits =
+      machine.torch.cuda.empty() || Version(toolkit.version).first() == Version(machine.torch.cuda).first();
+  if (!toolkit.problem && !fits) toolkit.problem = wrong_major(toolkit, who, machine);
+  trial.complete(toolkit);
+  if (!toolkit.problem || machine.compiler.problem) return toolkit;
+
+  const Toolkit other = best_installed(trial, machine, scratch);
+  if (!other.problem) {
+    const std::string use =
+        fmt::format("CUDA {} here fits: use it with `--cuda-home {}`", other.version, shell_quote(other.home.string()));
+    const bool repairable = fits && !toolkit.version.empty();
+    toolkit.problem->fix = repairable ? toolkit.problem->fix + ". Or, " + use : use;
+  }
+  return toolkit;
+}
+
+}  // namespace opsbuild

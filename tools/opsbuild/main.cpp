@@ -1,0 +1,212 @@
+// The command line, and the one place where an exception becomes a message and an exit status.
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+
+#include "build/trials.hpp"
+#include "cli/commands.hpp"
+#include "machine/driver.hpp"
+#include "support/console.hpp"
+#include "support/signals.hpp"
+
+namespace opsbuild {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "opsbuild " OPSBUILD_VERSION);
+    app_.footer(
+        "With no command, opsbuild builds every op. `opsbuild COMMAND --help` lists a command's options.\n"
+        "Exit status: 0 good; 1 a build or check failed; 2 bad usage or manifest.");
+    add_build();
+    add_report();
+
+    CLI::App& verify =
+        add("verify", "Check checksums, load each op, and run its check on the CPU and each GPU", run_verify);
+    verify.add_option("OP", options_.ops, "Ops to verify [all in the prefix]")->type_name("");
+    add_manifest(verify);
+    add_site(verify);
+    verify.add_flag("--json", options_.json, "Print JSON");
+
+    CLI::App& inspect = add("inspect", "Say why any extension library does or does not load in torch", run_inspect);
+    inspect.add_option("FILE", options_.file, "A .so file; it is loaded, so its code runs")->required()->type_name("");
+    add_target(inspect);
+    inspect.add_flag("--json", options_.json, "Print JSON");
+
+    CLI::App& remove = add("remove", "Withdraw ops, in all their variants", run_remove);
+    remove.add_option("OP", options_.ops, "Ops to withdraw")->required()->type_name("");
+    add_manifest(remove);
+    add_site(remove);
+    remove.add_flag("--dry-run", options_.dry_run, "Only say what would be withdrawn");
+
+    CLI::App& prune = add("prune", "Delete builds that were replaced or withdrawn a while ago", run_prune);
+    prune.add_option("--older-than", options_.older_than_days, "How long ago [7]")->type_name("DAYS");
+    add_site(prune);
+    prune.add_flag("--dry-run", options_.dry_run, "Only say what would be deleted");
+  }
+
+  Exit run(Strings arguments) {
+    put_command_first(arguments);
+    const std::string command = arguments[0];
+    std::reverse(arguments.begin(), arguments.end());  // as CLI11 takes them
+    try {
+      app_.parse(arguments);
+    } catch (const CLI::Success& help) {
+      app_.exit(help);
+      return Exit::good;
+    } catch (const CLI::ParseError& error) {
+      throw usage_error(error.what(), fmt::format("see `opsbuild {} --help`", command));
+    }
+    refuse_extras(*app_.get_subcommand(command));
+    probe_timeout_s();  // a bad value is a usage error now, not a failed probe later
+    return handlers_.at(command)(options_);
+  }
+
+ private:
+  using Handler = Exit (*)(const Options&);
+
+  CLI::App& add(const char* name, const char* description, Handler handler) {
+    handlers_[name] = handler;
+    return *app_.add_subcommand(name, description)->allow_extras();
+  }
+
+  static void add_text(CLI::App& command, const char* name, const char* type, std::string& value, const char* help) {
+    command.add_option(name, value, help)->type_name(type)->take_last();
+  }
+
+  void add_manifest(CLI::App& command) {
+    add_text(command, "--manifest", "FILE", options_.manifest, "The ops' TOML manifest [the bundled one]");
+  }
+
+  void add_target(CLI::App& command) {
+    add_text(command, "--python", "EXE", options_.target.python,
+             "The Python with torch [opsbuild's own, the active one, python3]");
+    add_text(command, "--torch", "DIR", options_.target.torch_dir, "A plain libtorch, with no Python");
+    command.get_option("--torch")->excludes("--python");
+  }
+
+  void add_site(CLI::App& command) {
+    add_target(command);
+    add_text(command, "--prefix", "DIR", options_.prefix,
+             "Where ops live [OPSBUILD_PREFIX, site-packages/opsbuild_prefix]");
+  }
+
+  void add_toolchain(CLI::App& command) {
+    add_text(command, "--arch", "LIST", options_.arch,
+             "GPU architectures [TORCH_CUDA_ARCH_LIST, the visible GPUs, torch's]");
+    add_text(command, "--cuda-home", "DIR", options_.cuda_home, "The CUDA toolkit [CUDA_HOME, the best one for torch]");
+    command.add_flag("--no-cuda", options_.no_cuda, "Leave CUDA code out");
+  }
+
+  void add_output(CLI::App& command, const char* strict_help) {
+    add_text(command, "-o,--output", "FILE", options_.output, "Also write the report to FILE");
+    command.add_flag("--json", options_.json, "Print JSON");
+    command.add_flag("--strict", options_.strict, strict_help);
+  }
+
+  void add_build() {
+    CLI::App& build = add("build", "Build, load-test and publish ops, and write the report", run_build);
+    build.add_option("OP", options_.ops, "Ops to build [all in the manifest]")->type_name("");
+    add_manifest(build);
+    add_site(build);
+    add_toolchain(build);
+    add_text(build, "--cpu", "LEVEL", options_.cpu,
+             "x86-64, x86-64-v2 to -v4, or native [x86-64-v3, if this CPU has it]");
+    add_text(build, "-j,--jobs", "N", options_.jobs, "Compilers at once [MAX_JOBS, as cores and memory allow]");
+    add_text(build, "--launcher", "CMD", options_.launcher, "Put before each compile, as ccache [none]");
+    add_text(build, "--build-dir", "DIR", options_.build_dir, "Where objects are kept [~/.cache/opsbuild]");
+    add_output(build, "Exit 1 if anything is skipped");
+    build.add_flag("--dry-run", options_.dry_run, "Print the commands, and build nothing");
+    build.add_flag("-v,--verbose", options_.verbose, "Print each command and its output");
+    build.footer("CXX, CXXFLAGS, LDFLAGS and NO_COLOR mean what they usually do.");
+  }
+
+  void add_report() {
+    CLI::App& report =
+        add("report", "Say what is installed, whether it fits here, and whether it could be built", run_report);
+    add_manifest(report);
+    add_site(report);
+    add_toolchain(report);
+    add_output(report, "Exit 1 unless every op that applies is ready");
+  }
+
+  bool takes_value(const std::string& argument) const {
+    return std::ranges::any_of(handlers_, [&](const auto& handler) {
+      const CLI::Option* option = app_.get_subcommand(handler.first)->get_option_no_throw(argument);
+      return option != nullptr && option->get_items_expected_min() > 0;
+    });
+  }
+
+  // Options may stand before the command, and with no command it is `build`.
+  void put_command_first(Strings& arguments) const {
+    auto word = arguments.begin();
+    while (word != arguments.end() && word->starts_with('-'))
+      word += takes_value(*word) && word + 1 != arguments.end() ? 2 : 1;
+    if (word == arguments.end()) {
+      const bool for_us = !arguments.empty() && has_item(Strings{"-h", "--help", "--version"}, arguments[0]);
+      if (!for_us) arguments.insert(arguments.begin(), "build");
+    } else if (*word == "help") {
+      *word = "--help";
+      if (word + 1 != arguments.end() && handlers_.contains(word[1])) std::swap(word[0], word[1]);
+    } else if (handlers_.contains(*word)) {
+      std::rotate(arguments.begin(), word, word + 1);
+    } else {
+      Strings commands;
+      for (const auto& handler : handlers_) commands.push_back(handler.first);
+      throw usage_error(fmt::format("there is no command `{}`", *word),
+                        fmt::format("did you mean `opsbuild {}`? To build an op, run `opsbuild build {}`",
+                                    nearest(*word, commands), *word));
+    }
+  }
+
+  static void refuse_extras(const CLI::App& command) {
+    Strings extras = command.remaining();
+    std::erase(extras, "--");
+    if (extras.empty()) return;
+    Strings names;
+    for (const CLI::Option* option : command.get_options()) names.push_back(option->get_name());
+    const std::string typed = extras[0].substr(0, extras[0].find('='));
+    throw usage_error(fmt::format("`opsbuild {}` does not take `{}`", command.get_name(), typed),
+                      fmt::format("{}`opsbuild {} --help` lists what it takes",
+                                  typed.starts_with('-') ? fmt::format("did you mean {}? ", nearest(typed, names)) : "",
+                                  command.get_name()));
+  }
+
+  CLI::App app_{"Builds PyTorch's C++/CUDA ops ahead of time, so that no job compiles.", "opsbuild"};
+  Options options_;
+  std::map<std::string, Handler> handlers_;
+};
+
+int dispatch(const Strings& arguments) {
+  // The command runs itself for the probes that may hang or crash. These names are not public.
+  const std::string first = arguments.empty() ? "" : arguments[0];
+  if (first == "__driver") return print_driver();
+  if (first == "__runtimes") return print_runtimes();
+  if (first == "__load") return print_libtorch_trial({arguments.begin() + 1, arguments.end()});
+  install_signal_handling();
+  const Exit exit = CommandLine().run(arguments);
+  throw_if_interrupted();
+  return static_cast<int>(exit);
+}
+
+}  // namespace
+}  // namespace opsbuild
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if stderr's own text cannot be formatted
+  using namespace opsbuild;
+  try {
+    return dispatch({argv + 1, argv + argc});
+  } catch (const Interrupted&) {
+    print_note("interrupted; the prefix holds only whole builds");
+    exit_interrupted();
+  } catch (const Error& error) {
+    print_error(error.problem());
+    return static_cast<int>(error.exit());
+  } catch (const fs::filesystem_error& error) {
+    print_error(file_problem(error));
+  } catch (const std::exception& error) {
+    print_error({error.what(), "if the machine is not out of memory or processes, this is a fault in opsbuild"});
+  }
+  return static_cast<int>(Exit::failed);
+}

@@ -1,0 +1,43 @@
+#include "manifest/manifest.hpp"
+
+#include <set>
+
+#include "support/hash.hpp"
+
+namespace opsbuild {
+
+std::string abi_name(Abi abi) {
+  return abi == Abi::stable ? "stable" : abi == Abi::torch ? "torch" : "python";
+}
+
+Settings merged(Settings first, const Settings& second) {
+  for (const ListKey& key : kListKeys) append(first.*key.member, second.*key.member);
+  append(first.as_typed, second.as_typed);
+  std::set<std::string> seen;
+  Strings distinct;
+  for (const std::string& source : first.sources) {
+    if (seen.insert(source).second) distinct.push_back(source);
+  }
+  first.sources = std::move(distinct);
+  return first;
+}
+
+// Prefixes store this hash, and a different one makes their ops stale. So a key adds to it only when it is set, and
+// one that a later release brings leaves the hashes of older manifests as they are.
+std::string entry_hash(const Op& op) {
+  Strings words = op.settings.as_typed;
+  const auto add = [&](const std::string& key, const std::string& value) {
+    if (!value.empty()) append(words, {key, value});
+  };
+  add("version", op.version);
+  add("abi", abi_name(op.abi));
+  add("fallback_abi", op.fallback_abi ? abi_name(*op.fallback_abi) : "");
+  add("module", op.module);
+  add("min_torch", op.min_torch);
+  add("min_arch", op.min_arch);
+  add("runtime_dispatch", op.runtime_dispatch ? "true" : "");
+  add("cuda", op.cuda ? hash_words(op.cuda->as_typed) : "");
+  return hash_words(words);
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,75 @@
+// What a manifest says, once it has been checked: defaults merged, patterns expanded, paths absolute.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/files.hpp"
+
+namespace opsbuild {
+
+enum class Abi { stable, torch, python };
+
+std::string abi_name(Abi abi);
+
+// The first torch with the parts of the stable ABI that an op needs.
+inline constexpr const char* kFirstStableTorch = "2.10";
+
+// The list keys, which an op, its CUDA backend and [defaults] all have.
+struct Settings {
+  Strings sources;
+  Strings include_dirs;
+  Strings defines;
+  Strings cxx_flags;
+  Strings nvcc_flags;
+  Strings link_flags;
+  Strings libraries;
+  Strings as_typed;  // each key and item as the manifest has it, with what a pattern matched: see `entry_hash`
+};
+
+struct ListKey {
+  const char* name;
+  Strings Settings::*member;
+};
+inline constexpr ListKey kListKeys[] = {
+    {"sources", &Settings::sources},       {"include_dirs", &Settings::include_dirs},
+    {"defines", &Settings::defines},       {"cxx_flags", &Settings::cxx_flags},
+    {"nvcc_flags", &Settings::nvcc_flags}, {"link_flags", &Settings::link_flags},
+    {"libraries", &Settings::libraries}};
+
+// `first`'s lists, then `second`'s. A source that both name is kept once.
+Settings merged(Settings first, const Settings& second);
+
+inline bool is_cuda_source(const std::string& source) {
+  return source.ends_with(".cu");
+}
+
+struct Op {
+  std::string name;
+  std::string version;
+  Abi abi = Abi::stable;
+  std::optional<Abi> fallback_abi;  // used where torch is older than `min_torch`
+  std::string module;
+  std::string min_torch;
+  bool runtime_dispatch = false;
+  std::string check;
+  Settings settings;
+  std::optional<Settings> cuda;
+  std::string min_arch;
+
+  fs::path manifest;
+  bool bundled = false;
+
+  bool requires_cuda() const { return std::ranges::any_of(settings.sources, is_cuda_source); }
+  bool can_use_cuda() const { return cuda || requires_cuda(); }
+};
+
+struct Manifest {
+  std::vector<Op> ops;  // in the file's order
+};
+
+// A hash of the op's entry that survives reformatting the manifest and moving it with its sources.
+std::string entry_hash(const Op& op);
+
+}  // namespace opsbuild

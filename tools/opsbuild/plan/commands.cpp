@@ -1,0 +1,239 @@
+#include "plan/commands.hpp"
+
+#include <fmt/format.h>
+
+#include "prefix/record.hpp"
+#include "support/hash.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+Strings cpu_level_flags(const std::string& level, const Machine& machine) {
+  if (level == "native") return {machine.cpu.family == "x86_64" ? "-march=native" : "-mcpu=native"};
+  if (machine.cpu.family != "x86_64") return {};
+  const int number = level.empty() ? std::min(machine.cpu.level, 3) : level == "x86-64" ? 1 : level.back() - '0';
+  if (number <= 1) return {"-march=x86-64"};
+  if (!older(machine.compiler.version, machine.compiler.is_clang ? "12" : "11")) {
+    return {fmt::format("-march=x86-64-v{}", number)};
+  }
+  Strings flags = {"-march=x86-64", "-msse4.2", "-mpopcnt", "-mcx16"};  // the levels, for compilers without their names
+  if (number >= 3) append(flags, {"-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mlzcnt", "-mmovbe"});
+  if (number >= 4) append(flags, {"-mavx512f", "-mavx512bw", "-mavx512cd", "-mavx512dq", "-mavx512vl"});
+  return flags;
+}
+
+// "NAME=value" as the line that -D stands for.
+std::string define_line(const std::string& define) {
+  const size_t equals = define.find('=');
+  if (equals == std::string::npos) return fmt::format("#define {} 1\n", define);
+  return fmt::format("#define {} {}/**/\n", define.substr(0, equals), define.substr(equals + 1) + " ");
+}
+
+class CommandWriter {
+ public:
+  CommandWriter(OpPlan& op, Plan& plan, const Machine& machine, const PlanOptions& options)
+      : op_(op),
+        plan_(plan),
+        machine_(machine),
+        options_(options),
+        cuda_(!op.archs.empty()),
+        settings_(cuda_ && op.op.cuda ? merged(op.op.settings, *op.op.cuda) : op.op.settings) {}
+
+  void write() {
+    const Strings cxx = cxx_command();
+    const Strings nvcc = cuda_ ? nvcc_command() : Strings();
+    find_cpu_flags(cxx);
+    for (const std::string& source : settings_.sources) add_compile(source, is_cuda_source(source) ? nvcc : cxx);
+    write_link();
+    Strings recipe = op_.link;  // its objects are named by their own commands
+    append(recipe, {machine_.torch.version, machine_.torch.build_id, entry_hash(op_.op), op_.op.check,
+                    op_.abi == Abi::stable ? "" : Version(machine_.python.version).two_parts()});
+    op_.recipe = hash_words(recipe);
+  }
+
+ private:
+  Strings defines() const {
+    Strings list = {"TORCH_API_INCLUDE_EXTENSION_H",
+                    fmt::format("_GLIBCXX_USE_CXX11_ABI={:d}", machine_.torch.cxx11_abi),
+                    "TORCH_EXTENSION_NAME=" + op_.op.module};
+    if (op_.abi == Abi::stable) {
+      const Version lowest(op_.op.min_torch);
+      list.push_back(fmt::format("TORCH_TARGET_VERSION=0x{:02x}{:02x}000000000000", lowest.first(), lowest.second()));
+    } else {
+      append(list, machine_.torch.pybind_defines);
+    }
+    const auto name = [](const std::string& define) { return define.substr(0, define.find('=')); };
+    for (const std::string& own : settings_.defines) {
+      std::erase_if(list, [&](const std::string& ours) { return name(ours) == name(own); });
+    }
+    append(list, settings_.defines);
+    return list;
+  }
+
+  Paths system_includes() const {
+    Paths folders = machine_.torch.include_dirs;
+    if (op_.abi != Abi::stable && machine_.python.has_headers) folders.push_back(machine_.python.include_dir);
+    if (!cuda_) return folders;
+    append(folders, machine_.toolkit.include_dirs);
+    // A toolkit that is only a compiler can borrow cuBLAS's and cuSPARSE's headers from the wheels that torch uses.
+    for (const fs::path& wheel : machine_.toolkit.has_math_headers ? Paths() : machine_.torch.nvidia_dirs) {
+      append_new(folders, wheel / "include");
+    }
+    return folders;
+  }
+
+  std::string standard() const { return fmt::format("-std=c++{}", machine_.torch.standard()); }
+
+  Strings cxx_command() const {
+    const Compiler& compiler = machine_.compiler;
+    Strings argv = {compiler.path};
+    append(argv, compiler.arguments);
+    append(argv, {standard(), "-O2", "-fPIC"});
+    for (const std::string& define : defines()) argv.push_back("-D" + define);
+    for (const std::string& folder : settings_.include_dirs) argv.push_back("-I" + folder);
+    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", folder});
+    // Later flags win: the default level gives way to CXXFLAGS, and that to --cpu.
+    const Strings level = op_.op.runtime_dispatch ? Strings() : cpu_level_flags(options_.cpu, machine_);
+    if (options_.cpu.empty()) append(argv, level);
+    append(argv, compiler.cxx_flags);
+    if (!options_.cpu.empty()) append(argv, level);
+    append(argv, settings_.cxx_flags);
+    return argv;
+  }
+
+  Strings nvcc_command() {
+    const Toolkit& toolkit = machine_.toolkit;
+    PlainPaths& links = plan_.links;
+    Strings argv = {links.of(toolkit.nvcc), "-ccbin", links.of(toolkit.host_compiler), "-Xcompiler=-fPIC"};
+    if (toolkit.host_compiler == machine_.compiler.path) {
+      for (const std::string& argument : machine_.compiler.arguments) argv.push_back("-Xcompiler=" + argument);
+    }
+    // nvcc warns about an option that is given twice.
+    const auto unless_set = [&](const std::string& flag, const Strings& spellings) {
+      for (const std::string& own : settings_.nvcc_flags) {
+        if (std::ranges::any_of(spellings, [&](const std::string& s) { return own.starts_with(s); })) return;
+      }
+      argv.push_back(flag);
+    };
+    unless_set(standard(), {"-std", "--std"});
+    unless_set("-O2", {"-O", "--optimize"});
+    append(argv, {"--expt-relaxed-constexpr", "-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__",
+                  "-D__CUDA_NO_BFLOAT16_CONVERSIONS__", "-D__CUDA_NO_HALF2_OPERATORS__"});
+    std::string awkward_defines;  // nvcc would split or expand them
+    for (const std::string& define : defines()) {
+      if (is_plain(define)) argv.push_back("-D" + define);
+      if (!is_plain(define)) awkward_defines += define_line(define);
+    }
+    if (!awkward_defines.empty()) {
+      const std::string header = "defines-" + hash_text(awkward_defines).substr(0, 16) + ".h";
+      plan_.files[header] = awkward_defines;
+      append(argv, {"-include", header});
+    }
+    for (const std::string& folder : settings_.include_dirs) argv.push_back("-I" + links.of(folder));
+    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", links.of(folder)});
+    append(argv, gencode_flags(op_.archs));
+    for (const std::string& flag : settings_.nvcc_flags) {
+      const size_t path_at = flag.starts_with("-I/") ? 2 : 0;
+      argv.push_back(flag[path_at] == '/' ? flag.substr(0, path_at) + links.of(flag.substr(path_at)) : flag);
+    }
+    return argv;
+  }
+
+  void find_cpu_flags(const Strings& cxx) {
+    for (const std::string& flag : cxx) {
+      if (flag.starts_with("-m") && flag != "-mllvm") op_.cpu_flags.push_back(flag);
+    }
+    bool for_host = false;
+    for (const std::string& flag : cuda_ ? settings_.nvcc_flags : Strings()) {
+      const bool opens = flag.starts_with("-Xcompiler") || flag.starts_with("--compiler-options");
+      const size_t equals = opens ? flag.find('=') : std::string::npos;
+      for (const std::string& part : split(flag.substr(equals + 1), ",")) {
+        if ((for_host || opens) && part.starts_with("-m")) op_.cpu_flags.push_back(part);
+      }
+      for_host = opens && equals == std::string::npos;
+    }
+  }
+
+  std::string add_wrapper(const fs::path& source) {
+    std::string name = "source-" + hash_text(source.native()).substr(0, 16) + ".cu";
+    plan_.files[name] = fmt::format("#include \"{}\"\n", plan_.links.of(source));
+    return name;
+  }
+
+  void add_compile(const std::string& source, Strings argv) {
+    const fs::path path = source;
+    Strings key = {machine_.compiler.identity};
+    Strings launcher = options_.launcher;
+    if (is_cuda_source(source)) {
+      key.push_back(machine_.toolkit.identity);
+      // Reached through a link of its own, the file no longer finds the headers beside it.
+      if (!is_plain(path.filename().native())) argv.push_back("-I" + plan_.links.of(path.parent_path()));
+      append(argv, {"-c", is_plain(source) ? source : add_wrapper(path)});
+    } else {
+      if (launcher.empty()) launcher = machine_.compiler.launcher;
+      append(argv, {"-c", source});
+    }
+    if (has_text(join(op_.cpu_flags, " "), "native")) append(key, machine_.cpu.features);
+    append(key, argv);
+    const std::string stem = path.stem().string().substr(0, 64);
+    const bool usable = is_plain(stem) && std::isalnum(static_cast<unsigned char>(stem[0])) != 0;
+    const std::string object = fmt::format("{}-{}.o", usable ? stem : "source", hash_words(key).substr(0, 20));
+    append(argv, {"-o", object, "-MD", "-MF", object + ".d"});
+    op_.compiles.push_back({source, object, argv, launcher});
+  }
+
+  void write_link() {
+    const Compiler& compiler = machine_.compiler;
+    op_.library = fmt::format("libopsbuild_{}.so.{}", op_.op.name, op_.op.version);
+    Strings& argv = op_.link;
+    argv = {compiler.path};
+    append(argv, compiler.arguments);
+    append(argv, compiler.cxx_flags);
+    append(argv,
+           {"-shared", "-Wl,-soname," + soname(op_.op.name, op_.op.version), "-Wl,--as-needed", "-o", op_.library});
+    for (const Compile& compile : op_.compiles) argv.push_back(compile.object);
+    append(argv, settings_.link_flags);
+    for (const std::string& flag : settings_.link_flags) {
+      const size_t slash = flag.find('/');
+      if (slash != std::string::npos && !flag.starts_with("-L")) op_.link_inputs.push_back(flag.substr(slash));
+    }
+    append(argv, compiler.link_flags);
+    for (const fs::path& folder : machine_.torch.library_dirs) argv.push_back("-L" + folder.string());
+    for (const std::string& name : settings_.libraries) {
+      const LinkedLibrary& library = machine_.libraries.at(library_query(name, settings_.link_flags));
+      argv.push_back(library.link_by_path ? library.file.string() : "-l" + name);
+      if (library.file.extension() == ".a" && !library.link_by_path) op_.link_inputs.push_back(library.file);
+    }
+    append(argv, {"-lc10", "-ltorch_cpu", "-ltorch"});
+    if (op_.abi == Abi::python) argv.emplace_back("-ltorch_python");
+    if (!cuda_) return;
+    append(argv, {"-lc10_cuda", "-ltorch_cuda", machine_.toolkit.cudart});
+    for (const fs::path& folder : machine_.toolkit.library_dirs) argv.push_back("-L" + folder.string());
+  }
+
+  OpPlan& op_;
+  Plan& plan_;
+  const Machine& machine_;
+  const PlanOptions& options_;
+  bool cuda_;
+  Settings settings_;
+};
+
+}  // namespace
+
+void write_commands(OpPlan& op, Plan& plan, const Machine& machine, const PlanOptions& options) {
+  CommandWriter(op, plan, machine, options).write();
+}
+
+std::string parse_cpu_level(const std::string& text, const std::string& family) {
+  std::string level = replace_all(lowercase(clean_value(text)), "_", "-");
+  if (level == "x86-64-v1") level = "x86-64";
+  Strings levels = {"native"};
+  if (family == "x86_64") levels = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "native"};
+  if (level.empty() || has_item(levels, level)) return level;
+  throw usage_error(fmt::format("--cpu `{}` is not a CPU level for {}", text, family),
+                    "use " + join_prose(levels, "or"));
+}
+
+}  // namespace opsbuild

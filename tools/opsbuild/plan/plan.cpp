@@ -1,0 +1,106 @@
+#include "plan/plan.hpp"
+
+#include <fmt/format.h>
+
+#include "plan/commands.hpp"
+#include "plan/gpu_targets.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+std::optional<Problem> missing_library(const Settings& settings, const Machine& machine) {
+  for (const std::string& library : settings.libraries) {
+    const auto found = machine.libraries.find(library_query(library, settings.link_flags));
+    if (found != machine.libraries.end() && !found->second.file.empty()) continue;
+    return Problem{fmt::format("the linker cannot find lib{}.so", library),
+                   fmt::format("install its development package (often lib{}-dev), or add its folder to link_flags "
+                               "as -L",
+                               library)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Problem> unmet_need(const OpPlan& plan, const Machine& machine) {
+  const Op& op = plan.op;
+  if (machine.torch.problem) return machine.torch.problem;
+  if (plan.abi == op.abi && older(machine.torch.version, op.min_torch)) {
+    return Problem{fmt::format("it needs torch {} or later, and this is {}", op.min_torch, machine.torch.version),
+                   op.abi == Abi::stable ? "upgrade torch; the stable ABI is not in older ones" : "upgrade torch"};
+  }
+  if (machine.compiler.problem) return machine.compiler.problem;
+  if (plan.abi == Abi::python && machine.python.executable.empty()) {
+    return Problem{"it is a Python module, and --torch builds with no Python", "use --python in place of --torch"};
+  }
+  if (plan.abi == Abi::python && !machine.python.has_headers) {
+    return Problem{
+        fmt::format("it is a Python module, and there is no Python.h in {}", machine.python.include_dir.string()),
+        fmt::format("install Python's headers: `apt install python3-dev` (or python{}-dev)",
+                    Version(machine.python.version).two_parts())};
+  }
+  return missing_library(op.settings, machine);
+}
+
+Problem cuda_unwanted(const Machine& machine) {
+  if (!machine.torch.cuda.empty()) return {"it requires CUDA, and --no-cuda is set", "leave out --no-cuda"};
+  return {fmt::format("it requires CUDA, and torch {} was built without it", machine.torch.version),
+          "install a CUDA build of torch; no toolkit can make up for that"};
+}
+
+// Sets the op's architectures, or returns why it gets no CUDA code.
+std::optional<Problem> add_cuda(OpPlan& plan, const GpuTargets& targets, const Machine& machine) {
+  const Op& op = plan.op;
+  plan.loses_cuda = targets.problem.has_value();
+  if (targets.problem) return targets.problem;
+  if (op.cuda) {
+    if (auto missing = missing_library(merged(op.settings, *op.cuda), machine)) return missing;
+  }
+  plan.archs = targets.archs;
+  std::erase_if(plan.archs, [&](const Arch& arch) { return older(arch.capability(), op.min_arch); });
+  if (!plan.archs.empty()) return std::nullopt;
+  return Problem{fmt::format("it needs GPU architecture {} or later, and the build is for {}", op.min_arch,
+                             join_prose(arch_texts(targets.archs))),
+                 fmt::format("to build for other GPUs, add `--arch {}`", op.min_arch)};
+}
+
+OpPlan decide(const Op& op, const GpuTargets& targets, const Machine& machine) {
+  OpPlan plan;
+  plan.op = op;
+  plan.abi = op.fallback_abi && older(machine.torch.version, op.min_torch) ? *op.fallback_abi : op.abi;
+  if (op.requires_cuda() && !machine.cuda_wanted) {
+    plan.applies = false;
+    plan.skip = cuda_unwanted(machine);
+    return plan;
+  }
+  plan.skip = unmet_need(plan, machine);
+  if (!op.can_use_cuda() || !machine.cuda_wanted) return plan;
+  if (plan.skip) {
+    plan.loses_cuda = machine.compiler.problem.has_value();
+    return plan;
+  }
+  (op.requires_cuda() ? plan.skip : plan.cuda_skip) = add_cuda(plan, targets, machine);
+  return plan;
+}
+
+}  // namespace
+
+Plan make_plan(const std::vector<Op>& ops, const Machine& machine, const PlanOptions& options) {
+  const GpuTargets targets = machine.cuda_wanted ? choose_gpu_targets(options.archs, machine) : GpuTargets();
+  Plan plan;
+  for (const Op& op : ops) {
+    OpPlan op_plan = decide(op, targets, machine);
+    if (!op_plan.skip) write_commands(op_plan, plan, machine, options);
+    if (!op_plan.archs.empty()) {
+      plan.arch_note = targets.note;
+      plan.arch_warnings = targets.warnings;
+    }
+    plan.ops.push_back(std::move(op_plan));
+  }
+  const bool any_cuda = std::ranges::any_of(ops, &Op::can_use_cuda);
+  if (any_cuda && machine.torch.cuda.empty() && !machine.torch.problem) {
+    plan.arch_note = fmt::format("torch {} was built without CUDA, so CUDA code is left out", machine.torch.version);
+  }
+  return plan;
+}
+
+}  // namespace opsbuild

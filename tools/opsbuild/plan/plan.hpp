@@ -1,0 +1,60 @@
+// Ops and a Machine to the commands that build them. Pure: nothing here reads a file or runs a program.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "machine/machine.hpp"
+#include "manifest/manifest.hpp"
+#include "support/plain_paths.hpp"
+
+namespace opsbuild {
+
+struct PlanOptions {
+  Archs archs;      // --arch or TORCH_CUDA_ARCH_LIST; empty to choose
+  std::string cpu;  // --cpu; empty for the default
+  Strings launcher;
+};
+
+// Commands run in a private folder, and name their outputs relative to it.
+struct Compile {
+  std::string source;
+  std::string object;  // named by a hash of the command and the compiler, so equal compiles are one
+  Strings argv;
+  Strings launcher;
+};
+
+struct OpPlan {
+  Op op;
+  Abi abi = Abi::stable;  // the op's, or its fallback
+
+  // Why nothing is built, or why the optional CUDA backend is not.
+  std::optional<Problem> skip;
+  std::optional<Problem> cuda_skip;
+  bool applies = true;      // false for an op that requires CUDA where none is wanted
+  bool loses_cuda = false;  // the skip is due to the CUDA toolchain
+
+  Archs archs;  // empty when no CUDA code is built
+  std::vector<Compile> compiles;
+  std::string library;
+  Strings link;
+  Strings link_inputs;  // the user's own archives, libraries and scripts
+  Strings cpu_flags;    // the flags that decide which instructions it may use
+  std::string recipe;   // a hash of all of this, and of the compilers and torch
+};
+
+struct Plan {
+  std::vector<OpPlan> ops;
+  // What the commands expect to find in their folder.
+  PlainPaths links;
+  std::map<std::string, std::string> files;
+
+  std::string arch_note;
+  std::vector<Problem> arch_warnings;
+};
+
+Plan make_plan(const std::vector<Op>& ops, const Machine& machine, const PlanOptions& options);
+
+}  // namespace opsbuild

@@ -1,0 +1,145 @@
+#include "prefix/fit.hpp"
+
+#include <fmt/format.h>
+
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+Archs built_archs(const Needs& needs) {
+  Archs archs;
+  for (const std::string& text : needs.gpu_archs) archs.push_back(parse_arch(text).value());
+  return archs;
+}
+
+bool has_cubin(const Needs& needs, int gpu) {
+  return std::ranges::any_of(built_archs(needs), [&](const Arch& arch) { return arch.cubin_runs_on(gpu); });
+}
+
+std::optional<Problem> torch_misfit(const Needs& needs, const Host& host, const std::string& again) {
+  if (host.torch.empty()) return Problem{"it needs torch, and none was found", "install torch"};
+  if (older(host.torch, needs.min_torch)) {
+    return Problem{fmt::format("it needs torch {} or later, but this is torch {}", needs.min_torch, host.torch), again};
+  }
+  if (!needs.torch.empty() && needs.torch != host.torch) {
+    return Problem{fmt::format("it was built for torch {}, but this is torch {}", needs.torch, host.torch), again};
+  }
+  if (!needs.torch.empty() && needs.torch_build != host.torch_build) {
+    return Problem{fmt::format("it was built for another build of torch {}", needs.torch), again};
+  }
+  if (!needs.python.empty() && needs.python != host.python) {
+    return Problem{fmt::format("it was built for Python {}, but this is {}", needs.python,
+                               host.python.empty() ? "a plain libtorch" : "Python " + host.python),
+                   again};
+  }
+  if (!needs.cuda.empty() && Version(needs.cuda).first() != Version(host.torch_cuda).first()) {
+    return Problem{fmt::format("it was built with CUDA {}, but torch {} has {}", needs.cuda, host.torch,
+                               host.torch_cuda.empty() ? "no CUDA" : "CUDA " + host.torch_cuda),
+                   again};
+  }
+  return std::nullopt;
+}
+
+std::optional<Problem> system_misfit(const Needs& needs, const Host& host, const std::string& again) {
+  Strings lacking = needs.cpu_features;
+  std::erase_if(lacking, [&](const std::string& feature) { return has_item(host.cpu_features, feature); });
+  if (!lacking.empty()) return Problem{fmt::format("it uses {}, which this CPU lacks", join_prose(lacking)), again};
+  if (!host.glibc.empty() && older(host.glibc, needs.glibc)) {
+    return Problem{fmt::format("it needs glibc {}, but this system has {}", needs.glibc, host.glibc),
+                   again + ", on the oldest system that will run it"};
+  }
+  if (!host.glibcxx.empty() && older(host.glibcxx, needs.glibcxx)) {
+    return Problem{
+        fmt::format("it needs GLIBCXX_{}, but the libstdc++ loaded here ends at {}", needs.glibcxx, host.glibcxx),
+        "update libstdc++, or " + again};
+  }
+  return std::nullopt;
+}
+
+std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
+  if (needs.cuda.empty() || host.gpus.empty()) return std::nullopt;
+  const unsigned major = Version(needs.cuda).first();
+  if (Version(host.driver_cuda).first() < major) {
+    static const std::map<unsigned, std::string> kFirstDriver = {{11, "450"}, {12, "525"}, {13, "580"}};
+    return Problem{fmt::format("it needs a driver for CUDA {}, but this one supports CUDA {}", major, host.driver_cuda),
+                   fmt::format("update the NVIDIA driver to {}, or install a torch built with CUDA {}",
+                               kFirstDriver.contains(major) ? kFirstDriver.at(major) + " or later" : "a newer one",
+                               Version(host.driver_cuda).first())};
+  }
+  const Archs archs = built_archs(needs);
+  Archs covering;
+  for (const Arch& arch : archs) covering.push_back({arch.number, arch.suffix});
+  for (const int gpu : host.gpus) {
+    if (!has_cubin(needs, gpu)) covering.push_back({gpu, ""});
+  }
+  const std::string fix =
+      fmt::format("add this GPU with `{} --arch \"{}\"`", rebuild, join(arch_texts(normalized(covering)), ";"));
+  for (size_t index = 0; index < host.gpus.size(); ++index) {
+    const int gpu = host.gpus[index];
+    if (has_cubin(needs, gpu)) continue;
+    const std::string which = fmt::format("GPU {} (compute capability {})", index, Arch{gpu, ""}.capability());
+    if (std::ranges::none_of(archs, [&](const Arch& arch) { return arch.ptx_runs_on(gpu); })) {
+      return Problem{fmt::format("it has no code for {}; it was built for {}", which, join_prose(needs.gpu_archs)),
+                     fix};
+    }
+    if (older(host.driver_cuda, needs.cuda)) {
+      return Problem{fmt::format("it has only PTX for {}, from CUDA {}, and the driver reads PTX up to CUDA {}", which,
+                                 needs.cuda, host.driver_cuda),
+                     fix};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Host host_of(const Machine& machine) {
+  Host host = {
+      machine.cpu.family,     machine.cpu.features,
+      machine.runtimes.glibc, machine.runtimes.glibcxx,
+      machine.torch.version,  machine.torch.build_id,
+      machine.torch.cuda,     machine.python.version.empty() ? "" : Version(machine.python.version).two_parts(),
+      machine.driver.cuda,    {}};
+  for (const Gpu& gpu : machine.driver.gpus) host.gpus.push_back(gpu.capability);
+  return host;
+}
+
+std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
+  const std::string again = fmt::format("build it again with `{}`", rebuild);
+  if (needs.family != host.family) {
+    return Problem{fmt::format("it was built for {}, but this machine is {}", needs.family, host.family), again};
+  }
+  if (std::optional<Problem> problem = torch_misfit(needs, host, again)) return problem;
+  if (std::optional<Problem> problem = system_misfit(needs, host, again)) return problem;
+  return gpu_misfit(needs, host, rebuild);
+}
+
+Choice choose_record(const std::vector<Record>& records, const Host& host, const std::string& rebuild) {
+  const auto rank = [&](const Record& record) {
+    const auto native = [&](int gpu) { return has_cubin(record.needs, gpu); };
+    return record.needs.cuda.empty() ? 0 : std::ranges::all_of(host.gpus, native) ? 2 : 1;
+  };
+  Choice choice;
+  Strings reasons;
+  std::string fix;
+  for (const Record& record : records) {
+    if (const std::optional<Problem> problem = misfit(record.needs, host, rebuild)) {
+      append_new(reasons, problem->cause);
+      if (fix.empty()) fix = problem->fix;
+    } else if (!choice.record || rank(record) > rank(*choice.record)) {
+      choice.record = record;
+    }
+  }
+  const bool gpu_usable = !host.gpus.empty() && !host.torch_cuda.empty() &&
+                          Version(host.driver_cuda).first() >= Version(host.torch_cuda).first();
+  if (choice.record && !(choice.record->cuda_left_out && gpu_usable)) return choice;
+  if (choice.record) {
+    reasons.insert(reasons.begin(), "it was built without its CUDA code, so it takes only CPU tensors");
+    if (fix.empty()) fix = fmt::format("build it with CUDA: `{}`", rebuild);
+  }
+  choice.problem = {join(reasons, "; in another variant, "), fix};
+  return choice;
+}
+
+}  // namespace opsbuild

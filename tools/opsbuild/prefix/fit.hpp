@@ -1,0 +1,42 @@
+// Which of an op's records fits a machine, and why the others do not.
+//
+// _fit.py is the same rule for the loader, word for word. tests/data/fit_cases.json holds both to it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "machine/machine.hpp"
+#include "prefix/record.hpp"
+
+namespace opsbuild {
+
+struct Host {
+  std::string family;
+  Strings cpu_features;
+  std::string glibc;
+  std::string glibcxx;
+  std::string torch;  // empty with no torch
+  std::string torch_build;
+  std::string torch_cuda;
+  std::string python;
+  std::string driver_cuda;
+  std::vector<int> gpus;  // capabilities, as Arch::number
+};
+
+Host host_of(const Machine& machine);
+
+// `rebuild` is the command that builds the op again, for the fix.
+std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::string& rebuild);
+
+// A record and no problem: it fits. Both: it has no CUDA code where a GPU could be used, and loads for CPU tensors.
+struct Choice {
+  std::optional<Record> record;
+  std::optional<Problem> problem;
+};
+
+// CUDA beats CPU-only, machine code beats PTX, then the newest wins. `records` is not empty, and the newest is first.
+Choice choose_record(const std::vector<Record>& records, const Host& host, const std::string& rebuild);
+
+}  // namespace opsbuild

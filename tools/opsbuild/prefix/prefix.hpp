@@ -1,0 +1,67 @@
+// The layout of a prefix, and reading it. Nothing here writes or locks.
+//
+//   report.txt, report.json          public
+//   lib/libopsbuild_<op>.so.<major>  public: a link to the newest build
+//   builds/<op>-<hash>/              immutable, named by its content: the library, inputs.json and the op's check
+//   records/<op>/<variant>.json      points at a build; replaced by rename
+//   failures/<op>.json, <op>.log     the last attempt, if it failed
+//   staging/                         builds on their way in, each laid out as a prefix of its own
+//
+// No file lists the others and none holds the prefix's own path, so prefixes can be moved, and copied into one.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "prefix/record.hpp"
+#include "support/error.hpp"
+
+namespace opsbuild {
+
+struct Failure {
+  Problem problem;
+  fs::path log;
+};
+
+struct OpRecords {
+  std::vector<Record> records;  // the newest first
+  Paths damaged;
+  Paths too_new;
+  std::optional<Problem> unreadable;  // this user may not look
+
+  bool empty() const { return records.empty() && damaged.empty() && too_new.empty() && !unreadable; }
+  bool operator==(const OpRecords&) const = default;
+};
+
+class Prefix {
+ public:
+  explicit Prefix(fs::path root) : root_(std::move(root)) {}
+
+  const fs::path& root() const { return root_; }
+  fs::path builds() const { return root_ / "builds"; }
+  fs::path staging() const { return root_ / "staging"; }
+  fs::path records_of(const std::string& op) const { return root_ / "records" / op; }
+  fs::path failure_file(const std::string& op) const { return root_ / "failures" / (op + ".json"); }
+  fs::path failure_log(const std::string& op) const { return root_ / "failures" / (op + ".log"); }
+
+  fs::path folder(const Record& record) const { return builds() / record.build; }
+  fs::path library(const Record& record) const { return folder(record) / record.library; }
+  fs::path record_file(const Record& record) const {
+    return records_of(record.name) / (variant_name(record) + ".json");
+  }
+  fs::path link(const Record& record) const { return root_ / "lib" / soname(record.name, record.version); }
+
+  // Those with a record or a failure, sorted.
+  Strings ops() const;
+  OpRecords read_records(const std::string& op) const;
+  std::optional<Failure> read_failure(const std::string& op) const;
+
+  // How the library differs from what was published, to follow "its library"; empty if it does not.
+  std::string damage(const Record& record) const;
+
+ private:
+  fs::path root_;  // empty where no prefix could be found, and then it holds nothing
+};
+
+}  // namespace opsbuild

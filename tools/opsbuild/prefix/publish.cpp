@@ -1,0 +1,202 @@
+#include "prefix/publish.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <chrono>
+#include <set>
+
+#include "support/json.hpp"
+
+namespace opsbuild {
+namespace {
+
+FileLock lock_for_change(const Prefix& prefix) {
+  return FileLock(prefix.root() / ".publish.lock");
+}
+
+void touch(const fs::path& path) {
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+}
+
+bool same_files(const fs::path& staged, const fs::path& published) {
+  const auto same = [&](const fs::path& file) { return hash_file(file) == hash_file(published / file.filename()); };
+  return std::ranges::all_of(list_folder(staged), same);
+}
+
+// Later than every other record of the op, even when another machine's clock ran ahead.
+int64_t publication_time(const std::vector<Record>& records) {
+  const int64_t now = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  return records.empty() ? now : std::max(now, std::min(records.front().published_ns, INT64_MAX - 1) + 1);
+}
+
+// `before` are the op's earlier records, whose major versions may no longer have a build.
+void update_links(const std::string& op, const std::vector<Record>& before, const Prefix& prefix) {
+  std::set<fs::path> current;
+  for (const Record& record : prefix.read_records(op).records) {
+    std::error_code absent;
+    const fs::path target = fs::path("../builds") / record.build / record.library;
+    const bool newest = current.insert(prefix.link(record)).second;
+    if (newest && fs::read_symlink(prefix.link(record), absent) != target) replace_link(prefix.link(record), target);
+  }
+  for (const Record& record : before) {
+    if (!current.contains(prefix.link(record))) fs::remove(prefix.link(record));
+  }
+}
+
+void forget_failure(const std::string& op, const Prefix& prefix) {
+  fs::remove(prefix.failure_file(op));
+  fs::remove(prefix.failure_log(op));
+}
+
+// Staged records are read first: publishing moves a record from there to the prefix, so it is seen in one or both.
+std::set<std::string> builds_in_use(const Prefix& prefix) {
+  std::set<std::string> builds;
+  Paths roots = list_folder(prefix.staging());
+  roots.push_back(prefix.root());
+  for (const fs::path& root : roots) {
+    for (const fs::path& op : list_folder(root / "records")) {
+      const OpRecords found = Prefix(root).read_records(op.filename());
+      for (const Record& record : found.records) builds.insert(record.build);
+      // A record that we cannot read may point at any build of its op.
+      const bool opaque = found.unreadable || !found.too_new.empty() || !found.damaged.empty();
+      if (opaque && root == prefix.root()) builds.insert(op.filename());
+    }
+  }
+  return builds;
+}
+
+bool is_in_use(const std::string& build, const std::set<std::string>& in_use) {
+  return in_use.contains(build) || in_use.contains(build.substr(0, build.rfind('-')));
+}
+
+bool is_build_name(const std::string& name) {
+  return name.size() > 33 && name.find_last_not_of("0123456789abcdef") == name.size() - 33 && name.rbegin()[32] == '-';
+}
+
+}  // namespace
+
+void require_usable(const Prefix& prefix) {
+  try {
+    const ScratchFolder trial(prefix.staging());
+    write_file(trial.path() / "trial", "trial");
+  } catch (const fs::filesystem_error& error) {
+    const bool full = error.code().value() == ENOSPC || error.code().value() == EDQUOT;
+    throw Error(
+        {fmt::format("cannot write to the prefix {}: {}", prefix.root().string(), error.code().message()),
+         (full ? fmt::format("make room on {}, as with `opsbuild prune`, or ", mount_point(prefix.root()).string())
+               : "run as the folder's owner, or ") +
+             "choose another with `--prefix DIR` and set OPSBUILD_PREFIX=DIR for the job"});
+  }
+  if (is_noexec(prefix.root())) {
+    throw Error({fmt::format("the prefix {} is on {}, which is mounted noexec, so no library can be loaded from it",
+                             prefix.root().string(), mount_point(prefix.root()).string()),
+                 "choose a folder on another file system with `--prefix DIR`, or remount that one with `exec`"});
+  }
+}
+
+void publish(const Prefix& staged, Record record, const Prefix& prefix) {
+  const FileLock lock = lock_for_change(prefix);
+  const std::vector<Record> before = prefix.read_records(record.name).records;
+  record.published_ns = publication_time(before);
+  replace_file(staged.record_file(record), record_text(record), Flush::to_disk);
+  fs::create_directories(prefix.builds());
+  fs::create_directories(prefix.records_of(record.name));
+
+  const fs::path folder = prefix.folder(record);
+  touch(folder);
+  if (!same_files(staged.folder(record), folder)) {
+    std::error_code error;
+    fs::rename(folder, staged.root() / unique_name(), error);  // a damaged copy, if there is one
+    touch(staged.folder(record));
+    fs::rename(staged.folder(record), folder, error);
+    if (error && !same_files(staged.folder(record), folder)) throw fs::filesystem_error("", folder, error);
+  }
+  for (const Record& earlier : before) {
+    if (variant_name(earlier) == variant_name(record)) touch(prefix.folder(earlier));
+  }
+  fs::rename(staged.record_file(record), prefix.record_file(record));
+  update_links(record.name, before, prefix);
+  forget_failure(record.name, prefix);
+}
+
+void reaffirm(Record record, const Prefix& prefix) {
+  const FileLock lock = lock_for_change(prefix);
+  const std::vector<Record> records = prefix.read_records(record.name).records;
+  if (has_item(records, record) && records.front() != record) {
+    record.published_ns = publication_time(records);
+    replace_file(prefix.record_file(record), record_text(record), Flush::to_disk);
+  }
+  update_links(record.name, {}, prefix);
+  forget_failure(record.name, prefix);
+}
+
+fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix) {
+  try {
+    fs::create_directories(prefix.failure_file(op).parent_path());
+    replace_file(prefix.failure_log(op), log);
+    replace_file(prefix.failure_file(op),
+                 to_text({{"schema", kPrefixSchema}, {"cause", problem.cause}, {"fix", problem.fix}}));
+    return prefix.failure_log(op);
+  } catch (const fs::filesystem_error&) {
+    return {};
+  }
+}
+
+void withdraw(const std::string& op, const Prefix& prefix) {
+  const FileLock lock = lock_for_change(prefix);
+  const std::vector<Record> before = prefix.read_records(op).records;
+  for (const Record& record : before) touch(prefix.folder(record));
+  // The folder stays, because a publisher may be about to rename a record into it.
+  for (const fs::path& file : list_folder(prefix.records_of(op))) {
+    if (file.extension() == ".json") fs::remove(file);
+  }
+  update_links(op, before, prefix);
+  forget_failure(op, prefix);
+}
+
+Pruned prune(const Prefix& prefix, fs::file_time_type cutoff, Effect effect) {
+  Pruned pruned;
+  if (!is_folder(prefix.staging()) && !is_folder(prefix.root() / "records")) return pruned;
+  std::optional<ScratchFolder> trash;
+  if (effect == Effect::apply) {
+    ScratchFolder::remove_abandoned(prefix.staging());
+    trash.emplace(prefix.staging());
+  }
+  const FileLock lock = trash ? lock_for_change(prefix) : FileLock("");
+
+  const Paths folders = list_folder(prefix.builds());
+  const std::set<std::string> in_use = builds_in_use(prefix);
+  std::map<std::string, uint64_t> sizes;
+  for (const fs::path& folder : folders) {
+    std::error_code gone;
+    const std::string name = folder.filename();
+    if (!is_build_name(name) || is_in_use(name, in_use)) continue;
+    if (std::is_gt(fs::last_write_time(folder, gone) <=> cutoff) || gone) continue;
+    uint64_t size_bytes = 0;
+    for (const fs::path& file : list_folder(folder)) size_bytes += is_file(file) ? fs::file_size(file, gone) : 0;
+    if (trash) fs::rename(folder, trash->path() / name, gone);
+    if (gone && is_folder(folder)) throw fs::filesystem_error("", folder, gone);
+    if (!gone) sizes[name] = size_bytes;
+  }
+
+  // Where locks are not honoured, a publisher may have taken one of them up again meanwhile.
+  const std::set<std::string> in_use_now = builds_in_use(prefix);
+  for (const auto& [name, size_bytes] : sizes) {
+    std::error_code published_anew;
+    if (trash && is_in_use(name, in_use_now)) {
+      fs::rename(trash->path() / name, prefix.builds() / name, published_anew);
+    } else {
+      pruned.builds.push_back(name);
+      pruned.size_bytes += size_bytes;
+    }
+  }
+  for (const fs::path& link : trash ? list_folder(prefix.root() / "lib") : Paths()) {
+    if (link.filename().string().starts_with("libopsbuild_") && fs::is_symlink(link) && !is_file(link))
+      fs::remove(link);
+  }
+  return pruned;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,39 @@
+// Everything that changes a prefix.
+//
+// To publish, the build's folder is renamed in first and its record second. Readers start from the record, so they
+// see the old build or the new one, never a part of either, and need no lock. A crash between the two renames leaves
+// only an unreferenced folder, which `prune` removes. A folder's modification time is when it was last published,
+// replaced or withdrawn.
+#pragma once
+
+#include <string>
+
+#include "prefix/prefix.hpp"
+
+namespace opsbuild {
+
+// Throws, with the fix, unless builds can be written to the prefix and loaded from it.
+void require_usable(const Prefix& prefix);
+
+// Moves `record` and its build from `staged`, a prefix under `prefix.staging()`. Sets the time of publication.
+void publish(const Prefix& staged, Record record, const Prefix& prefix);
+
+// For a build that is already in place: makes it the op's newest, and finishes what a killed publisher left undone.
+void reaffirm(Record record, const Prefix& prefix);
+
+// Returns the log's path, or an empty one when the prefix has no room even for that.
+fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix);
+
+// Removes the op's records. Its builds stay until `prune`, for the jobs that have them open.
+void withdraw(const std::string& op, const Prefix& prefix);
+
+struct Pruned {
+  Strings builds;
+  uint64_t size_bytes = 0;
+};
+enum class Effect { pretend, apply };
+
+// Deletes the builds that no record has pointed at since `cutoff`, and what killed builders left behind.
+Pruned prune(const Prefix& prefix, fs::file_time_type cutoff, Effect effect);
+
+}  // namespace opsbuild

@@ -1,0 +1,78 @@
+#include "prefix/record.hpp"
+
+#include <fmt/format.h>
+
+#include "machine/arch.hpp"
+#include "support/json.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Needs, family, cpu_features, glibc, glibcxx, min_torch, torch, torch_build, python,
+                                   cuda, gpu_archs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checksum, size_bytes, crc32)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, name, version, abi, module, manifest, build, library, checksum, published_ns,
+                                   needs, backends, cuda_left_out, operators, namespaces, dependencies, tested_on)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inputs, recipe, entry, sources, system)
+
+namespace {
+
+bool is_file_name(const std::string& name) {
+  return !name.empty() && name[0] != '.' && name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+}
+
+bool is_written_arch(const std::string& text) {
+  const std::optional<Arch> arch = parse_arch(text);
+  return arch && arch->text() == text;
+}
+
+bool is_count(const Json& number, uint64_t limit) {
+  return number.is_number_unsigned() && number.get<uint64_t>() <= limit;
+}
+
+}  // namespace
+
+std::string record_text(const Record& record) {
+  Json json = record;
+  json["schema"] = kPrefixSchema;
+  return to_text(json);
+}
+
+ParsedRecord parse_record(std::string_view text) {
+  const Json json = text.size() > kRecordLimitBytes ? Json() : parse_as<Json>(text).value_or(Json());
+  try {
+    if (!is_count(json.at("schema"), INT64_MAX) || json["schema"] == 0) return {{}, RecordFault::damaged};
+    if (json["schema"] != kPrefixSchema) return {{}, RecordFault::too_new};
+    const Record record = json;
+    const bool whole = is_count(json["published_ns"], INT64_MAX) && is_count(json["checksum"]["crc32"], UINT32_MAX) &&
+                       is_count(json["checksum"]["size_bytes"], INT64_MAX) && is_file_name(record.build) &&
+                       is_file_name(record.library) && is_file_name(record.name) &&
+                       std::ranges::all_of(record.needs.gpu_archs, is_written_arch);
+    if (whole) return {record};
+  } catch (const Json::exception&) {
+    // a key is missing or of another type
+  }
+  return {{}, RecordFault::damaged};
+}
+
+std::string variant_name(const Record& record) {
+  const Needs& needs = record.needs;
+  const std::string cuda = needs.cuda.empty() ? "cpu" : fmt::format("cu{}", Version(needs.cuda).first());
+  const std::string digest = hash_words({needs.family, join(needs.cpu_features, " "), needs.torch, needs.torch_build,
+                                         needs.python, join(needs.gpu_archs, " ")});
+  return fmt::format("{}-{}-{}", record.abi, cuda, digest.substr(0, 12));
+}
+
+std::string soname(const std::string& name, const std::string& version) {
+  return fmt::format("libopsbuild_{}.so.{}", name, Version(version).first());
+}
+
+std::string inputs_text(const Inputs& inputs) {
+  return to_text(inputs, 0);
+}
+
+std::optional<Inputs> read_inputs(const fs::path& build_folder) {
+  return read_as<Inputs>(build_folder / "inputs.json");
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,82 @@
+// A record says which build is current for one op and variant, and all that a loader must know before opening it.
+//
+// The format is stored in users' prefixes, and _records.py reads it too. Schema 1 keys are all required; a later
+// release may add keys, which older readers pass over, and raises the schema only for what they must not load.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "support/hash.hpp"
+
+namespace opsbuild {
+
+inline constexpr int kPrefixSchema = 1;
+inline constexpr size_t kRecordLimitBytes = 4 << 20;
+
+// What the library is valid for. An empty value asks for nothing.
+struct Needs {
+  std::string family;
+  Strings cpu_features;
+  std::string glibc;
+  std::string glibcxx;
+  std::string min_torch;    // for the stable ABI
+  std::string torch;        // for the others: that version,
+  std::string torch_build;  // and that build of it
+  std::string python;
+  std::string cuda;  // the version of the nvcc that built it
+  Strings gpu_archs;
+
+  bool operator==(const Needs&) const = default;
+};
+
+struct Record {
+  std::string name;
+  std::string version;
+  std::string abi;
+  std::string module;    // for abi = "python"
+  std::string manifest;  // empty for the bundled one
+  std::string build;     // a folder under builds/
+  std::string library;   // a file in that
+  Checksum checksum;
+  int64_t published_ns = 0;
+  Needs needs;
+  Strings backends;
+  bool cuda_left_out = false;  // the op has a CUDA backend, and this build is without it
+  Strings operators;
+  Strings namespaces;    // those that it defines with TORCH_LIBRARY, which no other library then may
+  Strings dependencies;  // libraries that it needs and torch does not load
+  Strings tested_on;
+
+  bool operator==(const Record&) const = default;
+};
+
+std::string record_text(const Record& record);
+
+enum class RecordFault { none, damaged, too_new };
+struct ParsedRecord {
+  Record record;
+  RecordFault fault = RecordFault::none;
+};
+ParsedRecord parse_record(std::string_view text);
+
+// The record's file name. Builds that are valid for the same machines have the same one, and replace each other.
+std::string variant_name(const Record& record);
+
+// libopsbuild_<op>.so.<major>: the SONAME, and the link in lib/.
+std::string soname(const std::string& name, const std::string& version);
+
+// What a build was made from; inputs.json in its folder. Only the command reads it.
+struct Inputs {
+  std::string recipe;  // a hash of its commands, compilers and torch
+  std::string entry;   // `entry_hash`
+  Snapshot sources;    // the op's own files, relative to its manifest
+  Snapshot system;     // all else that the compilers read
+};
+
+std::string inputs_text(const Inputs& inputs);
+std::optional<Inputs> read_inputs(const fs::path& build_folder);
+
+}  // namespace opsbuild

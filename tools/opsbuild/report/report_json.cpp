@@ -1,0 +1,100 @@
+#include "report/report.hpp"
+#include "support/json.hpp"
+
+namespace opsbuild {
+namespace {
+
+// Keys stay in the order written, which is the order of importance.
+using Object = nlohmann::ordered_json;
+
+Object or_null(const std::string& text) {
+  return text.empty() ? Object() : Object(text);
+}
+
+Object with_problem(Object object, const std::optional<Problem>& problem) {
+  object["reason"] = problem ? Object(problem->cause) : Object();
+  object["fix"] = problem ? Object(problem->fix) : Object();
+  return object;
+}
+
+Object machine_json(const Machine& machine) {
+  const Torch& torch = machine.torch;
+  const Compiler& compiler = machine.compiler;
+  const Toolkit& toolkit = machine.toolkit;
+  Object json;
+  json["torch"] = with_problem({{"version", or_null(torch.version)},
+                                {"path", or_null(torch.root)},
+                                {"cuda", or_null(torch.cuda)},
+                                {"hip", or_null(torch.hip)},
+                                {"cxx11_abi", torch.cxx11_abi},
+                                {"gpu_archs", arch_texts(torch.archs)}},
+                               torch.problem);
+  json["python"] =
+      with_problem({{"version", or_null(machine.python.version)}, {"path", or_null(machine.python.executable)}},
+                   machine.python.problem);
+  json["compiler"] = with_problem({{"name", or_null(compiler.version.empty() ? ""
+                                                    : compiler.is_clang      ? "clang"
+                                                                             : "gcc")},
+                                   {"version", or_null(compiler.version)},
+                                   {"path", or_null(compiler.path)}},
+                                  compiler.problem);
+  json["ninja"] = with_problem({{"path", or_null(machine.ninja)}}, machine.ninja_problem);
+  json["cuda"] = with_problem({{"version", or_null(toolkit.version)},
+                               {"home", or_null(toolkit.home)},
+                               {"nvcc", or_null(toolkit.nvcc)},
+                               {"host_compiler", or_null(toolkit.host_compiler)}},
+                              toolkit.problem);
+  json["driver"] = with_problem({{"cuda", or_null(machine.driver.cuda)}, {"path", or_null(machine.driver.library)}},
+                                machine.driver.problem);
+  json["gpus"] = Object::array();
+  for (const Gpu& gpu : machine.driver.gpus) {
+    json["gpus"].push_back(
+        {{"index", json["gpus"].size()}, {"name", gpu.name}, {"arch", Arch{gpu.capability, ""}.text()}});
+  }
+  json["cpu"] = {{"family", machine.cpu.family},
+                 {"model", or_null(machine.cpu.model)},
+                 {"level", or_null(machine.cpu.level_name())},
+                 {"cores", machine.resources.cores}};
+  json["system"] = {{"glibc", or_null(machine.runtimes.glibc)},
+                    {"glibcxx", or_null(machine.runtimes.glibcxx)},
+                    {"memory_bytes", machine.resources.memory_bytes},
+                    {"shared_memory_bytes", machine.resources.shared_memory_bytes}};
+  json["deepspeed"] = {{"version", or_null(machine.deepspeed.version)}, {"path", or_null(machine.deepspeed.root)}};
+  return json;
+}
+
+Object row_json(const Row& row) {
+  Record shown = row.record.value_or(Record());
+  if (!row.record && row.op) {
+    shown.version = row.op->version;
+    shown.abi = abi_name(row.op->abi);
+  }
+  Object json = with_problem({{"name", row.name},
+                              {"version", or_null(shown.version)},
+                              {"abi", or_null(shown.abi)},
+                              {"status", status_name(row.status)},
+                              {"compatible", row.compatible},
+                              {"backends", shown.backends},
+                              {"gpu_archs", shown.needs.gpu_archs},
+                              {"tested_on", shown.tested_on},
+                              {"library", or_null(row.library)}},
+                             row.problem);
+  json["last_failure"] = nullptr;
+  if (row.last_failure)
+    json["last_failure"] = with_problem({{"log", row.last_failure->log.string()}}, row.last_failure->problem);
+  return json;
+}
+
+}  // namespace
+
+std::string report_json(const Report& report) {
+  Object json = {{"schema", 1},
+                 {"opsbuild", OPSBUILD_VERSION},
+                 {"prefix", or_null(report.prefix)},
+                 {"machine", machine_json(report.machine)},
+                 {"ops", Object::array()}};
+  for (const Row& row : report.rows) json["ops"].push_back(row_json(row));
+  return json.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,169 @@
+#include <fmt/format.h>
+
+#include "report/report.hpp"
+#include "support/console.hpp"
+
+namespace opsbuild {
+namespace {
+
+class TextReport {
+ public:
+  TextReport(const Report& report, Colours colours) : report_(report), machine_(report.machine), colours_(colours) {}
+
+  std::string write() {
+    rule();
+    text_ += fmt::format("opsbuild {} C++/CUDA extension op report\n", OPSBUILD_VERSION);
+    rule();
+    write_table();
+    write_problems();
+    rule();
+    text_ += "General environment info:\n";
+    write_packages();
+    write_toolchain();
+    write_hardware();
+    return text_;
+  }
+
+ private:
+  void rule() { text_ += std::string(50, '-') + "\n"; }
+
+  static std::string dotted(const std::string& label, size_t shown_length, size_t width) {
+    return label + " " + std::string(std::max(width, shown_length + 3) - shown_length - 1, '.') + " ";
+  }
+
+  std::string tinted(const std::string& text, Colour colour) const {
+    return colours_ == Colours::on ? paint(text, colour) : text;
+  }
+
+  static std::string details(const Row& row) {
+    if (row.library.empty()) return "";
+    const Record& record = *row.record;
+    const std::string archs = record.needs.gpu_archs.empty() ? "" : " " + join(record.needs.gpu_archs, " ");
+    const bool never_run = !archs.empty() && record.tested_on.size() < 2;
+    return fmt::format(", {}, {}{}{}", record.version, join(record.backends, " + "), archs,
+                       never_run ? " (not run on a GPU)" : "");
+  }
+
+  void write_table() {
+    size_t width = 24;
+    for (const Row& row : report_.rows) width = std::max(width, row.name.size() + 3);
+    text_ += dotted("op name", 7, width) + "installed .. compatible .. status\n";
+    rule();
+    for (const Row& row : report_.rows) {
+      const bool installed = row.status == Status::ready || row.status == Status::stale;
+      const auto cell = [&](bool good, const std::string& word, size_t cell_width) {
+        const std::string shown = good ? word : "[NO]";
+        return dotted(tinted(shown, good ? Colour::green : Colour::yellow), shown.size(), cell_width);
+      };
+      text_ += dotted(row.name, row.name.size(), width) + cell(installed, "[YES]", 12) +
+               cell(row.compatible, "[OKAY]", 13) + status_name(row.status) + details(row) + "\n";
+    }
+  }
+
+  // Ops with the same cause share a paragraph.
+  void write_problems() {
+    std::vector<std::pair<Problem, Strings>> groups;
+    std::map<std::string, size_t> by_cause;
+    const auto add = [&](const Row& row, const Problem& problem) {
+      const auto [place, is_new] = by_cause.emplace(problem.cause + problem.fix, groups.size());
+      if (is_new) groups.push_back({problem, {}});
+      groups[place->second].second.push_back(row.name);
+    };
+    for (const Row& row : report_.rows) {
+      if (row.problem && row.status != Status::failed) add(row, *row.problem);
+      if (row.obstacle && row.status != Status::missing && !is_machine_problem(*row.obstacle)) {
+        add(row, {"it cannot be built here: " + row.obstacle->cause, row.obstacle->fix});
+      }
+      if (const std::optional<Failure>& last = row.last_failure) {
+        add(row, {"the last build failed: " + last->problem.cause,
+                  last->problem.fix + "; the log is " + last->log.string()});
+      }
+    }
+    if (!groups.empty()) rule();
+    for (const auto& [problem, names] : groups) {
+      text_ += fmt::format("{}: {}\n  hint: {}\n", join(names, ", "), problem.cause, problem.fix);
+    }
+  }
+
+  bool is_machine_problem(const Problem& problem) const {
+    return problem == machine_.torch.problem || problem == machine_.compiler.problem ||
+           problem == machine_.toolkit.problem || problem == machine_.ninja_problem;
+  }
+
+  // A problem is spelled out at the first line that it touches.
+  void line(const std::string& label, const std::string& value, const std::optional<Problem>& problem = std::nullopt) {
+    text_ += dotted(label, label.size(), 34);
+    if (!problem) {
+      text_ += (value.empty() ? "None" : value) + "\n";
+    } else if (has_item(told_, *problem)) {
+      text_ += tinted("[FAIL]", Colour::red) + " see above\n";
+    } else {
+      told_.push_back(*problem);
+      text_ += fmt::format("{} {}\n  hint: {}\n", tinted("[FAIL]", Colour::red), problem->cause, problem->fix);
+    }
+  }
+
+  static std::string located(const std::string& what, const fs::path& path) {
+    return path.empty() ? "" : fmt::format("{} ({})", what, path.string());
+  }
+
+  static std::string python_list(const fs::path& path) { return path.empty() ? "" : "['" + path.string() + "']"; }
+
+  void write_packages() {
+    const Torch& torch = machine_.torch;
+    const DeepSpeed& deepspeed = machine_.deepspeed;
+    const bool has_deepspeed = !deepspeed.root.empty();
+    line("prefix", report_.prefix);
+    line("python", located(machine_.python.version, machine_.python.executable), machine_.python.problem);
+    line("torch install path", python_list(torch.root));
+    line("torch version", torch.version, torch.problem);
+    line("torch cuda version", torch.cuda);
+    line("torch hip version", torch.hip);
+    line("deepspeed install path", python_list(deepspeed.root));
+    line("deepspeed info",
+         has_deepspeed ? join({deepspeed.version, deepspeed.git_hash, deepspeed.git_branch}, ", ") : "");
+    line("deepspeed wheel compiled w.",
+         has_deepspeed ? fmt::format("torch {}, cuda {}", deepspeed.wheel_torch, deepspeed.wheel_cuda) : "");
+  }
+
+  void write_toolchain() {
+    line("c++ compiler", located(machine_.compiler.description(), machine_.compiler.path), machine_.compiler.problem);
+    const char* unwanted = machine_.torch.cuda.empty() ? "not needed: torch has no CUDA" : "not needed: --no-cuda";
+    line("nvcc version", machine_.cuda_wanted ? located(machine_.toolkit.version, machine_.toolkit.nvcc) : unwanted,
+         machine_.toolkit.problem);
+    line("ninja", located(tinted("[OKAY]", Colour::green), machine_.ninja), machine_.ninja_problem);
+    line("glibc, libstdc++", fmt::format("{}, GLIBCXX_{}", machine_.runtimes.glibc, machine_.runtimes.glibcxx));
+  }
+
+  void write_hardware() {
+    constexpr double kGiB = 1 << 30;
+    const Driver& driver = machine_.driver;
+    line("nvidia driver", located("supports CUDA " + driver.cuda, driver.library), driver.problem);
+    if (driver.gpus.empty()) line("gpus", "");
+    for (size_t index = 0; index < driver.gpus.size(); ++index) {
+      const Gpu& gpu = driver.gpus[index];
+      line(fmt::format("gpu {}", index),
+           fmt::format("{}, compute capability {}", gpu.name, Arch{gpu.capability, ""}.text()));
+    }
+    const Cpu& cpu = machine_.cpu;
+    line("cpu", fmt::format("{}{}{}, {} cores", cpu.model, cpu.model.empty() ? "" : ", ",
+                            cpu.level > 0 ? cpu.level_name() : cpu.family, machine_.resources.cores));
+    const double shared_gib = static_cast<double>(machine_.resources.shared_memory_bytes) / kGiB;
+    line("shared memory (/dev/shm) size", fmt::format("{:.2f} GB", shared_gib));
+    if (shared_gib < 0.5) text_ += "  hint: NCCL and data loaders may need more; in Docker, pass --shm-size=1g\n";
+  }
+
+  const Report& report_;
+  const Machine& machine_;
+  Colours colours_;
+  std::string text_;
+  std::vector<Problem> told_;
+};
+
+}  // namespace
+
+std::string report_text(const Report& report, Colours colours) {
+  return TextReport(report, colours).write();
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,179 @@
+#include "report/verdict.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <set>
+
+#include "diagnose/linkage.hpp"
+#include "manifest/reader.hpp"
+#include "prefix/fit.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+// The manifests that records name, each read once. One that is gone or broken has no ops.
+class RecordedManifests {
+ public:
+  const Op* find(const Record& record) {
+    const auto [ops, is_new] = read_.try_emplace(record.manifest);
+    try {
+      if (is_new) {
+        for (const Op& op : (record.manifest.empty() ? read_bundled_manifest() : read_manifest(record.manifest)).ops) {
+          ops->second[op.name] = op;
+        }
+      }
+    } catch (const Error&) {
+      return nullptr;
+    }
+    return ops->second.contains(record.name) ? &ops->second.at(record.name) : nullptr;
+  }
+
+ private:
+  std::map<std::string, std::map<std::string, Op>> read_;
+};
+
+class Judge {
+ public:
+  Judge(const Site& site, const Machine& machine) : site_(site), prefix_(site.prefix), host_(host_of(machine)) {}
+
+  // A build may be replaced and pruned between our reading its record and its files. Then the records differ.
+  Row row(const std::string& name, const Op* op) {
+    for (OpRecords records = prefix_.read_records(name);;) {
+      Row row = judge_once(name, op, records);
+      if (row.status == Status::ready) return row;
+      OpRecords now = prefix_.read_records(name);
+      if (now == records) return row;
+      records = std::move(now);
+    }
+  }
+
+ private:
+  Row judge_once(const std::string& name, const Op* op, const OpRecords& found) {
+    Row row;
+    row.name = name;
+    if (op != nullptr) row.op = *op;
+    row.last_failure = prefix_.read_failure(name);
+    if (!found.records.empty()) row.record = found.records.front();
+    const std::string manifest =
+        op != nullptr ? (op->bundled ? "" : op->manifest.string()) : row.record.value_or(Record()).manifest;
+    const std::string rebuild = fmt::format(
+        "opsbuild build {}{}{}", name, manifest.empty() ? "" : " --manifest " + shell_quote(manifest), site_.options);
+    const std::string again = fmt::format("build it again with `{}`", rebuild);
+    const auto conclude = [&](Status status, const std::optional<Problem>& problem) {
+      row.status = status;
+      row.problem = problem;
+      return row;
+    };
+
+    if (found.empty() && row.last_failure) return conclude(Status::failed, row.last_failure->problem);
+    if (found.empty())
+      return conclude(Status::missing, Problem{"it has not been built", fmt::format("run `{}`", rebuild)});
+    const Choice choice = found.records.empty() ? Choice() : choose_record(found.records, host_, rebuild);
+    if (!choice.record) {
+      if (found.unreadable) return conclude(Status::damaged, found.unreadable);
+      if (!found.too_new.empty()) {
+        return conclude(Status::mismatch, Problem{"it was published by a newer opsbuild", "upgrade opsbuild"});
+      }
+      if (found.damaged.empty()) return conclude(Status::mismatch, choice.problem);
+      return conclude(Status::damaged,
+                      Problem{fmt::format("its record {} is damaged", found.damaged[0].string()), again});
+    }
+
+    const Record& record = *choice.record;
+    row.record = record;
+    row.library = prefix_.library(record);
+    if (choice.problem) return conclude(Status::mismatch, choice.problem);
+    if (const std::string damage = prefix_.damage(record); !damage.empty()) {
+      return conclude(Status::damaged, Problem{"its library " + damage, again});
+    }
+    if (const std::optional<Problem> problem = unloadable(record)) return conclude(Status::mismatch, problem);
+    if (const std::string change = first_change(record, op); !change.empty()) {
+      return conclude(Status::stale, Problem{change + " has changed since it was built", again});
+    }
+    return conclude(Status::ready, std::nullopt);
+  }
+
+  // What only the machine's files can tell; the loader learns the same from dlopen.
+  std::optional<Problem> unloadable(const Record& record) const {
+    const fs::path library = prefix_.library(record);
+    if (is_noexec(library)) {
+      return Problem{fmt::format("its library is on {}, which is mounted noexec", mount_point(library).string()),
+                     "move the prefix to another file system, or remount that one with `exec`"};
+    }
+    for (const std::string& name : record.dependencies) {
+      if (!find_dependency(name, try_read_elf(library, Symbols::skip).value_or(Elf()), library).empty()) continue;
+      return Problem{fmt::format("it needs {}, which is not on the library path", name),
+                     "install that library, or add its folder to LD_LIBRARY_PATH"};
+    }
+    return std::nullopt;
+  }
+
+  std::string first_change(const Record& record, const Op* op) {
+    const std::optional<Inputs> inputs = read_inputs(prefix_.folder(record));
+    if (!inputs || (op == nullptr && record.manifest.empty())) return "";
+    const fs::path manifest = op != nullptr ? op->manifest : fs::path(record.manifest);
+    if (op != nullptr && entry_hash(*op) != inputs->entry) return "its entry in " + manifest.string();
+    for (const auto& [source, hash] : inputs->sources) {
+      std::string file = (manifest.parent_path() / source).lexically_normal();
+      if (!hashes_.of(file).empty() && hashes_.of(file) != hash) return file;
+    }
+    return "";
+  }
+
+  const Site& site_;
+  const Prefix& prefix_;
+  Host host_;
+  FileHashes hashes_;
+};
+
+}  // namespace
+
+std::string status_name(Status status) {
+  return std::array{"missing", "failed", "mismatch", "damaged", "stale", "ready"}.at(static_cast<size_t>(status));
+}
+
+Listing list_ops(const Manifest& manifest, const Prefix& prefix) {
+  Listing listing;
+  RecordedManifests recorded;
+  std::set<std::string> listed;
+  const auto add = [&](const std::string& name, const Op* op) {
+    if (!listed.insert(name).second) return;
+    listing.names.push_back(name);
+    if (op == nullptr || op->bundled) {
+      const std::vector<Record> records = prefix.read_records(name).records;
+      if (!records.empty() && (op == nullptr || !records[0].manifest.empty())) op = recorded.find(records[0]);
+    }
+    if (op != nullptr) listing.ops.push_back(*op);
+  };
+  for (const Op& op : manifest.ops) add(op.name, &op);
+  for (const std::string& name : prefix.ops()) add(name, nullptr);
+  return listing;
+}
+
+std::vector<Row> judge(const Listing& listing, const Site& site, const Machine& machine) {
+  std::map<std::string, const Op*> entries;
+  for (const Op& op : listing.ops) entries[op.name] = &op;
+  Judge judge(site, machine);
+  std::vector<Row> rows;
+  for (const std::string& name : listing.names) rows.push_back(judge.row(name, entries[name]));
+  return rows;
+}
+
+void add_compatibility(std::vector<Row>& rows, const Plan& plan, const Machine& machine) {
+  std::map<std::string, const OpPlan*> plans;
+  for (const OpPlan& op : plan.ops) plans[op.op.name] = &op;
+  for (Row& row : rows) {
+    const OpPlan* op = plans[row.name];
+    if (op == nullptr) continue;
+    row.applies = op->applies;
+    row.obstacle = op->skip ? op->skip : machine.ninja_problem;
+    row.compatible = !row.obstacle;
+    if (row.obstacle && row.status == Status::missing) {
+      row.problem = {"it has not been built, and cannot be here: " + row.obstacle->cause, row.obstacle->fix};
+    }
+  }
+}
+
+}  // namespace opsbuild

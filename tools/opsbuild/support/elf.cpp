@@ -1,0 +1,224 @@
+#include "support/elf.hpp"
+
+#include <cxxabi.h>
+#include <elf.h>
+#include <fmt/format.h>
+
+#include <cstring>
+#include <map>
+#include <memory>
+
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+template <typename T>
+T read_at(std::string_view bytes, uint64_t offset) {
+  if (offset > bytes.size() || bytes.size() - offset < sizeof(T)) {
+    throw ElfError("is damaged: one of its tables runs past its end");
+  }
+  T value;
+  std::memcpy(&value, bytes.data() + offset, sizeof(T));
+  return value;
+}
+
+std::string family_name(unsigned machine) {
+  static const std::map<unsigned, std::string> kNames = {
+      {EM_X86_64, "x86_64"}, {EM_AARCH64, "aarch64"}, {EM_PPC64, "ppc64le"}, {EM_RISCV, "riscv64"}, {EM_S390, "s390x"}};
+  return kNames.contains(machine) ? kNames.at(machine) : fmt::format("ELF machine {}", machine);
+}
+
+Elf64_Ehdr read_elf_header(std::string_view bytes) {
+  if (bytes.empty()) throw ElfError("is empty");
+  if (!bytes.starts_with(ELFMAG)) throw ElfError("is not an ELF shared library");
+  if (bytes.size() < sizeof(Elf64_Ehdr)) throw ElfError("is cut short: it ends inside its header");
+  const auto header = read_at<Elf64_Ehdr>(bytes, 0);
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB) {
+    throw ElfError("is not for a 64-bit little-endian processor");
+  }
+  if (header.e_type != ET_DYN && header.e_type != ET_EXEC) throw ElfError("is an object file, not a shared library");
+  if (header.e_phnum > 256) throw ElfError("is damaged: it claims more segments than any linker writes");
+  return header;
+}
+
+std::string read_build_id(std::string_view notes, uint64_t alignment) {
+  const auto padded = [&](uint64_t size) { return (size + alignment - 1) / alignment * alignment; };
+  for (uint64_t at = 0; at + sizeof(Elf64_Nhdr) <= notes.size();) {
+    const auto note = read_at<Elf64_Nhdr>(notes, at);
+    const uint64_t value_at = padded(at + sizeof note + note.n_namesz);
+    if (value_at + note.n_descsz > notes.size()) break;
+    if (note.n_type == NT_GNU_BUILD_ID && notes.substr(at + sizeof note, 3) == "GNU") {
+      std::string digits;
+      for (const char c : notes.substr(value_at, note.n_descsz)) digits += fmt::format("{:02x}", uint8_t(c));
+      return digits;
+    }
+    at = padded(value_at + note.n_descsz);
+  }
+  return "";
+}
+
+class ElfReader {
+ public:
+  explicit ElfReader(std::string_view bytes) : bytes_(bytes), text_budget_(8 * bytes.size()) {}
+
+  Elf read(Symbols symbols) {
+    const Elf64_Ehdr header = read_elf_header(bytes_);
+    elf_.family = family_name(header.e_machine);
+    read_segments(header);
+    if (!tags_.contains(DT_STRTAB)) throw ElfError("is not a shared library: it has no dynamic section");
+    elf_.is_program = header.e_type == ET_EXEC || (tag(DT_FLAGS_1) & DF_1_PIE) != 0;
+    strings_ = table(DT_STRTAB).substr(0, tag(DT_STRSZ));
+    if (tags_.contains(DT_SONAME)) elf_.soname = text(tag(DT_SONAME));
+    for (auto [it, end] = tags_.equal_range(DT_NEEDED); it != end; ++it) elf_.needed.push_back(text(it->second));
+    for (const int64_t kind : {DT_RPATH, DT_RUNPATH}) {
+      if (tags_.contains(kind)) append(elf_.run_paths, split(text(tag(kind)), ":"));
+    }
+    if (tags_.contains(DT_VERNEED)) read_versions();
+    if (symbols == Symbols::read && tags_.contains(DT_SYMTAB)) read_symbols();
+    return std::move(elf_);
+  }
+
+ private:
+  void read_segments(const Elf64_Ehdr& header) {
+    std::string_view dynamic;
+    for (uint64_t i = 0; i < header.e_phnum; ++i) {
+      const auto segment = read_at<Elf64_Phdr>(bytes_, header.e_phoff + i * sizeof(Elf64_Phdr));
+      if (segment.p_type != PT_LOAD && segment.p_type != PT_DYNAMIC && segment.p_type != PT_NOTE) continue;
+      if (segment.p_offset > bytes_.size() || bytes_.size() - segment.p_offset < segment.p_filesz) {
+        throw ElfError(
+            fmt::format("is cut short: it has {} bytes, and its code or data goes on past them", bytes_.size()));
+      }
+      const std::string_view content = bytes_.substr(segment.p_offset, segment.p_filesz);
+      if (segment.p_type == PT_LOAD) loaded_.emplace_back(segment.p_vaddr, content);
+      if (segment.p_type == PT_DYNAMIC) dynamic = content;
+      if (segment.p_type == PT_NOTE && elf_.build_id.empty()) {
+        elf_.build_id = read_build_id(content, segment.p_align == 8 ? 8 : 4);
+      }
+    }
+    for (uint64_t at = 0; at + sizeof(Elf64_Dyn) <= dynamic.size(); at += sizeof(Elf64_Dyn)) {
+      const auto entry = read_at<Elf64_Dyn>(dynamic, at);
+      if (entry.d_tag == DT_NULL) break;
+      tags_.emplace(entry.d_tag, entry.d_un.d_val);
+    }
+  }
+
+  uint64_t tag(int64_t kind) const {
+    const auto entry = tags_.find(kind);
+    return entry == tags_.end() ? 0 : entry->second;
+  }
+
+  // From the address that the tag holds to the end of its segment.
+  std::string_view table(int64_t kind) const {
+    const uint64_t address = tag(kind);
+    for (const auto& [start, content] : loaded_) {
+      if (address >= start && address - start < content.size()) return content.substr(address - start);
+    }
+    throw ElfError("is damaged: one of its tables lies outside it");
+  }
+
+  // Names may overlap, so a small file could name gigabytes. Each one is charged to a budget.
+  std::string text(uint64_t offset) {
+    const size_t end = strings_.find('\0', offset);
+    if (end == std::string_view::npos) throw ElfError("is damaged: a name lies outside its string table");
+    if (end - offset + 1 > text_budget_) throw ElfError("is damaged: its names are far longer than the file");
+    text_budget_ -= end - offset + 1;
+    return std::string(strings_.substr(offset, end - offset));
+  }
+
+  void read_versions() {
+    const std::string_view needs = table(DT_VERNEED);
+    for (uint64_t at = 0;;) {
+      const auto library = read_at<Elf64_Verneed>(needs, at);
+      for (uint64_t version_at = at + library.vn_aux;;) {
+        const auto version = read_at<Elf64_Vernaux>(needs, version_at);
+        elf_.needed_versions.push_back(text(version.vna_name));
+        if (version.vna_next == 0) break;
+        version_at += version.vna_next;
+      }
+      if (library.vn_next == 0) break;
+      at += library.vn_next;
+    }
+  }
+
+  // Nothing states the number of symbols. It is the end of the hash table's last chain.
+  uint64_t count_hashed_symbols() const {
+    if (tags_.contains(DT_HASH)) return read_at<uint32_t>(table(DT_HASH), 4);
+    if (!tags_.contains(DT_GNU_HASH)) return 0;
+    const std::string_view hash = table(DT_GNU_HASH);
+    const uint64_t buckets = read_at<uint32_t>(hash, 0);
+    const uint64_t first_hashed = read_at<uint32_t>(hash, 4);
+    const uint64_t buckets_at = 16 + uint64_t{8} * read_at<uint32_t>(hash, 8);
+    uint64_t last = 0;
+    for (uint64_t i = 0; i < buckets; ++i) last = std::max<uint64_t>(last, read_at<uint32_t>(hash, buckets_at + 4 * i));
+    if (last < first_hashed) return first_hashed;
+    while ((read_at<uint32_t>(hash, buckets_at + 4 * (buckets + last - first_hashed)) & 1) == 0) ++last;
+    return last + 1;
+  }
+
+  // A library that exports nothing has an empty hash table, and then only its relocations show its imports.
+  uint64_t count_relocated_symbols() const {
+    uint64_t count = 0;
+    for (const auto& [start, size] : {std::pair{DT_RELA, DT_RELASZ}, {DT_JMPREL, DT_PLTRELSZ}}) {
+      if (tag(size) == 0) continue;
+      const std::string_view relocations = table(start).substr(0, tag(size));
+      for (uint64_t at = 0; at + sizeof(Elf64_Rela) <= relocations.size(); at += sizeof(Elf64_Rela)) {
+        count = std::max<uint64_t>(count, ELF64_R_SYM(read_at<Elf64_Rela>(relocations, at).r_info) + 1);
+      }
+    }
+    return count;
+  }
+
+  void read_symbols() {
+    const std::string_view symbols = table(DT_SYMTAB);
+    const uint64_t count = std::max(count_hashed_symbols(), count_relocated_symbols());
+    for (uint64_t i = 1; i < count; ++i) {
+      const auto symbol = read_at<Elf64_Sym>(symbols, i * sizeof(Elf64_Sym));
+      const unsigned binding = ELF64_ST_BIND(symbol.st_info);
+      if (binding == STB_LOCAL || (symbol.st_shndx == SHN_UNDEF && binding == STB_WEAK)) continue;
+      (symbol.st_shndx == SHN_UNDEF ? elf_.undefined : elf_.defined).push_back(text(symbol.st_name));
+    }
+  }
+
+  std::string_view bytes_;
+  uint64_t text_budget_;
+  std::vector<std::pair<uint64_t, std::string_view>> loaded_;
+  std::multimap<int64_t, uint64_t> tags_;
+  std::string_view strings_;
+  Elf elf_;
+};
+
+}  // namespace
+
+Elf parse_elf(std::string_view bytes, Symbols symbols) {
+  return ElfReader(bytes).read(symbols);
+}
+
+Elf read_elf(const fs::path& file, Symbols symbols) {
+  return parse_elf(MappedFile(file).bytes(), symbols);
+}
+
+std::optional<Elf> try_read_elf(const fs::path& file, Symbols symbols) {
+  try {
+    return read_elf(file, symbols);
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+std::string highest_version(const Strings& names, std::string_view prefix) {
+  std::string highest;
+  for (const std::string& name : names) {
+    if (name.starts_with(prefix) && older(highest, name.substr(prefix.size()))) highest = name.substr(prefix.size());
+  }
+  return highest;
+}
+
+std::string demangle(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return symbol;
+  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
+                                                     std::free);
+  return plain ? plain.get() : symbol;
+}
+
+}  // namespace opsbuild

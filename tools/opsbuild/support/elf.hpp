@@ -1,0 +1,44 @@
+// Reads what the dynamic loader reads of a shared object: program headers and the dynamic segment, never sections,
+// which may be stripped. Any bytes are safe input, and the work is linear in their number.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/files.hpp"
+
+namespace opsbuild {
+
+// `what()` follows the file's name: "is cut short: ...".
+struct ElfError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct Elf {
+  std::string family;  // as `uname -m` spells it
+  bool is_program = false;
+  std::string soname;
+  std::string build_id;
+  Strings needed;
+  Strings run_paths;
+  Strings needed_versions;  // "GLIBC_2.34"
+  Strings undefined;        // weak ones left out: the loader does not insist on them
+  Strings defined;
+};
+
+enum class Symbols { skip, read };
+
+Elf parse_elf(std::string_view bytes, Symbols symbols);
+Elf read_elf(const fs::path& file, Symbols symbols);
+// Empty when the file cannot be read or is no shared object.
+std::optional<Elf> try_read_elf(const fs::path& file, Symbols symbols);
+
+// The highest number among names like `prefix` + "2.34"; empty if there is none.
+std::string highest_version(const Strings& names, std::string_view prefix);
+
+// A C++ symbol as it was declared; anything else as it is.
+std::string demangle(const std::string& symbol);
+
+}  // namespace opsbuild

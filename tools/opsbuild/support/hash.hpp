@@ -1,0 +1,43 @@
+// Content hashes: XXH3-128 to tell inputs apart, and CRC-32 for what Python must check with no dependency.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "support/files.hpp"
+
+namespace opsbuild {
+
+// 32 hex digits.
+std::string hash_text(std::string_view text);
+std::string hash_words(const Strings& words);
+// Empty when the file cannot be read.
+std::string hash_file(const fs::path& file);
+
+struct Checksum {
+  uint64_t size_bytes = 0;
+  uint32_t crc32 = 0;
+
+  bool operator==(const Checksum&) const = default;
+};
+// Empty, with errno set, when the file cannot be read.
+std::optional<Checksum> checksum_file(const fs::path& file);
+
+// Path to content hash.
+using Snapshot = std::map<std::string, std::string>;
+
+// Reads each file once: thousands of torch headers are shared by every op.
+class FileHashes {
+ public:
+  const std::string& of(const std::string& file);
+  bool unchanged(const Snapshot& snapshot);
+
+ private:
+  std::unordered_map<std::string, std::string> known_;
+};
+
+}  // namespace opsbuild

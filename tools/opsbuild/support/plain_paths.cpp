@@ -1,0 +1,48 @@
+#include "support/plain_paths.hpp"
+
+#include "support/hash.hpp"
+
+namespace opsbuild {
+
+bool is_plain(std::string_view text) {
+  return std::ranges::all_of(text, [](const char& c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || has_text("_-+=/.@", {&c, 1});
+  });
+}
+
+std::string PlainPaths::of(const fs::path& path) {
+  if (is_plain(path.native())) return path;
+  fs::path target = path;
+  while (is_plain(target.filename().native())) target = target.parent_path();
+  const std::string ending = is_plain(target.extension().native()) ? target.extension().string() : "";
+  const std::string link = "link-" + hash_text(target.native()).substr(0, 16) + ending;
+  links_[link] = target;
+  return link + path.native().substr(target.native().size());
+}
+
+void PlainPaths::create_in(const fs::path& folder) const {
+  for (const auto& [link, target] : links_) replace_link(folder / link, target);
+}
+
+std::string PlainPaths::restore(std::string text) const {
+  for (const auto& [link, target] : links_) {
+    text = replace_all(replace_all(std::move(text), "./" + link, link), link, target.native());
+  }
+  return text;
+}
+
+fs::path folder_for_nvcc(const fs::path& preferred) {
+  for (const fs::path& folder : {preferred, temporary_root()}) {
+    if (resolved(folder).native().find_first_of("$`\\\"") == std::string::npos) return folder;
+  }
+  return "/tmp";
+}
+
+std::string plain_path_in(const fs::path& folder, const fs::path& path) {
+  PlainPaths paths;
+  std::string plain = paths.of(path);
+  paths.create_in(folder);
+  return plain;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,35 @@
+// nvcc pastes paths into its own shell commands and splits options at commas, so no quoting gets `$`, `"` or `,`
+// through it. Such a path is given to it through a link with a plain name, in the folder where it runs.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "support/files.hpp"
+
+namespace opsbuild {
+
+bool is_plain(std::string_view text);
+
+class PlainPaths {
+ public:
+  // `path` itself if it is plain, else a relative path through a link. Touches no file.
+  std::string of(const fs::path& path);
+
+  void create_in(const fs::path& folder) const;
+
+  // `text` with the real paths in place of the links.
+  std::string restore(std::string text) const;
+
+ private:
+  std::map<std::string, fs::path> links_;
+};
+
+// nvcc also pastes in the real path of the file that it compiles, where no link can hide it. So an odd source is
+// compiled through a one-line file that includes it, and that file needs a safe home: `preferred`, if it is one.
+fs::path folder_for_nvcc(const fs::path& preferred);
+
+// `PlainPaths::of`, with the link made at once.
+std::string plain_path_in(const fs::path& folder, const fs::path& path);
+
+}  // namespace opsbuild

@@ -1,0 +1,52 @@
+"""Loads the ops that the `opsbuild` command has built. It never compiles, locks or writes.
+
+Importing this package imports nothing else: torch comes with the first `load`.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from opsbuild import optim as optim
+
+__all__ = ["OpUnavailable", "load"]
+
+
+class OpUnavailable(ImportError):
+    """An op cannot be loaded. `status` is the one that `opsbuild report` gives it."""
+
+    def __init__(self, op: str, status: str, cause: str, fix: str) -> None:
+        super().__init__(f"cannot load the op `{op}`: {cause}\nhint: {fix}", name=op)
+        self.op = op
+        self.status = status
+        self.cause = cause
+        self.fix = fix
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.op, self.status, self.cause, self.fix)
+
+
+_loaded: dict[str, Any] = {}
+
+
+def load(name: str) -> Any:
+    """Returns an object with the op's operators as attributes or, for `abi = "python"`, its module.
+
+    Searches the colon-separated `OPSBUILD_PREFIX`, then the default prefix. The first load of an op in a process
+    stays, even if the op is built again. Raises `OpUnavailable`.
+    """
+    if name not in _loaded:
+        from opsbuild._loader import load_into
+
+        load_into(_loaded, name)
+    return _loaded[name]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "optim":
+        raise AttributeError(f"module 'opsbuild' has no attribute {name!r}")
+    import importlib
+
+    return importlib.import_module("opsbuild.optim")

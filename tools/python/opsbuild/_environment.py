@@ -1,0 +1,31 @@
+"""Environment variables, read as the command reads them: blanks and one pair of quotes around a value do not count."""
+
+from __future__ import annotations
+
+import os
+import sysconfig
+
+
+def clean_value(value: str) -> str:
+    text = value.strip(" \t\r\n")
+    if len(text) >= 2 and text[0] in "\"'" and text.find(text[0], 1) == len(text) - 1:
+        return text[1:-1].strip(" \t\r\n")
+    return text
+
+
+def variable(name: str) -> str:
+    return clean_value(os.environ.get(name, ""))
+
+
+def searched_prefixes() -> list[str]:
+    """The entries of OPSBUILD_PREFIX, then the default prefix."""
+    entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
+    named = [os.path.join(os.getcwd(), e) if e[0] not in "/~" else os.path.expanduser(e) for e in entries if e]
+    return list(dict.fromkeys([*named, os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix")]))
+
+
+def probe_timeout_s() -> float:
+    try:
+        return float(variable("OPSBUILD_PROBE_TIMEOUT"))
+    except ValueError:
+        return 60

@@ -1,0 +1,152 @@
+"""Which of an op's records fits a machine, and why the others do not.
+
+The command's fit.cpp is the same rule, word for word. tests/data/fit_cases.json holds both to it.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple, Sequence
+
+from opsbuild._records import Problem, Record
+
+_EMBEDDED_GPUS = (53, 62, 72, 87, 101)  # these share code with no other GPU
+_FIRST_DRIVER = {11: "450 or later", 12: "525 or later", 13: "580 or later"}
+
+
+class Host(NamedTuple):
+    family: str
+    cpu_features: Sequence[str]
+    glibc: str
+    glibcxx: str
+    torch: str
+    torch_build: str
+    torch_cuda: str
+    python: str
+    driver_cuda: str = ""
+    gpus: Sequence[int] = ()  # capabilities: 90 for 9.0
+
+
+class _Arch(NamedTuple):
+    number: int
+    suffix: str = ""
+    ptx: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.number // 10}.{self.number % 10}{self.suffix}"
+
+    def cubin_runs_on(self, gpu: int) -> bool:
+        if self.suffix == "a" or self.number in _EMBEDDED_GPUS or gpu in _EMBEDDED_GPUS:
+            return gpu == self.number
+        return gpu // 10 == self.number // 10 and gpu >= self.number
+
+
+def version(text: str) -> tuple[int, ...]:
+    """The three leading numbers of "2.13.0+cu130", with 0 for each that is absent."""
+    match = re.match(r"([0-9]+)(?:\.([0-9]+)(?:\.([0-9]+))?)?", text)
+    return tuple(int(part or 0) for part in match.groups()) if match else (0, 0, 0)
+
+
+def _prose(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def _archs(needs: Record) -> list[_Arch]:
+    return [
+        _Arch(10 * version(text)[0] + version(text)[1], text.partition("+")[0].lstrip("0123456789."), "+" in text)
+        for text in needs["gpu_archs"]
+    ]
+
+
+def _has_cubin(needs: Record, gpu: int) -> bool:
+    return any(arch.cubin_runs_on(gpu) for arch in _archs(needs))
+
+
+def _torch_misfit(needs: Record, host: Host) -> str:
+    if version(host.torch) < version(needs["min_torch"]):
+        return f"it needs torch {needs['min_torch']} or later, but this is torch {host.torch}"
+    if needs["torch"] and needs["torch"] != host.torch:
+        return f"it was built for torch {needs['torch']}, but this is torch {host.torch}"
+    if needs["torch"] and needs["torch_build"] != host.torch_build:
+        return f"it was built for another build of torch {needs['torch']}"
+    if needs["python"] and needs["python"] != host.python:
+        return f"it was built for Python {needs['python']}, but this is Python {host.python}"
+    if needs["cuda"] and version(needs["cuda"])[0] != version(host.torch_cuda)[0]:
+        has = f"CUDA {host.torch_cuda}" if host.torch_cuda else "no CUDA"
+        return f"it was built with CUDA {needs['cuda']}, but torch {host.torch} has {has}"
+    return ""
+
+
+def _system_misfit(needs: Record, host: Host, again: str) -> Problem | None:
+    if lacking := [feature for feature in needs["cpu_features"] if feature not in host.cpu_features]:
+        return Problem(f"it uses {_prose(lacking)}, which this CPU lacks", again)
+    if host.glibc and version(host.glibc) < version(needs["glibc"]):
+        return Problem(
+            f"it needs glibc {needs['glibc']}, but this system has {host.glibc}",
+            f"{again}, on the oldest system that will run it",
+        )
+    if host.glibcxx and version(host.glibcxx) < version(needs["glibcxx"]):
+        return Problem(
+            f"it needs GLIBCXX_{needs['glibcxx']}, but the libstdc++ loaded here ends at {host.glibcxx}",
+            f"update libstdc++, or {again}",
+        )
+    return None
+
+
+def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
+    if not needs["cuda"] or not host.gpus:
+        return None
+    major, driver_major = version(needs["cuda"])[0], version(host.driver_cuda)[0]
+    if driver_major < major:
+        return Problem(
+            f"it needs a driver for CUDA {major}, but this one supports CUDA {host.driver_cuda}",
+            f"update the NVIDIA driver to {_FIRST_DRIVER.get(major, 'a newer one')}, "
+            f"or install a torch built with CUDA {driver_major}",
+        )
+    archs = _archs(needs)
+    uncovered = [(index, gpu) for index, gpu in enumerate(host.gpus) if not _has_cubin(needs, gpu)]
+    covering = sorted({arch._replace(ptx=False) for arch in archs} | {_Arch(gpu) for _, gpu in uncovered})
+    fix = f'add this GPU with `{rebuild} --arch "{";".join(map(str, covering))}"`'
+    for index, gpu in uncovered:
+        which = f"GPU {index} (compute capability {_Arch(gpu)})"
+        if not any(arch.ptx and gpu >= arch.number for arch in archs):
+            return Problem(f"it has no code for {which}; it was built for {_prose(needs['gpu_archs'])}", fix)
+        if version(host.driver_cuda) < version(needs["cuda"]):
+            return Problem(
+                f"it has only PTX for {which}, from CUDA {needs['cuda']}, "
+                f"and the driver reads PTX up to CUDA {host.driver_cuda}",
+                fix,
+            )
+    return None
+
+
+def misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
+    """`rebuild` is the command that builds the op again, for the fix."""
+    again = f"build it again with `{rebuild}`"
+    if needs["family"] != host.family:
+        return Problem(f"it was built for {needs['family']}, but this machine is {host.family}", again)
+    if cause := _torch_misfit(needs, host):
+        return Problem(cause, again)
+    return _system_misfit(needs, host, again) or _gpu_misfit(needs, host, rebuild)
+
+
+def choose_record(records: Sequence[Record], host: Host, rebuild: str) -> tuple[Record | None, Problem | None]:
+    """CUDA beats CPU-only, machine code beats PTX, then the newest wins. `records` has the newest first.
+
+    A record and a problem together: it has no CUDA code where a GPU could be used, and loads for CPU tensors.
+    """
+
+    def rank(record: Record) -> int:
+        return 1 + all(_has_cubin(record["needs"], gpu) for gpu in host.gpus) if record["needs"]["cuda"] else 0
+
+    verdicts = [(record, misfit(record["needs"], host, rebuild)) for record in records]
+    problems = [problem for _, problem in verdicts if problem]
+    best = max((record for record, problem in verdicts if not problem), key=rank, default=None)
+    gpu_usable = host.gpus and host.torch_cuda and version(host.driver_cuda)[0] >= version(host.torch_cuda)[0]
+    if best and not (best["cuda_left_out"] and gpu_usable):
+        return best, None
+    reasons = list(dict.fromkeys(problem.cause for problem in problems))
+    if best:
+        reasons.insert(0, "it was built without its CUDA code, so it takes only CPU tensors")
+    fix = problems[0].fix if problems else f"build it with CUDA: `{rebuild}`"
+    return best, Problem("; in another variant, ".join(reasons), fix)

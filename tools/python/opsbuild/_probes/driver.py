@@ -1,0 +1,28 @@
+"""Prints the driver's CUDA version and each visible GPU's capability, or nothing if there is no working driver."""
+
+import ctypes
+
+
+def main() -> None:
+    major_attribute, minor_attribute = 75, 76
+    driver = ctypes.CDLL("libcuda.so.1")
+
+    def ask(function: str, *arguments: int) -> int:
+        answer = ctypes.c_int()
+        if getattr(driver, function)(ctypes.byref(answer), *arguments) != 0:
+            raise SystemExit(1)
+        return answer.value
+
+    version = ask("cuDriverGetVersion")
+    if driver.cuInit(0) != 0:
+        return
+    devices = [ask("cuDeviceGet", index) for index in range(ask("cuDeviceGetCount"))]
+    capabilities = [
+        10 * ask("cuDeviceGetAttribute", major_attribute, device) + ask("cuDeviceGetAttribute", minor_attribute, device)
+        for device in devices
+    ]
+    print(f"\nopsbuild-result: {version // 1000}.{version % 1000 // 10}", *capabilities)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+"""Runs load tests and checks for the command: imports torch once, then forks a child for each.
+
+Usage: trials.py JOBS TIMEOUT_S CORES. It reads JOBS when its standard input closes, and writes JOBS.results.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import runpy
+import signal
+import sys
+import traceback
+from typing import Any, NamedTuple
+
+_KEPT_OUTPUT_BYTES = 16 << 10
+
+
+class Job(NamedTuple):
+    library: str
+    module: str
+    check: str
+    prefix: str
+
+
+def import_own_package() -> Any:
+    """The loader that belongs to this command, whether the target has none or another version."""
+    probes = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if entry != probes]
+    for name in [name for name in sys.modules if name.partition(".")[0] == "opsbuild"]:
+        del sys.modules[name]
+    spec = importlib.util.spec_from_file_location("opsbuild", os.path.join(os.path.dirname(probes), "__init__.py"))
+    assert spec is not None and spec.loader is not None
+    sys.modules["opsbuild"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["opsbuild"])
+    return importlib.import_module("opsbuild._native")
+
+
+def load(job: Job, native: Any, known_operators: set[str]) -> dict[str, Any]:
+    known_namespaces = {name.partition("::")[0] for name in known_operators}
+    native.open_library(job.library, "trial", job.module)
+    operators = sorted(native.registered_operators() - known_operators)
+    namespaces = {name.partition("::")[0] for name in operators} - known_namespaces
+    return {"operators": operators, "namespaces": sorted(filter(native.is_defined, namespaces))}
+
+
+def check(job: Job) -> dict[str, Any]:
+    os.environ["OPSBUILD_PREFIX"] = job.prefix
+    sys.argv = [job.check]
+    sys.path.insert(0, os.path.dirname(job.check))
+    try:
+        runpy.run_path(job.check, run_name="__main__")
+    except SystemExit as end:
+        if end.code not in (None, 0):
+            raise
+    # A GPU counts only if the check has used CUDA.
+    cuda = sys.modules["torch"].cuda
+    capabilities = {cuda.get_device_capability(i) for i in range(cuda.device_count() if cuda.is_initialized() else 0)}
+    return {"gpus": [f"sm_{major}{minor}" for major, minor in sorted(capabilities)]}
+
+
+def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operators: set[str]) -> None:
+    """Never returns. The alarm's default action ends even a hang in native code."""
+    status = 1
+    try:
+        output = os.open(stem + ".output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        signal.setitimer(signal.ITIMER_REAL, timeout_s)
+        found = check(job) if job.check else load(job, native, known_operators)
+        with open(stem + ".found", "w") as file:
+            json.dump({"finished": True, **found}, file)
+        status = 0
+    except SystemExit as end:
+        if isinstance(end.code, int):
+            status = end.code
+        else:
+            print(end.code, file=sys.stderr)
+    except BaseException as error:
+        sys.stdout.flush()
+        print(traceback.format_exc() if job.check else error, file=sys.stderr)
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
+def collect(stem: str, status: int) -> dict[str, Any]:
+    with open(stem + ".output", "rb") as file:
+        file.seek(max(0, os.path.getsize(stem + ".output") - _KEPT_OUTPUT_BYTES))
+        output = file.read().decode(errors="replace")
+    found = {}
+    if status == 0 and os.path.exists(stem + ".found"):
+        with open(stem + ".found") as text:
+            found = json.load(text)
+    return {
+        "output": output,
+        "found": found,
+        "signal": os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0,
+        "exit_status": os.WEXITSTATUS(status) if os.WIFEXITED(status) else 0,
+    }
+
+
+def main() -> None:
+    jobs_file, timeout_s, cores = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
+    native = import_own_package()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, timeout_s)
+    importlib.import_module("torch")
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    known_operators = native.registered_operators()
+    loaded = [os.fsencode(path).decode(errors="replace") for path in native.mapped_files()]
+
+    sys.stdin.read()
+    with open(jobs_file, "rb") as file:
+        fields = [os.fsdecode(field) for field in file.read().split(b"\0")]
+    jobs = [Job(*fields[at : at + 4]) for at in range(0, len(fields), 4)]
+    running: dict[int, int] = {}
+    results: dict[int, Any] = {}
+
+    def wait_until(at_most: int) -> None:
+        while len(running) > at_most:
+            pid, status = os.wait()
+            if pid in running:
+                index = running.pop(pid)
+                results[index] = collect(f"{jobs_file}.{index}", status)
+
+    sys.stdout.flush()
+    for index, job in enumerate(jobs):
+        wait_until(0 if job.check else cores - 1)  # a check may use every core, and all of a GPU
+        pid = os.fork()
+        if pid == 0:
+            run_child(job, f"{jobs_file}.{index}", timeout_s, native, known_operators)
+        running[pid] = index
+    wait_until(0)
+    with open(jobs_file + ".results", "w") as report:
+        json.dump({"loaded": loaded, "results": [results[index] for index in range(len(jobs))]}, report)
+    os._exit(0)  # unloading torch takes longer than all the load tests
+
+
+if __name__ == "__main__":
+    main()
