@@ -37,9 +37,9 @@ struct Batch {
   Options options;
 };
 
-// Three blocks a multiprocessor allow 80 registers a thread. Left to choose, ptxas spills to fit more blocks.
+// Asks for only two blocks a multiprocessor: left to choose, ptxas spills registers to fit more.
 template <typename Options, typename Item>
-__global__ void __launch_bounds__(kBlockThreads, 3) chunk_kernel(const Batch<Options, Item> batch) {
+__global__ void __launch_bounds__(kBlockThreads, 2) chunk_kernel(const Batch<Options, Item> batch) {
   int low = 0;
   for (int high = batch.count; high - low > 1;) {
     const int middle = (low + high) / 2;
