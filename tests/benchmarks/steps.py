@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 from measure import Row, Task, interleave, print_rows
+
 from opsbuild.optim import CPUAdam, FusedAdam
 
 _GPT2_NORM = [(768,), (768,)]

@@ -1,9 +1,10 @@
 """What only a real GPU can show: streams, graphs, several devices, and tensors of over 2^31 elements."""
 
-import opsbuild
 import pytest
 import torch
 from ops.op_inputs import Step, row_arguments
+
+import opsbuild
 from opsbuild import reference
 from opsbuild.optim import CPUAdam, FusedAdam, FusedLamb
 from opsbuild.selfcheck import DTYPES, expect_close

@@ -2,9 +2,10 @@
 
 import os
 
-import opsbuild
 import pytest
 import torch
+
+import opsbuild
 from opsbuild.selfcheck import DTYPES
 
 

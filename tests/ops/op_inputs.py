@@ -5,6 +5,7 @@ import math
 import mmap
 
 import torch
+
 from opsbuild import reference
 from opsbuild.reference import Moments, Stepped
 from opsbuild.selfcheck import exact, expect_close, expect_stepped, random_state

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from op_inputs import Step, in_float64, row_arguments
+
 from opsbuild import reference, tracing
 from opsbuild.optim import FusedAdam
 

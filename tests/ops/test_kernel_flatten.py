@@ -3,6 +3,7 @@
 import pytest
 import torch
 from op_inputs import SIZES, before_unreadable_page, fenced
+
 from opsbuild import reference
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from op_inputs import Step
+
 from opsbuild.reference import Moments
 
 sixteen_bits = pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16], ids=["fp16", "bf16"])

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 from op_inputs import NOT_FINITE, SIZES, before_unreadable_page, fenced, in_float64, row_arguments
+
 from opsbuild import reference
 from opsbuild.selfcheck import expect_close
 

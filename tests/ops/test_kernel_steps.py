@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 from op_inputs import MOMENTS, NOT_FINITE, SIZES, Step, before_unreadable_page, fence_is_whole, fenced
+
 from opsbuild.selfcheck import DTYPES, expect_close
 
 

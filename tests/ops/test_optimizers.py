@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+
 from opsbuild import reference
 from opsbuild.optim import CPUAdam, FusedAdam, FusedLamb
 from opsbuild.selfcheck import DTYPES, exact, expect_stepped

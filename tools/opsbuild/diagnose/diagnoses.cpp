@@ -25,7 +25,7 @@ constexpr Diagnosis kCompileDiagnoses[] = {
     {"cxx-incomplete", "(cannot execute|error trying to exec) '(cc1plus|as)'|cannot find '(ld)'",
      "{compiler} is only part of a compiler: it cannot find its `{2}{3}`",
      "install the rest with `apt install g++ binutils`, or name another compiler with CXX="},
-    {"cxx-incomplete", MISSING_HEADER("cstdlib|stdlib\\.h|features\\.h|bits/[^:']*"),
+    {"cxx-incomplete", MISSING_HEADER("cstd(int|lib)|std(int|lib)\\.h|features\\.h|bits/[^:']*"),
      "{compiler} lacks the standard library's headers: `{2}` is missing",
      "install them with `apt install g++ libc6-dev`, or name another compiler with CXX="},
     {"cxx-incomplete", "cannot find (-lstdc\\+\\+|crt[a-zA-Z0-9]*\\.o)|undefined reference to .operator new",
@@ -43,7 +43,7 @@ constexpr Diagnosis kCompileDiagnoses[] = {
      "nvcc {cuda} accepts Clang below {1}, and {host_compiler} is newer",
      "build with an older compiler, as in CXX=g++-12, or use a newer CUDA toolkit"},
     {"nvcc-header-clash",
-     "exception specification is incompatible with that of previous function \"(cospif?|sinpif?|rsqrtf?)\"|"
+     "exception specification is incompatible with that of previous function \"(cospif?|sinpif?|rsqrtf?)[\"(]|"
      "(std_function\\.h).*parameter packs not expanded",
      "the system's headers (glibc {glibc}, {compiler_version}) are newer than nvcc {cuda} can read: they clash at "
      "`{1}{2}`",
@@ -122,7 +122,7 @@ constexpr Diagnosis kLoadDiagnoses[] = {
      "(lib(cublas|cusparse|cusolver|curand|cufft|cufile|nvrtc)[^ :]*): cannot open shared object",
      "it needs {1}, a CUDA library that torch does not load and that is not on the library path",
      "install it (`pip install 'cuda-toolkit[{2}]'`, or conda's lib{2}) and add its folder to LD_LIBRARY_PATH"},
-    {"python-mismatch", "(libpython[0-9.]+)\\.so[.0-9]*: cannot open shared object file",
+    {"python-mismatch", "(libpython[0-9.]+[a-z]?)\\.so[.0-9]*: cannot open shared object file",
      "it needs {1}, but this is Python {python}", "build it again with this Python"},
     {"runtime-lib-missing", "([^ :]+): cannot open shared object file",
      "it needs {1}, which is not on the library path", "install that library, or add its folder to LD_LIBRARY_PATH"},

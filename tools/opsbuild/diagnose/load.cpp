@@ -117,6 +117,13 @@ Problem explain_load_failure(const LoadFailure& failure, const Machine& machine)
   if (has_text(failure.output, "undefined symbol") && !failure.linkage.missing_symbols.empty()) {
     return explain_missing_symbols(failure, machine);
   }
+  // The stable ABI's registration does not check for this error, so all that shows of it is a crash.
+  if (has_text(failure.output, "SIGSEGV") && has_item(failure.elf.undefined, "aoti_torch_library_init_def")) {
+    return {
+        "loading it crashed with SIGSEGV, as happens when STABLE_TORCH_LIBRARY names a namespace that is taken",
+        "use STABLE_TORCH_LIBRARY_FRAGMENT, or a namespace of its own; failing that, look at its static initialisers",
+        "double-registration"};
+  }
   const Strings lines = split(failure.output, "\n");
   const std::string thrown = search("what\\(\\): +(.*)", failure.output).value_or(Strings(2))[1];
   const bool crashed = has_text(last_line(failure.output), "crashed with") || !thrown.empty();

@@ -17,7 +17,8 @@ inline std::string result_line(const Json& result) {
 inline std::optional<Json> find_result(std::string_view output) {
   const size_t at = output.rfind(kResultMark);
   if (at == std::string_view::npos) return std::nullopt;
-  return parse_as<Json>(first_line(output.substr(at + kResultMark.size())));
+  const std::optional<Json> result = parse_as<Json>(first_line(output.substr(at + kResultMark.size())));
+  return result && result->is_object() ? result : std::nullopt;
 }
 
 }  // namespace opsbuild

@@ -13,7 +13,7 @@ namespace opsbuild {
 namespace {
 
 // It needs the C and C++ headers, libstdc++ to link with, and the parts of the language that torch's headers use.
-constexpr const char* kHostProbe = R"(#include <cstdlib>
+constexpr const char* kHostProbe = R"(#include <cstdint>
 #include <new>
 #include <type_traits>
 #if __cplusplus > 201703L

@@ -1,0 +1,17 @@
+find_package(Catch2 REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cpp)
+add_executable(unit_tests ${unit_tests} unit/main.cpp)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(unit/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_options(unit_tests PRIVATE -O0)
+target_compile_definitions(unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(unit_tests PRIVATE opsbuild_core Catch2::Catch2 rapidcheck)
+add_test(NAME unit COMMAND unit_tests)
+
+# These run the command that is installed beside this Python, as a user has it.
+find_package(Python COMPONENTS Interpreter REQUIRED)
+add_test(NAME pytest COMMAND Python::Interpreter -m pytest -q -n 2 tests/scenarios tests/ops tests/emulator
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(pytest PROPERTIES TIMEOUT 3600)

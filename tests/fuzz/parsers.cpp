@@ -1,0 +1,63 @@
+// libFuzzer's entry to the parsers that we wrote. FUZZ_TARGET picks one; tests/fuzz/run.sh runs them all.
+#include <cstdint>
+#include <cstdlib>
+
+#include "machine/arch.hpp"
+#include "manifest/reader.hpp"
+#include "prefix/fit.hpp"
+#include "support/elf.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+void fuzz_elf(std::string_view bytes) {
+  const Elf elf = parse_elf(bytes, Symbols::read);
+  highest_version(elf.needed_versions, "GLIBC_");
+}
+
+void fuzz_manifest(std::string_view text) {
+  if (has_text(text, "/") || has_text(text, "..")) return;  // patterns would walk the real file system
+  for (const Op& op : parse_manifest(text, fs::current_path() / "project/ops.toml").ops) entry_hash(op);
+}
+
+void fuzz_record(std::string_view text) {
+  const ParsedRecord parsed = parse_record(text);
+  if (parsed.fault != RecordFault::none) return;
+  require(parse_record(record_text(parsed.record)).record == parsed.record);
+  choose_record({parsed.record}, {"x86_64", {}, "2.36", "3.4.30", "2.13.0", "", "13.0", "3.12", "13.0", {80, 120}}, "");
+}
+
+void fuzz_arch(std::string_view text) {
+  const Archs archs = parse_arch_list(text, "");
+  require(parse_arch_list(join(arch_texts(archs), ";"), "") == archs);
+}
+
+void fuzz_words(std::string_view text) {
+  parse_depfile(text);
+  clean_value(text);
+  if (const std::optional<Strings> words = shell_split(text)) require(shell_split(shell_join(*words)) == words);
+}
+
+}  // namespace
+}  // namespace opsbuild
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace opsbuild;
+  static const auto target = std::map<std::string, void (*)(std::string_view)>{
+      {"elf", fuzz_elf},
+      {"manifest", fuzz_manifest},
+      {"record", fuzz_record},
+      {"arch", fuzz_arch},
+      {"words", fuzz_words}}.at(variable("FUZZ_TARGET"));
+  try {
+    target({reinterpret_cast<const char*>(data), size});
+  } catch (const Error&) {  // a refusal is a right answer
+  } catch (const ElfError&) {
+  }
+  return 0;
+}

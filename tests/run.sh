@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Installs what the tests need, installs this checkout into .venv, and runs the unit tests and pytest under CTest.
+set -euo pipefail
+# shellcheck source=tools/environment.sh
+. "$(dirname "$0")/../tools/environment.sh"
+
+need_build_packages
+need_packages catch2 librapidcheck-dev libboost-context-dev clang qemu-user g++-aarch64-linux-gnu procps mount
+need_local_python
+install_opsbuild "[test]"
+cmake -S "$root" -B "$root/build" -G Ninja -DOPSBUILD_TESTS=ON -DPython_EXECUTABLE="$python"
+cmake --build "$root/build" --target unit_tests
+
+# Built once here, rather than by each of pytest's workers.
+OPSBUILD_TEST_PREFIX=$(mktemp -d)
+export OPSBUILD_TEST_PREFIX
+trap 'rm -rf "$OPSBUILD_TEST_PREFIX"' EXIT
+OPSBUILD_PREFIX=$OPSBUILD_TEST_PREFIX "$root/.venv/bin/opsbuild" build --strict --arch 8.0 --build-dir "$root/build/ops"
+ctest --test-dir "$root/build" --verbose

@@ -1,0 +1,68 @@
+"""Fixtures for the scenarios, which run the real command."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from workshop import CUDA_OP, Workshop
+
+
+@pytest.fixture
+def shop(command, tmp_path):
+    return Workshop(command, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def machine(command, tmp_path_factory):
+    """The report's description of this machine, which must be able to build CUDA code."""
+    found = Workshop(command, tmp_path_factory.mktemp("machine")).report(cuda=True)["machine"]
+    assert found["cuda"]["nvcc"] and not found["cuda"]["reason"], found["cuda"]
+    return found
+
+
+@pytest.fixture(scope="session")
+def fake_driver(tmp_path_factory):
+    """Returns the variables under which a process finds a driver with the given GPUs."""
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("fake_libcuda.cpp")
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+
+    def variables(*gpus, version=13090, init="0"):
+        return {
+            "LD_LIBRARY_PATH": str(folder),
+            "FAKE_CUDA_GPUS": " ".join(gpus),
+            "FAKE_CUDA_VERSION": str(version),
+            "FAKE_CUDA_INIT": init,
+        }
+
+    return variables
+
+
+def _built_once(command, tmp_path_factory, build):
+    shop = Workshop(command, tmp_path_factory.mktemp("built"))
+    build(shop)
+    return shop
+
+
+@pytest.fixture(scope="session")
+def _plain_build(command, tmp_path_factory):
+    return _built_once(command, tmp_path_factory, lambda shop: shop.op().build().succeeded())
+
+
+@pytest.fixture(scope="session")
+def _cuda_build(command, tmp_path_factory):
+    return _built_once(
+        command, tmp_path_factory, lambda shop: shop.op(**CUDA_OP).build("--arch", "9.0", cuda=True).succeeded()
+    )
+
+
+@pytest.fixture
+def built(shop, _plain_build):
+    """A workshop whose op is built: a copy of one build, sources and prefix alike."""
+    return shop.copy_of(_plain_build)
+
+
+@pytest.fixture
+def built_for_cuda(shop, _cuda_build):
+    """The same for an op with a CUDA backend, built for 9.0."""
+    return shop.copy_of(_cuda_build)
