@@ -104,7 +104,7 @@ def test_libstdcxx_old(built):
     built.edit_record({"glibcxx": "3.4.99"}).expect_refused("mismatch", "GLIBCXX_3.4.99", "update libstdc++")
 
     # A compiler newer than the process's libstdc++: its libraries need a version that is not there.
-    newer = f'{shutil.which("c++")} "$@" || exit\nfor f in libopsbuild_*; do sed -i s/GLIBCXX_3.4.21/GLIBCXX_3.4.99/ $f; done 2>&-; :'
+    newer = 'c++ "$@" || exit; sed -i s/GLIBCXX_3.4.21/GLIBCXX_3.4.99/ libopsbuild_* 2>&-; :'
     result = built.op(NEEDS_LIBSTDCXX).build(env={"CXX": built.script("newer", newer)})
     result.failed(["GLIBCXX_3.4.99", "/libstdc++.so.6"], "environment's own compiler")
 

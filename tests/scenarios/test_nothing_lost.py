@@ -141,7 +141,9 @@ def test_a_prefix_whose_disk_fills_at_any_point(built):
 
 
 def _as_nobody(code):
-    import opsbuild._loader  # noqa: F401  # Python's own files may lie where only root can read them
+    import opsbuild._loader
+
+    opsbuild._loader.searched_prefixes()  # imports the last of Python's own files, which may be root's alone
 
     os.setgroups([])
     os.setgid(65534)

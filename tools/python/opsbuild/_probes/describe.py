@@ -1,4 +1,4 @@
-"""Prints what the command needs to know about this Python. It imports neither torch nor DeepSpeed, which take seconds."""
+"""Prints what the command needs to know about this Python. It imports neither torch nor DeepSpeed."""
 
 from __future__ import annotations
 
