@@ -6,12 +6,17 @@
 #include <cstdint>
 #include <utility>
 
+// NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names
 #define __device__
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 // One block runs at a time on each host thread.
 #define __shared__ static thread_local
+
+void __syncthreads(int line = __builtin_LINE());
+float __shfl_xor_sync(unsigned mask, float value, int distance);
+// NOLINTEND(bugprone-reserved-identifier)
 
 struct dim3 {
   explicit dim3(unsigned count = 1) : x(count) {}
@@ -47,9 +52,6 @@ void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I
 
 #define threadIdx (emulator::thread_index())
 #define blockIdx (emulator::block_index())
-
-void __syncthreads(int line = __builtin_LINE());
-float __shfl_xor_sync(unsigned mask, float value, int distance);
 
 template <typename... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
