@@ -16,7 +16,6 @@ from pathlib import Path
 import torch
 
 TESTS = Path(__file__).resolve().parents[1]
-COMMAND = Path(sys.executable).with_name("opsbuild")
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 # The instruction-set tests concern only the CPU, and take minutes.
 NUMERICS = [TESTS / "gpu", TESTS / "ops", "--ignore", TESTS / "ops" / "test_instruction_sets.py"]
@@ -31,28 +30,43 @@ def stage(title, command, **environment):
     return [title] if status else []
 
 
+def find_command():
+    """`pip install --user` and `--target` put the command on PATH at best, not beside Python."""
+    beside_python = shutil.which("opsbuild", path=Path(sys.executable).parent)
+    return os.environ.get("OPSBUILD_COMMAND") or beside_python or shutil.which("opsbuild")
+
+
+def find_sanitizer():
+    folders = [Path(nvcc).resolve().parent for nvcc in [shutil.which("nvcc")] if nvcc]
+    folders.append(Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda") / "bin")
+    return shutil.which("compute-sanitizer", path=os.pathsep.join([*os.get_exec_path(), *map(str, folders)]))
+
+
 def sanitize():
-    nvcc = shutil.which("nvcc")
-    beside_nvcc = nvcc and shutil.which("compute-sanitizer", path=Path(nvcc).resolve().parent)
-    sanitizer = shutil.which("compute-sanitizer") or beside_nvcc
+    sanitizer = find_sanitizer()
     if not sanitizer:
         print("== compute-sanitizer is not installed: skipped", flush=True)
         return []
     failed = []
     for tool in ("memcheck", "racecheck"):
         options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=opsbuild"]
+        if tool == "memcheck":
+            # cudart asks an older driver for functions that it lacks, and each refusal would count as an error.
+            options += ["--report-api-errors", "no"]
         command = [sanitizer, *options, *PYTEST, TESTS / "gpu", "-k", "every_kernel"]
         # torch's allocator would hide an overrun inside one of its large blocks.
         failed += stage(f"compute-sanitizer {tool}", command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     return failed
 
 
-def run_stages(folder):
+def run_stages(command, folder):
     prefix = str(folder / "prefix")
     os.environ.update(OPSBUILD_PREFIX=prefix, OPSBUILD_TEST_PREFIX=prefix, OPSBUILD_TEST_DEVICE="cuda")
-    failed = stage("build", [COMMAND, "build", "--strict", "--prefix", prefix, "--build-dir", folder / "build"])
+    target = ["--python", sys.executable, "--prefix", prefix]
+    failed = stage("build", [command, "build", "--strict", *target, "--build-dir", folder / "build"])
     if failed:
         return failed
+    failed += stage("verify", [command, "verify", *target])
     failed += stage("tests", [*PYTEST, *NUMERICS])
     failed += sanitize()
     return failed + stage("benchmark", [sys.executable, TESTS / "benchmarks" / "steps.py", "--only", "gpu"])
@@ -62,10 +76,12 @@ def main():
     if not torch.cuda.is_available():
         print(f"skipped: torch {torch.__version__} sees no GPU")
         return
-    if not COMMAND.exists():
-        sys.exit(f"error: {COMMAND} does not exist\nhint: install opsbuild's wheel with {sys.executable} -m pip")
+    command = find_command()
+    if not command:
+        sys.exit(f"error: the opsbuild command was not found\nhint: install its wheel with {sys.executable} -m pip")
+    os.environ["OPSBUILD_COMMAND"] = command
     with tempfile.TemporaryDirectory(prefix="opsbuild-gpu-") as folder:
-        failed = run_stages(Path(folder))
+        failed = run_stages(command, Path(folder))
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
     print(f"passed on {torch.cuda.get_device_name()}")
