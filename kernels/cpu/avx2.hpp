@@ -25,4 +25,5 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
   return Shorts(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
+#include "kernels/cpu/parts.hpp"
 #include "kernels/cpu/team.hpp"

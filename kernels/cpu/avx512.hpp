@@ -25,4 +25,20 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
   return Shorts(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
+// `bytes` is less than the register's size, and so than 64.
+template <typename Register>
+OPSBUILD_MATH Register read_part(const void* source, size_t bytes) {
+  const __m512i all = _mm512_maskz_loadu_epi8((uint64_t{1} << bytes) - 1, source);
+  Register raw;
+  std::memcpy(&raw, &all, sizeof raw);
+  return raw;
+}
+
+template <typename Register>
+OPSBUILD_MATH void write_part(void* target, size_t bytes, Register raw) {
+  __m512i all{};
+  std::memcpy(&all, &raw, sizeof raw);
+  _mm512_mask_storeu_epi8(target, (uint64_t{1} << bytes) - 1, all);
+}
+
 #include "kernels/cpu/team.hpp"

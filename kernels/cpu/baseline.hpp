@@ -43,4 +43,5 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
   return narrow((Vec(magnitude) < 0x1p16F ? finite : infinite_or_nan) | ((Bits(x) >> 16) & 0x8000));
 }
 
+#include "kernels/cpu/parts.hpp"
 #include "kernels/cpu/team.hpp"

@@ -5,6 +5,12 @@ OPSBUILD_MATH Vec broadcast(float value) {
   return value - Vec{};  // unlike a sum, this keeps the sign of -0
 }
 
+// `mask` is a comparison of a Vec.
+template <typename Mask>
+OPSBUILD_MATH Vec where(Mask mask, Vec yes, Vec no) {
+  return mask ? yes : no;
+}
+
 // `x` in the first `count` lanes and `fill` in the others. `count` is at least 0, and may exceed kLanes.
 OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
   if (count >= kLanes) return x;
@@ -17,14 +23,16 @@ OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
 // Reads and writes touch `at.count` elements and no more, at any alignment. Lanes that are not read hold 0.
 template <typename Register, typename T>
 OPSBUILD_MATH Register read(const T* array, Lanes at) {
-  Register raw{};
-  std::memcpy(&raw, array + at.index, sizeof(T) * at.count);
+  if (at.count != kLanes) return read_part<Register>(array + at.index, sizeof(T) * at.count);
+  Register raw;
+  std::memcpy(&raw, array + at.index, sizeof raw);
   return raw;
 }
 
 template <typename Register, typename T>
 OPSBUILD_MATH void write(T* array, Lanes at, Register raw) {
-  std::memcpy(array + at.index, &raw, sizeof(T) * at.count);
+  if (at.count != kLanes) return write_part(array + at.index, sizeof(T) * at.count, raw);
+  std::memcpy(array + at.index, &raw, sizeof raw);
 }
 
 OPSBUILD_MATH Vec load(const float* array, Lanes at) {

@@ -57,6 +57,24 @@ OPSBUILD_VEC_OPERATOR(*)
 OPSBUILD_VEC_OPERATOR(/)
 #undef OPSBUILD_VEC_OPERATOR
 
+// The comparison a < b of each lane, which where() carries out.
+struct Less {
+  Vec a;
+  Vec b;
+};
+
+OPSBUILD_MATH Less operator<(Vec a, float b) {
+  return {a, broadcast(b)};
+}
+
+OPSBUILD_MATH Less operator>(Vec a, float b) {
+  return {broadcast(b), a};
+}
+
+OPSBUILD_MATH Vec where(Less mask, Vec yes, Vec no) {
+  return lanewise([&](int i) { return mask.a.lane[i] < mask.b.lane[i] ? yes.lane[i] : no.lane[i]; });
+}
+
 OPSBUILD_MATH Vec sqrt(Vec x) {
   return lanewise([&](int i) { return sqrtf(x.lane[i]); });
 }

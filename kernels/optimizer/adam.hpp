@@ -1,5 +1,6 @@
 // Adam and AdamW. A parameter's two states are the moving averages of its gradient and of the gradient's square.
-// Memory bound: 3 * sizeof(T) + 16 bytes an element, so 28 for fp32 and 22 for 16 bits; 2 more with a copy.
+// Memory bound: 3 * sizeof(T) + 16 bytes an element with fp32 state, so 28 for fp32 and 22 for 16 bits; 2 more with a
+// copy.
 #pragma once
 
 #include "kernels/optimizer/step.hpp"

@@ -1,4 +1,4 @@
-// LAMB, with DeepSpeed's formula. A parameter's two states are Adam's.
+// LAMB, with DeepSpeed's formula. A parameter's two states are Adam's, in fp32.
 //
 // The step needs the norm of the whole update before it can apply any of it. The update is computed twice instead of
 // being stored, so the only temporary is two floats a chunk.
@@ -13,22 +13,23 @@ struct LambOptions {
   float lr;
   Decay first;
   Decay second;
-  float eps;
+  float eps_inside;  // the denominator is sqrt(v + eps_inside) + eps_outside
+  float eps_outside;
   float weight_decay;
   float max_coeff;
   float min_coeff;
 };
 
 struct LambStep {
-  std::vector<Parameter> parameters;
+  Parameters parameters;
   LambOptions options;
-  float* ratios;   // [parameters.size()]             written: each parameter's trust ratio
+  float* ratios;   // [parameters.list.size()]         written: each parameter's trust ratio, or 0 after an overflow
   float* scratch;  // [lamb_scratch_size(parameters)]  overwritten
 };
 
-inline int64_t lamb_scratch_size(const std::vector<Parameter>& parameters) {
+inline int64_t lamb_scratch_size(const Parameters& parameters) {
   int64_t chunks = 0;
-  for (const Parameter& parameter : parameters) chunks += divide_up(parameter.size, kChunk);
+  for (const Parameter& parameter : parameters.list) chunks += divide_up(parameter.size, kChunk);
   return 2 * chunks;
 }
 

@@ -29,10 +29,15 @@ struct UpdatePass {
 };
 
 OPSBUILD_MATH Vec lamb_update(const Values& x, const LambOptions& options) {
-  return x.state[0] / (sqrt(x.state[1]) + options.eps) + x.param * options.weight_decay;
+  return x.state[0] / (sqrt(x.state[1] + options.eps_inside) + options.eps_outside) + x.param * options.weight_decay;
 }
 
-struct MomentsRule : Update<2> {
+// The last pass must see the state that the first computed, and rounding it to 16 bits would change it.
+struct LambRule : Update<2> {
+  static constexpr bool kTakes16BitState = false;
+};
+
+struct MomentsRule : LambRule {
   static constexpr bool kWritesParam = false;
   LambOptions options;
   Sum param_squares;
@@ -47,7 +52,7 @@ struct MomentsRule : Update<2> {
   }
 };
 
-struct UpdateRule : Update<2> {
+struct UpdateRule : LambRule {
   static constexpr bool kAdvancesState = false;
   LambOptions options;
   float step_size;
@@ -57,9 +62,9 @@ struct UpdateRule : Update<2> {
   }
 };
 
-OPSBUILD_MATH void compute(const LambOptions& options, const MomentsPass& pass, Team team) {
-  MomentsRule rule{{}, options, {}, {}};
-  apply(rule, pass.parameter, team);
+OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const MomentsPass& pass, Team team) {
+  MomentsRule rule{{}, settings.options, {}, {}};
+  apply(rule, pass.parameter, settings.scaling, team);
   const float param_squares = team.sum(rule.param_squares);
   const float update_squares = team.sum(rule.update_squares);
   if (team.leads()) {
@@ -74,38 +79,42 @@ OPSBUILD_MATH float root_of_sum(const float* squares, Team team) {
   return sqrtf(team.sum(total));
 }
 
-OPSBUILD_MATH void compute(const LambOptions& options, const RatioPass& pass, Team team) {
+OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const RatioPass& pass, Team team) {
+  const LambOptions& options = settings.options;
   const Norms& norms = pass.norms;
   const float param_norm = root_of_sum(norms.squares, team.over(norms.chunks));
   const float update_norm = root_of_sum(norms.squares + norms.chunks, team.over(norms.chunks));
   float ratio = param_norm / update_norm;
   if (ratio > options.max_coeff) ratio = options.max_coeff;  // comparisons, so that a NaN stays one
   if (ratio < options.min_coeff) ratio = options.min_coeff;
-  if (team.leads()) *norms.ratio = param_norm == 0 || update_norm == 0 ? 1 : ratio;
+  if (param_norm == 0 || update_norm == 0) ratio = 1;
+  if (team.leads()) *norms.ratio = overflowed(settings.scaling) ? 0 : ratio;
 }
 
-OPSBUILD_MATH void compute(const LambOptions& options, const UpdatePass& pass, Team team) {
+OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const UpdatePass& pass, Team team) {
+  const LambOptions& options = settings.options;
   const float step = *pass.parameter.step;
   const float correction = sqrtf(bias_correction(options.second, step)) / bias_correction(options.first, step);
   UpdateRule rule{{}, options, options.lr * correction * *pass.ratio};
-  apply(rule, pass.parameter, team);
+  apply(rule, pass.parameter, settings.scaling, team);
 }
 
 inline void schedule(const LambStep& step, Executor executor) {
-  const size_t count = step.parameters.size();
+  const size_t count = step.parameters.list.size();
   std::vector<MomentsPass> moments(count);
   std::vector<RatioPass> ratios(count);
   std::vector<UpdatePass> updates(count);
   float* scratch = step.scratch;
   for (size_t i = 0; i < count; ++i) {
-    const Parameter& parameter = step.parameters[i];
+    const Parameter& parameter = step.parameters.list[i];
     const Norms norms{scratch, divide_up(parameter.size, kChunk), step.ratios + i};
     moments[i] = {parameter, norms, parameter.size};
     ratios[i] = {norms, 1};
     updates[i] = {parameter, norms.ratio, parameter.size};
     scratch += 2 * norms.chunks;
   }
-  for_each_chunk(step.options, moments, executor);
-  for_each_chunk(step.options, ratios, executor);
-  for_each_chunk(step.options, updates, executor);
+  const Settings<LambOptions> settings{step.options, step.parameters.scaling};
+  for_each_chunk(settings, moments, executor);
+  for_each_chunk(settings, ratios, executor);
+  for_each_chunk(settings, updates, executor);
 }

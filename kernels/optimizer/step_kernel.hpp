@@ -13,7 +13,19 @@ struct Update {
   static constexpr int kStates = StateCount;
   static constexpr bool kAdvancesState = true;  // reads the gradient and writes the state
   static constexpr bool kWritesParam = true;
+  static constexpr bool kTakes16BitState = true;
 };
+
+// What all parameters of a step have in common.
+template <typename Options>
+struct Settings {
+  Options options;
+  Scaling scaling;
+};
+
+OPSBUILD_MATH bool overflowed(Scaling scaling) {
+  return scaling.found_inf != nullptr && *scaling.found_inf != 0;
+}
 
 OPSBUILD_MATH Vec moving_average(Vec average, Vec sample, Decay decay) {
   return average * decay.beta + sample * decay.one_minus_beta;
@@ -24,20 +36,23 @@ OPSBUILD_MATH float bias_correction(Decay decay, float step) {
   return -expm1f(decay.log_beta * step);
 }
 
-template <typename T, typename Rule>
-OPSBUILD_MATH void apply_as(Rule& rule, const Parameter& parameter, Team team) {
+template <typename T, typename State, typename Rule>
+OPSBUILD_MATH void apply_as(Rule& rule, const Parameter& parameter, float unscale, Team team) {
   T* const param = static_cast<T*>(parameter.value);
+  const T* const grad = static_cast<const T*>(parameter.grad);
+  State* const first = static_cast<State*>(parameter.state[0]);
+  State* const second = static_cast<State*>(parameter.state[1]);
   team.each([&](Lanes at) {
     Values values{};
     values.param = load(param, at);
-    if constexpr (Rule::kAdvancesState) values.grad = load(static_cast<const T*>(parameter.grad), at);
-    if constexpr (Rule::kStates > 0) values.state[0] = load(parameter.state[0], at);
-    if constexpr (Rule::kStates > 1) values.state[1] = load(parameter.state[1], at);
+    if constexpr (Rule::kAdvancesState) values.grad = load(grad, at) * unscale;
+    if constexpr (Rule::kStates > 0) values.state[0] = load(first, at);
+    if constexpr (Rule::kStates > 1) values.state[1] = load(second, at);
 
     rule(values, at);
 
-    if constexpr (Rule::kAdvancesState && Rule::kStates > 0) store(parameter.state[0], at, values.state[0]);
-    if constexpr (Rule::kAdvancesState && Rule::kStates > 1) store(parameter.state[1], at, values.state[1]);
+    if constexpr (Rule::kAdvancesState && Rule::kStates > 0) store(first, at, values.state[0]);
+    if constexpr (Rule::kAdvancesState && Rule::kStates > 1) store(second, at, values.state[1]);
     if constexpr (Rule::kWritesParam) store(param, at, values.param);
     if constexpr (Rule::kWritesParam && std::is_same_v<T, float>) {
       if (parameter.copy == nullptr) return;
@@ -50,16 +65,26 @@ OPSBUILD_MATH void apply_as(Rule& rule, const Parameter& parameter, Team team) {
   });
 }
 
+template <typename T, typename Rule>
+OPSBUILD_MATH void apply_to_16_bits(Rule& rule, const Parameter& parameter, float unscale, Team team) {
+  if constexpr (Rule::kTakes16BitState) {
+    if (parameter.state_dtype != DType::kFloat32) return apply_as<T, T>(rule, parameter, unscale, team);
+  }
+  apply_as<T, float>(rule, parameter, unscale, team);
+}
+
 // Runs `rule` on the team's part of a parameter. The dtype is looked at here, so one launch can mix dtypes.
 template <typename Rule>
-OPSBUILD_MATH void apply(Rule& rule, const Parameter& parameter, Team team) {
+OPSBUILD_MATH void apply(Rule& rule, const Parameter& parameter, Scaling scaling, Team team) {
+  if (overflowed(scaling)) return;
+  const float unscale = scaling.grad_scale == nullptr ? 1 : 1 / *scaling.grad_scale;
   switch (parameter.dtype) {
     case DType::kFloat32:
-      return apply_as<float>(rule, parameter, team);
+      return apply_as<float, float>(rule, parameter, unscale, team);
     case DType::kFloat16:
-      return apply_as<Float16>(rule, parameter, team);
+      return apply_to_16_bits<Float16>(rule, parameter, unscale, team);
     case DType::kBFloat16:
-      return apply_as<BFloat16>(rule, parameter, team);
+      return apply_to_16_bits<BFloat16>(rule, parameter, unscale, team);
   }
 }
 
@@ -68,12 +93,12 @@ template <typename Options>
 struct ElementwiseRule;
 
 template <typename Options>
-OPSBUILD_MATH void compute(const Options& options, const Parameter& parameter, Team team) {
-  ElementwiseRule<Options> rule(options, *parameter.step);
-  apply(rule, parameter, team);
+OPSBUILD_MATH void compute(const Settings<Options>& settings, const Parameter& parameter, Team team) {
+  ElementwiseRule<Options> rule(settings.options, parameter.step == nullptr ? 1 : *parameter.step);
+  apply(rule, parameter, settings.scaling, team);
 }
 
 template <typename Options>
 void schedule(const ElementwiseStep<Options>& step, Executor executor) {
-  for_each_chunk(step.options, step.parameters, executor);
+  for_each_chunk(Settings<Options>{step.options, step.parameters.scaling}, step.parameters.list, executor);
 }

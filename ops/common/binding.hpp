@@ -7,6 +7,7 @@
 
 namespace opsbuild {
 
+using torch_api::MaybeTensor;
 using torch_api::Tensor;
 using Tensors = std::vector<Tensor>;
 

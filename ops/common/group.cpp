@@ -6,15 +6,32 @@
 namespace opsbuild {
 namespace {
 
-const float* check_step(const Operand& step) {
-  require_float32(step);
-  if (step.size != 1) fail("%s has shape %s; it must hold one number", step.label().c_str(), step.shape_text().c_str());
-  const auto* const number = reinterpret_cast<const float*>(step.data);
-  // On a GPU it could not be read without waiting for the stream.
-  if (step.device.kind == Device::Kind::kCpu && !(*number >= 1)) {
+const float* check_number(const Operand& number) {
+  require_float32(number);
+  if (number.size != 1) {
+    fail("%s has shape %s; it must hold one number", number.label().c_str(), number.shape_text().c_str());
+  }
+  return reinterpret_cast<const float*>(number.data);
+}
+
+const float* check_step(const Operand& step, Scaling scaling) {
+  const float* const number = check_number(step);
+  // On a GPU it could not be read without waiting for the stream. A step that is skipped has not been counted.
+  if (step.device.kind == Device::Kind::kCpu && !(*number >= 1) &&
+      (scaling.found_inf == nullptr || *scaling.found_inf == 0)) {
     fail("%s is %g; steps count from 1", step.label().c_str(), *number);
   }
   return number;
+}
+
+DType check_state(const Operand& state, const Operand& param, StateDType allowed) {
+  if (allowed == StateDType::kFloat32 || param.dtype == DType::kFloat32) require_float32(state);
+  if (state.dtype != DType::kFloat32 && state.dtype != param.dtype) {
+    fail("%s has dtype %s; it must be Float, or %s as %s is", state.label().c_str(), state.dtype_name, param.dtype_name,
+         param.label().c_str());
+  }
+  require_same_layout(state, param);
+  return *state.dtype;
 }
 
 DType check_copy(const Operand& copy, const Operand& param) {
@@ -26,7 +43,7 @@ DType check_copy(const Operand& copy, const Operand& param) {
   return *copy.dtype;
 }
 
-Parameter check_parameter(const GroupOperands& group, size_t i) {
+Parameter check_parameter(const GroupOperands& group, size_t i, Scaling scaling) {
   const Operand& param = group.params.operands[i];
   Parameter parameter{};
   parameter.dtype = require_floating(param);
@@ -41,11 +58,11 @@ Parameter check_parameter(const GroupOperands& group, size_t i) {
 
   for (int k = 0; k < kMostStates && group.states[k].name != nullptr; ++k) {
     const Operand& state = group.states[k].operands[i];
-    require_float32(state);
-    require_same_layout(state, param);
-    parameter.state[k] = reinterpret_cast<float*>(state.data);
+    parameter.state_dtype = check_state(state, param, group.state_dtype);
+    require_same_dtype(state, group.states[0].operands[i]);
+    parameter.state[k] = state.data;
   }
-  parameter.step = check_step(group.steps.operands[i]);
+  if (group.steps.name != nullptr) parameter.step = check_step(group.steps.operands[i], scaling);
 
   if (!group.copies.operands.empty()) {
     parameter.copy_dtype = check_copy(group.copies.operands[i], param);
@@ -56,7 +73,7 @@ Parameter check_parameter(const GroupOperands& group, size_t i) {
 
 }  // namespace
 
-std::vector<Parameter> check_group(const GroupOperands& group) {
+Parameters check_group(const GroupOperands& group) {
   const size_t count = group.params.operands.size();
   std::vector<const Operand*> all;
   const auto enlist = [&](const OperandList& list) {
@@ -73,11 +90,18 @@ std::vector<Parameter> check_group(const GroupOperands& group) {
   for (const OperandList& state : group.states) {
     if (state.name != nullptr) enlist(state);
   }
-  enlist(group.steps);
+  if (group.steps.name != nullptr) enlist(group.steps);
   if (!group.copies.operands.empty()) enlist(group.copies);
+  const auto enlist_number = [&](const std::optional<Operand>& number) -> const float* {
+    if (!number) return nullptr;
+    if (count > 0) require_same_device(*number, group.params.operands.front());
+    all.push_back(&*number);
+    return check_number(*number);
+  };
 
-  std::vector<Parameter> parameters(count);
-  for (size_t i = 0; i < count; ++i) parameters[i] = check_parameter(group, i);
+  Parameters parameters{std::vector<Parameter>(count),
+                        {enlist_number(group.grad_scale), enlist_number(group.found_inf)}};
+  for (size_t i = 0; i < count; ++i) parameters.list[i] = check_parameter(group, i, parameters.scaling);
   require_no_overlap(all);
   return parameters;
 }

@@ -13,17 +13,22 @@ struct OperandList {
   std::vector<Operand> operands;
 };
 
+enum class StateDType : uint8_t { kFloat32, kFloat32OrParams };
+
 // Entry i of each list belongs to parameter i.
 struct GroupOperands {
   OperandList params;
   OperandList grads;
   OperandList states[kMostStates];  // the name is null for those that the formula lacks
-  OperandList steps;
-  OperandList copies;  // may be empty
+  OperandList steps;                // likewise
+  OperandList copies;               // may be empty
+  std::optional<Operand> grad_scale;
+  std::optional<Operand> found_inf;
+  StateDType state_dtype;
 };
 
-// Throws unless the lists meet everything that `Parameter` promises, on a single device.
-std::vector<Parameter> check_group(const GroupOperands& group);
+// Throws unless the operands meet everything that `Parameters` promises, on a single device.
+Parameters check_group(const GroupOperands& group);
 
 // Throws unless 0 <= beta < 1.
 Decay check_decay(const char* name, double beta, bool bias_correction);

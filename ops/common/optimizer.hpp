@@ -13,10 +13,25 @@ struct StateList {
   const Tensors& tensors;
 };
 
+// The tensors of a step, in the order of an operator's arguments.
+struct GroupTensors {
+  const Tensors& params;
+  const Tensors& grads;
+  std::initializer_list<StateList> states;
+  const Tensors* steps;   // null if the formula does not count them
+  const Tensors* copies;  // null if the operator writes none
+  const MaybeTensor& grad_scale;
+  const MaybeTensor& found_inf;
+  StateDType state_dtype = StateDType::kFloat32OrParams;
+};
+
 struct Group {
-  std::vector<Parameter> parameters;
+  Parameters parameters;
   Device device;
 };
+
+// How every step operator's signature ends.
+#define OPSBUILD_SCALING_ARGUMENTS "Tensor? grad_scale=None, Tensor? found_inf=None"
 
 inline OperandList describe_list(const Tensors& tensors, const char* name, Access access) {
   OperandList list{name, std::vector<Operand>(tensors.size())};
@@ -36,30 +51,47 @@ inline void mark_written(const Tensors& tensors, const char* name) {
 }
 
 // Checks a step's tensors and bumps the version counters of those that it will write. Check the scalars first.
-inline Group open_group(const Tensors& params, const Tensors& grads, std::initializer_list<StateList> states,
-                        const Tensors& steps, const Tensors& copies = {}) {
+inline Group open_group(const GroupTensors& tensors) {
   GroupOperands operands{};
-  operands.params = describe_list(params, "params", Access::kWrite);
-  operands.grads = describe_list(grads, "grads", Access::kRead);
+  operands.params = describe_list(tensors.params, "params", Access::kWrite);
+  operands.grads = describe_list(tensors.grads, "grads", Access::kRead);
   OperandList* slot = operands.states;
-  for (const StateList& state : states) *slot++ = describe_list(state.tensors, state.name, Access::kWrite);
-  operands.steps = describe_list(steps, "steps", Access::kRead);
-  operands.copies = describe_list(copies, "copies", Access::kWrite);
-  Group group{check_group(operands), params.empty() ? kCpu : operands.params.operands.front().device};
+  for (const StateList& state : tensors.states) *slot++ = describe_list(state.tensors, state.name, Access::kWrite);
+  if (tensors.steps != nullptr) operands.steps = describe_list(*tensors.steps, "steps", Access::kRead);
+  if (tensors.copies != nullptr) operands.copies = describe_list(*tensors.copies, "copies", Access::kWrite);
+  if (tensors.grad_scale) operands.grad_scale = describe(*tensors.grad_scale, "grad_scale");
+  if (tensors.found_inf) operands.found_inf = describe(*tensors.found_inf, "found_inf");
+  operands.state_dtype = tensors.state_dtype;
+  Group group{check_group(operands), tensors.params.empty() ? kCpu : operands.params.operands.front().device};
 
-  mark_written(params, "params");
-  for (const StateList& state : states) mark_written(state.tensors, state.name);
-  mark_written(copies, "copies");
+  mark_written(tensors.params, "params");
+  for (const StateList& state : tensors.states) mark_written(state.tensors, state.name);
+  if (tensors.copies != nullptr) mark_written(*tensors.copies, "copies");
   return group;
 }
 
-// For the cpu_ optimizers, whose users would be misled by the usual advice to rebuild the op with CUDA.
+// All of an elementwise optimizer's operator but the checks on its scalars.
+template <typename Options>
+void step_on_any_device(const Options& options, const GroupTensors& tensors) {
+  Group group = open_group(tensors);
+  run_on(group.device, ElementwiseStep<Options>{std::move(group.parameters), options});
+}
+
 inline void require_host(const Tensors& tensors, const char* name) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].defined() && !tensors[i].is_cpu()) {
-      fail("%s[%zu] is not on the CPU; this op steps host memory only, and its fused_ twin GPU memory too", name, i);
+      fail("%s[%zu] is not on the CPU; this op steps host memory only, and the fused_ ops GPU memory too", name, i);
     }
   }
+}
+
+// The same for the cpu_ optimizers, whose users would be misled by the usual advice to rebuild the op with CUDA.
+template <typename Options>
+void step_on_host(const Options& options, const GroupTensors& tensors) {
+  require_host(tensors.params, "params");
+  require_host(tensors.grads, "grads");
+  if (tensors.copies != nullptr) require_host(*tensors.copies, "copies");
+  run(ElementwiseStep<Options>{open_group(tensors).parameters, options}, kTorchThreads);
 }
 
 }  // namespace opsbuild

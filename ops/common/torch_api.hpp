@@ -35,6 +35,7 @@ namespace opsbuild::torch_api {
 
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
+using MaybeTensor = std::optional<Tensor>;
 using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
 
 // Calls a C shim that returns one property of a tensor.
@@ -106,6 +107,7 @@ inline void parallel_for(int64_t count, int64_t grain, Threads::Body body, void*
 
 using at::ScalarType;
 using at::Tensor;
+using MaybeTensor = decltype(c10::IValue().toOptional<Tensor>());  // not std::optional before torch 2.2
 using Shape = at::IntArrayRef;
 
 inline bool is_strided(const Tensor& tensor) {

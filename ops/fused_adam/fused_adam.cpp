@@ -7,10 +7,11 @@ namespace {
 
 void fused_adam_step(const Tensors& params, const Tensors& grads, const Tensors& exp_avgs, const Tensors& exp_avg_sqs,
                      const Tensors& steps, double lr, double beta1, double beta2, double eps, double weight_decay,
-                     bool adamw_mode, bool bias_correction) {
-  const AdamOptions options = check_adam_options(lr, beta1, beta2, eps, weight_decay, adamw_mode, bias_correction);
-  Group group = open_group(params, grads, {{"exp_avgs", exp_avgs}, {"exp_avg_sqs", exp_avg_sqs}}, steps);
-  run_on(group.device, AdamStep{std::move(group.parameters), options});
+                     bool adamw_mode, bool bias_correction, const MaybeTensor& grad_scale,
+                     const MaybeTensor& found_inf) {
+  step_on_any_device(
+      check_adam_options(lr, beta1, beta2, eps, weight_decay, adamw_mode, bias_correction),
+      {params, grads, {{"exp_avgs", exp_avgs}, {"exp_avg_sqs", exp_avg_sqs}}, &steps, nullptr, grad_scale, found_inf});
 }
 
 }  // namespace
@@ -18,6 +19,6 @@ void fused_adam_step(const Tensors& params, const Tensors& grads, const Tensors&
 OPSBUILD_OPERATOR(fused_adam_step, CompositeExplicitAutograd,
                   "(Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[] exp_avgs, Tensor(c!)[] exp_avg_sqs, "
                   "Tensor[] steps, float lr, float beta1, float beta2, float eps, float weight_decay, "
-                  "bool adamw_mode, bool bias_correction) -> ()")
+                  "bool adamw_mode, bool bias_correction, " OPSBUILD_SCALING_ARGUMENTS ") -> ()")
 
 }  // namespace opsbuild

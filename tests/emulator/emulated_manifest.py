@@ -29,7 +29,9 @@ def write_manifest(folder):
     defaults = bundled["defaults"]
     lines = ["schema = 1"]
     for name, op in bundled["op"].items():
-        sources = defaults["sources"] + op["sources"] + op.get("cuda", {}).get("sources", [])
+        if "cuda" not in op:
+            continue
+        sources = defaults["sources"] + op["sources"] + op["cuda"]["sources"]
         table = {
             **{key: op[key] for key in ("version", "abi", "runtime_dispatch")},
             "sources": [_host_source(path, folder) for path in sources] + [HERE / "emulator.cpp"],

@@ -14,7 +14,8 @@ BARRIER_LINES = [number for number, line in enumerate(TEAM_LINES, 1) if "__synct
 
 
 @pytest.fixture(scope="module")
-def emulated_prefix(command, tmp_path_factory):
+def emulated_prefix(command, bundled_prefix, tmp_path_factory):
+    """A search path: the ops that have CUDA code, and behind them the others."""
     from emulated_manifest import write_manifest
 
     folder = tmp_path_factory.mktemp("emulator")
@@ -22,11 +23,11 @@ def emulated_prefix(command, tmp_path_factory):
     build = [command, "build", "--strict", "--no-cuda", "--python", sys.executable, *places]
     result = subprocess.run(build, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    return folder / "prefix"
+    return f"{folder / 'prefix'}:{bundled_prefix}"
 
 
 def test_cuda_kernels_match_the_formulas(emulated_prefix):
-    status, output = run_kernel_tests(emulated_prefix, "-k", "not cpu_adam", OPSBUILD_TEST_DEVICE="cpu")
+    status, output = run_kernel_tests(emulated_prefix, "-k", "not cpu_", OPSBUILD_TEST_DEVICE="cpu")
     assert status == 0, output
 
 

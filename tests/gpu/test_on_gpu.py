@@ -1,22 +1,25 @@
 """What only a real GPU can show: streams, graphs, several devices, and tensors of over 2^31 elements."""
 
+import math
+
 import pytest
 import torch
 from ops.op_inputs import Step, row_arguments
 
 import opsbuild
 from opsbuild import reference
-from opsbuild.optim import CPUAdam, FusedAdam, FusedLamb
+from opsbuild.optim import CPUAdam, FusedAdam, FusedLamb, FusedLion
 from opsbuild.selfcheck import DTYPES, expect_close
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU is visible")
 
 HUGE = 2**31 + 8200
+OPTIMIZERS = ("fused_adam", "fused_lamb", "fused_lion")
 
 
 @pytest.fixture
 def ops(bundled_prefix):
-    for name in ("fused_adam", "fused_lamb", "transformer_inference", "utils"):
+    for name in (*OPTIMIZERS, "transformer_inference", "utils"):
         assert "cuda" in opsbuild.load(name).backends
     return torch.ops.opsbuild
 
@@ -27,7 +30,9 @@ class Workload:
     def __init__(self, ops, device, dtype=torch.float32):
         torch.manual_seed(0)
         self.ops = ops
-        self.steps = [Step(op, [1, 37, 20_011], dtype, device) for op in ("fused_adam", "fused_lamb")]
+        self.steps = [Step(op, [1, 37, 20_011], dtype, device) for op in OPTIMIZERS]
+        for step in self.steps:
+            step.scale(4.0, 0.0)
         self.rows = [
             (name, row_arguments(name, (5, width), dtype, device))
             for name in ("layer_norm", "rms_norm", "bias_gelu", "softmax", "rotary")
@@ -86,7 +91,7 @@ def test_kernels_replay_from_a_graph(ops):
     assert_same(results, expected)
 
 
-@pytest.mark.parametrize("cls", [FusedAdam, FusedLamb])
+@pytest.mark.parametrize("cls", [FusedAdam, FusedLamb, FusedLion])
 def test_one_group_spans_devices_without_waiting(ops, cls):
     devices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     params = [torch.arange(100.0, device=device) for device in devices]
@@ -101,6 +106,20 @@ def test_one_group_spans_devices_without_waiting(ops, cls):
     assert not torch.equal(params[0], torch.arange(100.0))
     for param in params[1:]:
         torch.testing.assert_close(param.cpu(), params[0])
+
+
+@pytest.mark.parametrize("cls", [FusedAdam, FusedLamb, FusedLion])
+@pytest.mark.parametrize("gradient", [1.0, math.inf])
+def test_grad_scaler_steps_or_skips_without_waiting(ops, cls, gradient):
+    param = torch.ones(100, device="cuda", requires_grad=True)
+    optimizer, scaler = cls([param], lr=0.1), torch.amp.GradScaler("cuda")
+    scaler.scale(param.sum() * gradient).backward()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        scaler.step(optimizer)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (param == 1).all() if gradient == math.inf else (param < 1).all()
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

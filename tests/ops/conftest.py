@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from op_inputs import RULES
 
 import opsbuild
 from opsbuild.selfcheck import DTYPES
@@ -12,7 +13,7 @@ from opsbuild.selfcheck import DTYPES
 @pytest.fixture(scope="session")
 def ops(bundled_prefix):
     """The operators of all bundled ops, loaded side by side."""
-    for name in ("cpu_adam", "fused_adam", "fused_lamb", "transformer_inference", "utils"):
+    for name in (*RULES, "transformer_inference", "utils"):
         opsbuild.load(name)
     return torch.ops.opsbuild
 

@@ -2,19 +2,20 @@
 
 import pytest
 import torch
-from op_inputs import Step, in_float64, row_arguments
+from op_inputs import RULES, Step, in_float64, row_arguments
 
 from opsbuild import reference, tracing
 from opsbuild.optim import FusedAdam
 
 each_row_operator = pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "bias_gelu", "softmax", "rotary"])
-each_step = pytest.mark.parametrize("op", ["cpu_adam", "fused_adam", "fused_lamb"])
+each_step = pytest.mark.parametrize("op", RULES)
 needs_opcheck = pytest.mark.skipif(not hasattr(torch.library, "opcheck"), reason="this torch predates opcheck")
 
 
 def full_step(op, device):
-    step = Step(op, [(3, 5), ()], torch.float32, "cpu" if op == "cpu_adam" else device)
-    if op == "cpu_adam":
+    step = Step(op, [(3, 5), ()], torch.float32, device)
+    step.scale(2.0, 0.0)
+    if step.on_host:
         step.copies = [param.half() for param in step.params]
     return step
 
@@ -26,7 +27,8 @@ def tracking_gradients(args):
 @each_step
 def test_steps_bump_the_versions_of_what_they_write(ops, op, device):
     step = full_step(op, device)
-    written, read = step.params + step.exp_avgs + step.exp_avg_sqs + step.copies, step.grads + step.steps
+    written = [tensor for state in step.states() for tensor in state] + step.copies
+    read = [*step.grads, *step.steps, *step.scaling.values()]
     before = [tensor._version for tensor in written + read]
     loss = step.params[0].requires_grad_().square().sum()
     step.run()
@@ -72,7 +74,7 @@ def test_gradients_flow_through_flatten_and_unflatten(ops, device):
 @each_step
 def test_opcheck_steps(ops, op, device):
     step = full_step(op, device)
-    torch.library.opcheck(step.operator(), step.arguments())
+    torch.library.opcheck(step.operator(), step.arguments(), step.scaling)
 
 
 @needs_opcheck

@@ -52,7 +52,7 @@ def test_results_round_to_nearest_even(ops, device, narrow):
 
 
 @sixteen_bits
-def test_copies_round_to_nearest_even(ops, narrow):
+def test_cpu_adam_copies_round_to_nearest_even(ops, narrow):
     cases = rounding_cases(narrow)
     step = Step("cpu_adam", [len(cases)], torch.float32, "cpu")
     step.params, step.copies = [cases.clone()], [torch.zeros(len(cases), dtype=narrow)]

@@ -1,18 +1,32 @@
 """One step of each optimizer operator against its float64 formula."""
 
+import copy
 import itertools
 import math
 
 import pytest
 import torch
-from op_inputs import MOMENTS, NOT_FINITE, SIZES, Step, before_unreadable_page, fence_is_whole, fenced
+from op_inputs import MOMENTS, NOT_FINITE, RULES, SIZES, Step, before_unreadable_page, fence_is_whole, fenced
 
 from opsbuild.selfcheck import DTYPES, expect_close
 
 
-@pytest.fixture(params=["cpu_adam", "fused_adam", "fused_lamb"])
+def only(*ops):
+    return pytest.mark.parametrize("make_step", ops, indirect=True)
+
+
+@pytest.fixture(params=RULES)
 def make_step(request, ops, device):
-    return lambda shapes, dtypes: Step(request.param, shapes, dtypes, "cpu" if request.param == "cpu_adam" else device)
+    return lambda shapes, dtypes: Step(request.param, shapes, dtypes, device)
+
+
+def last_arguments(op, first, second):
+    """The operator's switches, as two flags choose them."""
+    if op == "fused_lamb":
+        return (math.inf, 0.0, second, not second) if first else (0.6, 0.5, second)
+    if op == "cpu_adagrad":
+        return (0.3 if second else 0.0, first)
+    return (first - second,) if op.endswith("lion") else (first, second)
 
 
 @pytest.mark.parametrize("offsets", [(0,), (1,), (0, 3, 4, 0, 2)], ids=["aligned", "unaligned", "mixed"])
@@ -53,24 +67,24 @@ def test_scalars_and_channels_last(make_step, dtype):
 def test_settings(make_step, change, flags):
     step = make_step([5, 70, 1000], torch.float32)
     step.moments = MOMENTS._replace(**change)
-    bounds = (math.inf, 0.0) if flags[0] else (0.6, 0.5)
-    step.last_arguments = (*bounds, flags[1]) if step.op == "fused_lamb" else flags
+    step.last_arguments = last_arguments(step.op, *flags)
     step.run_and_compare()
 
 
 @pytest.mark.parametrize("weight_decay", [0.0, 0.1])
-@pytest.mark.parametrize("adamw_mode", [False, True])
-def test_nan_and_infinity_spread_as_in_the_formula(make_step, dtype, adamw_mode, weight_decay):
-    cases = list(itertools.product(range(4), NOT_FINITE, [0, 36]))
+@pytest.mark.parametrize("mode", [False, True])
+def test_nan_and_infinity_spread_as_in_the_formula(make_step, dtype, mode, weight_decay):
+    cases = list(itertools.product(range(len(make_step([], dtype).arrays())), NOT_FINITE, [0, 36]))
     step = make_step([37] * (len(cases) + 1), dtype)
     for i, (array, value, position) in enumerate(cases):
         step.arrays()[array][i][position] = value
     step.moments = MOMENTS._replace(weight_decay=weight_decay)
     if step.op != "fused_lamb":
-        step.last_arguments = (adamw_mode, True)
+        step.last_arguments = last_arguments(step.op, mode, True)
     step.run_and_compare()
 
 
+@only("cpu_adam", "fused_adam", "fused_lamb")
 def test_tiny_gradients_keep_their_digits(make_step):
     step = make_step([100], torch.float32)
     step.moments = MOMENTS._replace(beta2=0.999, eps=1e-15)
@@ -106,10 +120,51 @@ def test_lamb_ratio_is_one_where_a_norm_is_zero(ops, device):
     assert step.run_and_compare().tolist() == [1, 1, 1]
 
 
-def test_cpu_adam_copies_the_new_parameters(ops):
-    step = Step("cpu_adam", SIZES, torch.float32, "cpu")
+@only("cpu_lion", "fused_lion")
+@pytest.mark.parametrize("sign_of_zero", [-1.0, 0.0, 1.0])
+def test_lion_where_its_direction_is_zero(make_step, sign_of_zero):
+    step = make_step([20], torch.float32)
+    step.replace_arrays(torch.zeros_like)
+    step.moments, step.last_arguments = MOMENTS._replace(lr=0.5), (sign_of_zero,)
+    step.run()
+    assert step.params[0].tolist() == [-0.5 * sign_of_zero] * 20
+
+
+@only(*(op for op in RULES if op != "fused_lamb"))
+def test_state_may_have_its_parameters_dtype(make_step):
+    step = make_step(SIZES, [DTYPES[i % 3] for i in range(len(SIZES))])
+    for states in step.state_lists():
+        states[:] = [fenced(state.to(param.dtype), i % 2) for i, (state, param) in enumerate(zip(states, step.params))]
+    step.run_and_compare()
+    assert all(fence_is_whole(state) for states in step.state_lists() for state in states)
+
+
+@pytest.mark.parametrize(("grad_scale", "found_inf"), [(1024.0, 0.0), (3.0, None), (None, 0.0)])
+def test_gradients_are_unscaled_as_they_are_read(make_step, grad_scale, found_inf):
+    step = make_step([5, 70, 9000], list(DTYPES))
+    step.grads = [grad * (grad_scale or 1) for grad in step.grads]
+    step.scale(grad_scale, found_inf)
+    step.run_and_compare()
+
+
+@pytest.mark.parametrize("found_inf", [1.0, 2.0, math.nan])
+def test_an_overflow_skips_the_whole_step(make_step, found_inf):
+    step = make_step([5, 70, 9000], torch.float32)
+    step.grads[1][3] = math.inf
+    step.steps = [torch.zeros_like(number) for number in step.steps]  # as before the first step that counts
+    step.copies = [torch.zeros(param.shape).half() for param in step.params]
+    step.scale(1024.0, found_inf)
+    before = copy.deepcopy((step.arrays(), step.copies))
+    ratios = step.run()
+    torch.testing.assert_close((step.arrays(), step.copies), before, rtol=0, atol=0)
+    assert ratios is None or ratios.tolist() == [0, 0, 0]
+
+
+@only("cpu_adagrad", "cpu_adam", "cpu_lion")
+def test_copies_get_the_new_parameters(make_step):
+    step = make_step(SIZES, torch.float32)
     step.copies = [fenced(torch.zeros(size, dtype=DTYPES[1 + i % 2]), i % 3) for i, size in enumerate(SIZES)]
     step.run_and_compare()
-    for copy, param in zip(step.copies, step.params):
-        assert torch.equal(copy, param.to(copy.dtype))
-        assert fence_is_whole(copy)
+    for written, param in zip(step.copies, step.params):
+        assert torch.equal(written, param.to(written.dtype))
+        assert fence_is_whole(written)

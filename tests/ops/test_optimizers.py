@@ -1,17 +1,21 @@
 """The classes of opsbuild.optim, as torch.optim.Optimizer objects and over many steps."""
 
 import copy
+import inspect
 import io
+import math
 import pickle
 
 import pytest
 import torch
 
 from opsbuild import reference
-from opsbuild.optim import CPUAdam, FusedAdam, FusedLamb
+from opsbuild.optim import CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb, FusedLion
 from opsbuild.selfcheck import DTYPES, exact, expect_stepped
 
-each_class = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam, FusedLamb])
+CLASSES = [CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb, FusedLion]
+each_class = pytest.mark.parametrize("cls", CLASSES)
+each_with_moments = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam, FusedLamb])
 each_adam = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam])
 
 
@@ -19,7 +23,7 @@ each_adam = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam])
 def make_params(ops, cls, device):
     def make(dtypes=(torch.float32,) * 3):
         torch.manual_seed(0)
-        place = "cpu" if cls is CPUAdam else device
+        place = "cpu" if cls.__name__.startswith("CPU") else device
         shapes = [(33, 7), (5,), (2, 3, 4, 5)]
         return [torch.nn.Parameter(torch.randn(shape).to(place, dtype)) for shape, dtype in zip(shapes, dtypes)]
 
@@ -50,7 +54,7 @@ def through_a_file(state_dict):
     return torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True)
 
 
-@each_class
+@each_with_moments
 @pytest.mark.parametrize("dtypes", [(torch.float32,) * 3, DTYPES], ids=["fp32", "mixed"])
 def test_each_of_many_steps_follows_the_formula(cls, make_params, dtypes):
     params = make_params(dtypes)
@@ -71,6 +75,60 @@ def test_each_of_many_steps_follows_the_formula(cls, make_params, dtypes):
             moments = reference.Moments(lr=0.05, weight_decay=0.1)
             expect_stepped(states[i], formula(before[i], param.grad.cpu().double(), counts[i], moments))
             assert (state["step"].item(), state["exp_avg"].dtype) == (counts[i], torch.float32)
+
+
+@pytest.mark.parametrize("cls", [CPULion, FusedLion])
+def test_lion_follows_the_formula_over_many_steps(cls, make_params):
+    params = make_params(DTYPES)
+    optimizer = cls(params, lr=0.05, betas=(0.8, 0.95), weight_decay=0.1)
+    exp_avgs = [torch.zeros(param.shape) for param in params]
+    for number in range(40):
+        before = [exact(reference.OneState(*pair)) for pair in zip(params, exp_avgs)]
+        for i, param in enumerate(train(optimizer, [number])):
+            if param.grad is not None:
+                (exp_avgs[i],) = optimizer.state[param].values()
+                expected = reference.lion(before[i], param.grad.cpu().double(), 0.05, 0.8, 0.95, 0.1)
+                expect_stepped(reference.OneState(param, exp_avgs[i]), expected)
+    assert {exp_avg.dtype for exp_avg in exp_avgs} == {torch.float32}
+
+
+@pytest.mark.parametrize("cls", [CPUAdagrad])
+@pytest.mark.parametrize("to_torch", [False, True])
+def test_adagrad_tracks_torchs_and_exchanges_state_dicts_with_it(cls, make_params, to_torch):
+    settings = {"lr": 0.05, "lr_decay": 0.01, "weight_decay": 0.1, "initial_accumulator_value": 0.3, "eps": 1e-3}
+    source, target = (cls, torch.optim.Adagrad) if to_torch else (torch.optim.Adagrad, cls)
+    original = source(make_params(), **settings)
+    resumed = target(copy.deepcopy(train(original, range(50))))
+    resumed.load_state_dict(through_a_file(original.state_dict()))
+    expected = train(torch.optim.Adagrad(make_params(), **settings), range(100))
+    torch.testing.assert_close(train(resumed, range(50, 100)), expected)
+
+
+@pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="this torch scales on CUDA only")
+@each_class
+@pytest.mark.parametrize("unscale_first", [False, True])
+def test_grad_scaler_unscales_and_skips_overflows(cls, make_params, unscale_first):
+    overflowing = (0, 4)
+    plain, scaled = (cls(make_params(), lr=0.05, weight_decay=0.1) for _ in range(2))
+    params = params_of(scaled)
+    scaler = torch.amp.GradScaler(params[0].device.type, init_scale=1024.0, growth_interval=3)
+    for number in range(8):
+        give_gradients(scaled, number)
+        loss = sum((param * param.grad).sum() for param in params if param.grad is not None)
+        scaled.zero_grad()
+        scaler.scale(loss).backward()
+        if number in overflowing:
+            params[2].grad[0, 0, 0, 0] = math.inf
+        if unscale_first:
+            scaler.unscale_(scaled)
+        gradient = params[0].grad.clone()
+        scaler.step(scaled)
+        assert torch.equal(params[0].grad, gradient)  # so the operator did the unscaling
+        scaler.update()
+    train(plain, [number for number in range(8) if number not in overflowing])
+    assert scaler.get_scale() == 1024.0  # halved twice, doubled twice
+    torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)
+    torch.testing.assert_close(scaled.state_dict()["state"], plain.state_dict()["state"], rtol=0, atol=0)
 
 
 @each_adam
@@ -122,7 +180,7 @@ def test_loading_calls_the_users_hooks_and_shares_no_memory(cls, make_params):
     torch.testing.assert_close(original.state_dict()["state"], before, rtol=0, atol=0)
 
 
-@each_class
+@each_with_moments
 def test_loading_refuses_what_it_cannot_continue(cls, make_params):
     optimizer = cls(make_params())
     peers = {
@@ -165,7 +223,7 @@ def test_tensor_lr_and_unusual_layouts_change_nothing(cls, make_params):
 
 @each_class
 def test_closure_runs_with_gradients_and_its_loss_falls(cls, make_params):
-    optimizer = cls(make_params(), lr=0.1)
+    optimizer = cls(make_params(), lr=0.5 if cls is CPUAdagrad else 0.1)
 
     def closure():
         optimizer.zero_grad()
@@ -192,11 +250,22 @@ def test_a_refused_step_is_not_counted(cls, make_params):
     torch.testing.assert_close((params, optimizer.state_dict()["state"]), before, rtol=0, atol=0)
 
 
-@each_class
+BAD_SETTINGS = [
+    {"lr": -1},
+    {"lr": math.nan},
+    {"betas": (0.9, 1.0)},
+    {"betas": (0.9,)},
+    {"eps": -1},
+    {"weight_decay": -1},
+    {"lr_decay": -1},
+    {"initial_accumulator_value": -1},
+]
+
+
 @pytest.mark.parametrize(
-    "setting",
-    [{"lr": -1}, {"lr": float("nan")}, {"betas": (0.9, 1.0)}, {"betas": (0.9,)}, {"eps": -1}, {"weight_decay": -1}],
-    ids=str,
+    ("cls", "setting"),
+    [(cls, bad) for cls in CLASSES for bad in BAD_SETTINGS if set(bad) <= set(inspect.signature(cls).parameters)],
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_bad_settings_are_refused_as_defaults_and_in_groups(cls, make_params, setting):
     with pytest.raises(ValueError, match=next(iter(setting))):

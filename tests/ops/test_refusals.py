@@ -4,14 +4,16 @@ import math
 
 import pytest
 import torch
-from op_inputs import MOMENTS, Step, row_arguments
+from op_inputs import MOMENTS, RULES, Step, row_arguments
 
-each_step = pytest.mark.parametrize("op", ["cpu_adam", "fused_adam", "fused_lamb"])
+each_step = pytest.mark.parametrize("op", RULES)
+# The others share all their checks on tensors with these.
+each_two_state_step = pytest.mark.parametrize("op", ["cpu_adam", "fused_adam", "fused_lamb"])
 
 
 @pytest.fixture
 def step(ops, op, device):
-    return Step(op, [(4, 4), (4, 4)], torch.float32, "cpu" if op == "cpu_adam" else device)
+    return Step(op, [(4, 4), (4, 4)], torch.float32, device)
 
 
 def assert_refused(step, message):
@@ -29,7 +31,7 @@ def without_storage(tensor):
     return tensor
 
 
-@each_step
+@each_two_state_step
 @pytest.mark.parametrize(
     ("name", "spoil", "message"),
     [
@@ -60,13 +62,41 @@ def test_step_refuses_a_tensor_whose_storage_was_freed(step):
 
 
 @each_step
-@pytest.mark.parametrize("name", ["grads", "exp_avgs", "exp_avg_sqs", "steps"])
-def test_step_refuses_a_short_list(step, name):
-    getattr(step, name).pop()
-    assert_refused(step, f"{name} has 1 tensors, but params has 2")
+def test_step_refuses_a_short_list(step):
+    for name in ("grads", *step.rule.states, *["steps"] * step.rule.counts_steps):
+        last = getattr(step, name).pop()
+        assert_refused(step, f"{name} has 1 tensors, but params has 2")
+        getattr(step, name).append(last)
 
 
 @each_step
+def test_step_refuses_bad_scaling(step):
+    one = step.params[0].new_ones(())
+    for scaling, message in [
+        ({"grad_scale": one.double()}, "grad_scale has dtype Double; it must be Float"),
+        ({"found_inf": one.repeat(2)}, "found_inf has shape .* it must hold one number"),
+        ({"found_inf": step.params[1][0, 0]}, "overlap in memory"),
+    ]:
+        step.scaling = scaling
+        assert_refused(step, message)
+
+
+@pytest.mark.parametrize(
+    ("op", "dtypes", "message"),
+    [
+        ("fused_adam", (torch.bfloat16, torch.bfloat16), r"it must be Float, or Half as params\[0\] is"),
+        ("fused_adam", (torch.float16, torch.float32), r"exp_avg_sqs\[0\] has dtype Float, but exp_avgs\[0\] has Half"),
+        ("fused_lamb", (torch.float16, torch.float16), r"exp_avgs\[0\] has dtype Half; it must be Float"),
+    ],
+)
+def test_step_refuses_other_16_bit_state(ops, device, op, dtypes, message):
+    step = Step(op, [4], torch.float16, device)
+    for states, dtype in zip(step.state_lists(), dtypes):
+        states[0] = states[0].to(dtype)
+    assert_refused(step, message)
+
+
+@each_two_state_step
 @pytest.mark.parametrize(("one", "other"), [("params", "params"), ("params", "grads"), ("grads", "exp_avgs")])
 @pytest.mark.parametrize("shift", [0, 15])
 def test_step_refuses_overlap(step, one, other, shift):
@@ -79,14 +109,23 @@ def test_step_refuses_overlap(step, one, other, shift):
 @each_step
 def test_step_accepts_neighbours_and_shared_inputs(step):
     step.params = list(torch.stack(step.params))
-    step.grads[1], step.steps[1] = step.grads[0], step.steps[0]
+    step.grads[1], step.steps = step.grads[0], step.steps[:1] * 2
     step.run_and_compare()
 
 
-@each_step
+BAD_SETTINGS = [
+    ("lr", -1.0),
+    ("lr", math.nan),
+    ("beta1", 1.0),
+    ("beta2", -0.1),
+    ("eps", -1e-8),
+    ("weight_decay", math.inf),
+]
+
+
 @pytest.mark.parametrize(
-    ("name", "value"),
-    [("lr", -1.0), ("lr", math.nan), ("beta1", 1.0), ("beta2", -0.1), ("eps", -1e-8), ("weight_decay", math.inf)],
+    ("op", "name", "value"),
+    [(op, *bad) for op, rule in RULES.items() for bad in BAD_SETTINGS if bad[0] in rule.moments],
 )
 def test_step_refuses_a_bad_setting(step, name, value):
     step.moments = MOMENTS._replace(**{name: value})

@@ -21,6 +21,13 @@ class Stepped(NamedTuple):
     exp_avg_sq: Tensor
 
 
+class OneState(NamedTuple):
+    """A parameter of Lion or Adagrad, and its state."""
+
+    param: Tensor
+    state: Tensor
+
+
 class Moments(NamedTuple):
     """The settings that Adam and LAMB share, in the order that their operators take them."""
 
@@ -62,15 +69,47 @@ def lamb(
     max_coeff: float = 10.0,
     min_coeff: float = 0.01,
     bias_correction: bool = True,
+    eps_inside_sqrt: bool = False,
 ) -> tuple[Stepped, Tensor]:
     """Also returns the trust ratio. As in DeepSpeed, bias correction scales the whole step and is not in the ratio."""
     exp_avg, exp_avg_sq = moments.advance(before, grad)
-    update = exp_avg / (exp_avg_sq.sqrt() + moments.eps) + moments.weight_decay * before.param
+    root = (exp_avg_sq + moments.eps).sqrt() if eps_inside_sqrt else exp_avg_sq.sqrt() + moments.eps
+    update = exp_avg / root + moments.weight_decay * before.param
     param_norm, update_norm = before.param.square().sum().sqrt(), update.square().sum().sqrt()
     ratio = (param_norm / update_norm).clamp(min_coeff, max_coeff)
     ratio = ratio.masked_fill((param_norm == 0) | (update_norm == 0), 1)
     first, second = moments.corrections(step, bias_correction)
     return Stepped(before.param - moments.lr * math.sqrt(second) / first * ratio * update, exp_avg, exp_avg_sq), ratio
+
+
+def lion(
+    before: OneState,
+    grad: Tensor,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    sign_of_zero: float = 0.0,
+) -> OneState:
+    direction = beta1 * before.state + (1 - beta1) * grad
+    sign = direction.sign().masked_fill(direction == 0, sign_of_zero).masked_fill(direction.isnan(), math.nan)
+    return OneState(before.param * (1 - lr * weight_decay) - lr * sign, beta2 * before.state + (1 - beta2) * grad)
+
+
+def adagrad(
+    before: OneState,
+    grad: Tensor,
+    step: float,
+    lr: float,
+    eps: float,
+    weight_decay: float,
+    lr_decay: float = 0.0,
+    decay_in_numerator: bool = True,
+) -> OneState:
+    decayed = grad + weight_decay * before.param if weight_decay != 0 else grad
+    total = before.state + decayed * decayed
+    update = (decayed if decay_in_numerator else grad) / (total.sqrt() + eps)
+    return OneState(before.param - lr / (1 + (step - 1) * lr_decay) * update, total)
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 import torch
 from torch import Tensor
 
 import opsbuild
-from opsbuild.reference import Moments, Stepped
+from opsbuild.reference import Moments, OneState, Stepped
+
+_State = TypeVar("_State", Stepped, OneState)
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -43,14 +45,19 @@ def random_state(shape: Any, dtype: torch.dtype, device: str) -> Stepped:
     return Stepped(*(tensor.to(device) for tensor in state))
 
 
-def exact(state: Stepped) -> Stepped:
+def exact(state: _State) -> _State:
     """A float64 copy on the CPU."""
-    return Stepped(*(tensor.detach().to("cpu", torch.float64, copy=True) for tensor in state))
+    return type(state)(*(tensor.detach().to("cpu", torch.float64, copy=True) for tensor in state))
 
 
-def expect_stepped(actual: Stepped, expected: Stepped, scale: float = 1.0) -> None:
-    for name, got, wanted in zip(Stepped._fields, actual, expected):
+def expect_stepped(actual: _State, expected: _State, scale: float = 1.0) -> None:
+    for name, got, wanted in zip(actual._fields, actual, expected):
         expect_close(name, got, wanted, scale)
+
+
+def away_from_zero_direction(grad: Tensor, exp_avg: Tensor, beta1: float) -> Tensor:
+    """Lion's step jumps where its direction is 0, so next to there fp32 and float64 may rightly differ."""
+    return torch.where((beta1 * exp_avg.float() + (1 - beta1) * grad.float()).abs() < 1e-4, grad + 1, grad)
 
 
 def check_step(
@@ -66,6 +73,19 @@ def check_step(
     for state, wanted in zip(states, expected):
         expect_stepped(state, wanted)
     return params
+
+
+def check_one_state_step(
+    step: Callable[..., Any], formula: Callable[[OneState, Tensor], OneState], dtype: torch.dtype, device: str
+) -> None:
+    """Compares step(params, grads, states) with formula(state, grad), for Adagrad, or Lion with beta1 = 0.9."""
+    wholes = [random_state(size, dtype, device) for size in (1, 37, 50_021)]
+    states = [OneState(whole.param, whole.exp_avg_sq) for whole in wholes]
+    grads = [away_from_zero_direction(torch.randn_like(param) * 8, state, 0.9) for param, state in states]
+    expected = [formula(exact(state), grad.cpu().double()) for state, grad in zip(states, grads)]
+    step([param for param, _ in states], grads, [state for _, state in states])
+    for state, wanted in zip(states, expected):
+        expect_stepped(state, wanted)
 
 
 def run(name: str, check: Callable[[Any, torch.dtype, str], object]) -> None:

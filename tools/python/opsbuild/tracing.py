@@ -45,8 +45,11 @@ def _in_float32(formula: _Function) -> _Function:
 
 # Each operator's function for tensors with no data, and its differentiable formula if it has one.
 _OPERATORS: dict[str, tuple[_Function, _Function | None]] = {
+    "cpu_adagrad_step": (_nothing, None),
     "cpu_adam_step": (_nothing, None),
+    "cpu_lion_step": (_nothing, None),
     "fused_adam_step": (_nothing, None),
+    "fused_lion_step": (_nothing, None),
     "fused_lamb_step": (_one_float_each, None),
     "flatten": (_all_elements, reference.flatten),
     "layer_norm": (_like_first, _in_float32(reference.layer_norm)),

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from opsbuild.optim.base import Group, OpOptimizer, require_betas, require_not_negative
+from opsbuild.optim.base import Group, OpOptimizer, refuse_modes, require_betas, require_not_negative
 
 
 class MomentsOptimizer(OpOptimizer):
@@ -17,9 +17,7 @@ class MomentsOptimizer(OpOptimizer):
     def _check_group(self, group: Group) -> None:
         require_not_negative(group, "lr", "eps", "weight_decay")
         require_betas(group)
-        for name in ("amsgrad", "maximize", "differentiable"):
-            if group.get(name):
-                raise ValueError(f"{type(self).__name__} does not support {name}=True")
+        refuse_modes(self, group, "amsgrad", "maximize", "differentiable")
 
     def _settings(self, group: Group) -> tuple[Any, ...]:
         return tuple(map(float, (group["lr"], *group["betas"], group["eps"], group["weight_decay"])))
@@ -62,7 +60,4 @@ class CPUAdam(_Adam):
     """`FusedAdam` for parameters in host memory, on an op that needs no CUDA to build or load."""
 
     _op = "cpu_adam"
-
-    def _settings(self, group: Group) -> tuple[Any, ...]:
-        no_copies: list[Tensor] = []
-        return (no_copies, *super()._settings(group))
+    _takes_copies = True

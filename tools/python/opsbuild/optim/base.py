@@ -1,7 +1,8 @@
 """All of an optimizer but its formula: gathering tensors, counting steps, and keeping state in fp32.
 
-A parameter's state is its `step`, an fp32 scalar, and one fp32 tensor for each of the class's `_state_names`, laid
-out like the parameter. All of it lives on the parameter's device, so a step on a GPU never waits for the GPU.
+A parameter's state is one fp32 tensor for each of the class's `_state_names`, laid out like the parameter, and, if the
+formula needs it, its `step`, an fp32 scalar. All of it lives on the parameter's device, so a step on a GPU never waits
+for the GPU.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from torch import Tensor
 import opsbuild
 
 Group = Dict[str, Any]
-# The lists that an operator starts with: parameters, gradients, each state, and steps.
+# The lists that an operator starts with: parameters, gradients, each state, and steps if they are counted.
 Columns = List[List[Tensor]]
 
 
@@ -33,8 +34,10 @@ def _laid_out_like(param: Tensor, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.empty_like(param, dtype=dtype).copy_(tensor.detach())
 
 
-def _count_steps(steps: list[Tensor], change: int) -> None:
-    if steps[0].device.type == "cpu":
+def _count_steps(steps: list[Tensor], change: int, found_inf: Tensor | None) -> None:
+    if found_inf is not None:
+        torch._foreach_add_(steps, [(found_inf == 0).float().reshape(()) * change] * len(steps))
+    elif steps[0].device.type == "cpu":
         # A Python number would be wrapped in a tensor anew for each step counter.
         torch._foreach_add_(steps, [torch.tensor(change, dtype=torch.float32, device="cpu")] * len(steps))
     else:
@@ -53,11 +56,23 @@ def require_betas(group: Group) -> None:
         raise ValueError(f"betas is {betas}; it must be two numbers, each at least 0 and below 1")
 
 
+def refuse_modes(optimizer: object, group: Group, *names: str) -> None:
+    """For settings of torch's optimizers, which may arrive in a state dict."""
+    for name in names:
+        if group.get(name):
+            raise ValueError(f"{type(optimizer).__name__} does not support {name}=True")
+
+
 class OpOptimizer(torch.optim.Optimizer):
     """Steps each parameter group with one call, for each device, of the operator `<_op>_step`."""
 
     _op: ClassVar[str]
     _state_names: ClassVar[tuple[str, ...]]
+    _counts_steps: ClassVar[bool] = True
+    _takes_copies: ClassVar[bool] = False
+
+    # torch.amp.GradScaler then leaves unscaling and skipping to us, and lends `grad_scale` and `found_inf` for a step.
+    _step_supports_amp_scaling = True
 
     def __init__(self, params: Any, defaults: Group) -> None:
         self._check_group(defaults)
@@ -69,7 +84,7 @@ class OpOptimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _settings(self, group: Group) -> tuple[Any, ...]:
-        """The operator's arguments after its `Columns`."""
+        """The operator's scalar arguments."""
         raise NotImplementedError
 
     def _adopt_group(self, saved: Group) -> Group:
@@ -90,13 +105,32 @@ class OpOptimizer(torch.optim.Optimizer):
         with torch.no_grad():
             calls = [(columns, self._settings(group)) for group in self.param_groups for columns in self._gather(group)]
             for columns, settings in calls:
-                _count_steps(columns[-1], 1)
-                try:
-                    _step_operator(self._op)(*columns, *settings)
-                except RuntimeError:
-                    _count_steps(columns[-1], -1)  # an operator that refuses has written nothing
-                    raise
+                self._step_columns(columns, settings)
         return loss
+
+    def _step_columns(self, columns: Columns, settings: tuple[Any, ...]) -> None:
+        scaling = self._scaling_on(columns[0][0].device)
+        copies: Columns = [[]] if self._takes_copies else []
+        if self._counts_steps:
+            _count_steps(columns[-1], 1, scaling.get("found_inf"))
+        try:
+            _step_operator(self._op)(*columns, *copies, *settings, **scaling)
+        except RuntimeError:
+            if self._counts_steps:  # an operator that refuses has written nothing
+                _count_steps(columns[-1], -1, scaling.get("found_inf"))
+            raise
+
+    def _scaling_on(self, device: torch.device) -> dict[str, Tensor]:
+        lent = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
+        # The CPU reads them at once, so a copy to it must wait for the GPU.
+        return {
+            name: number.to(device, torch.float32, non_blocking=device.type != "cpu")
+            for name, number in lent.items()
+            if number is not None
+        }
+
+    def _saved_names(self) -> tuple[str, ...]:
+        return (*self._state_names, "step") if self._counts_steps else self._state_names
 
     def _gather(self, group: Group) -> list[Columns]:
         by_device: dict[torch.device, tuple[list[Tensor], list[Tensor], list[dict[str, Tensor]]]] = {}
@@ -105,36 +139,36 @@ class OpOptimizer(torch.optim.Optimizer):
             if grad is None:
                 continue
             if grad.layout is not torch.strided:
-                raise RuntimeError(
-                    f"{type(self).__name__} does not support sparse gradients; use torch.optim.SparseAdam"
-                )
+                advice = "use torch.optim.SparseAdam or torch.optim.Adagrad"
+                raise RuntimeError(f"{type(self).__name__} does not support sparse gradients; {advice}")
             if grad.stride() != param.stride() and grad.shape == param.shape:
                 grad = _laid_out_like(param, grad, grad.dtype)
             state = self.state[param]
             if not state:
-                state.update(self._new_state(param))
+                state.update(self._new_state(param, group))
             device = param.device
             params, grads, states = by_device.get(device) or by_device.setdefault(device, ([], [], []))
             params.append(param)
             grads.append(grad)
             states.append(state)
-        names = (*self._state_names, "step")
+        names = self._saved_names()
         return [
             [params, grads, *([state[name] for state in states] for name in names)]
             for params, grads, states in by_device.values()
         ]
 
-    def _new_state(self, param: Tensor) -> dict[str, Tensor]:
-        state = {"step": torch.zeros((), dtype=torch.float32, device=param.device)}
+    def _new_state(self, param: Tensor, group: Group) -> dict[str, Tensor]:
+        state = {"step": torch.zeros((), dtype=torch.float32, device=param.device)} if self._counts_steps else {}
         state.update((name, torch.zeros_like(param, dtype=torch.float32)) for name in self._state_names)
         return state
 
     def _adopt_state(self, param: Tensor, saved: dict[str, Any]) -> dict[str, Any]:
         state = dict(saved)
-        for name in ("step", *self._state_names):
+        for name in reversed(self._saved_names()):
             if name not in saved:
                 raise ValueError(f"the saved state of a parameter has no {name!r}; it has {sorted(saved)}")
-        state["step"] = torch.tensor(float(saved["step"]), dtype=torch.float32, device=param.device)
+        if self._counts_steps:
+            state["step"] = torch.tensor(float(saved["step"]), dtype=torch.float32, device=param.device)
         for name in self._state_names:
             if saved[name].shape != param.shape:
                 shapes = f"has shape {list(saved[name].shape)}, but its parameter has {list(param.shape)}"
