@@ -169,5 +169,5 @@ def test_a_read_only_prefix_serves_loads_and_reports(built):
     assert built.row(before=read_only)["status"] == "ready"
     built.run("verify", before=read_only).succeeded()
     for change in (["remove", "demo"], ["prune"], ["build"]):
-        built.run(*change, before=read_only).failed("Read-only file system", "")
+        built.run(*change, before=read_only).failed("Read-only file system", "--prefix")
     assert built.answer() == 42

@@ -1,5 +1,7 @@
 // The command line, and the one place where an exception becomes a message and an exit status.
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 
@@ -77,6 +79,9 @@ class CommandLine {
 
   void add_manifest(CLI::App& command) {
     add_text(command, "--manifest", "FILE", options_.manifest, "The ops' TOML manifest [the bundled one]");
+    command.get_option("--manifest")->check([](const std::string& file) {
+      return trim(file).empty() ? "the file's name is empty" : "";
+    });
   }
 
   void add_target(CLI::App& command) {
@@ -184,6 +189,10 @@ int dispatch(const Strings& arguments) {
   if (first == "__driver") return print_driver();
   if (first == "__runtimes") return print_runtimes();
   if (first == "__load") return print_libtorch_trial({arguments.begin() + 1, arguments.end()});
+  // A pipe must not get the number of a standard stream that was closed.
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
   install_signal_handling();
   const Exit exit = CommandLine().run(arguments);
   throw_if_interrupted();

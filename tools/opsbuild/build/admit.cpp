@@ -33,7 +33,9 @@ Inputs sort_inputs(const Candidate& candidate, const Paths& system) {
     const fs::path file = entry.first;
     const bool is_source =
         std::ranges::any_of(plan.compiles, [&](const Compile& c) { return c.source == entry.first; });
-    const bool is_system = std::ranges::any_of(system, [&](const fs::path& folder) { return is_within(file, folder); });
+    const auto holds_it = [&](const fs::path& folder) { return is_within(file, folder); };
+    const bool is_shared_library = has_text(file.filename().string() + ".", ".so.");
+    const bool is_system = is_shared_library || std::ranges::any_of(system, holds_it);
     if (is_source || (!is_system && file.is_absolute())) {
       inputs.sources[file.lexically_relative(plan.op.manifest.parent_path())] = entry.second;
     } else {
@@ -48,6 +50,7 @@ std::optional<Problem> breach_of_stable_abi(const Elf& elf) {
   for (const std::string& symbol : elf.undefined) {
     if (is_torch_cxx_symbol(symbol)) symbols.push_back(demangle(symbol));
   }
+  if (has_item(elf.needed, "libtorch_python.so")) symbols.emplace_back("libtorch_python.so");
   if (symbols.empty()) return std::nullopt;
   return Problem{fmt::format("it says abi = \"stable\", but uses `{}`{}, from outside torch's stable ABI", symbols[0],
                              symbols.size() > 1 ? fmt::format(" and {} more", symbols.size() - 1) : ""),
@@ -113,7 +116,7 @@ class Admission {
     }
   }
 
-  void check(const std::vector<Candidate*>& loaded) const {
+  void check(const std::vector<Candidate*>& loaded, const Prefix& prefix) const {
     std::vector<Candidate*> candidates;
     std::vector<Trial> jobs;
     for (Candidate* candidate : loaded) {
@@ -122,7 +125,7 @@ class Admission {
       // A build for other GPUs than these cannot be run here.
       if (candidate->plan->op.check.empty() || misfit(record.needs, host_of(machine_), "")) continue;
       candidates.push_back(candidate);
-      jobs.push_back({{}, "", candidate->plan->op.check, staged_.root()});
+      jobs.push_back({{}, "", candidate->plan->op.check, staged_.root().string() + ":" + prefix.root().string()});
     }
     if (jobs.empty()) return;
     print_progress(fmt::format("running the checks of {} op{}", jobs.size(), jobs.size() == 1 ? "" : "s"));
@@ -178,7 +181,7 @@ std::vector<Candidate*> still_standing(std::vector<Candidate>& candidates) {
 }  // namespace
 
 void admit_candidates(std::vector<Candidate>& candidates, const Machine& machine, const fs::path& work,
-                      const Prefix& staged, Trials& load_tests) {
+                      const Prefix& staged, const Prefix& prefix, Trials& load_tests) {
   Admission admission(machine, work, staged);
   for (Candidate* candidate : still_standing(candidates)) {
     try {
@@ -193,7 +196,8 @@ void admit_candidates(std::vector<Candidate>& candidates, const Machine& machine
     print_progress(fmt::format("load-testing {} op{}", count, count == 1 ? "" : "s"));
   }
   admission.load(still_standing(candidates), load_tests);
-  if (!machine.driver.gpus.empty() && !machine.python.executable.empty()) admission.check(still_standing(candidates));
+  if (!machine.driver.gpus.empty() && !machine.python.executable.empty())
+    admission.check(still_standing(candidates), prefix);
 }
 
 std::optional<Record> current_record(const OpPlan& plan, const Prefix& prefix, FileHashes& hashes) {

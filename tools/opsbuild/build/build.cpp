@@ -12,6 +12,34 @@
 namespace opsbuild {
 namespace {
 
+void announce_takeover(const std::vector<Record>& before, const Record& record) {
+  if (before.empty() || before[0].manifest == record.manifest) return;
+  const std::string& earlier = before[0].manifest;
+  if (!earlier.empty() && !is_file(earlier)) return;  // it has moved
+  print_warning({fmt::format("`{}` replaces the op of that name from {}", record.name,
+                             earlier.empty() ? "the bundled manifest" : earlier),
+                 "to keep both, rename one or use another --prefix"});
+}
+
+// Other machines load those, and no report made here would tell.
+void announce_variants_left_behind(const std::string& op, const Prefix& prefix) {
+  const std::vector<Record> records = prefix.read_records(op).records;
+  const std::optional<Inputs> newest = records.size() < 2 ? std::nullopt : read_inputs(prefix.folder(records[0]));
+  const auto differs = [&](const auto& source) {
+    return newest->sources.contains(source.first) && newest->sources.at(source.first) != source.second;
+  };
+  Strings behind;
+  for (const Record& record : newest ? records : std::vector<Record>()) {
+    const Inputs inputs = read_inputs(prefix.folder(record)).value_or(*newest);
+    if (inputs.entry != newest->entry || std::ranges::any_of(inputs.sources, differs)) {
+      behind.push_back(describe_variant(record));
+    }
+  }
+  if (behind.empty()) return;
+  print_warning({fmt::format("`{}` keeps older code for other machines: {}", op, join(behind, "; ")),
+                 fmt::format("build those variants again too, or withdraw all first with `opsbuild remove {}`", op)});
+}
+
 void make_and_publish(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
                       const Prefix& prefix, const BuildOptions& options, FileHashes& hashes, Strings& published) {
   if (machine.ninja_problem) throw Error(*machine.ninja_problem);
@@ -22,10 +50,12 @@ void make_and_publish(std::vector<Candidate>& candidates, const Plan& plan, cons
 
   const ScratchFolder staging(prefix.staging());
   const Prefix staged(staging.path());
-  admit_candidates(candidates, machine, work.path(), staged, load_tests);
+  admit_candidates(candidates, machine, work.path(), staged, prefix, load_tests);
   for (Candidate& candidate : candidates) {
     if (candidate.failure) continue;
+    const std::vector<Record> before = prefix.read_records(candidate.record.name).records;
     publish(staged, candidate.record, prefix);
+    announce_takeover(before, candidate.record);
     published.push_back(candidate.record.name);
   }
 }
@@ -86,19 +116,22 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Prefix& pr
   } catch (const fs::filesystem_error& error) {
     fail_the_rest(file_problem(error));
   }
+  for (const Strings& ops : {result.built, result.up_to_date}) {
+    for (const std::string& op : ops) announce_variants_left_behind(op, prefix);
+  }
   announce_failures(candidates, prefix, result);
   return result;
 }
 
 fs::path default_build_dir() {
   const std::string cache = variable("XDG_CACHE_HOME");
-  const fs::path own = cache.empty() ? fs::path(variable("HOME")) / ".cache/opsbuild" : fs::path(cache) / "opsbuild";
+  fs::path own = cache.empty() ? fs::path(variable("HOME")) / ".cache/opsbuild" : fs::path(cache) / "opsbuild";
   std::error_code error;
   if (own.is_absolute()) fs::create_directories(own, error);
   if (own.is_absolute() && !error && access(own.c_str(), W_OK) == 0) return own;
 
   // Anyone can make a folder of this name, and objects that are found there end up in the ops.
-  const fs::path shared = temporary_root() / fmt::format("opsbuild-cache-{}", getuid());
+  fs::path shared = temporary_root() / fmt::format("opsbuild-cache-{}", getuid());
   struct stat status {};
   mkdir(shared.c_str(), 0700);
   if (lstat(shared.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == getuid()) return shared;

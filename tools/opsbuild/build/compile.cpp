@@ -87,7 +87,9 @@ class Compilation {
   // A file that was saved while the compiler ran may have been read before or after. It gets a hash that matches
   // nothing, so the op shows as stale and the next build compiles it again.
   void add_input(const std::string& file, Snapshot& inputs) {
-    const std::string path = has_text(file, "/../") ? resolved(file).string() : file;
+    // Links stay in the path where they can, since one may be pointed elsewhere later.
+    const fs::path tidy = fs::path(file).lexically_normal();
+    const std::string path = !has_text(file, "/../") || resolved(tidy) == resolved(file) ? tidy : resolved(file);
     const std::string& hash = hashes_.of(path);
     inputs[path] = hash.empty() || changed_since(path, start_) ? "changed during the build" : hash;
   }
@@ -105,6 +107,9 @@ class Compilation {
     for (const std::string& file : parse_depfile(depfile.value_or(""))) {
       if (const std::string path = plan_.links.restore(file); path.starts_with('/')) add_input(path, inputs);
     }
+    for (const std::string& argument : step.argv) {
+      if (argument.starts_with("@/")) add_input(argument.substr(1), inputs);
+    }
     if (!depfile) inputs["the headers of " + step.output] = "unknown";
     store_.keep(step.output, inputs, options_.work);
   }
@@ -116,6 +121,7 @@ class Compilation {
       facts["cuda_headers_place"] = "the op is built without CUDA, so its include path";
       facts["cuda_headers_fix"] =
           "list the files that need CUDA in the op's [cuda] table, or its .cu files in `sources`";
+      facts["without_cuda"] = facts["cuda_headers_fix"] + "; if the toolkit then lacks the header, ";
     }
     const std::optional<Problem> known = diagnose_output(output, facts);
     const std::string error = first_error_in_context(output);
@@ -144,6 +150,7 @@ class Compilation {
     };
     for (const Compile& compile : op.compiles) {
       follow(compile.object, compile.argv);
+      if (inputs_[compile.object].empty()) candidate.inputs[compile.source] = "unknown";
       candidate.inputs.insert(inputs_[compile.object].begin(), inputs_[compile.object].end());
     }
     follow(op.library, op.link);

@@ -36,6 +36,8 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
   const Step* current = nullptr;
   Strings lines;
   std::string own_words;
+  constexpr size_t kStepOutputLimitBytes = 64 << 20;
+  size_t kept_bytes = 0;
   size_t finished = 0;
   const auto end_step = [&] {
     if (current == nullptr) return;
@@ -48,14 +50,16 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
   print_progress(
       fmt::format("[0/{}] starting, with {} job{}", steps.size(), parallelism.jobs, parallelism.jobs == 1 ? "" : "s"));
   const Outcome outcome = Process(command).wait([&](const std::string& line) {
-    if (line.starts_with(mark)) {
+    if (const size_t at = line.find(mark); at != std::string::npos) {
+      if (at > 0) lines.push_back(line.substr(0, at));  // the last step's output had no final line break
       end_step();
-      current = &steps.at(std::stoul(line.substr(mark.size())));
+      current = &steps.at(std::stoul(line.substr(at + mark.size())));
       lines.clear();
+      kept_bytes = 0;
       print_progress(fmt::format("[{}/{}] {}", ++finished, steps.size(), current->description));
     } else if (line.starts_with("ninja: ") || current == nullptr) {
       own_words = line;
-    } else {
+    } else if ((kept_bytes += line.size()) <= kStepOutputLimitBytes) {
       lines.push_back(line);
     }
   });

@@ -103,8 +103,12 @@ Problem Trials::explain(const Trial& trial, const TrialResult& result, Origin or
 
 Problem explain_check(const Trial& trial, const TrialResult& result) {
   const Strings lines = split(result.output, "\n");
-  return {fmt::format("its check {} {}{}", trial.check.string(), lines.back(),
-                      lines.size() < 2 ? "" : ": " + lines[lines.size() - 2].substr(0, 500)),
+  constexpr size_t kShownLines = 12;
+  std::string said;
+  for (size_t i = lines.size() - std::min(lines.size(), kShownLines + 1); i + 1 < lines.size(); ++i) {
+    said += "\n  " + lines[i].substr(0, 500);
+  }
+  return {fmt::format("its check {} {}{}", trial.check.string(), lines.back(), said),
           "mend the op or its check; the op's results on this machine are not to be trusted"};
 }
 

@@ -173,8 +173,13 @@ Exit run_build(const Options& options) {
   const BuildResult result = build_ops(plan, machine, site.prefix, {build_dir, jobs, options.verbose});
 
   const Report report = make_report(list_ops(manifest, site.prefix), site, machine, plan_options);
+  try {
+    store_report(report);
+  } catch (const fs::filesystem_error&) {
+    show_report(report, options);  // with the prefix full, this is the only copy
+    throw;
+  }
   show_report(report, options);
-  store_report(report);
   announce_what_a_load_would_meet(report, result);
   print_note(summary(result, ops.size(), std::chrono::steady_clock::now() - start));
   return skip_fails || !result.failed.empty() ? Exit::failed : Exit::good;

@@ -86,6 +86,7 @@ Strings named_ops(const Options& options, const Strings& known, const std::strin
       if (seen.insert(name).second) names.push_back(name);
     }
   }
+  if (names.empty() && !options.ops.empty()) throw usage_error("the op's name is empty", "name an op");
   return names;
 }
 

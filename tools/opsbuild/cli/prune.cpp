@@ -12,6 +12,9 @@ Exit run_prune(const Options& options) {
   if (!(options.older_than_days >= 0))
     throw usage_error("--older-than is below zero", "give a number of days, 0 or more");
   const Site site = required_site(options, options.prefix.empty() ? probe_host(options.target) : Machine());
+  if (!options.prefix.empty() && !is_folder(site.prefix.root())) {
+    throw usage_error(fmt::format("there is no prefix {}", site.prefix.root().string()), "check the path in --prefix");
+  }
   constexpr double kCenturyDays = 36500;  // the clock's type holds no more than three
   const std::chrono::duration<double> age(86400 * std::min(options.older_than_days, kCenturyDays));
   const auto cutoff = fs::file_time_type::clock::now() - std::chrono::duration_cast<fs::file_time_type::duration>(age);

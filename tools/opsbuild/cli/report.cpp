@@ -3,8 +3,23 @@
 #include "build/build.hpp"
 #include "cli/commands.hpp"
 #include "support/console.hpp"
+#include "support/quoting.hpp"
 
 namespace opsbuild {
+namespace {
+
+// A report is of one prefix, but the loader goes on to the next.
+void point_to_other_prefixes(Report& report) {
+  for (const fs::path& other : searched_prefixes(report.machine)) {
+    for (Row& row : report.rows) {
+      if (row.status != Status::missing || Prefix(other).read_records(row.name).records.empty()) continue;
+      row.problem->cause += fmt::format("; opsbuild.load also searches {}, which has a build", other.string());
+      row.problem->fix += fmt::format(", or see that one with `--prefix {}`", shell_quote(other.string()));
+    }
+  }
+}
+
+}  // namespace
 
 Report make_report(const Listing& listing, const Site& site, const Machine& machine, const PlanOptions& plan_options) {
   Report report{site.prefix.root(), machine, judge(listing, site, machine)};
@@ -22,7 +37,9 @@ Report survey(const Options& options, const Manifest& manifest, const Site& site
     if (!options.arch.empty()) throw;
     machine.toolkit.problem = error.problem();  // TORCH_CUDA_ARCH_LIST is a fact about the machine, like any other
   }
-  return make_report(listing, site, machine, plan_options);
+  Report report = make_report(listing, site, machine, plan_options);
+  point_to_other_prefixes(report);
+  return report;
 }
 
 void store_report(const Report& report) {

@@ -25,7 +25,7 @@ bool states_error(const std::string& line) {
                                  "error   :",
                                  "fatal   :",
                                  "Error: ",
-                                 "cannot find -l",
+                                 "ld: cannot ",
                                  "undefined reference",
                                  "multiple definition",
                                  "relocation ",
@@ -42,7 +42,10 @@ std::string shortened(const std::string& line) {
 Strings lines_from_first_error(std::string_view output) {
   Strings lines = split(output, "\r\n");
   const auto error = std::ranges::find_if(lines, states_error);
-  lines.erase(lines.begin(), error == lines.end() && !lines.empty() ? lines.end() - 1 : error);
+  // The driver's own last line says only that the linker failed; the linker's is above it.
+  const bool is_summary = error != lines.end() && error != lines.begin() &&
+                          (has_text(*error, "ld returned") || has_text(*error, "linker command failed"));
+  lines.erase(lines.begin(), !lines.empty() && (error == lines.end() || is_summary) ? error - 1 : error);
   return lines;
 }
 
@@ -69,6 +72,7 @@ Facts machine_facts(const Machine& machine, const Compiler& compiler, const fs::
           {"cuda_headers_fix", fmt::format("install the headers: `pip install 'cuda-toolkit[cudart,crt,cccl]=={}.*'`, "
                                            "or conda's cuda-cudart-dev",
                                            wanted_cuda)},
+          {"without_cuda", ""},
           {"build_dir", build_dir.parent_path()},
           {"build_mount", mount_point(build_dir)},
           {"fewer_jobs", "1"}};
@@ -78,8 +82,8 @@ std::optional<Problem> diagnose_output(std::string_view output, const Facts& fac
   // Users' own text, in a warning or a quoted source line, must not pass for the compiler's verdict.
   std::string statements;
   for (const std::string& line : split(output, "\r\n")) {
-    if (!is_excerpt(line) && !is_warning_or_note(line) && statements.size() < kReadLimitBytes)
-      statements += line + "\n";
+    const bool is_theirs = is_excerpt(line) || is_warning_or_note(line) || has_text(line, "static assertion failed");
+    if (!is_theirs && statements.size() < kReadLimitBytes) statements += line + "\n";
   }
   return match_diagnosis(compile_diagnoses(), statements, facts);
 }

@@ -37,14 +37,20 @@ std::string read_cxx(Compiler& compiler) {
   compiler.path = find_program(*(flags - 1));
   const bool launcher_missing = !compiler.launcher.empty() && find_program(words[0]).empty();
   if (launcher_missing) compiler.path.clear();
+  if (!launcher_missing && !compiler.launcher.empty()) compiler.launcher[0] = find_program(words[0]);
   return launcher_missing ? words[0] : *(flags - 1);
 }
 
 // Compilers run in a private folder, and the user meant the current one.
 Strings with_absolute_folders(Strings flags) {
+  std::string previous;
   for (std::string& flag : flags) {
     const bool names_folder = (flag.starts_with("-I") || flag.starts_with("-L")) && is_folder(flag.substr(2));
     if (names_folder) flag = flag.substr(0, 2) + user_path(flag.substr(2)).string();
+    if (has_item(Strings{"-I", "-L", "-isystem", "-iquote", "-include"}, previous) && fs::exists(flag)) {
+      flag = user_path(flag);
+    }
+    previous = flag;
   }
   return flags;
 }
@@ -112,7 +118,12 @@ void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& sc
 
 Command compiler_command(Strings argv, const fs::path& folder) {
   // A relative TMPDIR keeps the folder's own name, whatever is in it, out of nvcc's inner shell.
-  return {std::move(argv), folder, {{"LC_ALL", "C"}, {"TMPDIR", "."}}};
+  Command command{std::move(argv), folder, {{"LC_ALL", "C"}, {"TMPDIR", "."}}};
+  for (const char* name : {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"}) {
+    const Paths absolute = variable_paths(name);
+    if (!absolute.empty()) command.environment[name] = join({absolute.begin(), absolute.end()}, ":");
+  }
+  return command;
 }
 
 Strings compiler_argv(const Compiler& compiler) {

@@ -16,7 +16,7 @@ namespace {
 
 void probe_libraries(const std::vector<Op>& ops, Machine& machine, const fs::path& scratch) {
   const auto look_for = [&](const Settings& settings) {
-    for (const std::string& library : settings.libraries) {
+    for (const std::string& library : linked_libraries(settings)) {
       const Strings query = library_query(library, settings.link_flags);
       if (!machine.libraries.contains(query)) machine.libraries[query] = probe_library(machine, query, scratch);
     }

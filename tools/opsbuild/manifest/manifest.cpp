@@ -22,6 +22,14 @@ Settings merged(Settings first, const Settings& second) {
   return first;
 }
 
+Strings linked_libraries(const Settings& settings) {
+  Strings names = settings.libraries;
+  for (const std::string& flag : settings.link_flags) {
+    if (flag.starts_with("-l") && flag.size() > 2) names.push_back(flag.substr(2));
+  }
+  return names;
+}
+
 // Prefixes store this hash, and a different one makes their ops stale. So a key adds to it only when it is set, and
 // one that a later release brings leaves the hashes of older manifests as they are.
 std::string entry_hash(const Op& op) {

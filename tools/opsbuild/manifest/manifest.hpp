@@ -41,6 +41,9 @@ inline constexpr ListKey kListKeys[] = {
 // `first`'s lists, then `second`'s. A source that both name is kept once.
 Settings merged(Settings first, const Settings& second);
 
+// `libraries`, and those that `link_flags` names with -l.
+Strings linked_libraries(const Settings& settings);
+
 inline bool is_cuda_source(const std::string& source) {
   return source.ends_with(".cu");
 }

@@ -150,6 +150,10 @@ class ManifestReader {
   std::string read_define(const toml::node& node, std::string text) const {
     if (text.starts_with("-D")) text = trim(text.substr(2));
     const std::string name = text.substr(0, text.find_first_of("=("));
+    if (search(kSeveralDefines, text)) {
+      fail(node, fmt::format("\"{}\" looks like several defines, but an item is one", text),
+           "give each its own quotes");
+    }
     if (!is_identifier(name)) {
       fail(node, fmt::format("the define \"{}\" does not start with a macro's name", text),
            "write \"NAME\" or \"NAME=value\", one to an item, with no space around the `=`");
@@ -159,15 +163,18 @@ class ManifestReader {
 
   // Compilers run in a private folder, so the paths that a flag plainly names are made absolute.
   std::string read_flag(const toml::node& node, const std::string& text, const std::string& previous) const {
-    if (!text.starts_with("-D") && search("^-[^ /]* |^-.* --?[A-Za-z][^ /]*( |$)", text)) {
+    if (search(text.starts_with("-D") ? kSeveralDefines : "^-[^ /]* |^-.* --?[A-Za-z][^ /]*( |$)", text)) {
       fail(node, fmt::format("\"{}\" looks like several arguments, but an item is passed as one", text),
            fmt::format("write \"{}\"", join(split(text, " "), "\", \"")));
     }
-    const size_t path_at = text.starts_with("-I") || text.starts_with("-L") ? 2 : 0;
+    const size_t path_at = text.starts_with("-I") || text.starts_with("-L") ? 2 : text.starts_with('@') ? 1 : 0;
     const fs::path path = base_ / text.substr(path_at);
-    const bool names_folder = path_at > 0 || has_item(Strings{"-I", "-L", "-isystem", "-iquote"}, previous);
+    const bool names_folder = path_at == 2 || has_item(Strings{"-I", "-L", "-isystem", "-iquote"}, previous);
     const bool exists = text.size() > path_at && (names_folder ? is_folder(path) : is_file(path));
-    return exists && text[path_at] != '/' ? text.substr(0, path_at) + resolved(path).string() : text;
+    // GCC names system headers by their real paths, so a link that is pointed elsewhere must change the command.
+    return exists && (text[path_at] != '/' || previous == "-isystem")
+               ? text.substr(0, path_at) + resolved(path).string()
+               : text;
   }
 
   void add_item(const toml::node& node, const ListKey& key, Settings& settings) {
@@ -187,7 +194,8 @@ class ManifestReader {
         fail(node, fmt::format("\"{}\" is not a library's name", text),
              "write \"aio\" for libaio.so, one to an item; a path goes in link_flags");
       }
-      items.push_back(text.starts_with("-l") ? text.substr(2) : text);
+      const std::string name = text.starts_with("-l") ? text.substr(2) : text;
+      items.push_back(search("^lib(.+)\\.(so|a)$", name).value_or(Strings{"", name})[1]);
     } else {
       items.push_back(read_flag(node, text, items.empty() ? "" : items.back()));
     }
@@ -215,7 +223,7 @@ class ManifestReader {
     if (const toml::node* lowest = table.get("min_arch")) {
       const std::optional<Arch> arch = parse_arch(as_text(*lowest, "min_arch"));
       if (!arch) fail(*lowest, "`min_arch` is not one GPU architecture", "write it like min_arch = \"8.0\"");
-      op.min_arch = arch->capability();
+      op.min_arch = arch->capability() + arch->suffix;
     }
   }
 
@@ -270,6 +278,7 @@ class ManifestReader {
     return op;
   }
 
+  static constexpr const char* kSeveralDefines = "^[^\"'(]* -[DUIOWfm][A-Za-z0-9_/]";
   static constexpr const char* kAbiAdvice =
       "use abi = \"python\" for PYBIND11_MODULE, \"torch\" for TORCH_LIBRARY, or \"stable\" for STABLE_TORCH_LIBRARY";
 

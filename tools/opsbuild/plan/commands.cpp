@@ -47,6 +47,7 @@ class CommandWriter {
     for (const std::string& source : settings_.sources) add_compile(source, is_cuda_source(source) ? nvcc : cxx);
     write_link();
     Strings recipe = op_.link;  // its objects are named by their own commands
+    append(recipe, op_.link_inputs);
     append(recipe, {machine_.torch.version, machine_.torch.build_id, entry_hash(op_.op), op_.op.check,
                     op_.abi == Abi::stable ? "" : Version(machine_.python.version).two_parts()});
     op_.recipe = hash_words(recipe);
@@ -203,7 +204,12 @@ class CommandWriter {
     for (const std::string& name : settings_.libraries) {
       const LinkedLibrary& library = machine_.libraries.at(library_query(name, settings_.link_flags));
       argv.push_back(library.link_by_path ? library.file.string() : "-l" + name);
-      if (library.file.extension() == ".a" && !library.link_by_path) op_.link_inputs.push_back(library.file);
+    }
+    for (const std::string& name : linked_libraries(settings_)) {
+      const LinkedLibrary& library = machine_.libraries.at(library_query(name, settings_.link_flags));
+      // torch's and CUDA's are too large to hash, and have identities of their own.
+      const bool is_torchs = name.starts_with("torch") || name.starts_with("c10");
+      if (!library.link_by_path && !is_torchs) op_.link_inputs.push_back(library.file);
     }
     append(argv, {"-lc10", "-ltorch_cpu", "-ltorch"});
     if (op_.abi == Abi::python) argv.emplace_back("-ltorch_python");

@@ -13,6 +13,10 @@ std::optional<Problem> missing_library(const Settings& settings, const Machine& 
   for (const std::string& library : settings.libraries) {
     const auto found = machine.libraries.find(library_query(library, settings.link_flags));
     if (found != machine.libraries.end() && !found->second.file.empty()) continue;
+    if (library.starts_with("lib")) {
+      return Problem{fmt::format("the linker cannot find lib{}.so", library),
+                     fmt::format("write \"{}\" in `libraries`, without the `lib`", library.substr(3))};
+    }
     return Problem{fmt::format("the linker cannot find lib{}.so", library),
                    fmt::format("install its development package (often lib{}-dev), or add its folder to link_flags "
                                "as -L",
@@ -47,6 +51,20 @@ Problem cuda_unwanted(const Machine& machine) {
           "install a CUDA build of torch; no toolkit can make up for that"};
 }
 
+// Code that needs an `a` or `f` architecture compiles for no plain one, and so has no PTX either.
+Archs archs_from(const Arch& lowest, const Archs& wanted) {
+  Archs archs;
+  for (const Arch& arch : wanted) {
+    if (arch.number < lowest.number) continue;
+    if (lowest.suffix.empty()) {
+      archs.push_back(arch);
+    } else if (!arch.suffix.empty() || lowest.cubin_runs_on(arch.number)) {
+      archs.push_back({arch.number, arch.suffix.empty() ? lowest.suffix : arch.suffix});
+    }
+  }
+  return normalized(archs);
+}
+
 // Sets the op's architectures, or returns why it gets no CUDA code.
 std::optional<Problem> add_cuda(OpPlan& plan, const GpuTargets& targets, const Machine& machine) {
   const Op& op = plan.op;
@@ -55,11 +73,11 @@ std::optional<Problem> add_cuda(OpPlan& plan, const GpuTargets& targets, const M
   if (op.cuda) {
     if (auto missing = missing_library(merged(op.settings, *op.cuda), machine)) return missing;
   }
-  plan.archs = targets.archs;
-  std::erase_if(plan.archs, [&](const Arch& arch) { return older(arch.capability(), op.min_arch); });
+  const Arch lowest = parse_arch(op.min_arch).value_or(Arch());
+  plan.archs = archs_from(lowest, targets.archs);
   if (!plan.archs.empty()) return std::nullopt;
-  return Problem{fmt::format("it needs GPU architecture {} or later, and the build is for {}", op.min_arch,
-                             join_prose(arch_texts(targets.archs))),
+  return Problem{fmt::format("it needs GPU architecture {}{}, and the build is for {}", op.min_arch,
+                             lowest.suffix.empty() ? " or later" : "", join_prose(arch_texts(targets.archs))),
                  fmt::format("to build for other GPUs, add `--arch {}`", op.min_arch)};
 }
 

@@ -63,6 +63,17 @@ std::string variant_name(const Record& record) {
   return fmt::format("{}-{}-{}", record.abi, cuda, digest.substr(0, 12));
 }
 
+std::string describe_variant(const Record& record) {
+  const Needs& needs = record.needs;
+  Strings parts = {needs.torch.empty() ? "the stable ABI" : "torch " + needs.torch};
+  if (!needs.python.empty()) parts.push_back("Python " + needs.python);
+  parts.push_back(has_item(needs.cpu_features, "avx512f") ? "AVX-512"
+                  : has_item(needs.cpu_features, "avx2")  ? "AVX2"
+                                                          : needs.family);
+  parts.push_back(needs.cuda.empty() ? "no CUDA" : trim("CUDA " + needs.cuda + " " + join(needs.gpu_archs, " ")));
+  return join(parts, ", ");
+}
+
 std::string soname(const std::string& name, const std::string& version) {
   return fmt::format("libopsbuild_{}.so.{}", name, Version(version).first());
 }

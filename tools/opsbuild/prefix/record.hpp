@@ -65,6 +65,9 @@ ParsedRecord parse_record(std::string_view text);
 // The record's file name. Builds that are valid for the same machines have the same one, and replace each other.
 std::string variant_name(const Record& record);
 
+// For people: "torch 2.16.0, AVX2, CUDA 13.0 9.0+PTX".
+std::string describe_variant(const Record& record);
+
 // libopsbuild_<op>.so.<major>: the SONAME, and the link in lib/.
 std::string soname(const std::string& name, const std::string& version);
 

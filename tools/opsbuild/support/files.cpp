@@ -72,6 +72,7 @@ void Descriptor::reset(int fd) {
 bool read_pieces(const fs::path& file, const std::function<void(std::string_view)>& sink) {
   const Descriptor fd(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (fd.get() < 0) return false;
+  fcntl(fd.get(), F_SETFL, 0);  // a pipe with no writer has not held us up; one with a writer is read to its end
   std::array<char, 1 << 16> buffer;
   for (;;) {
     const ssize_t count = read(fd.get(), buffer.data(), buffer.size());

@@ -114,7 +114,6 @@ Outcome Process::wait(const LineHandler& on_line) {
   Outcome outcome;
   outcome.start_error = start_error_;
   const auto start = std::chrono::steady_clock::now();
-  size_t handled = 0;
   const auto read_some = [&](int timeout_ms) {
     pollfd readable{output_.get(), POLLIN, 0};
     if (poll(&readable, 1, output_.get() < 0 ? std::min(timeout_ms, 1) : timeout_ms) <= 0) return false;
@@ -123,10 +122,12 @@ Outcome Process::wait(const LineHandler& on_line) {
     if (count <= 0) output_.reset();
     if (count <= 0 || outcome.output.size() > kOutputLimitBytes) return false;
     outcome.output.append(buffer.data(), count);
+    size_t handled = 0;
     for (size_t end = 0; on_line && (end = outcome.output.find('\n', handled)) != std::string::npos;) {
       on_line(outcome.output.substr(handled, end - handled));
       handled = end + 1;
     }
+    outcome.output.erase(0, handled);
     return true;
   };
 

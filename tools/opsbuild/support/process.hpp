@@ -42,7 +42,7 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process() { stop(); }
 
-  // The time limit counts from here. Throws Interrupted on Ctrl-C.
+  // Lines that go to `on_line` are not kept. The time limit counts from here. Throws Interrupted on Ctrl-C.
   Outcome wait(const LineHandler& on_line = {});
 
  private:

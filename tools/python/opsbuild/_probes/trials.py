@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import json
 import os
+import re
 import runpy
 import signal
 import sys
@@ -38,11 +39,17 @@ def import_own_package() -> Any:
     return importlib.import_module("opsbuild._native")
 
 
+def class_namespaces() -> set[str]:
+    """A TORCH_LIBRARY may define only classes."""
+    schemas = sys.modules["torch"]._C._jit_get_custom_class_schemas()
+    return set(re.findall(r"torch\.classes\.(\w+)\.", " ".join(map(str, schemas))))
+
+
 def load(job: Job, native: Any, known_operators: set[str]) -> dict[str, Any]:
-    known_namespaces = {name.partition("::")[0] for name in known_operators}
+    known_namespaces = {name.partition("::")[0] for name in known_operators} | class_namespaces()
     native.open_library(job.library, "trial", job.module)
     operators = sorted(native.registered_operators() - known_operators)
-    namespaces = {name.partition("::")[0] for name in operators} - known_namespaces
+    namespaces = ({name.partition("::")[0] for name in operators} | class_namespaces()) - known_namespaces
     return {"operators": operators, "namespaces": sorted(filter(native.is_defined, namespaces))}
 
 
