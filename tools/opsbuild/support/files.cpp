@@ -53,6 +53,10 @@ fs::filesystem_error file_error(const fs::path& path) {
 
 Problem file_problem(const fs::filesystem_error& error) {
   const std::string cause = fmt::format("{}: {}", error.path1().string(), error.code().message());
+  if (error.code().value() == EROFS) {
+    return {cause, fmt::format("run this where {} can be written, or name another folder with --prefix or --build-dir",
+                               mount_point(error.path1()).string())};
+  }
   if (error.code().value() != ENOSPC && error.code().value() != EDQUOT) {
     return {cause, "check that path and its permissions"};
   }
