@@ -7,6 +7,7 @@
 
 #include "build/trials.hpp"
 #include "cli/commands.hpp"
+#include "cli/selection.hpp"
 #include "machine/driver.hpp"
 #include "support/console.hpp"
 #include "support/signals.hpp"
@@ -36,6 +37,10 @@ class CommandLine {
     add_target(inspect);
     inspect.add_flag("--json", options_.json, "Print JSON");
 
+    CLI::App& capture = add("capture", "Write a manifest of what a command compiles just in time", run_capture);
+    capture.add_option("COMMAND", options_.command, "The command, after `--`")->required()->type_name("");
+    capture.add_option("-o,--output", options_.output, "The manifest to write")->required()->type_name("FILE");
+
     CLI::App& remove = add("remove", "Withdraw ops, in all their variants", run_remove);
     remove.add_option("OP", options_.ops, "Ops to withdraw")->required()->type_name("");
     add_manifest(remove);
@@ -62,7 +67,7 @@ class CommandLine {
     }
     refuse_extras(*app_.get_subcommand(command));
     probe_timeout_s();  // a bad value is a usage error now, not a failed probe later
-    return handlers_.at(command)(options_);
+    return handlers_.at(command)(with_full_names(options_));
   }
 
  private:
@@ -81,6 +86,13 @@ class CommandLine {
     add_text(command, "--manifest", "FILE", options_.manifest, "The ops' TOML manifest [the bundled one]");
     command.get_option("--manifest")->check([](const std::string& file) {
       return trim(file).empty() ? "the file's name is empty" : "";
+    });
+  }
+
+  void add_from(CLI::App& command) {
+    add_text(command, "--from", "deepspeed", options_.from, "Take the ops from the installed DeepSpeed");
+    command.get_option("--from")->excludes("--manifest")->excludes("--torch")->check([](const std::string& source) {
+      return lowercase(clean_value(source)) == "deepspeed" ? "" : "it takes only `deepspeed`; for others use `capture`";
     });
   }
 
@@ -115,6 +127,8 @@ class CommandLine {
     build.add_option("OP", options_.ops, "Ops to build [all in the manifest]")->type_name("");
     add_manifest(build);
     add_site(build);
+    add_from(build);
+    build.add_flag("--substitute", options_.substitute, "Give DeepSpeed our kernel wherever one fits")->needs("--from");
     add_toolchain(build);
     add_text(build, "--cpu", "LEVEL", options_.cpu,
              "x86-64, x86-64-v2 to -v4, or native [x86-64-v3, if this CPU has it]");
@@ -130,8 +144,10 @@ class CommandLine {
   void add_report() {
     CLI::App& report =
         add("report", "Say what is installed, whether it fits here, and whether it could be built", run_report);
+    report.add_option("OP", options_.ops, "Ops to list [all in the manifest and the prefix]")->type_name("");
     add_manifest(report);
     add_site(report);
+    add_from(report);
     add_toolchain(report);
     add_output(report, "Exit 1 unless every op that applies is ready");
   }

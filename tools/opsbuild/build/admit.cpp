@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "build/serves.hpp"
 #include "machine/compiler.hpp"
 #include "prefix/fit.hpp"
 #include "support/console.hpp"
@@ -35,7 +36,9 @@ Inputs sort_inputs(const Candidate& candidate, const Paths& system) {
         std::ranges::any_of(plan.compiles, [&](const Compile& c) { return c.source == entry.first; });
     const auto holds_it = [&](const fs::path& folder) { return is_within(file, folder); };
     const bool is_shared_library = has_text(file.filename().string() + ".", ".so.");
-    const bool is_system = is_shared_library || std::ranges::any_of(system, holds_it);
+    // In conda, the compiler's own folder holds site-packages too.
+    const bool is_deepspeeds = plan.op.harvested && holds_it(plan.op.manifest.parent_path());
+    const bool is_system = is_shared_library || (!is_deepspeeds && std::ranges::any_of(system, holds_it));
     if (is_source || (!is_system && file.is_absolute())) {
       inputs.sources[file.lexically_relative(plan.op.manifest.parent_path())] = entry.second;
     } else {
@@ -70,8 +73,8 @@ class Admission {
     if (plan.abi == Abi::stable) candidate.failure = breach_of_stable_abi(elf);
     if (candidate.failure) return;
 
-    std::map<std::string, std::string> files = {{plan.library, library},
-                                                {"inputs.json", inputs_text(sort_inputs(candidate, system_))}};
+    const Inputs inputs = sort_inputs(candidate, system_);
+    std::map<std::string, std::string> files = {{plan.library, library}, {"inputs.json", inputs_text(inputs)}};
     if (!op.check.empty()) files[kCheckCopy] = read_file(op.check);
     Strings hashes;
     for (const auto& [name, content] : files) append(hashes, {name, hash_text(content)});
@@ -81,11 +84,12 @@ class Admission {
     record.version = op.version;
     record.abi = abi_name(plan.abi);
     record.module = plan.abi == Abi::python ? op.module : "";
-    record.manifest = op.bundled ? "" : op.manifest.string();
+    record.manifest = op.bundled || op.harvested ? "" : op.manifest.string();
     record.build = op.name + "-" + hash_words(hashes);
     record.library = plan.library;
     record.needs = needs_of(plan, elf);
-    if (!op.requires_cuda()) record.backends.emplace_back("cpu");
+    record.serves = what_it_serves(plan, inputs);
+    if (!op.has_cuda_sources()) record.backends.emplace_back("cpu");
     if (!plan.archs.empty()) record.backends.emplace_back("cuda");
     record.cuda_left_out = op.cuda && plan.archs.empty();
     record.dependencies = elf.needed;
@@ -159,7 +163,11 @@ class Admission {
       needs.python = Version(machine_.python.version).two_parts();
     }
     if (!plan.archs.empty()) needs.cuda = machine_.toolkit.version;
-    needs.gpu_archs = arch_texts(plan.archs);
+    if (plan.has_gpu_code()) needs.gpu_archs = arch_texts(plan.archs);
+    if (plan.op.harvested) {
+      needs.deepspeed = plan.op.version;
+      needs.accelerator = plan.op.harvested->accelerator;
+    }
     return needs;
   }
 

@@ -31,6 +31,7 @@ void announce_variants_left_behind(const std::string& op, const Prefix& prefix) 
   Strings behind;
   for (const Record& record : newest ? records : std::vector<Record>()) {
     const Inputs inputs = read_inputs(prefix.folder(record)).value_or(*newest);
+    if (record.needs.deepspeed != records[0].needs.deepspeed) continue;
     if (inputs.entry != newest->entry || std::ranges::any_of(inputs.sources, differs)) {
       behind.push_back(describe_variant(record));
     }

@@ -15,6 +15,7 @@ struct Candidate {
   Record record = {};
   std::optional<Problem> failure = {};
   std::string log = {};
+  bool failed_joined = false;  // the failure may be only a clash between sources that were compiled as one
 };
 
 }  // namespace opsbuild

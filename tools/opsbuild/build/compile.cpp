@@ -76,7 +76,7 @@ class Compilation {
       }
       Strings argv = compile.launcher;
       append(argv, compile.argv);
-      const std::string name = fs::path(compile.source).filename();
+      const std::string name = fs::path(compile.source).filename().string() + (compile.is_joined ? " and others" : "");
       steps_.push_back({compile.object, {}, argv, fmt::format("compiled {} for {}", name, op.op.name)});
       uses_aten_ |= op.abi != Abi::stable;
       if (op.abi != Abi::stable || is_cuda_source(name)) slow_.insert(compile.object);
@@ -135,6 +135,11 @@ class Compilation {
                           machine_.torch.standard(), machine_.torch.version, error),
               fmt::format("remove {}; opsbuild passes torch's own standard", pinned)};
     }
+    if (!known && op.op.harvested) {
+      return {error, fmt::format("DeepSpeed {}'s own source does not compile with this torch or compiler: change the "
+                                 "version of one of them, or name only the ops that you use",
+                                 op.op.version)};
+    }
     if (!known) return {error, "mend that error, and build again"};
     return {known->cause + "\n  " + error, known->fix};
   }
@@ -150,11 +155,14 @@ class Compilation {
     };
     for (const Compile& compile : op.compiles) {
       follow(compile.object, compile.argv);
+      candidate.failed_joined |= compile.is_joined && candidate.failure;
       if (inputs_[compile.object].empty()) candidate.inputs[compile.source] = "unknown";
       candidate.inputs.insert(inputs_[compile.object].begin(), inputs_[compile.object].end());
     }
     follow(op.library, op.link);
-    for (const std::string& file : op.link_inputs) {
+    Strings other_inputs = op.link_inputs;
+    if (op.op.harvested) append(other_inputs, op.op.harvested->builder_files);
+    for (const std::string& file : other_inputs) {
       if (is_file(file)) add_input(file, candidate.inputs);
     }
     if (candidate.failure || results_.contains(op.library)) return;
@@ -188,6 +196,16 @@ class Compilation {
 void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
                         const CompileOptions& options, FileHashes& hashes) {
   Compilation(plan, machine, options, hashes).run(candidates);
+  std::vector<Candidate> again;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.failed_joined) again.push_back({candidate.plan->apart.get()});
+  }
+  if (again.empty()) return;
+  Compilation(plan, machine, options, hashes).run(again);
+  auto next = again.begin();
+  for (Candidate& candidate : candidates) {
+    if (candidate.failed_joined) candidate = std::move(*next++);
+  }
 }
 
 int default_jobs(const Resources& resources, bool uses_aten) {
@@ -203,7 +221,7 @@ void write_compile_commands(const Plan& plan, const fs::path& build_dir) {
   Json entries = Json::array();
   std::set<std::string> listed;
   for (const OpPlan& op : plan.ops) {
-    for (const Compile& compile : op.compiles) {
+    for (const Compile& compile : (op.apart ? *op.apart : op).compiles) {
       if (!listed.insert(compile.object).second) continue;
       entries.push_back({{"directory", build_dir.string()},
                          {"file", compile.source},

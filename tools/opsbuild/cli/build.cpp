@@ -6,23 +6,15 @@
 #include <set>
 
 #include "cli/commands.hpp"
+#include "cli/selection.hpp"
 #include "prefix/publish.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
+#include "support/version.hpp"
 
 namespace opsbuild {
 namespace {
-
-std::vector<Op> selected_ops(const Options& options, const Manifest& manifest) {
-  Strings known;
-  for (const Op& op : manifest.ops) known.push_back(op.name);
-  const Strings named = named_ops(options, known, options.manifest.empty() ? "the bundled manifest" : options.manifest);
-  const std::set<std::string> wanted(named.begin(), named.end());
-  std::vector<Op> ops = manifest.ops;
-  std::erase_if(ops, [&](const Op& op) { return !wanted.empty() && !wanted.contains(op.name); });
-  return ops;
-}
 
 // Prints each cause once, with all the ops that it holds back. True if any of them fails the build.
 bool announce_skips(const Plan& plan, const Options& options) {
@@ -127,10 +119,57 @@ std::string summary(const BuildResult& result, size_t selected, std::chrono::dur
   return fmt::format("{} in {:.1f} s", join(parts, ", "), elapsed.count());
 }
 
-Exit run_dry(const Options& options, const std::vector<Op>& ops, const PlanOptions& plan_options, Machine machine) {
+void announce_accelerator(const Machine& machine) {
+  if (machine.deepspeed.accelerator != "cuda" || !machine.driver.gpus.empty() ||
+      older(machine.deepspeed.version, "0.14.1")) {
+    return;
+  }
+  print_note(
+      "note: building for DeepSpeed's cuda accelerator; jobs that see no GPU need a build with DS_ACCELERATOR=cpu");
+}
+
+// The last build decides whose kernel DeepSpeed gets.
+void remember_substitutes(const Selection& selection, const BuildResult& result, const Machine& machine,
+                          const Prefix& prefix) {
+  Strings made = result.built;
+  append(made, result.up_to_date);
+  for (const std::string& op : made) {
+    if (op.starts_with(kDeepSpeedOps)) set_substitute(op, std::nullopt, prefix);
+  }
+  for (const auto& [theirs, ours] : selection.substitutes) {
+    if (has_item(made, ours)) set_substitute(theirs, Substitute{ours, machine.deepspeed.version}, prefix);
+  }
+}
+
+// The ops to build. DeepSpeed's can be known only once the toolchain is; a manifest's are checked before any probe.
+class Request {
+ public:
+  explicit Request(const Options& options) : manifest(chosen_manifest(options)), options_(options) {
+    if (options.from.empty()) selection = select_ops(options, manifest);
+  }
+
+  bool may_use_cuda() const { return !options_.from.empty() || std::ranges::any_of(selection.ops, &Op::can_use_cuda); }
+
+  void complete(const PlanOptions& plan_options, const Prefix& prefix, Writing writing, Machine& machine) {
+    if (options_.from.empty()) return;
+    manifest = deepspeed_manifest(options_, plan_options, prefix, writing, machine);
+    selection = select_ops(options_, manifest);
+    announce_accelerator(machine);
+  }
+
+  Manifest manifest;
+  Selection selection;
+
+ private:
+  const Options& options_;
+};
+
+Exit run_dry(const Options& options, Request& request, const PlanOptions& plan_options, const Prefix& prefix,
+             Machine machine) {
   if (machine.torch.problem) throw Error(*machine.torch.problem);
-  probe_toolchain({options.no_cuda, {options.cuda_home, false, {}}, temporary_root()}, ops, machine);
-  const Plan plan = make_plan(ops, machine, plan_options);
+  probe_toolchain({options.no_cuda, {options.cuda_home, false, {}}, temporary_root()}, request.selection.ops, machine);
+  request.complete(plan_options, prefix, Writing::none, machine);
+  const Plan plan = make_plan(request.selection.ops, machine, plan_options);
   announce_targets(plan, machine);
   show_plan(plan, options);
   return announce_skips(plan, options) ? Exit::failed : Exit::good;
@@ -140,19 +179,19 @@ Exit run_dry(const Options& options, const std::vector<Op>& ops, const PlanOptio
 
 Exit run_build(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
-  const Manifest manifest = chosen_manifest(options);
-  const std::vector<Op> ops = selected_ops(options, manifest);
+  Request request(options);
+  const std::vector<Op>& ops = request.selection.ops;
   const int jobs = chosen_jobs(options);
   Machine machine = probe_host(options.target);
   machine.cuda_wanted = wants_cuda(machine.torch, options.no_cuda);
   const PlanOptions plan_options = chosen_plan_options(options, machine);
   const Site site = required_site(options, machine);
-  if (options.dry_run) return run_dry(options, ops, plan_options, machine);
+  if (options.dry_run) return run_dry(options, request, plan_options, site.prefix, machine);
   if (machine.torch.problem) {
     // With no torch, a default prefix would be litter in a Python that is most likely the wrong one.
     if (!options.prefix.empty() || is_folder(site.prefix.root())) {
       require_usable(site.prefix);
-      store_report(survey(options, manifest, site, machine));
+      store_report(survey(options, request.manifest, site, machine));
     }
     throw Error(*machine.torch.problem);
   }
@@ -161,18 +200,28 @@ Exit run_build(const Options& options) {
   const fs::path build_dir = options.build_dir.empty() ? default_build_dir() : user_path(options.build_dir);
   const FileLock turn(site.prefix.root() / ".build.lock",
                       [] { print_note("waiting for another build of this prefix"); });
-  const bool compiles_cuda = std::ranges::any_of(ops, &Op::can_use_cuda);
-  std::vector<Op> reported = list_ops(manifest, site.prefix).ops;
+  std::vector<Op> reported = list_ops(request.manifest, site.prefix, machine).ops;
   append(reported, ops);
-  probe_toolchain({options.no_cuda, {options.cuda_home, compiles_cuda, build_dir / "probes"}, build_dir}, reported,
-                  machine);
+  probe_toolchain({options.no_cuda, {options.cuda_home, request.may_use_cuda(), build_dir / "probes"}, build_dir},
+                  reported, machine);
+  const auto report_now = [&] {
+    return make_report(list_ops(request.manifest, site.prefix, machine), site, machine, plan_options);
+  };
+  try {
+    request.complete(plan_options, site.prefix, Writing::to_prefix, machine);
+  } catch (const Error& error) {
+    machine.deepspeed.problem = error.problem();
+    if (error.exit() != Exit::usage) store_report(report_now());
+    throw;
+  }
 
   const Plan plan = make_plan(ops, machine, plan_options);
   announce_targets(plan, machine);
   const bool skip_fails = announce_skips(plan, options);
   const BuildResult result = build_ops(plan, machine, site.prefix, {build_dir, jobs, options.verbose});
+  remember_substitutes(request.selection, result, machine, site.prefix);
 
-  const Report report = make_report(list_ops(manifest, site.prefix), site, machine, plan_options);
+  const Report report = report_now();
   try {
     store_report(report);
   } catch (const fs::filesystem_error&) {

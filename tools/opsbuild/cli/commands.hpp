@@ -9,13 +9,14 @@ Exit run_build(const Options& options);
 Exit run_report(const Options& options);
 Exit run_verify(const Options& options);
 Exit run_inspect(const Options& options);
+Exit run_capture(const Options& options);
 Exit run_remove(const Options& options);
 Exit run_prune(const Options& options);
 
 // From report.cpp, for the commands that change a prefix.
 
 // Probes the toolchain, writing only temporary files, and judges every op. A failed probe is a part of the result.
-Report survey(const Options& options, const Manifest& manifest, const Site& site, Machine machine);
+Report survey(const Options& options, Manifest manifest, const Site& site, Machine machine);
 // The same from a machine that has been probed.
 Report make_report(const Listing& listing, const Site& site, const Machine& machine, const PlanOptions& plan_options);
 // report.txt and report.json.

@@ -11,6 +11,7 @@
 namespace opsbuild {
 
 Manifest chosen_manifest(const Options& options) {
+  if (!options.from.empty()) return {};
   return options.manifest.empty() ? read_bundled_manifest() : read_manifest(user_path(options.manifest));
 }
 

@@ -12,7 +12,10 @@ namespace opsbuild {
 struct Options {
   Strings ops;
   std::string file;  // inspect
+  Strings command;   // capture
   std::string manifest;
+  std::string from;
+  bool substitute = false;
   Target target;
   std::string prefix;
   std::string arch;
@@ -30,6 +33,7 @@ struct Options {
   bool verbose = false;
 };
 
+// Empty with --from, whose ops are known only once the toolchain is.
 Manifest chosen_manifest(const Options& options);
 
 // Its root is empty when none was named and there is no Python to hold the default one.

@@ -2,6 +2,7 @@
 
 #include "build/build.hpp"
 #include "cli/commands.hpp"
+#include "cli/selection.hpp"
 #include "support/console.hpp"
 #include "support/quoting.hpp"
 
@@ -19,6 +20,14 @@ void point_to_other_prefixes(Report& report) {
   }
 }
 
+void keep_named_rows(const Options& options, std::vector<Row>& rows) {
+  Strings known;
+  for (const Row& row : rows) known.push_back(row.name);
+  const Strings named = named_ops(options, known, options.from.empty() ? "the manifest or the prefix" : "DeepSpeed");
+  std::erase_if(rows, [&](const Row& row) { return !has_item(named, row.name); });
+  for (Row& row : rows) row.applies = true;
+}
+
 }  // namespace
 
 Report make_report(const Listing& listing, const Site& site, const Machine& machine, const PlanOptions& plan_options) {
@@ -27,8 +36,8 @@ Report make_report(const Listing& listing, const Site& site, const Machine& mach
   return report;
 }
 
-Report survey(const Options& options, const Manifest& manifest, const Site& site, Machine machine) {
-  const Listing listing = list_ops(manifest, site.prefix);
+Report survey(const Options& options, Manifest manifest, const Site& site, Machine machine) {
+  Listing listing = list_ops(manifest, site.prefix, machine);
   probe_toolchain({options.no_cuda, {options.cuda_home, false, {}}, temporary_root()}, listing.ops, machine);
   PlanOptions plan_options;
   try {
@@ -36,6 +45,15 @@ Report survey(const Options& options, const Manifest& manifest, const Site& site
   } catch (const Error& error) {
     if (!options.arch.empty()) throw;
     machine.toolkit.problem = error.problem();  // TORCH_CUDA_ARCH_LIST is a fact about the machine, like any other
+  }
+  if (!options.from.empty() && !machine.torch.problem) {
+    try {
+      manifest = deepspeed_manifest(options, plan_options, site.prefix, Writing::none, machine);
+      listing = list_ops(manifest, site.prefix, machine);
+    } catch (const Error& error) {
+      if (error.exit() == Exit::usage) throw;
+      machine.deepspeed.problem = error.problem();
+    }
   }
   Report report = make_report(listing, site, machine, plan_options);
   point_to_other_prefixes(report);
@@ -58,8 +76,13 @@ void show_report(const Report& report, const Options& options) {
 Exit run_report(const Options& options) {
   const Manifest manifest = chosen_manifest(options);
   const Machine machine = probe_host(options.target);
-  const Report report = survey(options, manifest, chosen_site(options, machine), machine);
+  Report report = survey(options, manifest, chosen_site(options, machine), machine);
+  const std::optional<Problem> unlisted = options.from.empty()           ? std::nullopt
+                                          : report.machine.torch.problem ? report.machine.torch.problem
+                                                                         : report.machine.deepspeed.problem;
+  if (!options.ops.empty() && !unlisted) keep_named_rows(options, report.rows);
   show_report(report, options);
+  if (options.strict && unlisted) throw Error(*unlisted);
 
   Strings not_ready;
   for (const Row& row : report.rows) {

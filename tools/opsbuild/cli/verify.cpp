@@ -73,7 +73,7 @@ Exit run_verify(const Options& options) {
   machine.driver = probe_driver();
   if (machine.driver.problem) print_warning(*machine.driver.problem);
 
-  Listing listing = list_ops(manifest, site.prefix);
+  Listing listing = list_ops(manifest, site.prefix, machine);
   listing.names =
       options.ops.empty() ? site.prefix.ops() : named_ops(options, listing.names, "the manifest or the prefix");
   if (listing.names.empty()) {

@@ -52,6 +52,8 @@ struct DeepSpeed {
   std::string git_branch;
   std::string wheel_torch;
   std::string wheel_cuda;
+  std::string accelerator = {};         // the one that its jobs here will use; empty where that is open
+  std::optional<Problem> problem = {};  // --from deepspeed could not read its builders
 };
 
 struct Compiler {

@@ -6,6 +6,7 @@
 
 #include "machine/compiler.hpp"
 #include "machine/cpu.hpp"
+#include "machine/deepspeed.hpp"
 #include "machine/driver.hpp"
 #include "machine/ninja.hpp"
 #include "machine/resources.hpp"
@@ -14,7 +15,7 @@
 namespace opsbuild {
 namespace {
 
-void probe_libraries(const std::vector<Op>& ops, Machine& machine, const fs::path& scratch) {
+void find_libraries(const std::vector<Op>& ops, Machine& machine, const fs::path& scratch) {
   const auto look_for = [&](const Settings& settings) {
     for (const std::string& library : linked_libraries(settings)) {
       const Strings query = library_query(library, settings.link_flags);
@@ -32,7 +33,7 @@ void probe_compilers(const ToolchainRequest& request, const std::vector<Op>& ops
   probe_ninja(machine, scratch.path());
   machine.compiler = probe_compiler(machine, scratch.path());
   if (machine.cuda_wanted) machine.toolkit = probe_toolkit(request.toolkit, machine, scratch.path());
-  if (!machine.compiler.problem) probe_libraries(ops, machine, scratch.path());
+  if (!machine.compiler.problem) find_libraries(ops, machine, scratch.path());
 }
 
 }  // namespace
@@ -40,6 +41,7 @@ void probe_compilers(const ToolchainRequest& request, const std::vector<Op>& ops
 Machine probe_host(const Target& target) {
   Machine machine;
   probe_target(target, machine);
+  machine.deepspeed.accelerator = named_accelerator(machine.deepspeed);
   machine.cpu = probe_cpu();
   machine.resources = probe_resources();
   return machine;
@@ -60,6 +62,10 @@ void probe_toolchain(const ToolchainRequest& request, const std::vector<Op>& ops
     if (machine.ninja.empty()) machine.ninja_problem = problem;
   }
   machine.driver = driver.get();
+}
+
+void probe_libraries(const std::vector<Op>& ops, const fs::path& scratch_parent, Machine& machine) {
+  if (!machine.compiler.problem && !ops.empty()) find_libraries(ops, machine, ScratchFolder(scratch_parent).path());
 }
 
 }  // namespace opsbuild

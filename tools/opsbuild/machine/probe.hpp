@@ -25,4 +25,7 @@ struct ToolchainRequest {
 // Adds the driver, ninja, the compilers, and the libraries that `ops` link with.
 void probe_toolchain(const ToolchainRequest& request, const std::vector<Op>& ops, Machine& machine);
 
+// Adds the libraries of ops that became known only after `probe_toolchain`.
+void probe_libraries(const std::vector<Op>& ops, const fs::path& scratch_parent, Machine& machine);
+
 }  // namespace opsbuild

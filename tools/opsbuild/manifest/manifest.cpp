@@ -41,6 +41,7 @@ std::string entry_hash(const Op& op) {
   add("abi", abi_name(op.abi));
   add("fallback_abi", op.fallback_abi ? abi_name(*op.fallback_abi) : "");
   add("module", op.module);
+  add("jit_name", op.jit_name);
   add("min_torch", op.min_torch);
   add("min_arch", op.min_arch);
   add("runtime_dispatch", op.runtime_dispatch ? "true" : "");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "support/error.hpp"
 #include "support/files.hpp"
 
 namespace opsbuild {
@@ -48,12 +49,28 @@ inline bool is_cuda_source(const std::string& source) {
   return source.ends_with(".cu");
 }
 
+// How the names of DeepSpeed's ops begin. No manifest's op can have such a name.
+inline constexpr const char* kDeepSpeedOps = "deepspeed.";
+
+// What DeepSpeed's builders say of an op, beyond what a manifest could.
+struct Harvested {
+  std::string accelerator;
+  bool exists = true;       // false for a placeholder, on an accelerator that lacks the op
+  bool needs_cuda = false;  // even with no .cu file
+  Strings builder_files;    // the flags come from these, so they count as sources
+  Strings joinable;         // sources that may be compiled as one file
+  Strings companions;       // ops that DeepSpeed loads with this one
+  std::string substitute;   // the bundled op that can stand in for it
+  std::optional<Problem> obstacle;
+};
+
 struct Op {
   std::string name;
   std::string version;
   Abi abi = Abi::stable;
   std::optional<Abi> fallback_abi;  // used where torch is older than `min_torch`
   std::string module;
+  std::string jit_name;  // what the program calls it in torch.utils.cpp_extension.load
   std::string min_torch;
   bool runtime_dispatch = false;
   std::string check;
@@ -63,8 +80,10 @@ struct Op {
 
   fs::path manifest;
   bool bundled = false;
+  std::optional<Harvested> harvested;
 
-  bool requires_cuda() const { return std::ranges::any_of(settings.sources, is_cuda_source); }
+  bool has_cuda_sources() const { return std::ranges::any_of(settings.sources, is_cuda_source); }
+  bool requires_cuda() const { return has_cuda_sources() || (harvested && harvested->needs_cuda); }
   bool can_use_cuda() const { return cuda || requires_cuda(); }
 };
 

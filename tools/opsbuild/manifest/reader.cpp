@@ -250,16 +250,17 @@ class ManifestReader {
            "use up to 128 letters, digits and `_`, and no digit first");
     }
     const toml::table& table = as_table(node, node.is_value() ? "op.NAME" : "op." + name);
-    check_keys(
-        table,
-        with_list_keys({"version", "abi", "module", "min_torch", "fallback_abi", "runtime_dispatch", "check", "cuda"}),
-        fmt::format("in [op.{}]", name));
+    check_keys(table,
+               with_list_keys({"version", "abi", "module", "jit_name", "min_torch", "fallback_abi", "runtime_dispatch",
+                               "check", "cuda"}),
+               fmt::format("in [op.{}]", name));
     Op op;
     op.name = name;
     op.manifest = file_;
     op.version = read_text(table, "version", "^[0-9]{1,9}(\\.[0-9]{1,9}){0,2}([-+][A-Za-z0-9.]{1,32})?$", "1.0.0");
     if (op.version.empty()) fail(table, fmt::format("[op.{}] has no `version`", name), "add version = \"1.0.0\"");
     read_abi_keys(table, op);
+    if (const toml::node* called = table.get("jit_name")) op.jit_name = as_text(*called, "jit_name");
     if (const toml::node* flag = table.get("runtime_dispatch")) {
       if (!flag->is_boolean()) fail(*flag, "`runtime_dispatch` is true or false", "write it with no quotes");
       op.runtime_dispatch = flag->as_boolean()->get();

@@ -23,6 +23,19 @@ Strings cpu_level_flags(const std::string& level, const Machine& machine) {
   return flags;
 }
 
+// Later flags win: the default level gives way to CXXFLAGS, and that to --cpu.
+Strings cxxflags_with_level(const PlanOptions& options, const Machine& machine) {
+  Strings flags = machine.compiler.cxx_flags;
+  const Strings level = cpu_level_flags(options.cpu, machine);
+  flags.insert(options.cpu.empty() ? flags.begin() : flags.end(), level.begin(), level.end());
+  return flags;
+}
+
+Strings machine_flags(Strings flags) {
+  std::erase_if(flags, [](const std::string& flag) { return !flag.starts_with("-m") || flag == "-mllvm"; });
+  return flags;
+}
+
 // "NAME=value" as the line that -D stands for.
 std::string define_line(const std::string& define) {
   const size_t equals = define.find('=');
@@ -38,13 +51,16 @@ class CommandWriter {
         machine_(machine),
         options_(options),
         cuda_(!op.archs.empty()),
-        settings_(cuda_ && op.op.cuda ? merged(op.op.settings, *op.op.cuda) : op.op.settings) {}
+        settings_(op.settings()) {}
 
-  void write() {
+  void write(const Strings& joined) {
     const Strings cxx = cxx_command();
     const Strings nvcc = cuda_ ? nvcc_command() : Strings();
     find_cpu_flags(cxx);
-    for (const std::string& source : settings_.sources) add_compile(source, is_cuda_source(source) ? nvcc : cxx);
+    if (!joined.empty()) add_joined(joined, cxx);
+    for (const std::string& source : settings_.sources) {
+      if (!has_item(joined, source)) add_source(source, is_cuda_source(source) ? nvcc : cxx);
+    }
     write_link();
     Strings recipe = op_.link;  // its objects are named by their own commands
     append(recipe, op_.link_inputs);
@@ -94,11 +110,7 @@ class CommandWriter {
     for (const std::string& define : defines()) argv.push_back("-D" + define);
     for (const std::string& folder : settings_.include_dirs) argv.push_back("-I" + folder);
     for (const fs::path& folder : system_includes()) append(argv, {"-isystem", folder});
-    // Later flags win: the default level gives way to CXXFLAGS, and that to --cpu.
-    const Strings level = op_.op.runtime_dispatch ? Strings() : cpu_level_flags(options_.cpu, machine_);
-    if (options_.cpu.empty()) append(argv, level);
-    append(argv, compiler.cxx_flags);
-    if (!options_.cpu.empty()) append(argv, level);
+    append(argv, op_.op.runtime_dispatch ? compiler.cxx_flags : cxxflags_with_level(options_, machine_));
     append(argv, settings_.cxx_flags);
     return argv;
   }
@@ -142,9 +154,7 @@ class CommandWriter {
   }
 
   void find_cpu_flags(const Strings& cxx) {
-    for (const std::string& flag : cxx) {
-      if (flag.starts_with("-m") && flag != "-mllvm") op_.cpu_flags.push_back(flag);
-    }
+    op_.cpu_flags = machine_flags(cxx);
     bool for_host = false;
     for (const std::string& flag : cuda_ ? settings_.nvcc_flags : Strings()) {
       const bool opens = flag.starts_with("-Xcompiler") || flag.starts_with("--compiler-options");
@@ -162,19 +172,36 @@ class CommandWriter {
     return name;
   }
 
+  void add_source(const std::string& source, Strings argv) {
+    const fs::path path = source;
+    // Reached through a link of its own, the file no longer finds the headers beside it.
+    if (is_cuda_source(source) && !is_plain(path.filename().native())) {
+      argv.push_back("-I" + plan_.links.of(path.parent_path()));
+    }
+    append(argv, {"-c", !is_cuda_source(source) || is_plain(source) ? source : add_wrapper(path)});
+    add_compile(source, argv);
+  }
+
+  // Nearly all of such a file's time goes on torch's headers, which are then read once. The names are relative, so
+  // that the file is the same wherever the sources lie.
+  void add_joined(const Strings& sources, Strings argv) {
+    const fs::path base = op_.op.manifest.parent_path();
+    std::string text;
+    for (const fs::path source : sources)
+      text += fmt::format("#include \"{}\"\n", source.lexically_relative(base).string());
+    const std::string name = "joined-" + hash_text(text).substr(0, 16) + ".cpp";
+    plan_.files[name] = text;
+    append(argv, {"-iquote", base, "-Wfatal-errors", "-c", name});
+    add_compile(sources.front(), argv);
+    op_.compiles.back().is_joined = true;
+  }
+
   void add_compile(const std::string& source, Strings argv) {
     const fs::path path = source;
     Strings key = {machine_.compiler.identity};
-    Strings launcher = options_.launcher;
-    if (is_cuda_source(source)) {
-      key.push_back(machine_.toolkit.identity);
-      // Reached through a link of its own, the file no longer finds the headers beside it.
-      if (!is_plain(path.filename().native())) argv.push_back("-I" + plan_.links.of(path.parent_path()));
-      append(argv, {"-c", is_plain(source) ? source : add_wrapper(path)});
-    } else {
-      if (launcher.empty()) launcher = machine_.compiler.launcher;
-      append(argv, {"-c", source});
-    }
+    if (is_cuda_source(source)) key.push_back(machine_.toolkit.identity);
+    const bool by_cxx = options_.launcher.empty() && !is_cuda_source(source);
+    const Strings& launcher = by_cxx ? machine_.compiler.launcher : options_.launcher;
     if (has_text(join(op_.cpu_flags, " "), "native")) append(key, machine_.cpu.features);
     append(key, argv);
     const std::string stem = path.stem().string().substr(0, 64);
@@ -229,7 +256,17 @@ class CommandWriter {
 }  // namespace
 
 void write_commands(OpPlan& op, Plan& plan, const Machine& machine, const PlanOptions& options) {
-  CommandWriter(op, plan, machine, options).write();
+  const Strings joined = op.op.harvested ? op.op.harvested->joinable : Strings();
+  const std::shared_ptr<OpPlan> apart = joined.empty() ? nullptr : std::make_shared<OpPlan>(op);
+  CommandWriter(op, plan, machine, options).write(joined);
+  if (!apart) return;
+  CommandWriter(*apart, plan, machine, options).write({});
+  apart->recipe = op.recipe;
+  op.apart = apart;
+}
+
+Strings instruction_set_flags(const PlanOptions& options, const Machine& machine) {
+  return machine_flags(cxxflags_with_level(options, machine));
 }
 
 std::string parse_cpu_level(const std::string& text, const std::string& family) {

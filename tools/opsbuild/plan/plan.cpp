@@ -9,7 +9,7 @@
 namespace opsbuild {
 namespace {
 
-std::optional<Problem> missing_library(const Settings& settings, const Machine& machine) {
+std::optional<Problem> missing_library(const Op& op, const Settings& settings, const Machine& machine) {
   for (const std::string& library : settings.libraries) {
     const auto found = machine.libraries.find(library_query(library, settings.link_flags));
     if (found != machine.libraries.end() && !found->second.file.empty()) continue;
@@ -18,9 +18,8 @@ std::optional<Problem> missing_library(const Settings& settings, const Machine& 
                      fmt::format("write \"{}\" in `libraries`, without the `lib`", library.substr(3))};
     }
     return Problem{fmt::format("the linker cannot find lib{}.so", library),
-                   fmt::format("install its development package (often lib{}-dev), or add its folder to link_flags "
-                               "as -L",
-                               library)};
+                   fmt::format("install its development package (often lib{}-dev), or add its folder to {} as -L",
+                               library, op.harvested ? "LDFLAGS" : "link_flags")};
   }
   return std::nullopt;
 }
@@ -42,7 +41,8 @@ std::optional<Problem> unmet_need(const OpPlan& plan, const Machine& machine) {
         fmt::format("install Python's headers: `apt install python3-dev` (or python{}-dev)",
                     Version(machine.python.version).two_parts())};
   }
-  return missing_library(op.settings, machine);
+  if (op.harvested && op.harvested->obstacle) return op.harvested->obstacle;
+  return missing_library(op, op.settings, machine);
 }
 
 Problem cuda_unwanted(const Machine& machine) {
@@ -71,7 +71,7 @@ std::optional<Problem> add_cuda(OpPlan& plan, const GpuTargets& targets, const M
   plan.loses_cuda = targets.problem.has_value();
   if (targets.problem) return targets.problem;
   if (op.cuda) {
-    if (auto missing = missing_library(merged(op.settings, *op.cuda), machine)) return missing;
+    if (auto missing = missing_library(op, merged(op.settings, *op.cuda), machine)) return missing;
   }
   const Arch lowest = parse_arch(op.min_arch).value_or(Arch());
   plan.archs = archs_from(lowest, targets.archs);
@@ -85,6 +85,11 @@ OpPlan decide(const Op& op, const GpuTargets& targets, const Machine& machine) {
   OpPlan plan;
   plan.op = op;
   plan.abi = op.fallback_abi && older(machine.torch.version, op.min_torch) ? *op.fallback_abi : op.abi;
+  if (op.harvested && !op.harvested->exists) {
+    plan.applies = false;
+    plan.skip = op.harvested->obstacle;
+    return plan;
+  }
   if (op.requires_cuda() && !machine.cuda_wanted) {
     plan.applies = false;
     plan.skip = cuda_unwanted(machine);

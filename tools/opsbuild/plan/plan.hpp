@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,7 @@ struct Compile {
   std::string object;  // named by a hash of the command and the compiler, so equal compiles are one
   Strings argv;
   Strings launcher;
+  bool is_joined = false;  // it compiles several sources as one file, and `source` is the first
 };
 
 struct OpPlan {
@@ -43,6 +45,15 @@ struct OpPlan {
   Strings link_inputs;  // the user's own archives, libraries and scripts
   Strings cpu_flags;    // the flags that decide which instructions it may use
   std::string recipe;   // a hash of all of this, and of the compilers and torch
+
+  // Where sources are joined: the same op with each compiled by itself, in case they clash.
+  std::shared_ptr<const OpPlan> apart;
+
+  // The op's own, with its CUDA backend's if that is built.
+  Settings settings() const { return !archs.empty() && op.cuda ? merged(op.settings, *op.cuda) : op.settings; }
+  bool has_gpu_code() const {
+    return std::ranges::any_of(compiles, [](const Compile& compile) { return is_cuda_source(compile.source); });
+  }
 };
 
 struct Plan {

@@ -67,6 +67,7 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
                                kFirstDriver.contains(major) ? kFirstDriver.at(major) + " or later" : "a newer one",
                                Version(host.driver_cuda).first())};
   }
+  if (needs.gpu_archs.empty()) return std::nullopt;  // it only calls CUDA's libraries
   const Archs archs = built_archs(needs);
   Archs covering;
   for (const Arch& arch : archs) covering.push_back({arch.number, arch.suffix});
@@ -92,6 +93,11 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
   return std::nullopt;
 }
 
+bool can_use_a_gpu(const Host& host) {
+  return !host.gpus.empty() && !host.torch_cuda.empty() &&
+         Version(host.driver_cuda).first() >= Version(host.torch_cuda).first();
+}
+
 }  // namespace
 
 Host host_of(const Machine& machine) {
@@ -102,7 +108,26 @@ Host host_of(const Machine& machine) {
       machine.torch.cuda,     machine.python.version.empty() ? "" : Version(machine.python.version).two_parts(),
       machine.driver.cuda,    {}};
   for (const Gpu& gpu : machine.driver.gpus) host.gpus.push_back(gpu.capability);
+  host.deepspeed = machine.deepspeed.version;
+  // With no GPU in sight this may be a build machine, whose jobs run elsewhere.
+  host.accelerator =
+      machine.deepspeed.accelerator.empty() && can_use_a_gpu(host) ? "cuda" : machine.deepspeed.accelerator;
   return host;
+}
+
+std::optional<Problem> deepspeed_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
+  const std::string again = fmt::format("build it again with `{}`", rebuild);
+  if (!needs.deepspeed.empty() && needs.deepspeed != host.deepspeed) {
+    return Problem{fmt::format("it was built for DeepSpeed {}, but this Python has {}", needs.deepspeed,
+                               host.deepspeed.empty() ? "none" : host.deepspeed),
+                   again};
+  }
+  if (!needs.accelerator.empty() && !host.accelerator.empty() && needs.accelerator != host.accelerator) {
+    return Problem{fmt::format("it was built for DeepSpeed's {} accelerator, but the one in use is {}",
+                               needs.accelerator, host.accelerator),
+                   again};
+  }
+  return std::nullopt;
 }
 
 std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
@@ -110,6 +135,7 @@ std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::s
   if (needs.family != host.family) {
     return Problem{fmt::format("it was built for {}, but this machine is {}", needs.family, host.family), again};
   }
+  if (std::optional<Problem> problem = deepspeed_misfit(needs, host, rebuild)) return problem;
   if (std::optional<Problem> problem = torch_misfit(needs, host, again)) return problem;
   if (std::optional<Problem> problem = system_misfit(needs, host, again)) return problem;
   return gpu_misfit(needs, host, rebuild);
@@ -131,9 +157,8 @@ Choice choose_record(const std::vector<Record>& records, const Host& host, const
       choice.record = record;
     }
   }
-  const bool gpu_usable = !host.gpus.empty() && !host.torch_cuda.empty() &&
-                          Version(host.driver_cuda).first() >= Version(host.torch_cuda).first();
-  if (choice.record && !(choice.record->cuda_left_out && gpu_usable)) return choice;
+
+  if (choice.record && !(choice.record->cuda_left_out && can_use_a_gpu(host))) return choice;
   if (choice.record) {
     reasons.insert(reasons.begin(), "it was built without its CUDA code, so it takes only CPU tensors");
     if (fix.empty()) fix = fmt::format("build it with CUDA: `{}`", rebuild);

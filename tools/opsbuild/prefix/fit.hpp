@@ -22,13 +22,18 @@ struct Host {
   std::string torch_cuda;
   std::string python;
   std::string driver_cuda;
-  std::vector<int> gpus;  // capabilities, as Arch::number
+  std::vector<int> gpus;         // capabilities, as Arch::number
+  std::string deepspeed = {};    // empty with no DeepSpeed
+  std::string accelerator = {};  // DeepSpeed's; empty where any will do
 };
 
 Host host_of(const Machine& machine);
 
 // `rebuild` is the command that builds the op again, for the fix.
 std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::string& rebuild);
+
+// The part of that rule which holds for a substitute too.
+std::optional<Problem> deepspeed_misfit(const Needs& needs, const Host& host, const std::string& rebuild);
 
 // A record and no problem: it fits. Both: it has no CUDA code where a GPU could be used, and loads for CPU tensors.
 struct Choice {

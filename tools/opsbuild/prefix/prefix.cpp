@@ -26,7 +26,9 @@ Strings Prefix::ops() const {
   for (const fs::path& folder : list_folder(root_ / "records")) {
     if (!json_files(folder).empty()) names.insert(folder.filename());
   }
-  for (const fs::path& file : json_files(root_ / "failures")) names.insert(file.stem());
+  for (const char* kind : {"substitutes", "failures"}) {
+    for (const fs::path& file : json_files(root_ / kind)) names.insert(file.stem());
+  }
   return {names.begin(), names.end()};
 }
 
@@ -64,6 +66,14 @@ std::optional<Failure> Prefix::read_failure(const std::string& op) const {
     return std::nullopt;
   }
   return Failure{{json["cause"], json["fix"]}, failure_log(op)};
+}
+
+std::optional<Substitute> Prefix::read_substitute(const std::string& op) const {
+  const Json json = root_.empty() ? Json() : read_as<Json>(substitute_file(op)).value_or(Json());
+  if (!json.is_object() || !json.value("op", Json()).is_string() || !json.value("deepspeed", Json()).is_string()) {
+    return std::nullopt;
+  }
+  return Substitute{json["op"], json["deepspeed"]};
 }
 
 std::string Prefix::damage(const Record& record) const {

@@ -5,6 +5,8 @@
 //   builds/<op>-<hash>/              immutable, named by its content: the library, inputs.json and the op's check
 //   records/<op>/<variant>.json      points at a build; replaced by rename
 //   failures/<op>.json, <op>.log     the last attempt, if it failed
+//   substitutes/<op>.json            names the bundled op that DeepSpeed gets in place of this one
+//   harvests/<accelerator>.json      what DeepSpeed's builders last said; it only saves time
 //   staging/                         builds on their way in, each laid out as a prefix of its own
 //
 // No file lists the others and none holds the prefix's own path, so prefixes can be moved, and copied into one.
@@ -24,6 +26,11 @@ struct Failure {
   fs::path log;
 };
 
+struct Substitute {
+  std::string op;         // the bundled one
+  std::string deepspeed;  // the version that it was set up for
+};
+
 struct OpRecords {
   std::vector<Record> records;  // the newest first
   Paths damaged;
@@ -41,6 +48,8 @@ class Prefix {
   const fs::path& root() const { return root_; }
   fs::path builds() const { return root_ / "builds"; }
   fs::path staging() const { return root_ / "staging"; }
+  fs::path harvests() const { return root_.empty() ? root_ : root_ / "harvests"; }
+  fs::path substitute_file(const std::string& op) const { return root_ / "substitutes" / (op + ".json"); }
   fs::path records_of(const std::string& op) const { return root_ / "records" / op; }
   fs::path failure_file(const std::string& op) const { return root_ / "failures" / (op + ".json"); }
   fs::path failure_log(const std::string& op) const { return root_ / "failures" / (op + ".log"); }
@@ -52,10 +61,11 @@ class Prefix {
   }
   fs::path link(const Record& record) const { return root_ / "lib" / soname(record.name, record.version); }
 
-  // Those with a record or a failure, sorted.
+  // Those with a record, a substitute or a failure, sorted.
   Strings ops() const;
   OpRecords read_records(const std::string& op) const;
   std::optional<Failure> read_failure(const std::string& op) const;
+  std::optional<Substitute> read_substitute(const std::string& op) const;
 
   // How the library differs from what was published, to follow "its library"; empty if it does not.
   std::string damage(const Record& record) const;

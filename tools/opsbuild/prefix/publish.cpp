@@ -144,7 +144,20 @@ fs::path record_failure(const std::string& op, const Problem& problem, const std
   }
 }
 
+void set_substitute(const std::string& op, const std::optional<Substitute>& substitute, const Prefix& prefix) {
+  if (!substitute) {
+    fs::remove(prefix.substitute_file(op));
+    return;
+  }
+  fs::create_directories(prefix.substitute_file(op).parent_path());
+  replace_file(prefix.substitute_file(op),
+               to_text({{"schema", kPrefixSchema}, {"op", substitute->op}, {"deepspeed", substitute->deepspeed}}),
+               Flush::to_disk);
+  forget_failure(op, prefix);
+}
+
 void withdraw(const std::string& op, const Prefix& prefix) {
+  set_substitute(op, std::nullopt, prefix);
   const FileLock lock = lock_for_change(prefix);
   const std::vector<Record> before = prefix.read_records(op).records;
   for (const Record& record : before) touch(prefix.folder(record));

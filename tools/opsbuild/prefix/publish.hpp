@@ -24,7 +24,10 @@ void reaffirm(Record record, const Prefix& prefix);
 // Returns the log's path, or an empty one when the prefix has no room even for that.
 fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix);
 
-// Removes the op's records. Its builds stay until `prune`, for the jobs that have them open.
+// DeepSpeed gets the substitute in place of `op` from now on; with none, it gets its own again.
+void set_substitute(const std::string& op, const std::optional<Substitute>& substitute, const Prefix& prefix);
+
+// Removes the op's records and its substitute. Its builds stay until `prune`, for the jobs that have them open.
 void withdraw(const std::string& op, const Prefix& prefix);
 
 struct Pruned {

@@ -13,6 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Needs, family, cpu_features, glibc, glibcxx, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checksum, size_bytes, crc32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, name, version, abi, module, manifest, build, library, checksum, published_ns,
                                    needs, backends, cuda_left_out, operators, namespaces, dependencies, tested_on)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Serves, name, folder, sources, files, included, cxx_flags, nvcc_flags, link_flags)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inputs, recipe, entry, sources, system)
 
 namespace {
@@ -35,6 +36,10 @@ bool is_count(const Json& number, uint64_t limit) {
 std::string record_text(const Record& record) {
   Json json = record;
   json["schema"] = kPrefixSchema;
+  if (record.serves) json["serves"] = *record.serves;
+  if (!record.needs.deepspeed.empty()) {
+    json["needs"].update({{"deepspeed", record.needs.deepspeed}, {"accelerator", record.needs.accelerator}});
+  }
   return to_text(json);
 }
 
@@ -43,7 +48,10 @@ ParsedRecord parse_record(std::string_view text) {
   try {
     if (!is_count(json.at("schema"), INT64_MAX) || json["schema"] == 0) return {{}, RecordFault::damaged};
     if (json["schema"] != kPrefixSchema) return {{}, RecordFault::too_new};
-    const Record record = json;
+    Record record = json;
+    record.needs.deepspeed = json["needs"].value("deepspeed", "");
+    record.needs.accelerator = json["needs"].value("accelerator", "");
+    if (json.contains("serves")) record.serves = json["serves"].get<Serves>();
     const bool whole = is_count(json["published_ns"], INT64_MAX) && is_count(json["checksum"]["crc32"], UINT32_MAX) &&
                        is_count(json["checksum"]["size_bytes"], INT64_MAX) && is_file_name(record.build) &&
                        is_file_name(record.library) && is_file_name(record.name) &&
@@ -58,8 +66,10 @@ ParsedRecord parse_record(std::string_view text) {
 std::string variant_name(const Record& record) {
   const Needs& needs = record.needs;
   const std::string cuda = needs.cuda.empty() ? "cpu" : fmt::format("cu{}", Version(needs.cuda).first());
-  const std::string digest = hash_words({needs.family, join(needs.cpu_features, " "), needs.torch, needs.torch_build,
-                                         needs.python, join(needs.gpu_archs, " ")});
+  Strings words = {needs.family, join(needs.cpu_features, " "), needs.torch, needs.torch_build,
+                   needs.python, join(needs.gpu_archs, " ")};
+  if (!needs.deepspeed.empty()) append(words, {needs.deepspeed, needs.accelerator});
+  const std::string digest = hash_words(words);
   return fmt::format("{}-{}-{}", record.abi, cuda, digest.substr(0, 12));
 }
 
@@ -71,6 +81,7 @@ std::string describe_variant(const Record& record) {
                   : has_item(needs.cpu_features, "avx2")  ? "AVX2"
                                                           : needs.family);
   parts.push_back(needs.cuda.empty() ? "no CUDA" : trim("CUDA " + needs.cuda + " " + join(needs.gpu_archs, " ")));
+  if (!needs.accelerator.empty()) parts.push_back(needs.accelerator + " accelerator");
   return join(parts, ", ");
 }
 

@@ -1,6 +1,6 @@
 // A record says which build is current for one op and variant, and all that a loader must know before opening it.
 //
-// The format is stored in users' prefixes, and _records.py reads it too. Schema 1 keys are all required; a later
+// The format is stored in users' prefixes, and _records.py reads it too. Keys are required unless marked; a later
 // release may add keys, which older readers pass over, and raises the schema only for what they must not load.
 #pragma once
 
@@ -28,8 +28,24 @@ struct Needs {
   std::string python;
   std::string cuda;  // the version of the nvcc that built it
   Strings gpu_archs;
+  std::string deepspeed = {};    // for an op from DeepSpeed: that version,
+  std::string accelerator = {};  // on that accelerator. Both keys are optional
 
   bool operator==(const Needs&) const = default;
+};
+
+// What the hook compares before it serves the build. Checksums are written "SIZE:CRC32", the latter in hex.
+struct Serves {
+  std::string name;    // `jit_name`; empty for an op from DeepSpeed, which has only `folder` and `files`
+  std::string folder;  // where the first source, or DeepSpeed, was
+  Strings sources;     // the checksum of each
+  std::map<std::string, std::string> files;     // the op's other files, relative to `folder`
+  std::map<std::string, std::string> included;  // those of them that its include folders have, by their names there
+  Strings cxx_flags;
+  Strings nvcc_flags;
+  Strings link_flags;
+
+  bool operator==(const Serves&) const = default;
 };
 
 struct Record {
@@ -49,6 +65,7 @@ struct Record {
   Strings namespaces;    // those that it defines with TORCH_LIBRARY, which no other library then may
   Strings dependencies;  // libraries that it needs and torch does not load
   Strings tested_on;
+  std::optional<Serves> serves = {};  // the key is optional
 
   bool operator==(const Record&) const = default;
 };

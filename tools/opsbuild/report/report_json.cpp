@@ -59,7 +59,9 @@ Object machine_json(const Machine& machine) {
                     {"glibcxx", or_null(machine.runtimes.glibcxx)},
                     {"memory_bytes", machine.resources.memory_bytes},
                     {"shared_memory_bytes", machine.resources.shared_memory_bytes}};
-  json["deepspeed"] = {{"version", or_null(machine.deepspeed.version)}, {"path", or_null(machine.deepspeed.root)}};
+  json["deepspeed"] =
+      with_problem({{"version", or_null(machine.deepspeed.version)}, {"path", or_null(machine.deepspeed.root)}},
+                   machine.deepspeed.problem);
   return json;
 }
 
@@ -77,6 +79,8 @@ Object row_json(const Row& row) {
                               {"backends", shown.backends},
                               {"gpu_archs", shown.needs.gpu_archs},
                               {"tested_on", shown.tested_on},
+                              {"substitute", or_null(row.substitute)},
+                              {"accelerator", or_null(shown.needs.accelerator)},
                               {"library", or_null(row.library)}},
                              row.problem);
   json["last_failure"] = nullptr;

@@ -40,7 +40,10 @@ class TextReport {
     const Record& record = *row.record;
     const std::string archs = record.needs.gpu_archs.empty() ? "" : " " + join(record.needs.gpu_archs, " ");
     const bool never_run = !archs.empty() && record.tested_on.size() < 2;
-    return fmt::format(", {}, {}{}{}", record.version, join(record.backends, " + "), archs,
+    const std::string what = !row.substitute.empty() ? fmt::format("opsbuild's {} {}", row.substitute, record.version)
+                             : record.needs.accelerator.empty() ? record.version
+                                                                : record.needs.accelerator + " accelerator";
+    return fmt::format(", {}, {}{}{}", what, join(record.backends, " + "), archs,
                        never_run ? " (not run on a GPU)" : "");
   }
 
@@ -121,9 +124,14 @@ class TextReport {
     line("torch hip version", torch.hip);
     line("deepspeed install path", python_list(deepspeed.root));
     line("deepspeed info",
-         has_deepspeed ? join({deepspeed.version, deepspeed.git_hash, deepspeed.git_branch}, ", ") : "");
+         has_deepspeed ? join({deepspeed.version, deepspeed.git_hash, deepspeed.git_branch}, ", ") : "",
+         deepspeed.problem);
     line("deepspeed wheel compiled w.",
          has_deepspeed ? fmt::format("torch {}, cuda {}", deepspeed.wheel_torch, deepspeed.wheel_cuda) : "");
+    const auto is_deepspeeds = [](const Row& row) { return row.name.starts_with(kDeepSpeedOps); };
+    if (has_deepspeed && !deepspeed.problem && std::ranges::none_of(report_.rows, is_deepspeeds)) {
+      text_ += "  hint: DeepSpeed will compile its ops in each job; `opsbuild build --from deepspeed` does it now\n";
+    }
   }
 
   void write_toolchain() {

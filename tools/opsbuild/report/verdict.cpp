@@ -6,6 +6,7 @@
 #include <set>
 
 #include "diagnose/linkage.hpp"
+#include "machine/deepspeed.hpp"
 #include "manifest/reader.hpp"
 #include "prefix/fit.hpp"
 #include "support/quoting.hpp"
@@ -16,7 +17,13 @@ namespace {
 // The manifests that records name, each read once. One that is gone or broken has no ops.
 class RecordedManifests {
  public:
+  RecordedManifests(const Prefix& prefix, const Machine& machine)
+      : harvested_(kept_deepspeed_ops(prefix.harvests(), machine)) {}
+
   const Op* find(const Record& record) {
+    for (const Op& op : harvested_) {
+      if (op.name == record.name && op.harvested->accelerator == record.needs.accelerator) return &op;
+    }
     const auto [ops, is_new] = read_.try_emplace(record.manifest);
     try {
       if (is_new) {
@@ -31,12 +38,28 @@ class RecordedManifests {
   }
 
  private:
+  std::vector<Op> harvested_;
   std::map<std::string, std::map<std::string, Op>> read_;
 };
 
 class Judge {
  public:
-  Judge(const Site& site, const Machine& machine) : site_(site), prefix_(site.prefix), host_(host_of(machine)) {}
+  Judge(const Site& site, const Machine& machine)
+      : site_(site), prefix_(site.prefix), host_(host_of(machine)), deepspeed_(machine.deepspeed.root) {}
+
+  Row substituted_row(const std::string& name, const Substitute& substitute, const Op* op) {
+    Row result = row(substitute.op, op);
+    result.name = name;
+    result.substitute = substitute.op;
+    Needs needs;
+    needs.deepspeed = substitute.deepspeed;
+    if (auto problem = deepspeed_misfit(needs, host_, deepspeed_command(name, host_.accelerator, " --substitute"))) {
+      result.status = Status::mismatch;
+      result.problem = problem;
+      result.library.clear();
+    }
+    return result;
+  }
 
   // A build may be replaced and pruned between our reading its record and its files. Then the records differ.
   Row row(const std::string& name, const Op* op) {
@@ -50,16 +73,28 @@ class Judge {
   }
 
  private:
+  std::string deepspeed_command(const std::string& name, const std::string& accelerator, const char* option) const {
+    return fmt::format("{}opsbuild build --from deepspeed{} {}{}",
+                       accelerator.empty() ? "" : "DS_ACCELERATOR=" + accelerator + " ", option,
+                       name.substr(name.find('.') + 1), site_.options);
+  }
+
+  std::string rebuild_command(const std::string& name, const Op* op, const Record& newest) const {
+    if (name.starts_with(kDeepSpeedOps)) {
+      return deepspeed_command(name, host_.accelerator.empty() ? newest.needs.accelerator : host_.accelerator, "");
+    }
+    const std::string manifest = op == nullptr ? newest.manifest : op->bundled ? "" : op->manifest.string();
+    return fmt::format("opsbuild build {}{}{}", name, manifest.empty() ? "" : " --manifest " + shell_quote(manifest),
+                       site_.options);
+  }
+
   Row judge_once(const std::string& name, const Op* op, const OpRecords& found) {
     Row row;
     row.name = name;
     if (op != nullptr) row.op = *op;
     row.last_failure = prefix_.read_failure(name);
     if (!found.records.empty()) row.record = found.records.front();
-    const std::string manifest =
-        op != nullptr ? (op->bundled ? "" : op->manifest.string()) : row.record.value_or(Record()).manifest;
-    const std::string rebuild = fmt::format(
-        "opsbuild build {}{}{}", name, manifest.empty() ? "" : " --manifest " + shell_quote(manifest), site_.options);
+    const std::string rebuild = rebuild_command(name, op, row.record.value_or(Record()));
     const std::string again = fmt::format("build it again with `{}`", rebuild);
     const auto conclude = [&](Status status, const std::optional<Problem>& problem) {
       row.status = status;
@@ -112,9 +147,13 @@ class Judge {
 
   std::string first_change(const Record& record, const Op* op) {
     const std::optional<Inputs> inputs = read_inputs(prefix_.folder(record));
-    if (!inputs || (op == nullptr && record.manifest.empty())) return "";
-    const fs::path manifest = op != nullptr ? op->manifest : fs::path(record.manifest);
-    if (op != nullptr && entry_hash(*op) != inputs->entry) return "its entry in " + manifest.string();
+    const bool from_deepspeed = !record.needs.deepspeed.empty();
+    if (!inputs || (op == nullptr && record.manifest.empty() && !from_deepspeed)) return "";
+    const fs::path manifest = from_deepspeed  ? deepspeed_ / ""
+                              : op != nullptr ? op->manifest
+                                              : fs::path(record.manifest);
+    if (op != nullptr && !from_deepspeed && entry_hash(*op) != inputs->entry)
+      return "its entry in " + manifest.string();
     for (const auto& [source, hash] : inputs->sources) {
       std::string file = (manifest.parent_path() / source).lexically_normal();
       if (!hashes_.of(file).empty() && hashes_.of(file) != hash) return file;
@@ -125,6 +164,7 @@ class Judge {
   const Site& site_;
   const Prefix& prefix_;
   Host host_;
+  fs::path deepspeed_;
   FileHashes hashes_;
 };
 
@@ -134,9 +174,9 @@ std::string status_name(Status status) {
   return std::array{"missing", "failed", "mismatch", "damaged", "stale", "ready"}.at(static_cast<size_t>(status));
 }
 
-Listing list_ops(const Manifest& manifest, const Prefix& prefix) {
+Listing list_ops(const Manifest& manifest, const Prefix& prefix, const Machine& machine) {
   Listing listing;
-  RecordedManifests recorded;
+  RecordedManifests recorded(prefix, machine);
   std::set<std::string> listed;
   const auto add = [&](const std::string& name, const Op* op) {
     if (!listed.insert(name).second) return;
@@ -147,7 +187,10 @@ Listing list_ops(const Manifest& manifest, const Prefix& prefix) {
     }
     if (op != nullptr) listing.ops.push_back(*op);
   };
-  for (const Op& op : manifest.ops) add(op.name, &op);
+  for (const Op& op : manifest.ops) {
+    // What DeepSpeed lacks has a row only once it has a substitute.
+    if (!op.harvested || op.harvested->exists || op.harvested->substitute.empty()) add(op.name, &op);
+  }
   for (const std::string& name : prefix.ops()) add(name, nullptr);
   return listing;
 }
@@ -157,7 +200,11 @@ std::vector<Row> judge(const Listing& listing, const Site& site, const Machine& 
   for (const Op& op : listing.ops) entries[op.name] = &op;
   Judge judge(site, machine);
   std::vector<Row> rows;
-  for (const std::string& name : listing.names) rows.push_back(judge.row(name, entries[name]));
+  for (const std::string& name : listing.names) {
+    const std::optional<Substitute> substitute = site.prefix.read_substitute(name);
+    rows.push_back(substitute ? judge.substituted_row(name, *substitute, entries[substitute->op])
+                              : judge.row(name, entries[name]));
+  }
   return rows;
 }
 
@@ -165,7 +212,7 @@ void add_compatibility(std::vector<Row>& rows, const Plan& plan, const Machine& 
   std::map<std::string, const OpPlan*> plans;
   for (const OpPlan& op : plan.ops) plans[op.op.name] = &op;
   for (Row& row : rows) {
-    const OpPlan* op = plans[row.name];
+    const OpPlan* op = plans[row.substitute.empty() ? row.name : row.substitute];
     if (op == nullptr) continue;
     row.applies = op->applies;
     row.obstacle = op->skip ? op->skip : machine.ninja_problem;

@@ -19,6 +19,7 @@ struct Row {
   Status status = Status::missing;
   std::optional<Op> op;          // its manifest entry, if that is here
   std::optional<Record> record;  // the one that a load would take, else the newest
+  std::string substitute;        // the bundled op that DeepSpeed gets for it, and that the rest describes
   fs::path library;              // empty unless a load would open one
   std::optional<Problem> problem;
   std::optional<Failure> last_failure;
@@ -39,7 +40,7 @@ struct Listing {
   Strings names;
   std::vector<Op> ops;
 };
-Listing list_ops(const Manifest& manifest, const Prefix& prefix);
+Listing list_ops(const Manifest& manifest, const Prefix& prefix, const Machine& machine);
 
 // Everything but `compatible`, `applies` and `obstacle`, which need no prefix and come from `add_compatibility`.
 std::vector<Row> judge(const Listing& listing, const Site& site, const Machine& machine);

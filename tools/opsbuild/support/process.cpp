@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -61,6 +62,26 @@ std::string Outcome::ending() const {
 std::string Outcome::summary() const {
   const std::string said = last_line(output).substr(0, 400);
   return said.empty() ? ending() : ending() + ": " + said;
+}
+
+Outcome run_in_foreground(const Command& command) {
+  Strings arguments = command.argv;
+  Strings entries = child_environment(command.environment);
+  Outcome outcome;
+  pid_t pid = -1;
+  const std::vector<char*> argv = c_array(arguments);
+  if (const int error = posix_spawn(&pid, argv[0], nullptr, nullptr, argv.data(), c_array(entries).data())) {
+    outcome.start_error = std::strerror(error);
+    return outcome;
+  }
+  int status = 0;
+  while (waitpid(pid, &status, WNOHANG) == 0) {
+    throw_if_interrupted();
+    usleep(20'000);
+  }
+  outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  outcome.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+  return outcome;
 }
 
 Process::Process(const Command& command) : timeout_s_(command.timeout_s) {

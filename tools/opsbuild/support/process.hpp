@@ -56,6 +56,9 @@ class Process {
   std::string start_error_;
 };
 
+// With our own standard streams and process group, as a shell would run it, and with no time limit.
+Outcome run_in_foreground(const Command& command);
+
 inline Outcome run(const Command& command) {
   return Process(command).wait();
 }

@@ -25,6 +25,8 @@ class Host(NamedTuple):
     python: str
     driver_cuda: str = ""
     gpus: Sequence[int] = ()  # capabilities: 90 for 9.0
+    deepspeed: str = ""
+    accelerator: str = ""  # DeepSpeed's; empty where any will do
 
 
 class _Arch(NamedTuple):
@@ -60,6 +62,19 @@ def _archs(needs: Record) -> list[_Arch]:
 
 def _has_cubin(needs: Record, gpu: int) -> bool:
     return any(arch.cubin_runs_on(gpu) for arch in _archs(needs))
+
+
+def can_use_a_gpu(host: Host) -> bool:
+    return bool(host.gpus and host.torch_cuda) and version(host.driver_cuda)[0] >= version(host.torch_cuda)[0]
+
+
+def _deepspeed_misfit(needs: Record, host: Host) -> str:
+    if needs.get("deepspeed") and needs["deepspeed"] != host.deepspeed:
+        return f"it was built for DeepSpeed {needs['deepspeed']}, but this Python has {host.deepspeed or 'none'}"
+    if needs.get("accelerator") and host.accelerator and needs["accelerator"] != host.accelerator:
+        built, used = needs["accelerator"], host.accelerator
+        return f"it was built for DeepSpeed's {built} accelerator, but the one in use is {used}"
+    return ""
 
 
 def _torch_misfit(needs: Record, host: Host) -> str:
@@ -104,6 +119,8 @@ def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
             f"or install a torch built with CUDA {driver_major}",
         )
     archs = _archs(needs)
+    if not archs:  # it only calls CUDA's libraries
+        return None
     uncovered = [(index, gpu) for index, gpu in enumerate(host.gpus) if not _has_cubin(needs, gpu)]
     covering = sorted({arch._replace(ptx=False) for arch in archs} | {_Arch(gpu) for _, gpu in uncovered})
     fix = f'add this GPU with `{rebuild} --arch "{";".join(map(str, covering))}"`'
@@ -125,7 +142,7 @@ def misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
     again = f"build it again with `{rebuild}`"
     if needs["family"] != host.family:
         return Problem(f"it was built for {needs['family']}, but this machine is {host.family}", again)
-    if cause := _torch_misfit(needs, host):
+    if cause := _deepspeed_misfit(needs, host) or _torch_misfit(needs, host):
         return Problem(cause, again)
     return _system_misfit(needs, host, again) or _gpu_misfit(needs, host, rebuild)
 
@@ -142,8 +159,7 @@ def choose_record(records: Sequence[Record], host: Host, rebuild: str) -> tuple[
     verdicts = [(record, misfit(record["needs"], host, rebuild)) for record in records]
     problems = [problem for _, problem in verdicts if problem]
     best = max((record for record, problem in verdicts if not problem), key=rank, default=None)
-    gpu_usable = host.gpus and host.torch_cuda and version(host.driver_cuda)[0] >= version(host.torch_cuda)[0]
-    if best and not (best["cuda_left_out"] and gpu_usable):
+    if best and not (best["cuda_left_out"] and can_use_a_gpu(host)):
         return best, None
     reasons = list(dict.fromkeys(problem.cause for problem in problems))
     if best:

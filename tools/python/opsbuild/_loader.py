@@ -9,16 +9,21 @@ import shlex
 import sys
 import threading
 import warnings
-from typing import Any
+from typing import Any, Callable, Optional, TypeVar
 
 from opsbuild import OpUnavailable, _native, _records
+from opsbuild._deepspeed import facts
 from opsbuild._environment import searched_prefixes
-from opsbuild._fit import choose_record
+from opsbuild._fit import Host, can_use_a_gpu, choose_record
 from opsbuild._host import probe_host
 from opsbuild._records import OpRecords, Problem, Record
 
 _OP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 _lock = threading.RLock()
+
+# Given a record and the command that rebuilds its op, says why the hook may not serve that build.
+Objection = Callable[[Record, str], Optional[Problem]]
+_Result = TypeVar("_Result")
 
 
 class Operators:
@@ -41,26 +46,46 @@ class Operators:
         return f"<op {self._op} from {self.library}>"
 
 
-def _rebuild_command(name: str, found: OpRecords, prefix: str) -> str:
-    words = ["opsbuild", "build", name]
-    if found.records and found.records[0]["manifest"]:
-        words += ["--manifest", found.records[0]["manifest"]]
-    return shlex.join(words if prefix == searched_prefixes()[0] else [*words, "--prefix", prefix])
+def _rebuild_command(name: str, newest: Record | None, host: Host | None, prefix: str) -> str:
+    if name.startswith(facts.OP_PREFIX):
+        built_for = newest["needs"].get("accelerator", "") if newest else ""
+        command = facts.build_command(name, (host.accelerator if host else facts.accelerator()) or built_for)
+    else:
+        manifest = ["--manifest", newest["manifest"]] if newest and newest["manifest"] else []
+        command = shlex.join(["opsbuild", "build", name, *manifest])
+    return command if prefix == searched_prefixes()[0] else f"{command} --prefix {shlex.quote(prefix)}"
 
 
-def _choose(name: str, prefix: str, found: OpRecords) -> tuple[Record, Problem | None]:
+def _host_for(records: list[Record]) -> Host:
+    """Each fact is looked up only if some record asks about it."""
+    from_deepspeed = any(record["needs"].get("deepspeed") for record in records)
+    accelerator = facts.accelerator() if from_deepspeed else ""
+    uses_cuda = any(record["needs"]["cuda"] or record["cuda_left_out"] for record in records)
+    host = probe_host(gpus_matter=(uses_cuda and accelerator != "cpu") or (from_deepspeed and not accelerator))
+    if not from_deepspeed:
+        return host
+    return host._replace(deepspeed=facts.installed()[1], accelerator=accelerator or "cuda" * can_use_a_gpu(host))
+
+
+def _choose(name: str, prefix: str, found: OpRecords, objection: Objection | None) -> tuple[Record, Problem | None]:
     """Returns a record whose library is whole and fits, and the problem if it fits only for CPU tensors."""
     if found == OpRecords():
         failure = _records.read_failure(prefix, name)
         if failure:
             raise OpUnavailable(name, "failed", f"its build failed: {failure.cause}", failure.fix)
         raise OpUnavailable(name, "missing", "", "")
-    rebuild = _rebuild_command(name, found, prefix)
+    host = _host_for(found.records) if found.records else None
+    rebuild = _rebuild_command(name, next(iter(found.records), None), host, prefix)
     again = f"build it again with `{rebuild}`"
-    record, problem = None, None
-    if found.records:
-        gpus_matter = any(record["needs"]["cuda"] or record["cuda_left_out"] for record in found.records)
-        record, problem = choose_record(found.records, probe_host(gpus_matter=gpus_matter), rebuild)
+    record, problem = choose_record(found.records, host, rebuild) if host else (None, None)
+    if host and record and objection:
+        if change := objection(record, rebuild):
+            current = [other for other in found.records if not objection(other, rebuild)]
+            record, problem = choose_record(current, host, rebuild)
+            if record is None:
+                raise OpUnavailable(name, "stale", *change)
+        if problem:  # a program that asks for the op expects all of it
+            raise OpUnavailable(name, "mismatch", *problem)
     if record is None:
         if found.unreadable:
             raise OpUnavailable(name, "damaged", *found.unreadable)
@@ -108,7 +133,7 @@ def _explain(error: Exception, library: str) -> Problem:
     )
 
 
-def _open(prefix: str, record: Record) -> Any:
+def open_build(prefix: str, record: Record) -> Any:
     name, library = record["name"], _records.library_path(prefix, record)
     _refuse_double_registration(record, library)
     # A build for a plain libtorch could not list its operators.
@@ -127,36 +152,40 @@ def _open(prefix: str, record: Record) -> Any:
     return module or Operators(record, library, operators)
 
 
-def _load_from(prefix: str, name: str) -> Any:
+def _take_from(
+    prefix: str, name: str, take: Callable[[str, Record], _Result], objection: Objection | None
+) -> tuple[_Result, Problem | None]:
     # A build may be replaced and pruned between our reading its record and opening it. Then the records differ.
     found = _records.read_records(prefix, name)
     while True:
         try:
-            record, problem = _choose(name, prefix, found)
-            op = _open(prefix, record)
+            record, problem = _choose(name, prefix, found, objection)
+            return take(prefix, record), problem
         except OpUnavailable:
             earlier, found = found, _records.read_records(prefix, name)
             if found == earlier:
                 raise
-        else:
-            if problem:
-                warnings.warn(f"the op `{name}` is loaded, but {problem.cause}\nhint: {problem.fix}", stacklevel=5)
-            return op
 
 
 def _not_built(name: str, prefixes: list[str]) -> OpUnavailable:
+    cause = f"it has not been built in {' or '.join(prefixes)}"
+    if name.startswith(facts.OP_PREFIX):
+        return OpUnavailable(name, "missing", cause, f"run `{_rebuild_command(name, None, None, prefixes[0])}`")
     built = [op for prefix in prefixes for op in _records.built_ops(prefix)]
     guess = "".join(f"did you mean `{op}`? If not, " for op in difflib.get_close_matches(name, built, 1, 0.85))
     return OpUnavailable(
         name,
         "missing",
-        f"it has not been built in {' or '.join(prefixes)}",
+        cause,
         f"{guess}run `opsbuild build {name}`, with --manifest for an op of your own, "
         "or set OPSBUILD_PREFIX to where it was built",
     )
 
 
-def _load(name: str) -> Any:
+def _search(
+    name: str, take: Callable[[str, Record], _Result], objection: Objection | None = None
+) -> tuple[_Result, list[str]]:
+    """What `take` makes of the first build that fits, and what is worth a warning."""
     if not _OP_NAME.fullmatch(name):
         raise OpUnavailable(name, "missing", "that is not an op's name", "give the NAME of an [op.NAME] table")
     try:
@@ -165,23 +194,28 @@ def _load(name: str) -> Any:
         raise OpUnavailable(name, "mismatch", f"torch cannot be imported: {error}", "install torch") from error
 
     prefixes = searched_prefixes()
-    refusals = []
+    refusals: list[OpUnavailable] = []
     for prefix in prefixes:
         try:
-            op = _load_from(prefix, name)
+            result, problem = _take_from(prefix, name, take, objection)
         except OpUnavailable as refusal:
             if refusal.status != "missing":
                 refusals.append(refusal)
             continue
-        if refusals:
-            warnings.warn(
-                f"the op `{name}` comes from {prefix}; in an earlier prefix, {refusals[0].cause}", stacklevel=4
-            )
-        return op
+        remarks = [f"is loaded, but {problem.cause}\nhint: {problem.fix}"] if problem else []
+        return result, remarks + [f"comes from {prefix}; in an earlier prefix, {r.cause}" for r in refusals[:1]]
     raise refusals[0] if refusals else _not_built(name, prefixes)
+
+
+def find(name: str, objection: Objection | None = None) -> tuple[str, Record]:
+    """The prefix and record of the build that a load would take, among those to which there is no objection."""
+    return _search(name, lambda prefix, record: (prefix, record), objection)[0]
 
 
 def load_into(loaded: dict[str, Any], name: str) -> None:
     with _lock:
         if name not in loaded:
-            loaded[name] = _load(name)
+            op, remarks = _search(name, open_build)
+            for remark in remarks:
+                warnings.warn(f"the op `{name}` {remark}", stacklevel=3)
+            loaded[name] = op

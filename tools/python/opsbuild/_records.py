@@ -16,7 +16,7 @@ SCHEMA = 1
 _LIMIT_BYTES = 4 << 20
 _INT64_MAX = 2**63 - 1
 
-# A list stands for a list of text, and a number for a count up to it.
+# `list` and `dict` stand for those of text, and a number for a count up to it.
 _SHAPE: dict[str, Any] = {
     **dict.fromkeys(["name", "version", "abi", "module", "manifest", "build", "library"], str),
     **dict.fromkeys(["backends", "operators", "namespaces", "dependencies", "tested_on"], list),
@@ -27,6 +27,11 @@ _SHAPE: dict[str, Any] = {
         **dict.fromkeys(["family", "glibc", "glibcxx", "min_torch", "torch", "torch_build", "python", "cuda"], str),
         **dict.fromkeys(["cpu_features", "gpu_archs"], list),
     },
+}
+_SERVES_SHAPE: dict[str, Any] = {
+    **dict.fromkeys(["name", "folder"], str),
+    **dict.fromkeys(["files", "included"], dict),
+    **dict.fromkeys(["sources", "cxx_flags", "nvcc_flags", "link_flags"], list),
 }
 _FILE_NAME = re.compile(r"[^./\0][^/\0]*")
 _ARCH = re.compile(r"([3-9]\.[0-9]|9\.[0-9]a|[1-9][0-9]\.[0-9][af]?)(\+PTX)?")
@@ -50,7 +55,8 @@ def _has_shape(value: Any, shape: Any) -> bool:
         return isinstance(value, dict) and all(_has_shape(value.get(key), inner) for key, inner in shape.items())
     if isinstance(shape, int):
         return type(value) is int and 0 <= value <= shape
-    return isinstance(value, shape) and (not isinstance(value, list) or all(isinstance(item, str) for item in value))
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    return isinstance(value, shape) and all(isinstance(item, str) for item in items)
 
 
 def _parse_object(data: bytes) -> Record:
@@ -70,6 +76,8 @@ def parse_record(data: bytes) -> Record | str:
         return "too_new"
     whole = (
         _has_shape(record, _SHAPE)
+        and ("serves" not in record or _has_shape(record["serves"], _SERVES_SHAPE))
+        and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator"))
         and all(_FILE_NAME.fullmatch(record[key]) for key in ("name", "build", "library"))
         and all(_ARCH.fullmatch(arch) for arch in record["needs"]["gpu_archs"])
     )
@@ -114,16 +122,32 @@ def read_records(prefix: str, op: str) -> OpRecords:
     return found
 
 
+def _read_note(path: str, *keys: str) -> Record | None:
+    try:
+        note = _parse_object(_read(path))
+    except OSError:
+        return None
+    return note if _has_shape(note, dict.fromkeys(keys, str)) else None
+
+
 def read_failure(prefix: str, op: str) -> Problem | None:
     """Why the last build of the op failed, if it did."""
     stem = os.path.join(prefix, "failures", op)
+    failure = _read_note(stem + ".json", "cause", "fix")
+    return Problem(failure["cause"], f"{failure['fix']}; the log is {stem}.log") if failure else None
+
+
+def read_substitute(prefix: str, op: str) -> Record | None:
+    """The bundled `op` that stands in for one of DeepSpeed's, and the `deepspeed` version that it was set up for."""
+    return _read_note(os.path.join(prefix, "substitutes", op + ".json"), "op", "deepspeed")
+
+
+def substituted_ops(prefix: str) -> list[str]:
     try:
-        failure = _parse_object(_read(stem + ".json"))
+        names = os.listdir(os.path.join(prefix, "substitutes"))
     except OSError:
-        return None
-    if not _has_shape(failure, {"cause": str, "fix": str}):
-        return None
-    return Problem(failure["cause"], f"{failure['fix']}; the log is {stem}.log")
+        return []
+    return sorted(name[: -len(".json")] for name in names if name.endswith(".json"))
 
 
 def built_ops(prefix: str) -> list[str]:

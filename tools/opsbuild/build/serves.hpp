@@ -1,0 +1,14 @@
+// What the hook must find unchanged before it hands a build to DeepSpeed, or to torch.utils.cpp_extension.load.
+#pragma once
+
+#include <optional>
+
+#include "plan/plan.hpp"
+#include "prefix/record.hpp"
+
+namespace opsbuild {
+
+// Empty for an op that only `opsbuild.load` asks for.
+std::optional<Serves> what_it_serves(const OpPlan& plan, const Inputs& inputs);
+
+}  // namespace opsbuild

@@ -1,0 +1,64 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "build/build.hpp"
+#include "cli/commands.hpp"
+#include "manifest/captured.hpp"
+#include "manifest/reader.hpp"
+#include "support/console.hpp"
+#include "support/process.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+// Before the command runs, since that may take hours.
+void require_replaceable(const fs::path& file) {
+  if (const std::string text = try_read_file(file).value_or(""); !text.empty() && !text.starts_with(kCapturedHeading)) {
+    throw usage_error(fmt::format("{} exists, and `opsbuild capture` did not write it", file.string()),
+                      "name another file with -o, or delete that one");
+  }
+  if (is_folder(file)) throw usage_error(file.string() + " is a folder", "give -o a file's name, as in `-o ops.toml`");
+  fs::create_directories(file.parent_path());
+  if (access(file.parent_path().c_str(), W_OK) != 0) throw file_error(file.parent_path());
+}
+
+}  // namespace
+
+Exit run_capture(const Options& options) {
+  const fs::path file = user_path(options.output);
+  Strings argv = options.command;
+  const fs::path program = find_program(argv[0]);
+  if (program.empty()) {
+    throw usage_error(fmt::format("`{}` is not a program here", argv[0]),
+                      "put the command after `--`, as in `opsbuild capture -o ops.toml -- python train.py`");
+  }
+  argv[0] = program;
+  require_replaceable(file);
+
+  // Beside the manifest, so that ranks on other nodes reach it if they share that folder.
+  const ScratchFolder notes(file.parent_path());
+  const Outcome outcome = run_in_foreground({argv, {}, {{"OPSBUILD_CAPTURE", notes.path()}}, 0});
+  const std::string ending = fmt::format("`{}` {}", shell_join(options.command), outcome.ending());
+  if (list_folder(notes.path() / "calls").empty()) {
+    const bool hooked = is_file(notes.path() / "hooked");
+    throw Error({fmt::format("nothing was captured, so {} is not written: {}, and {}", file.string(), ending,
+                             hooked ? "never called torch.utils.cpp_extension.load or load_inline for an op of its own"
+                                    : "no Python that has opsbuild imported torch.utils.cpp_extension"),
+                 hooked ? "run it far enough to load its ops; for DeepSpeed's, use `opsbuild build --from deepspeed`"
+                        : "install opsbuild in the Python that the command runs, and do not pass that -S"});
+  }
+
+  Strings taken;
+  for (const Op& op : read_bundled_manifest().ops) taken.push_back(op.name);
+  const Captured captured = write_captured_manifest(notes.path() / "calls", file, taken);
+  for (const Problem& warning : captured.warnings) print_warning(warning);
+  print_note(fmt::format("wrote {} to {}; next, run `opsbuild build --manifest {}`", name_list(captured.ops),
+                         file.string(), shell_quote(options.output)));
+  if (outcome.ok()) return Exit::good;
+  print_error({ending + ", so it may load more ops than were captured",
+               "if it failed in compiling, build the manifest and capture again: built ops need no compiler"});
+  return Exit::failed;
+}
+
+}  // namespace opsbuild

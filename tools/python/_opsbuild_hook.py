@@ -1,0 +1,74 @@
+"""Started by opsbuild.pth in every Python. It gives prebuilt ops to DeepSpeed and to torch.utils.cpp_extension.
+
+This file only waits for those modules to be imported. It runs at each start, so it imports nothing but sys and os,
+and where there is no prefix it leaves no trace.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# A module, and the function of ours that is called with it once it has run.
+_PATCHES = {
+    "torch.utils.cpp_extension": ("opsbuild._jit.hook", "patch_cpp_extension"),
+    "deepspeed.ops.op_builder.builder": ("opsbuild._deepspeed.hook", "patch_builder"),
+    "op_builder.builder": ("opsbuild._deepspeed.hook", "patch_builder"),  # wins when a checkout is on sys.path
+    "deepspeed.accelerator.cpu_accelerator": ("opsbuild._deepspeed.hook", "patch_cpu_accelerator"),
+    "deepspeed": ("opsbuild._deepspeed.hook", "patch_installed_ops"),
+}
+
+
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip(" \t\r\n\"'").lower() not in ("", "0", "false", "no", "off")
+
+
+class _Finder:
+    """Lets the other finders find a module, and has it patched right after it has run."""
+
+    def __init__(self) -> None:
+        self._finding: set[str] = set()  # another hook may ask all finders in turn, as this one does
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if name not in _PATCHES or name in self._finding or is_on("OPSBUILD_DISABLE"):
+            return None
+        self._finding.add(name)
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, specs), None)
+        finally:
+            self._finding.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _PatchingLoader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _PatchingLoader:
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        assert module.__spec__ is not None
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        ours, function = _PATCHES[module.__spec__.name]
+        getattr(__import__(ours, fromlist=[function]), function)(module)
+
+
+def _is_wanted() -> bool:
+    if any(map(is_on, ("OPSBUILD_PREFIX", "OPSBUILD_NO_JIT", "OPSBUILD_CAPTURE"))):
+        return True
+    # The user's own site folder is read before the environment's is on sys.path.
+    environment = f"{sys.prefix}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    return any(os.path.isdir(f"{folder}/opsbuild_prefix") for folder in (*sys.path, environment))
+
+
+if not is_on("OPSBUILD_DISABLE") and _is_wanted():
+    sys.meta_path.insert(0, _Finder())

@@ -1,0 +1,191 @@
+"""Asks the installed DeepSpeed's builders what they would compile, for the command's machine/deepspeed.cpp.
+
+Usage: harvest.py QUESTION, which is JSON. Each builder runs its own `jit_load`, with torch's `load` replaced by a
+recorder, on a machine that is made to look like the one planned for. So no version's flags are written down here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import inspect
+import io
+import json
+import os
+import re
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+if __name__ == "__main__":
+    sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))  # the command's own copy of the package
+
+from opsbuild._deepspeed import facts
+from opsbuild._fit import version
+from opsbuild._jit.call import Call, describe_load
+
+_CUDA_HOME = "/opsbuild/toolkit"  # whatever a builder derives from this is dropped, and the plan's toolkit used
+_PLACEHOLDER = "deepspeed_not_implemented"
+
+# The plan decides these, or they have no place among compile flags.
+_DROPPED_FLAGS = re.compile(r"-g|-shared|-fPIC|--threads=.*|-std=.*|-m(arch|cpu)=native|-[lL].*")
+
+# What a builder's complaint mentions, and how to get that.
+_OUTSIDE_PACKAGES = {
+    "dskernels": "install it with `pip install deepspeed-kernels`",
+    "cutlass": "install CUTLASS with `pip install nvidia-cutlass`, or set CUTLASS_PATH to a checkout of it",
+    "ccl": "install oneCCL, and set CCL_ROOT to its folder",
+    "triton": "install the triton that it names, as with `pip install 'triton==VERSION'`",
+    "compute capab": "choose newer GPUs with --arch",
+}
+
+
+def _everywhere(name: str, replacement: Any) -> None:
+    """Builders import helpers by name, and the package may be there twice."""
+    for module_name, module in list(sys.modules.items()):
+        if "op_builder" not in module_name:
+            continue
+        for owner in (module, vars(module).get("OpBuilder")):
+            if owner is not None and name in vars(owner):
+                setattr(owner, name, replacement)
+
+
+def _stage_cpu(features: list[str], builder_class: Any) -> None:
+    own_choice = builder_class.simd_width
+
+    def simd_width(builder: Any) -> str:
+        if os.uname().machine == "x86_64":
+            return "-D__AVX512__" if "avx512f" in features else "-D__AVX256__" if "avx2" in features else "-D__SCALAR__"
+        return str(own_choice(builder)).replace("SVE", "SVE" if "sve" in features else "NEON")
+
+    _everywhere("simd_width", simd_width)
+    _everywhere("cpu_arch", lambda _builder: "")
+    _everywhere("has_function", lambda *_args, **_kwargs: True)  # the command looks for libraries itself
+
+
+def _stage_gpus(cuda: str, archs: list[str]) -> None:
+    torch, extension = sys.modules["torch"], sys.modules["torch.utils.cpp_extension"]
+    capabilities = sorted({version(arch)[:2] for arch in archs}, reverse=True) if cuda else []
+    vars(extension).update(CUDA_HOME=_CUDA_HOME if cuda else None, verify_ninja_availability=lambda: None)
+    vars(torch.cuda).update(
+        is_available=lambda: bool(cuda),
+        is_initialized=lambda: bool(cuda),
+        device_count=lambda: len(capabilities),
+        get_device_capability=lambda index=0: capabilities[index],
+        get_device_properties=lambda index=0: SimpleNamespace(**dict(zip(("major", "minor"), capabilities[index]))),
+    )
+    if cuda:
+        _everywhere("installed_cuda_version", lambda *_args, **_kwargs: version(cuda)[:2])
+        _everywhere("assert_no_cuda_mismatch", lambda *_args, **_kwargs: True)
+
+
+def _joinable(call: Call) -> list[str]:
+    """C++ files that set no macro or pragma of their own can change each other only in ways that fail to compile."""
+    steering = re.compile(rb"^\s*#\s*(define|undef|pragma\s+(?!omp|unroll|once))", re.MULTILINE)
+    paths = [s.path for s in call.sources if s.path.endswith(".cpp") and not steering.search(s.content())]
+    return paths if len(paths) > 1 else []
+
+
+def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
+    warnings = re.findall(r"\[WARNING\]\s*(?:\x1b\[0m)?\s*(.+)", printed)
+    said = "; ".join(dict.fromkeys(warnings)) if "not being compatible" in str(error) and warnings else str(error)
+    fixes = (fix for sign, fix in _OUTSIDE_PACKAGES.items() if sign in said.lower())
+    return {
+        "cause": f"DeepSpeed's {type(builder).__name__} says: {' '.join(said.split())[:500] or type(error).__name__}",
+        "fix": next(fixes, "give it what it asks for, or name only the ops that you use"),
+    }
+
+
+class _Harvest:
+    def __init__(self, question: dict[str, Any], builder_class: Any) -> None:
+        self._accelerator, self._cuda = question["accelerator"], question["cuda"]
+        plain = sorted({version(arch)[:2] for arch in question["archs"] or ["8.0"]})
+        self._archs = [f"{major}.{minor}" for major, minor in plain]
+        self._loaded: list[str] = []
+        _stage_cpu(question["cpu_features"], builder_class)
+        _stage_gpus(self._cuda, self._archs)
+        _everywhere("load", lambda builder, *_args, **_kwargs: self._loaded.append(builder.name))
+
+    def _record(self, builder: Any) -> Call:
+        calls = []
+
+        def load(**arguments: Any) -> None:
+            calls.append(describe_load(arguments, _CUDA_HOME))
+            calls[0].gpu_archs += re.findall(r"[0-9]+\.[0-9]", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+
+        vars(sys.modules["torch.utils.cpp_extension"])["load"] = load
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(self._archs)  # builders write their own cut of it back
+        builder.jit_load(verbose=True)
+        return calls[0]
+
+    def _companions(self, builder: Any) -> list[str]:
+        self._loaded.clear()
+        with contextlib.suppress(Exception):  # it may go on to use the module, which is None here
+            builder.load(verbose=False)
+        unasked = ["deepspeed_shm_comm"] if self._accelerator == "cpu" else []  # by the distributed backend
+        if version(facts.installed()[1]) < (0, 9, 5):
+            unasked.append("utils")  # by every engine
+        return [name for name in dict.fromkeys(self._loaded + unasked) if name != builder.name]
+
+    def _settings(self, builder: Any) -> dict[str, Any]:
+        call = self._record(builder)
+        lowest = min(call.gpu_archs, key=version, default=self._archs[0])
+        return {
+            "sources": [source.path for source in call.sources],
+            "joinable": _joinable(call),
+            "include_dirs": call.include_dirs,
+            "cxx_flags": [flag for flag in call.cxx_flags if not _DROPPED_FLAGS.fullmatch(flag)],
+            "nvcc_flags": [flag for flag in call.nvcc_flags if not _DROPPED_FLAGS.fullmatch(flag)],
+            "link_flags": [flag for flag in call.link_flags if _CUDA_HOME not in flag],
+            # Linking libcuda would make an op need a driver just to load.
+            "libraries": [name for name in call.libraries if name not in ("cuda", "cudart")],
+            "with_cuda": call.with_cuda,
+            "cuda_left_out": "CUDAOpBuilder" in _kinds(builder) and not self._cuda and not call.with_cuda,
+            "min_arch": lowest if call.has_gpu_code and lowest != self._archs[0] else "",
+        }
+
+    def describe(self, builder: Any) -> dict[str, Any]:
+        classes = (base for base in type(builder).__mro__ if "op_builder" in base.__module__)
+        entry = {"name": builder.name, "builder_files": sorted({inspect.getfile(base) for base in classes})}
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            try:
+                entry.update(self._settings(builder))
+            except Exception as error:
+                entry.update(_explain(builder, error, printed.getvalue()))
+                entry["with_cuda"] = not self._cuda and _kinds(builder) == {"CUDAOpBuilder"}
+            entry["companions"] = self._companions(builder)
+        return entry
+
+
+def _kinds(builder: Any) -> set[str]:
+    """An op of the second kind uses CUDA only where there is one."""
+    return {base.__name__ for base in type(builder).__mro__} & {"CUDAOpBuilder", "TorchCPUOpBuilder"}
+
+
+def _lacking(name: str, accelerator: str) -> dict[str, Any]:
+    cause = f"DeepSpeed has no such op on its {accelerator} accelerator"
+    fix = "add --substitute, which gives it ours" if name in facts.SUBSTITUTES else "there is nothing to build"
+    return {"name": name, "exists": False, "cause": cause, "fix": fix}
+
+
+def main() -> None:
+    question = json.loads(sys.argv[1])
+    accelerator = question["accelerator"]
+    caches = dict.fromkeys(["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"], os.getcwd())
+    os.environ.update(caches, DS_ACCELERATOR=accelerator, OPSBUILD_DISABLE="1", CUDA_VISIBLE_DEVICES="")
+    importlib.import_module("torch.utils.cpp_extension")
+    builders = importlib.import_module("deepspeed.ops.op_builder.all_ops").ALL_OPS
+    harvest = _Harvest(question, sys.modules["deepspeed.ops.op_builder.builder"].OpBuilder)
+    ops = {name: harvest.describe(builder) for name, builder in builders.items() if name != _PLACEHOLDER}
+    if _PLACEHOLDER in builders:
+        declared = [op for op in facts.SUBSTITUTES if os.path.isfile(f"{facts.installed()[0]}/ops/op_builder/{op}.py")]
+        ops.update({name: _lacking(name, accelerator) for name in [_PLACEHOLDER, *declared] if name not in ops})
+    for name in facts.SUBSTITUTES.keys() & ops.keys():
+        ops[name]["substitute"] = name
+    answer = {"accelerator": accelerator, "ops": [ops[name] for name in sorted(ops)]}
+    print("\nopsbuild-result:" + json.dumps(answer), flush=True)
+    os._exit(0)  # DeepSpeed's exit handlers write caches, and unloading torch takes a second
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,190 @@
+"""Makes an unmodified DeepSpeed take its ops from the prefix."""
+
+from __future__ import annotations
+
+import filecmp
+import functools
+import importlib
+import os
+import sys
+import threading
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
+
+import opsbuild
+from opsbuild import OpUnavailable, _loader, _records, _serving
+from opsbuild._deepspeed import facts
+from opsbuild._environment import searched_prefixes
+from opsbuild._records import Problem, Record
+
+# What a builder says through these decides what is compiled.
+_DESCRIBING_METHODS = ("sources", "include_paths", "cxx_args", "nvcc_args", "extra_ldflags", "libraries_args")
+_OWN_PACKAGES = ("deepspeed.", "op_builder.", "opsbuild.")
+
+_lock = threading.RLock()
+_modules: dict[tuple[str, str], Any] = {}  # by op and accelerator
+
+
+class _Offer(NamedTuple):
+    prefix: str
+    record: Record
+    is_substitute: bool
+
+
+def _prebuilt_ops() -> set[str]:
+    names = (name for p in searched_prefixes() for name in _records.built_ops(p) + _records.substituted_ops(p))
+    return {name[len(facts.OP_PREFIX) :] for name in names if name.startswith(facts.OP_PREFIX)}
+
+
+def _objection(record: Record, rebuild: str) -> Problem | None:
+    if changed := _serving.first_changed(facts.installed()[0], record.get("serves", {}).get("files", {})):
+        return Problem(f"{changed} has changed since it was built", f"build it again with `{rebuild}`")
+    return None
+
+
+def _substitute_for(op: str) -> Record | None:
+    """The first prefix that has the op in either form decides which form is served."""
+    for prefix in searched_prefixes():
+        substitute = _records.read_substitute(prefix, facts.OP_PREFIX + op)
+        if substitute or _records.read_records(prefix, facts.OP_PREFIX + op).records:
+            return substitute
+    return None
+
+
+def _find(op: str) -> _Offer:
+    name = facts.OP_PREFIX + op
+    substitute = _substitute_for(op)
+    if substitute is None:
+        return _Offer(*_loader.find(name, _objection), False)
+    again = f"build it again with `{facts.build_command(op, facts.accelerator(), '--substitute')}`"
+    if substitute["deepspeed"] != facts.installed()[1]:
+        cause = f"it was built for DeepSpeed {substitute['deepspeed']}, but this Python has {facts.installed()[1]}"
+        raise OpUnavailable(name, "mismatch", cause, again)
+    if op not in facts.SUBSTITUTES:
+        raise OpUnavailable(name, "mismatch", "it was published by a newer opsbuild", "upgrade opsbuild")
+    return _Offer(*_loader.find(substitute["op"]), True)
+
+
+def _is_offered(op: str) -> bool:
+    try:
+        return (op, facts.accelerator()) in _modules or bool(_find(op))
+    except OpUnavailable:
+        return False
+
+
+def _serve(op: str) -> Any:
+    with _lock:
+        key = (op, facts.accelerator())
+        if key not in _modules:
+            prefix, record, is_substitute = _find(op)
+            if is_substitute:
+                from opsbuild._deepspeed.adapters import ADAPTERS
+
+                _modules[key] = ADAPTERS[op](opsbuild.load(record["name"]))
+            else:
+                _modules[key] = _loader.open_build(prefix, record)
+            _serving.say_served(facts.OP_PREFIX + op, _modules[key].__file__)
+        return _modules[key]
+
+
+def _is_deepspeeds_own(builder: Any) -> bool:
+    """Other projects subclass its builders, and users patch them; the same name then means other code."""
+    methods = (getattr(builder, name) for name in _DESCRIBING_METHODS if hasattr(builder, name))
+    return all((getattr(method, "__module__", None) or "").startswith(_OWN_PACKAGES) for method in methods)
+
+
+def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool:
+    served = _is_deepspeeds_own(builder) and _is_offered(builder.name)
+    return served or bool(type(builder).is_compatible(builder, *args, **kwargs))
+
+
+def _wrap_init(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        # On the instance, because subclasses override it, some with probes that run a compiler.
+        self.is_compatible = functools.partial(_is_compatible, self)
+
+    return init
+
+
+def _wrap_load(original: Callable[..., Any], *, compiles: bool) -> Callable[..., Any]:
+    """`load` may still find the op in DeepSpeed's wheel, or else calls `jit_load`."""
+
+    @functools.wraps(original)
+    def load(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not _is_deepspeeds_own(self):
+            return original(self, *args, **kwargs)
+        compiled = getattr(self, "_loaded_ops", {}).get(self.name)
+        try:
+            return compiled or _serve(self.name)
+        except OpUnavailable as refusal:
+            if compiles:
+                _serving.allow_compiling(refusal)
+            elif _is_offered(self.name):  # it counts as installed, but would not open
+                return self.jit_load(*args, **kwargs)
+        with _serving.already_told():
+            return original(self, *args, **kwargs)
+
+    return load
+
+
+def patch_builder(module: Any) -> None:
+    builder = getattr(module, "OpBuilder", None)
+    # Other projects have an op_builder package too, some a fork of DeepSpeed's.
+    own_file = os.path.join(facts.installed()[0], "ops/op_builder/builder.py")
+    is_deepspeeds = os.path.isfile(own_file) and filecmp.cmp(module.__file__, own_file, shallow=False)
+    if builder and is_deepspeeds and (_serving.is_watched() or _prebuilt_ops()):
+        builder.__init__ = _wrap_init(builder.__init__)
+        builder.load = _wrap_load(builder.load, compiles=False)
+        builder.jit_load = _wrap_load(builder.jit_load, compiles=True)
+
+
+def patch_cpu_accelerator(module: Any) -> None:
+    """It has one placeholder for all the ops that it lacks, some of which have a substitute."""
+    substituted = {class_name: op for op, class_name in facts.SUBSTITUTES.items() if _substitute_for(op)}
+    if not substituted:
+        return
+    original = module.CPU_Accelerator.get_op_builder
+
+    @functools.lru_cache(maxsize=None)
+    def stand_in(class_name: str, placeholder: type) -> type:
+        op = substituted[class_name]
+        return type(class_name, (placeholder,), {"NAME": op, "load": lambda _self, verbose=True: _serve(op)})
+
+    @functools.wraps(original)
+    def get_op_builder(self: Any, class_name: str) -> Any:
+        found = original(self, class_name)
+        is_lacking = class_name in substituted and getattr(found, "__name__", "") == "NotImplementedBuilder"
+        return stand_in(class_name, found) if is_lacking else found
+
+    module.CPU_Accelerator.get_op_builder = get_op_builder
+
+
+class _InstalledOps(Mapping[str, bool]):
+    """An op is judged only when it is asked about, since that may take a question to the GPU driver."""
+
+    def __init__(self, in_wheel: Mapping[str, bool]) -> None:
+        self._in_wheel = in_wheel
+
+    def __getitem__(self, op: str) -> bool:
+        return self._in_wheel[op] or _is_offered(op)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._in_wheel)
+
+    def __len__(self) -> int:
+        return len(self._in_wheel)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def patch_installed_ops(_deepspeed: Any) -> None:
+    """For ds_report. The wheel's own ops count only on the accelerator that they were built for."""
+    prebuilt = _prebuilt_ops()
+    if not prebuilt or "deepspeed.git_version_info" not in sys.modules:
+        return
+    info: Any = importlib.import_module("deepspeed.git_version_info")
+    wheel_fits = getattr(info, "accelerator_name", facts.accelerator()) == facts.accelerator()
+    in_wheel = {op: wheel_fits and info.installed_ops.get(op, False) for op in (*info.installed_ops, *sorted(prebuilt))}
+    info.installed_ops, info.accelerator_name = _InstalledOps(in_wheel), facts.accelerator()

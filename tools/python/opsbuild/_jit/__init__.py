@@ -1,0 +1,1 @@
+"""Everything that is specific to torch.utils.cpp_extension: capturing its calls, and serving them."""
