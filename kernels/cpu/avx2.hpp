@@ -3,6 +3,7 @@
 constexpr int kLanes = 8;
 using Vec = float __attribute__((vector_size(32)));
 using Bits = uint32_t __attribute__((vector_size(32)));
+using Ints = int32_t __attribute__((vector_size(32)));
 using Shorts = uint16_t __attribute__((vector_size(16)));
 
 OPSBUILD_MATH Vec sqrt(Vec x) {

@@ -3,6 +3,7 @@
 constexpr int kLanes = 16;
 using Vec = float __attribute__((vector_size(64)));
 using Bits = uint32_t __attribute__((vector_size(64)));
+using Ints = int32_t __attribute__((vector_size(64)));
 using Shorts = uint16_t __attribute__((vector_size(32)));
 
 OPSBUILD_MATH Vec sqrt(Vec x) {

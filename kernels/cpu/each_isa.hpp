@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #ifdef __x86_64__
@@ -15,9 +16,11 @@
 
 #include "kernels/common/work.hpp"
 #include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/scratch.hpp"
 #include "kernels/cpu/split.hpp"
 
 #define OPSBUILD_MATH inline __attribute__((always_inline))
+#define OPSBUILD_UNROLL _Pragma("GCC unroll 16")
 
 #define OPSBUILD_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__

@@ -2,6 +2,10 @@
 // Included once per instruction set.
 
 #include "kernels/cpu/vec.hpp"
+// These build on it, in this order.
+#include "kernels/cpu/lanes.hpp"
+
+#include "kernels/cpu/codes.hpp"
 
 using Executor = Threads;
 
@@ -20,10 +24,23 @@ struct Sum {
   }
 };
 
+// One short running sum for each lane of a Vec. `which` must be a constant once loops are unrolled.
+struct Sums {
+  Vec of[kLanes];
+
+  OPSBUILD_MATH Sums() {
+    OPSBUILD_UNROLL
+    for (Vec& sum : of) sum = Vec{};
+  }
+
+  OPSBUILD_MATH void add(int which, Vec x) { of[which] += x; }
+};
+
 // The workers that share the positions [begin, end) of a row or an array.
 struct Team {
   int64_t begin;
   int64_t end;
+  float* scratch = nullptr;  // for a Memo, in a team that has a whole row
 
   // Calls body(Lanes) on each vector's worth of positions. The body is inlined twice, so that the main loop knows
   // its vectors to be full.
@@ -34,30 +51,43 @@ struct Team {
     if (index < end) body(Lanes{index, static_cast<int>(end - index)});
   }
 
-  // The same workers on [0, limit).
-  OPSBUILD_MATH Team over(int64_t limit) const { return {0, limit}; }
+  // The same workers on [first, limit), or on [0, limit).
+  OPSBUILD_MATH Team within(int64_t first, int64_t limit) const { return {first, limit, scratch}; }
+  OPSBUILD_MATH Team over(int64_t limit) const { return within(0, limit); }
 
   // True for exactly one worker.
   OPSBUILD_MATH bool leads() const { return true; }
 
-  // Over all lanes of all workers.
-  OPSBUILD_MATH float sum(const Sum& own) const {
-    return fold(own.earlier + own.recent, [](float a, float b) { return a + b; });
+  // Over all lanes of all workers. No lane of max() may be NaN.
+  OPSBUILD_MATH float sum(const Sum& own) const { return sum_of_lanes(own.earlier + own.recent); }
+  OPSBUILD_MATH Vec sum(const Sums& own) const { return sums_of_lanes(own.of); }
+  OPSBUILD_MATH float max(Vec x) const { return max_of_lanes(x); }
+
+  // The bound of a loop that has a reduction in it, given this team's own.
+  OPSBUILD_MATH int most_rounds(int own) const { return own; }
+};
+
+constexpr int64_t kWidestMemo = INT64_MAX;
+
+// What a team remembers of a row between passes: here, every vector that it puts. A team has one Memo at a time.
+class Memo {
+ public:
+  OPSBUILD_MATH explicit Memo(Team team) : values_(team.scratch) {}
+
+  OPSBUILD_MATH Vec put(Lanes at, Vec x) {
+    store(values_, Lanes{at.index, kLanes}, x);
+    return x;
   }
 
-  OPSBUILD_MATH float max(Vec x) const {
-    return fold(x, [](float a, float b) { return a > b ? a : b; });
+  OPSBUILD_MATH Vec get(Lanes at) const { return load(values_, Lanes{at.index, kLanes}); }
+
+  template <typename Again>
+  OPSBUILD_MATH Vec get(Lanes at, const Again& /*compute_again*/) const {
+    return get(at);
   }
 
  private:
-  template <typename Combine>
-  OPSBUILD_MATH static float fold(Vec x, Combine combine) {
-    float quarters[4] = {x[0], x[1], x[2], x[3]};
-    for (int lane = 4; lane < kLanes; lane += 4) {
-      for (int i = 0; i < 4; ++i) quarters[i] = combine(quarters[i], x[lane + i]);
-    }
-    return combine(combine(quarters[0], quarters[2]), combine(quarters[1], quarters[3]));
-  }
+  float* values_;
 };
 
 #include "kernels/common/pieces_kernel.hpp"
@@ -70,10 +100,11 @@ __attribute__((flatten)) void compute_chunks(const Options options, const Item i
 }
 
 template <typename T, typename Work>
-__attribute__((flatten)) void compute_pieces(const Work work, RowPieces pieces, int64_t first, int64_t last) {
+__attribute__((flatten)) void compute_pieces(const Work work, RowPieces pieces, int64_t first, int64_t last,
+                                             float* scratch) {
   for (int64_t index = first; index < last; ++index) {
     const RowPiece piece = piece_at(pieces, index);
-    compute(work, Row<T>{piece.row}, Team{piece.begin, piece.end});
+    compute(work, Row<T>{piece.row}, Team{piece.begin, piece.end, scratch});
   }
 }
 
@@ -87,6 +118,9 @@ void for_each_chunk(const Options& options, const std::vector<Item>& items, Thre
 // Calls compute(work, row, team) on each row, or on each piece of each row.
 template <typename T, typename Work>
 void for_each_row(const Work& work, RowPieces pieces, Threads threads) {
-  parallel_for(threads, pieces.count, divide_up(kElementsPerThread, pieces.width),
-               [&](int64_t first, int64_t last) { compute_pieces<T>(work, pieces, first, last); });
+  const int64_t grain = divide_up(kElementsPerThread, pieces.width * pieces.depth);
+  parallel_for(threads, pieces.count, grain, [&](int64_t first, int64_t last) {
+    Scratch scratch(pieces.width);
+    compute_pieces<T>(work, pieces, first, last, scratch.data());
+  });
 }

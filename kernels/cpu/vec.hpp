@@ -11,13 +11,18 @@ OPSBUILD_MATH Vec where(Mask mask, Vec yes, Vec no) {
   return mask ? yes : no;
 }
 
+// 0, 1, 2 and so on.
+OPSBUILD_MATH Vec lane_numbers() {
+  static constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Vec numbers;
+  std::memcpy(&numbers, kNumbers, sizeof numbers);
+  return numbers;
+}
+
 // `x` in the first `count` lanes and `fill` in the others. `count` is at least 0, and may exceed kLanes.
 OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
   if (count >= kLanes) return x;
-  static constexpr float kPositions[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  Vec positions;
-  std::memcpy(&positions, kPositions, sizeof positions);
-  return positions < static_cast<float>(count) ? x : broadcast(fill);
+  return lane_numbers() < static_cast<float>(count) ? x : broadcast(fill);
 }
 
 // Reads and writes touch `at.count` elements and no more, at any alignment. Lanes that are not read hold 0.
@@ -66,6 +71,17 @@ OPSBUILD_MATH Vec max(Vec a, Vec b) {
   return a > b ? a : b;
 }
 
+OPSBUILD_MATH Vec min(Vec a, Vec b) {
+  return a < b ? a : b;
+}
+
+OPSBUILD_MATH Vec abs(Vec x) {
+  return Vec(Bits(x) & 0x7fffffff);
+}
+
+// Adding this rounds a small number to an integer, and leaves that in the low bits.
+constexpr float kRounder = 0x1.8p23F;
+
 // Within 3 units in the last place. Overflows to infinity and keeps NaN. Results below 3e-38 become 0, because many
 // CPUs are very slow to produce subnormals and a masked softmax would ask for them all the time.
 OPSBUILD_MATH Vec exp(Vec x) {
@@ -73,9 +89,7 @@ OPSBUILD_MATH Vec exp(Vec x) {
   constexpr float kHighest = 89.0F;
   const Vec bounded = max(broadcast(kLowest), x > kHighest ? broadcast(kHighest) : x);
 
-  // x = n * ln(2) + r. Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits. ln(2) comes in two
-  // parts, of which the first is short enough to multiply exactly.
-  constexpr float kRounder = 0x1.8p23F;
+  // x = n * ln(2) + r. ln(2) comes in two parts, of which the first is short enough to multiply exactly.
   const Vec shifted = bounded * 1.44269504F + kRounder;
   const Vec n = shifted - kRounder;
   const Vec r = bounded - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;

@@ -37,7 +37,7 @@ struct Batch {
   Options options;
 };
 
-// Asks for only two blocks a multiprocessor: left to choose, ptxas spills registers to fit more.
+// Both kernels ask for only two blocks a multiprocessor: left to choose, ptxas spills registers to fit more.
 template <typename Options, typename Item>
 __global__ void __launch_bounds__(kBlockThreads, 2) chunk_kernel(const Batch<Options, Item> batch) {
   int low = 0;
@@ -76,7 +76,7 @@ void for_each_chunk(const Options& options, const std::vector<Item>& items, Stre
 }
 
 template <typename T, typename Work>
-__global__ void __launch_bounds__(kBlockThreads) row_kernel(const Work work, const RowPieces pieces, int team_size) {
+__global__ void __launch_bounds__(kBlockThreads, 2) row_kernel(const Work work, const RowPieces pieces, int team_size) {
   const int64_t index = int64_t{blockIdx.x} * (kBlockThreads / team_size) + threadIdx.x / team_size;
   // A team past the last row gets no positions, but must still attend the block's reductions.
   const RowPiece piece = index < pieces.count ? piece_at(pieces, index) : RowPiece{0, 0, 0};

@@ -1,7 +1,8 @@
 // The GPU threads that share a row or a chunk, and their reductions. cpu/team.hpp offers the same names.
 #pragma once
 
-#include "kernels/cuda/vec.cuh"
+#include "kernels/cuda/codes.cuh"
+#include "kernels/cuda/lanes.cuh"
 
 namespace opsbuild::gpu {
 
@@ -13,6 +14,13 @@ struct Sum {
   Vec total{};
 
   OPSBUILD_MATH void add(Vec x) { total = total + x; }
+};
+
+// One short running sum for each lane of a Vec. `which` must be a constant once loops are unrolled.
+struct Sums {
+  Vec of{};
+
+  OPSBUILD_MATH void add(int which, Vec x) { of.lane[which] += sum_of_lanes(x); }
 };
 
 // `size` neighbouring threads of a block, which share the positions [begin, end). All teams of a block have one
@@ -33,27 +41,36 @@ struct Team {
     }
   }
 
-  // The same threads on [0, limit). A team with nothing to do stays idle.
-  OPSBUILD_MATH Team over(int64_t limit) const { return {0, begin < end ? limit : 0, size}; }
+  // The same threads on [first, limit), or on [0, limit). A team with nothing to do stays idle.
+  OPSBUILD_MATH Team within(int64_t first, int64_t limit) const { return {first, begin < end ? limit : first, size}; }
+  OPSBUILD_MATH Team over(int64_t limit) const { return within(0, limit); }
 
   // True for exactly one thread.
   OPSBUILD_MATH bool leads() const { return rank() == 0; }
 
   // Over all lanes of all threads; each thread gets the same result.
-  OPSBUILD_MATH float sum(const Sum& own) const {
-    return fold(own.total, [](float a, float b) { return a + b; });
+  OPSBUILD_MATH float sum(const Sum& own) const { return add_up(sum_of_lanes(own.total)); }
+
+  OPSBUILD_MATH Vec sum(const Sums& own) const {
+    return lanewise([&](int i) { return add_up(own.of.lane[i]); });
   }
 
   OPSBUILD_MATH float max(Vec x) const {
-    return fold(x, [](float a, float b) { return fmaxf(a, b); });
+    return fold(max_of_lanes(x), [](float a, float b) { return fmaxf(a, b); });
+  }
+
+  // The bound of a loop that has a reduction in it, given this team's own: the largest in the block. A reduction too.
+  OPSBUILD_MATH int most_rounds(int own) const {
+    return static_cast<int>(Team{begin, end, kBlockThreads}.max(broadcast(static_cast<float>(own))));
   }
 
  private:
+  OPSBUILD_MATH float add_up(float value) const {
+    return fold(value, [](float a, float b) { return a + b; });
+  }
+
   template <typename Combine>
-  OPSBUILD_MATH float fold(Vec x, Combine combine) const {
-    float value = x.lane[0];
-    OPSBUILD_UNROLL
-    for (int i = 1; i < kLanes; ++i) value = combine(value, x.lane[i]);
+  OPSBUILD_MATH float fold(float value, Combine combine) const {
     for (int distance = (size < kWarpThreads ? size : kWarpThreads) / 2; distance > 0; distance /= 2) {
       value = combine(value, __shfl_xor_sync(0xffffffffU, value, distance));
     }
@@ -69,6 +86,33 @@ struct Team {
     __syncthreads();  // the next reduction writes of_warp again
     return value;
   }
+};
+
+constexpr int64_t kWidestMemo = int64_t{kLanes} * kBlockThreads;
+
+// What a team remembers of a row between passes: each thread's first vector, in registers. That is all of a row of up
+// to kWidestMemo; the rest of a longer one is computed again, from cache.
+class Memo {
+ public:
+  OPSBUILD_MATH explicit Memo(Team team) : index_(team.begin + int64_t{kLanes} * team.rank()) {}
+
+  OPSBUILD_MATH Vec put(Lanes at, Vec x) {
+    if (at.index == index_) value_ = x;
+    return x;
+  }
+
+  // For rows that are known to fit.
+  OPSBUILD_MATH Vec get(Lanes /*at*/) const { return value_; }
+
+  template <typename Again>
+  OPSBUILD_MATH Vec get(Lanes at, const Again& compute_again) const {
+    if (at.index == index_) return value_;
+    return compute_again(at);
+  }
+
+ private:
+  int64_t index_;
+  Vec value_{};
 };
 
 }  // namespace opsbuild::gpu

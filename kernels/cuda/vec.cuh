@@ -87,6 +87,19 @@ OPSBUILD_MATH Vec max(Vec a, Vec b) {
   return lanewise([&](int i) { return fmaxf(a.lane[i], b.lane[i]); });
 }
 
+OPSBUILD_MATH Vec min(Vec a, Vec b) {
+  return lanewise([&](int i) { return fminf(a.lane[i], b.lane[i]); });
+}
+
+OPSBUILD_MATH Vec abs(Vec x) {
+  return lanewise([&](int i) { return fabsf(x.lane[i]); });
+}
+
+// 0, 1, 2 and so on.
+OPSBUILD_MATH Vec lane_numbers() {
+  return lanewise([](int i) { return static_cast<float>(i); });
+}
+
 // `x` in the first `count` lanes and `fill` in the others. `count` is at least 0, and may exceed kLanes.
 OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
   if (count >= kLanes) return x;
@@ -117,9 +130,10 @@ OPSBUILD_MATH void encode(float x, BFloat16& target) {
   target.bits = __bfloat16_as_ushort(__float2bfloat16_rn(x));
 }
 
-// A whole vector at an aligned address moves in 16-byte words; a tail or an unaligned view, by element.
+// A whole vector at an aligned address moves in words; a tail or an unaligned view, by element.
+template <typename Word = uint4>
 OPSBUILD_MATH bool moves_in_words(const void* address, Lanes at) {
-  return at.count == kLanes && reinterpret_cast<uintptr_t>(address) % sizeof(uint4) == 0;
+  return at.count == kLanes && reinterpret_cast<uintptr_t>(address) % sizeof(Word) == 0;
 }
 
 template <typename T>
@@ -149,8 +163,9 @@ OPSBUILD_MATH void store(T* array, Lanes at, Vec x) {
   if (moves_in_words(target, at)) {
     uint4 words[kWordsInVec<T>];
     memcpy(words, elements, sizeof words);
+    // nvcc splits a plain assignment into narrow stores, to share them with the other branch.
     OPSBUILD_UNROLL
-    for (int i = 0; i < kWordsInVec<T>; ++i) reinterpret_cast<uint4*>(target)[i] = words[i];
+    for (int i = 0; i < kWordsInVec<T>; ++i) __stwb(reinterpret_cast<uint4*>(target) + i, words[i]);
   } else {
     OPSBUILD_UNROLL
     for (int i = 0; i < kLanes; ++i) {

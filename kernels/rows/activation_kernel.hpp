@@ -1,4 +1,4 @@
-// Bias and activation on a piece of a row. Included once per backend.
+// The elementwise kernels, on a piece of a row: biases, activations, gates and residuals. Included once per backend.
 
 // x * (1 + tanh(z)) / 2 equals x / (1 + e^(-2z)), which does not cancel for negative x.
 OPSBUILD_MATH Vec tanh_gelu(Vec x) {
@@ -7,10 +7,51 @@ OPSBUILD_MATH Vec tanh_gelu(Vec x) {
   return x / (exp(x * (x * x * kCubic + kLinear)) + 1.0F);
 }
 
-template <typename T>
-OPSBUILD_MATH void compute(const BiasGelu& work, Row<T> row, Team team) {
+// x * P(N < x) for a standard normal N. The tail P(N > |x|) is e^(-x^2 / 2) times a polynomial in 1 / (1 + 0.35 |x|),
+// a minimax fit on [0, 13.5] whose relative error is below 1.5e-7 * (1 + x^2 / 2), as that of the exponential is.
+OPSBUILD_MATH Vec erf_gelu(Vec x) {
+  const Vec t = 1.0F / (abs(x) * 0.35F + 1.0F);
+  const Vec high = ((t * 0.0458312336F - 0.189126338F) * t + 0.218311461F) * t + 0.00332101775F;
+  const Vec tail = (((high * t + 0.145427764F) * t + 0.136426584F) * t + 0.139808347F) * t * exp(x * x * -0.5F);
+  return x * where(x < 0.0F, tail, 1.0F - tail);
+}
+
+template <Activation Kind>
+OPSBUILD_MATH Vec activate(Vec x) {
+  if constexpr (Kind == Activation::kRelu) x = where(x < 0.0F, Vec{}, x);  // keeps NaN
+  if constexpr (Kind == Activation::kTanhGelu) x = tanh_gelu(x);
+  if constexpr (Kind == Activation::kErfGelu) x = erf_gelu(x);
+  if constexpr (Kind == Activation::kSilu) x = x / (exp(0.0F - x) + 1.0F);
+  return x;
+}
+
+template <Activation Kind, typename T>
+OPSBUILD_MATH void compute(const Biased<Kind>& work, Row<T> row, Team team) {
   const T* const input = input_row(work.rows, row);
+  const T* const bias = static_cast<const T*>(work.bias);
   T* const output = output_row(work.rows, row);
-  team.each(
-      [&](Lanes at) { store(output, at, tanh_gelu(load(input, at) + load(static_cast<const T*>(work.bias), at))); });
+  team.each([&](Lanes at) { store(output, at, activate<Kind>(load(input, at) + load(bias, at))); });
+}
+
+template <Activation Kind, typename T>
+OPSBUILD_MATH void compute(const Gated<Kind>& work, Row<T> row, Team team) {
+  const T* const input = static_cast<const T*>(work.rows.input) + 2 * row.index * work.rows.width;
+  const T* const bias = static_cast<const T*>(work.bias);
+  T* const output = output_row(work.rows, row);
+  team.each([&](Lanes at) {
+    const Lanes gate{at.index + work.rows.width, at.count};
+    store(output, at, plus(load(input, at), bias, at) * activate<Kind>(plus(load(input, gate), bias, gate)));
+  });
+}
+
+template <typename T>
+OPSBUILD_MATH void compute(const ResidualAdd& work, Row<T> row, Team team) {
+  const T* const input = input_row(work.rows, row);
+  const T* const residual = static_cast<const T*>(work.residual) + row.index * work.rows.width;
+  const T* const branch = row_or_null(static_cast<const T*>(work.branch), row.index, work.rows.width);
+  const T* const bias = static_cast<const T*>(work.bias);
+  T* const output = output_row(work.rows, row);
+  team.each([&](Lanes at) {
+    store(output, at, load(input, at) + plus(plus(load(residual, at), branch, at), bias, at) * work.scale);
+  });
 }

@@ -5,9 +5,5 @@
 #include "kernels/cpu/each_isa.hpp"
 
 namespace opsbuild {
-template void run(const LayerNorm&, Threads);
-template void run(const RmsNorm&, Threads);
-template void run(const BiasGelu&, Threads);
-template void run(const Softmax&, Threads);
-template void run(const Rotary&, Threads);
+OPSBUILD_ROW_KERNELS(Threads)
 }  // namespace opsbuild

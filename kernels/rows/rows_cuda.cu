@@ -5,9 +5,5 @@
 #include "kernels/cuda/backend.cuh"
 
 namespace opsbuild {
-template void run(const LayerNorm&, Stream);
-template void run(const RmsNorm&, Stream);
-template void run(const BiasGelu&, Stream);
-template void run(const Softmax&, Stream);
-template void run(const Rotary&, Stream);
+OPSBUILD_ROW_KERNELS(Stream)
 }  // namespace opsbuild

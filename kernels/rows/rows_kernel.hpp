@@ -11,8 +11,29 @@ OPSBUILD_MATH T* output_row(const Rows& rows, Row<T> row) {
   return static_cast<T*>(rows.output) + row.index * rows.width;
 }
 
+template <typename T>
+OPSBUILD_MATH T* row_or_null(T* matrix, int64_t index, int64_t width) {
+  return matrix == nullptr ? nullptr : matrix + index * width;
+}
+
+// `addend` may be null.
+template <typename T>
+OPSBUILD_MATH Vec plus(Vec x, const T* addend, Lanes at) {
+  return addend == nullptr ? x : x + load(addend, at);
+}
+
+OPSBUILD_MATH int64_t table_row(const Broadcast& table, int64_t row) {
+  int64_t found = 0;
+  // A constant bound lets nvcc unroll the loop, which keeps the runs out of local memory.
+  for (int i = 0; i < Broadcast::kMostRuns; ++i) {
+    if (i < table.count) found += row / table.runs[i].period % table.runs[i].size * table.runs[i].stride;
+  }
+  return found;
+}
+
 #include "kernels/rows/activation_kernel.hpp"
 #include "kernels/rows/norm_kernel.hpp"
+#include "kernels/rows/quantize_kernel.hpp"
 #include "kernels/rows/rotary_kernel.hpp"
 #include "kernels/rows/softmax_kernel.hpp"
 

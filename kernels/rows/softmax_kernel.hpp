@@ -1,28 +1,46 @@
-// Scaled and optionally causal softmax of one row. Included once per backend.
+// Softmax of one row of attention scores, with its masks and position bias. Included once per backend.
 
 template <typename T>
 OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
+  const int64_t width = work.rows.width;
   const T* const input = input_row(work.rows, row);
-  const int64_t visible = work.rows.width - (work.queries - 1 - row.index % work.queries);
+  const T* const mask = row_or_null(static_cast<const T*>(work.mask), table_row(work.mask_rows, row.index), width);
+  const float slope = work.slopes == nullptr ? 0 : work.slopes[row.index / work.queries % work.heads];
 
-  // Only the sign of the scale is applied before the maximum is subtracted. That is exact, so the largest exponent
-  // is 0 whether or not the compiler fuses the multiplication, and large scores lose no digits.
-  const float sign = work.scale < 0 ? -1.0F : 1.0F;
-  const float magnitude = work.scale * sign;
+  // The row sees [begin, end). The passes cover the whole vectors around that, which keeps their accesses aligned.
+  const int64_t position = width - work.queries + row.index % work.queries;
+  const int64_t end = work.causal ? position + 1 : width;
+  const int64_t begin = work.window > 0 && work.window < end ? end - work.window : 0;
+  const int64_t covered_begin = begin / kLanes * kLanes;
+  const int64_t covered_end = least((end + kLanes - 1) / kLanes * kLanes, width);
+  const Team covered = team.within(covered_begin, covered_end);
+
+  // With nothing to add, only the sign of the scale is applied before the maximum is subtracted. That is exact, so the
+  // largest exponent is 0 whether or not the compiler fuses the multiplication, and large scores lose no digits.
+  const bool scales_late = mask == nullptr && work.slopes == nullptr && work.scale != 0;
+  const float late_scale = scales_late ? fabsf(work.scale) : 1;
+  const float early_scale = scales_late ? copysignf(1, work.scale) : work.scale;
+  const auto score = [&](Lanes at) {
+    Vec x = plus(load(input, at) * early_scale, mask, at);
+    if (work.slopes != nullptr) x = x - abs(lane_numbers() + static_cast<float>(at.index - position)) * slope;
+    if (at.index < begin) x = where(lane_numbers() < static_cast<float>(begin - at.index), broadcast(-HUGE_VALF), x);
+    return keep(x, end - at.index, -HUGE_VALF);
+  };
+
+  Memo memo(covered);
   Vec highest = broadcast(-HUGE_VALF);
-  team.over(visible).each(
-      [&](Lanes at) { highest = max(keep(load(input, at) * sign, at.count, -HUGE_VALF), highest); });
+  covered.each([&](Lanes at) { highest = max(memo.put(at, score(at)), highest); });
   const float peak = team.max(highest);
 
+  const auto weight_of = [&](Vec x) { return exp((x - peak) * late_scale); };
   Sum total;
-  team.over(visible).each(
-      [&](Lanes at) { total.add(keep(exp((load(input, at) * sign - peak) * magnitude), at.count, 0)); });
-  const float scale = 1 / team.sum(total);
+  covered.each([&](Lanes at) { total.add(memo.put(at, weight_of(memo.get(at, score)))); });
+  const float inverse = 1 / team.sum(total);
 
   T* const output = output_row(work.rows, row);
-  team.each([&](Lanes at) {
-    Vec weight{};
-    if (at.index < visible) weight = keep(exp((load(input, at) * sign - peak) * magnitude), visible - at.index, 0);
-    store(output, at, weight * scale);
-  });
+  const auto weight = [&](Lanes at) { return weight_of(score(at)); };
+  covered.each([&](Lanes at) { store(output, at, memo.get(at, weight) * inverse); });
+  const auto unseen = [&](Lanes at) { store(output, at, broadcast(0 * inverse)); };  // NaN where the whole row is
+  team.over(covered_begin).each(unseen);
+  team.within(covered_end, width).each(unseen);
 }

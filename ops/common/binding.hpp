@@ -19,6 +19,13 @@ inline Device place_of(const Tensor& tensor) {
   return {tensor.is_cuda() ? Device::Kind::kCuda : Device::Kind::kOther, static_cast<int>(tensor.get_device())};
 }
 
+inline std::optional<DType> kernel_dtype(torch_api::ScalarType type) {
+  if (type == torch_api::ScalarType::Float) return DType::kFloat32;
+  if (type == torch_api::ScalarType::Half) return DType::kFloat16;
+  if (type == torch_api::ScalarType::BFloat16) return DType::kBFloat16;
+  return std::nullopt;
+}
+
 // Refuses a tensor that no kernel of this build could read.
 inline Operand describe(const Tensor& tensor, const char* name, Access access = Access::kRead, int64_t position = -1) {
   Operand operand{};
@@ -40,9 +47,7 @@ inline Operand describe(const Tensor& tensor, const char* name, Access access = 
 
   const torch_api::ScalarType type = tensor.scalar_type();
   operand.dtype_name = toString(type);
-  if (type == torch_api::ScalarType::Float) operand.dtype = DType::kFloat32;
-  if (type == torch_api::ScalarType::Half) operand.dtype = DType::kFloat16;
-  if (type == torch_api::ScalarType::BFloat16) operand.dtype = DType::kBFloat16;
+  operand.dtype = kernel_dtype(type);
   return operand;
 }
 

@@ -74,8 +74,12 @@ DType require_floating(const Operand& operand) {
 }
 
 void require_float32(const Operand& operand) {
-  if (operand.dtype != DType::kFloat32) {
-    fail("%s has dtype %s; it must be Float", operand.label().c_str(), operand.dtype_name);
+  if (operand.dtype != DType::kFloat32) require_dtype(operand, "Float");
+}
+
+void require_dtype(const Operand& operand, const char* name) {
+  if (std::strcmp(operand.dtype_name, name) != 0) {
+    fail("%s has dtype %s; it must be %s", operand.label().c_str(), operand.dtype_name, name);
   }
 }
 

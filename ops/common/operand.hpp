@@ -51,6 +51,8 @@ void require_in_storage(const Operand& operand, int64_t available_bytes);
 // Returns the dtype, which must be fp32, fp16 or bf16.
 DType require_floating(const Operand& operand);
 void require_float32(const Operand& operand);
+// `name` is torch's, such as "Long".
+void require_dtype(const Operand& operand, const char* name);
 void require_same_dtype(const Operand& operand, const Operand& model);
 
 void require_same_shape(const Operand& operand, const Operand& model);

@@ -63,6 +63,10 @@ inline Tensor new_empty(const Tensor& model, Shape shape) {
   return torch::stable::new_empty(model, shape);
 }
 
+inline Tensor new_empty(const Tensor& model, Shape shape, ScalarType type) {
+  return torch::stable::new_empty(model, shape, type);
+}
+
 inline Tensor new_floats(Device device, int64_t count) {
   const int32_t type =
       device.kind == Device::Kind::kCuda ? aoti_torch_device_type_cuda() : aoti_torch_device_type_cpu();
@@ -124,6 +128,10 @@ inline void* data_of(const Tensor& tensor, Access /*access*/) {
 
 inline Tensor new_empty(const Tensor& model, Shape shape) {
   return model.new_empty(shape);
+}
+
+inline Tensor new_empty(const Tensor& model, Shape shape, ScalarType type) {
+  return model.new_empty(shape, model.options().dtype(type));
 }
 
 inline Tensor new_floats(Device device, int64_t count) {

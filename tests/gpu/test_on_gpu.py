@@ -4,7 +4,8 @@ import math
 
 import pytest
 import torch
-from ops.op_inputs import Step, row_arguments
+from ops.op_inputs import Step
+from ops.row_inputs import CASES, attention_arguments, operator_of, row_arguments
 
 import opsbuild
 from opsbuild import reference
@@ -34,10 +35,11 @@ class Workload:
         for step in self.steps:
             step.scale(4.0, 0.0)
         self.rows = [
-            (name, row_arguments(name, (5, width), dtype, device))
-            for name in ("layer_norm", "rms_norm", "bias_gelu", "softmax", "rotary")
+            (operator_of(case), row_arguments(case, (2, 3, width), dtype, device))
+            for case in CASES
             for width in (38, 600, 4096)
         ]
+        self.rows += [("decode_attention", attention_arguments([300, 7], width, dtype, device)) for width in (38, 512)]
 
     def inputs(self):
         return [grad for step in self.steps for grad in step.grads] + [args[0] for _, args in self.rows]
@@ -135,6 +137,12 @@ def test_tensors_in_the_wrong_memory_are_refused(ops):
     param.grad = torch.ones_like(param)
     with pytest.raises(RuntimeError, match="host memory only"):
         CPUAdam([param]).step()
+
+
+def test_attention_clamps_lengths_that_it_cannot_check(ops):
+    query, keys, values, lengths, scale = attention_arguments([0, 200], 64, torch.float32, "cuda", spare=0)
+    beyond = lengths + torch.tensor([-5, 10**12], device="cuda")
+    assert_same(*(ops.decode_attention(query, keys, values, given, scale) for given in (beyond, lengths)))
 
 
 def test_rows_and_flatten_beyond_2_to_the_31(ops):

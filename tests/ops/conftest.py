@@ -7,7 +7,7 @@ import torch
 from op_inputs import RULES
 
 import opsbuild
-from opsbuild.selfcheck import DTYPES
+from opsbuild.selfcheck import DTYPES, check_operator
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +26,20 @@ def device():
 @pytest.fixture(params=DTYPES, ids=["fp32", "fp16", "bf16"])
 def dtype(request):
     return request.param
+
+
+@pytest.fixture
+def compare(ops):
+    """Calls a transformer operator by name, and checks its results against the float64 formula."""
+
+    def run(name, *args):
+        result = check_operator(name, getattr(ops, name), *args)
+        dtypes = {"quantize": [torch.int8, torch.float32], "dequantize": args[-1:]}.get(name, [args[0].dtype] * 2)
+        for part, dtype in zip([result] if isinstance(result, torch.Tensor) else result, dtypes):
+            assert (part.dtype, part.device) == (dtype, args[0].device)
+        return result
+
+    return run
 
 
 @pytest.fixture(autouse=True)

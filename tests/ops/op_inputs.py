@@ -89,27 +89,6 @@ def before_unreadable_page(tensor):
     return copy.view(tensor.shape).copy_(tensor)
 
 
-def in_float64(args):
-    return [arg.detach().cpu().double() if isinstance(arg, torch.Tensor) else arg for arg in args]
-
-
-def row_arguments(name, shape, dtype, device):
-    """Ordinary arguments of a transformer operator, for an input of this shape."""
-
-    def noise(*size):
-        return torch.randn(size).to(device, dtype)
-
-    x, width = noise(*shape), shape[-1]
-    if name == "rotary":
-        return [x, noise(*shape[-2:]), noise(*shape[-2:])]
-    return {
-        "layer_norm": [x, noise(width), noise(width), 1e-5],
-        "rms_norm": [x, noise(width), 1e-6],
-        "bias_gelu": [x, noise(width)],
-        "softmax": [x, 0.7, False],
-    }[name]
-
-
 class Step:
     """The arguments of one call of an optimizer's operator. Each parameter is at a different step."""
 

@@ -2,12 +2,14 @@
 
 import pytest
 import torch
-from op_inputs import RULES, Step, in_float64, row_arguments
+from op_inputs import RULES, Step
+from row_inputs import CASES, attention_arguments, moved, operator_of, row_arguments
 
 from opsbuild import reference, tracing
 from opsbuild.optim import FusedAdam
+from opsbuild.selfcheck import in_float64
 
-each_row_operator = pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "bias_gelu", "softmax", "rotary"])
+TRANSFORMER_CASES = [*CASES, "decode_attention"]
 each_step = pytest.mark.parametrize("op", RULES)
 needs_opcheck = pytest.mark.skipif(not hasattr(torch.library, "opcheck"), reason="this torch predates opcheck")
 
@@ -21,7 +23,17 @@ def full_step(op, device):
 
 
 def tracking_gradients(args):
-    return [arg.requires_grad_() for arg in args if isinstance(arg, torch.Tensor)]
+    return [arg.requires_grad_() for arg in args if isinstance(arg, torch.Tensor) and arg.is_floating_point()]
+
+
+def small_arguments(case, device):
+    if case == "decode_attention":
+        return [*attention_arguments([5, 0, 2], 6, torch.float32, device), torch.rand(4, device=device), 3]
+    return row_arguments(case, (3, 4, 6), torch.float32, device)
+
+
+def loss_of(result):
+    return sum(part.sin().sum() for part in ([result] if isinstance(result, torch.Tensor) else result))
 
 
 @each_step
@@ -38,14 +50,19 @@ def test_steps_bump_the_versions_of_what_they_write(ops, op, device):
         loss.backward()
 
 
-@each_row_operator
-def test_gradients_are_those_of_the_formula(ops, name, device):
-    args = row_arguments(name, (3, 4, 6), torch.float32, device)
+@pytest.mark.parametrize("case", [case for case in TRANSFORMER_CASES if operator_of(case) != "quantize"])
+def test_gradients_are_those_of_the_formula(ops, case, device):
+    name, args = operator_of(case), small_arguments(case, device)
     exact = in_float64(args)
     inputs, exact_inputs = tracking_gradients(args), tracking_gradients(exact)
-    actual = torch.autograd.grad(getattr(ops, name)(*args).sin().sum(), inputs)
-    expected = torch.autograd.grad(getattr(reference, name)(*exact).sin().sum(), exact_inputs)
+    actual = torch.autograd.grad(loss_of(getattr(ops, name)(*args)), inputs)
+    expected = torch.autograd.grad(loss_of(getattr(reference, name)(*exact)), exact_inputs)
     torch.testing.assert_close(in_float64(actual), list(expected), rtol=1e-4, atol=1e-5)
+
+
+def test_quantized_values_have_no_gradient(ops, device):
+    x = torch.randn(2, 8, device=device, requires_grad=True)
+    assert [part.requires_grad for part in ops.quantize(x, 8, 4)] == [False, False]
 
 
 def test_forward_mode_keeps_its_tangent(ops, device):
@@ -78,13 +95,14 @@ def test_opcheck_steps(ops, op, device):
 
 
 @needs_opcheck
-@each_row_operator
+@pytest.mark.parametrize("case", TRANSFORMER_CASES)
 @pytest.mark.parametrize("gradients", [False, True])
-def test_opcheck_rows(ops, name, device, gradients):
-    args = row_arguments(name, (3, 4, 6), torch.float32, device)
+def test_opcheck_transformer_operators(ops, case, device, gradients):
+    # opcheck compares the arguments before and after, and NaN differs from itself.
+    args = moved(small_arguments(case, device), torch.nan_to_num)
     if gradients:
         tracking_gradients(args)
-    torch.library.opcheck(getattr(ops, name).default, tuple(args))
+    torch.library.opcheck(getattr(ops, operator_of(case)).default, tuple(args))
 
 
 @needs_opcheck

@@ -37,7 +37,7 @@ def test_an_unknown_instruction_set_fails_a_check_and_is_named(bundled_prefix):
 
 
 def test_a_check_fails_on_a_difference(bundled_prefix):
-    result = python(f"from opsbuild import reference\nreference.rotary = lambda x, cos, sin: x\n{RUN_CHECKS}", "")
+    result = python(f"from opsbuild import reference\nreference.rotary = lambda x, *_: x\n{RUN_CHECKS}", "")
     assert result.returncode == 1
     assert result.stderr.splitlines()[-1].startswith(
         "transformer_inference fails on cpu in torch.float32: rotary[0, 0, 0] is"

@@ -5,62 +5,62 @@ import math
 
 import pytest
 import torch
-from op_inputs import NOT_FINITE, SIZES, before_unreadable_page, fenced, in_float64, row_arguments
+from op_inputs import NOT_FINITE, SIZES, before_unreadable_page, fenced
+from row_inputs import CASES, NEED_EVEN_WIDTH, moved, operator_of, row_arguments
 
 from opsbuild import reference
-from opsbuild.selfcheck import expect_close
+from opsbuild.selfcheck import in_float64
 
-each_operator = pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "bias_gelu", "softmax", "rotary"])
-
-
-@pytest.fixture
-def compare(ops):
-    def run(name, *args):
-        result = getattr(ops, name)(*args)
-        assert (result.dtype, result.device) == (args[0].dtype, args[0].device)
-        expected = getattr(reference, name)(*in_float64(args))
-        # Probabilities are small, so an absolute allowance of the usual size would hide errors in them.
-        expect_close(name, result, expected, scale=expected.nan_to_num() * 4 + 1e-6 if name == "softmax" else 1.0)
-        return result
-
-    return run
+each_case = pytest.mark.parametrize("case", CASES)
+functional = torch.nn.functional
 
 
-def moved(args, move):
-    return [move(arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
-
-
-@each_operator
+@each_case
 @pytest.mark.parametrize("offset", [0, 1])
-def test_awkward_widths(compare, name, dtype, device, offset):
+def test_awkward_widths(compare, case, dtype, device, offset):
     for size in SIZES:
-        args = row_arguments(name, (3, 2 * size if name == "rotary" else size), dtype, device)
-        compare(name, *moved(args, lambda tensor: fenced(tensor, offset)))
+        args = row_arguments(case, (3, 1, 2 * size if case in NEED_EVEN_WIDTH else size), dtype, device)
+        compare(operator_of(case), *moved(args, lambda tensor: fenced(tensor, offset)))
 
 
-@each_operator
-@pytest.mark.parametrize("shape", [(6,), (0, 8), (2, 0, 8), (1, 1, 2), (1031, 6), (2, 3, 67, 130), (37, 770)], ids=str)
-def test_awkward_row_counts(compare, name, dtype, device, shape, set_threads):
+@each_case
+def test_awkward_row_counts(compare, case, dtype, device, set_threads):
     set_threads(3)
-    compare(name, *row_arguments(name, shape, dtype, device))
+    for shape in [(6,), (0, 8), (2, 0, 8), (1, 1, 2), (1031, 6), (2, 3, 67, 130), (37, 770)]:
+        compare(operator_of(case), *row_arguments(case, shape, dtype, device))
 
 
-@each_operator
-def test_reads_nothing_past_the_end(compare, name, dtype, device):
+@each_case
+def test_reads_nothing_past_the_end(compare, case, dtype, device):
     if device != "cpu":
         pytest.skip("on a GPU, compute-sanitizer checks this")
-    for width in (2, 22, 600):
-        compare(name, *moved(row_arguments(name, (3, width), dtype, device), before_unreadable_page))
+    for width in (6, 22, 600):
+        compare(operator_of(case), *moved(row_arguments(case, (3, width), dtype, device), before_unreadable_page))
 
 
-@each_operator
-@pytest.mark.parametrize("width", [38, 600])
-def test_nan_and_infinity_stay_in_their_rows(compare, name, dtype, device, width):
-    cases = list(itertools.product(NOT_FINITE, [0, -1, slice(None)]))
-    args = row_arguments(name, (2 * len(cases), width), dtype, device)
-    for i, (value, position) in enumerate(cases):
-        args[0][2 * i, position] = value
-    assert compare(name, *args)[1::2].isfinite().all()
+@pytest.mark.parametrize("case", [case for case in CASES if "quantize" not in case])
+def test_nan_and_infinity_stay_in_their_rows(compare, case, dtype, device):
+    spoilers = list(itertools.product(NOT_FINITE, [0, -1, slice(None)]))
+    for width in (38, 600):
+        args = row_arguments(case, (2 * len(spoilers), width), dtype, device)
+        for i, (value, position) in enumerate(spoilers):
+            args[0][2 * i, position] = value
+        result = compare(operator_of(case), *args)
+        assert (result[0] if isinstance(result, tuple) else result)[1::2].isfinite().all()
+
+
+def test_each_optional_addend_alone(compare, dtype, device):
+    x, residual, bias, branch, _ = row_arguments("residual_add", (3, 42), dtype, device)
+    compare("residual_add", x, residual)
+    compare("residual_add", x, residual, bias)
+    compare("residual_add", x, residual, None, branch, -2.0)
+    compare("residual_layer_norm", x, residual, bias, bias, 1e-5, bias)
+    compare("pre_layer_norm", x, residual, bias, bias, 1e-5)
+    compare("pre_rms_norm", x, residual, bias, 1e-5)
+    compare("gated_silu", x, bias)
+    compare("gated_gelu", x)
+    compare("softmax", x, 0.5, False, bias)
+    compare("softmax", x[:, None], 0.5, False, None, torch.rand(3, device=device))
 
 
 @pytest.mark.parametrize("width", [7, 1000, 5000])
@@ -81,9 +81,13 @@ def test_norms_of_values_whose_squares_overflow_fp16(compare, device):
         compare(name, x * 8000, *rest)
 
 
-def test_gelu_over_its_whole_range(compare, device):
+def test_activations_over_their_whole_range(compare, device):
     x = torch.cat([torch.linspace(-15, 15, 30_001), torch.tensor([-3e38, -1e20, -100, 100, 1e20, 3e38])]).to(device)
     compare("bias_gelu", x, torch.zeros_like(x))
+    for name in ("gated_silu", "gated_gelu"):
+        compare(name, torch.cat([torch.ones_like(x), x]))
+        # A large value behind the gate shows whether the gate's small results have all their digits.
+        compare(name, torch.cat([torch.full_like(x, 100), x]))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 9, 9), (2, 3, 5, 70), (1, 300), (40, 600), (0, 4), (3, 0, 0)], ids=str)
@@ -92,6 +96,27 @@ def test_causal_softmax_aligns_the_last_query_with_the_last_key(compare, dtype, 
     future = torch.ones(shape[-2:], dtype=torch.bool, device=device).triu(shape[-1] - shape[-2] + 1)
     result = compare("softmax", scores.masked_fill(future, math.nan), 0.3, True)
     assert not result.masked_select(future).any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"), [((2, 40, 40), 1), ((2, 40, 45), 17), ((2, 9, 2500), 2200), ((2, 3, 9), 99)]
+)
+def test_a_window_hides_what_came_before_it(compare, dtype, device, shape, window):
+    scores = torch.randn(shape).to(device, dtype)
+    past = torch.ones(shape[-2:], dtype=torch.bool, device=device).tril(shape[-1] - shape[-2] - window)
+    mask, slopes = torch.randn_like(scores[0, 0]), torch.tensor([0.5, 1e-3], device=device) / window
+    for addends in [(None, None), (mask, slopes)]:
+        result = compare("softmax", scores.masked_fill(past, math.nan), 0.3, True, *addends, window)
+        assert not result.masked_select(past).any()
+
+
+@pytest.mark.parametrize("shape", [(20,), (5, 20), (2, 1, 1, 20), (2, 1, 5, 20), (3, 1, 20), (2, 3, 5, 20)], ids=str)
+def test_softmax_broadcasts_a_padding_mask(compare, dtype, device, shape):
+    padding = (torch.rand(shape) < 0.3).to(device)
+    scores = torch.randn(2, 3, 5, 20).to(device, dtype)
+    for lowest in (-math.inf, torch.finfo(dtype).min):
+        mask = scores.new_zeros(shape).masked_fill(padding, lowest)
+        assert not compare("softmax", scores, 0.3, True, mask).masked_select(padding).any()
 
 
 @pytest.mark.parametrize("scale", [-2.5, 0.0, 0.1, 20.0])
@@ -108,12 +133,31 @@ def test_rotary_broadcasts_its_tables(compare, device, table):
     compare("rotary", torch.randn(4, 2, 3, 5, 12, device=device), cos, sin)
 
 
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("turned", [0, 2, 22, 64, 80])
+def test_rotary_copies_the_rest_of_a_head(compare, dtype, device, interleaved, turned):
+    x, (cos, sin) = torch.randn(2, 5, 80).to(device, dtype), torch.randn(2, 5, turned).to(device, dtype)
+    assert torch.equal(compare("rotary", x, cos, sin, interleaved)[..., turned:], x[..., turned:])
+
+
 def test_formulas_are_those_of_torch():
-    x, weight, bias, eps = in_float64(row_arguments("layer_norm", (5, 5), torch.float32, "cpu"))
-    functional = torch.nn.functional
-    torch.testing.assert_close(
-        reference.layer_norm(x, weight, bias, eps), functional.layer_norm(x, [5], weight, bias, eps)
-    )
-    torch.testing.assert_close(reference.bias_gelu(x, bias), functional.gelu(x + bias, approximate="tanh"))
-    attention = functional.scaled_dot_product_attention(x, x, x, is_causal=True)
-    torch.testing.assert_close(reference.softmax(x @ x.T, 5**-0.5, True) @ x, attention)
+    x, weight, bias, eps = in_float64(row_arguments("layer_norm", (6, 6), torch.float32, "cpu"))
+    angles = x[:, :3].repeat_interleave(2, -1)
+    turned = torch.view_as_complex(x.view(6, 3, 2)) * torch.exp(1j * x[:, :3])
+    alibi = -0.25 * (torch.arange(6.0)[:, None] - torch.arange(6.0)).abs().double()
+    for ours, torchs in [
+        (reference.layer_norm(x, weight, bias, eps), functional.layer_norm(x, [6], weight, bias, eps)),
+        (reference.bias_gelu(x, bias), functional.gelu(x + bias, approximate="tanh")),
+        (reference.gated_gelu(x), x[:, :3] * functional.gelu(x[:, 3:])),
+        (reference.gated_silu(x), x[:, :3] * functional.silu(x[:, 3:])),
+        (reference.rotary(x, angles.cos(), angles.sin(), True), torch.view_as_real(turned).view(6, 6)),
+        (
+            reference.softmax(x @ x.T, 6**-0.5, True) @ x,
+            functional.scaled_dot_product_attention(x, x, x, is_causal=True),
+        ),
+        (
+            reference.softmax((x @ x.T)[None], 6**-0.5, False, x, x.new_tensor([0.25]))[0] @ x,
+            functional.scaled_dot_product_attention(x, x, x, attn_mask=x + alibi),
+        ),
+    ]:
+        torch.testing.assert_close(ours, torchs)

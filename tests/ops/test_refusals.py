@@ -4,7 +4,8 @@ import math
 
 import pytest
 import torch
-from op_inputs import MOMENTS, RULES, Step, row_arguments
+from op_inputs import MOMENTS, RULES, Step
+from row_inputs import attention_arguments, operator_of, row_arguments
 
 each_step = pytest.mark.parametrize("op", RULES)
 # The others share all their checks on tensors with these.
@@ -155,7 +156,7 @@ def test_step_refuses_an_inference_tensor_outside_inference_mode(step):
 
 
 @pytest.mark.parametrize(
-    ("name", "index", "spoil", "message"),
+    ("case", "index", "spoil", "message"),
     [
         ("layer_norm", 0, lambda t: t.double(), "x has dtype Double"),
         ("layer_norm", 0, lambda t: t.transpose(0, 1), "x has shape .* it must be contiguous"),
@@ -173,13 +174,78 @@ def test_step_refuses_an_inference_tensor_outside_inference_mode(step):
         ("rotary", 0, lambda t: t[..., :4].contiguous(), "cos has shape .* it must have the last axis of"),
         ("rotary", 0, lambda t: t[:, :3].contiguous(), "cos has shape .* it must broadcast to x"),
         ("rotary", 2, lambda t: t[:1], r"sin has shape \[1, 6\], but cos has \[7, 6\]"),
+        ("rotary", 1, lambda t: t[:, :5].contiguous(), "cos has shape .* its last axis must be even"),
+        ("rotary", 0, lambda t: t[0, 0], "cos has shape .* it must have no more axes than x"),
+        ("residual_layer_norm", 1, lambda t: t[:1], r"residual has shape \[1, 7, 6\], but x has \[2, 7, 6\]"),
+        ("pre_layer_norm", 1, lambda t: t.half(), "residual has dtype Half, but x has Float"),
+        ("pre_rms_norm", 4, lambda t: t[:5], r"x_bias has shape \[5\]"),
+        ("bias_relu", 1, lambda t: t[:5], r"bias has shape \[5\]"),
+        ("gated_silu", 0, lambda t: t[..., :5].contiguous(), "its last axis must be even"),
+        ("gated_gelu", 1, lambda t: t[:3], r"bias has shape \[3\]"),
+        ("residual_add", 3, lambda t: t[0], r"branch has shape \[7, 6\]"),
+        ("residual_add", 4, lambda _: math.inf, "scale is inf"),
+        ("softmax-addends", 3, lambda t: t > 0, "mask has dtype Bool"),
+        ("softmax-addends", 3, lambda t: t[:3], "mask has shape .* it must broadcast to scores"),
+        ("softmax-addends", 3, lambda t: t[:, :1].contiguous(), "mask has shape .* it must have the last axis of"),
+        ("softmax-addends", 4, lambda t: t.half(), "alibi_slopes has dtype Half; it must be Float"),
+        ("softmax-addends", 4, lambda t: t[:1], "one number for each head of scores"),
+        ("softmax-addends", 0, lambda t: t[0], "one number for each head of scores"),
+        ("quantize", 1, lambda _: 2, "bits is 2; it must be 8 or 4"),
+        ("quantize", 2, lambda _: 0, "group_size is 0"),
+        ("quantize", 2, lambda _: 4, "group_size is 4"),
+        ("quantize-int4", 2, lambda _: 3, "group_size is 3"),
+        ("dequantize", 0, lambda t: t.int(), "codes has dtype Int; it must be Char"),
+        ("dequantize", 1, lambda t: t.half(), "scales has dtype Half; it must be Float"),
+        ("dequantize", 1, lambda t: t[:1], r"scales has shape \[1, 7, 3\]"),
+        ("dequantize", 1, lambda t: t[..., :0], r"scales has shape \[2, 7, 0\]"),
+        ("dequantize-int4", 1, lambda t: t.new_ones(2, 7, 4), r"scales has shape \[2, 7, 4\]"),
+        ("dequantize", 2, lambda _: 0, "bits is 0"),
+        ("dequantize", 3, lambda _: torch.float64, "dtype is Double"),
     ],
 )
-def test_transformer_operators_refuse(ops, device, name, index, spoil, message):
-    args = row_arguments(name, (2, 7, 6), torch.float32, device)
+def test_transformer_operators_refuse(ops, device, case, index, spoil, message):
+    args = row_arguments(case, (2, 7, 6), torch.float32, device)
     args[index] = spoil(args[index])
     with pytest.raises(RuntimeError, match=message):
-        getattr(ops, name)(*args)
+        getattr(ops, operator_of(case))(*args)
+
+
+@pytest.mark.parametrize(("causal", "window", "message"), [(True, -1, "must be positive"), (False, 2, "only a causal")])
+def test_softmax_refuses_a_window(ops, device, causal, window, message):
+    with pytest.raises(RuntimeError, match=message):
+        ops.softmax(torch.ones(3, 3, device=device), 1.0, causal, window=window)
+
+
+@pytest.mark.parametrize(
+    ("index", "spoil", "message"),
+    [
+        (0, lambda t: t[0], r"query has shape \[4, 8\]; it must be \[batch, heads, width\]"),
+        (0, lambda t: t.new_ones(2, 4, 2049), "a width of at most 2048"),
+        (0, lambda t: t[:1], "key_cache has shape .* the batch and width of query"),
+        (0, lambda t: t[:, :3].contiguous(), "key_cache has shape .* a number of heads that divides"),
+        (1, lambda t: t[:, :0], "key_cache has shape .* a number of heads that divides"),
+        (1, lambda t: t[:, :, :5], "key_cache has shape .* it must be contiguous"),
+        (2, lambda t: t[:, :, :5].contiguous(), r"value_cache has shape \[2, 2, 5, 8\], but key_cache has"),
+        (2, lambda t: t.half(), "value_cache has dtype Half, but query has Float"),
+        (3, lambda t: t.int(), "lengths has dtype Int; it must be Long"),
+        (3, lambda t: t[:1], "one number for each sequence of query"),
+        (5, lambda t: t[:2], "one number for each head of query"),
+        (6, lambda _: -1, "window is -1"),
+    ],
+)
+def test_attention_refuses(ops, device, index, spoil, message):
+    args = [*attention_arguments([5, 2], 8, torch.float32, device), torch.ones(4, device=device), 0]
+    args[index] = spoil(args[index])
+    with pytest.raises(RuntimeError, match=message):
+        ops.decode_attention(*args)
+
+
+@pytest.mark.parametrize("length", [-1, 9])
+def test_attention_on_the_cpu_refuses_a_length_outside_the_cache(ops, length):
+    args = attention_arguments([5, 2], 8, torch.float32, "cpu")
+    args[3][1] = length
+    with pytest.raises(RuntimeError, match=rf"lengths\[1\] is {length}; it must be from 0 to the cache's capacity, 8"):
+        ops.decode_attention(*args)
 
 
 def test_utils_refuse(ops, device):

@@ -28,6 +28,10 @@ struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 
+inline void __stwb(uint4* target, uint4 word) {  // NOLINT(bugprone-reserved-identifier): CUDA's name
+  *target = word;
+}
+
 using cudaStream_t = struct EmulatedStream*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorLaunchFailure };
 

@@ -133,20 +133,136 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     return x / (x.square().mean(-1, keepdim=True) + eps).sqrt() * weight
 
 
+def _plus(x: Tensor, addend: Tensor | None) -> Tensor:
+    return x if addend is None else x + addend
+
+
+def residual_layer_norm(
+    x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, eps: float, x_bias: Tensor | None = None
+) -> Tensor:
+    return pre_layer_norm(x, residual, weight, bias, eps, x_bias)[0]
+
+
+def pre_layer_norm(
+    x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, eps: float, x_bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    total = _plus(x, x_bias) + residual
+    return layer_norm(total, weight, bias, eps), total
+
+
+def pre_rms_norm(
+    x: Tensor, residual: Tensor, weight: Tensor, eps: float, x_bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    total = _plus(x, x_bias) + residual
+    return rms_norm(total, weight, eps), total
+
+
+def bias_add(x: Tensor, bias: Tensor) -> Tensor:
+    return x + bias
+
+
+def bias_relu(x: Tensor, bias: Tensor) -> Tensor:
+    return (x + bias).relu()
+
+
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
     total = x + bias
     return total / 2 * (1 + torch.tanh(math.sqrt(2 / math.pi) * (total + 0.044715 * total**3)))
 
 
-def softmax(scores: Tensor, scale: float, causal: bool) -> Tensor:
-    scaled = scores * scale
-    if causal:
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    half = x.shape[-1] // 2
+    return x[..., :half], x[..., half:]
+
+
+def gated_silu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    value, gate = _halves(_plus(x, bias))
+    return value * (gate * gate.sigmoid())
+
+
+def gated_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    value, gate = _halves(_plus(x, bias))
+    return value * (gate / 2 * torch.erfc(gate * -math.sqrt(0.5)))
+
+
+def residual_add(
+    x: Tensor, residual: Tensor, bias: Tensor | None = None, branch: Tensor | None = None, scale: float = 1.0
+) -> Tensor:
+    return x + _plus(_plus(residual, branch), bias) * scale
+
+
+def softmax(
+    scores: Tensor,
+    scale: float,
+    causal: bool,
+    mask: Tensor | None = None,
+    alibi_slopes: Tensor | None = None,
+    window: int = 0,
+) -> Tensor:
+    scaled = _plus(scores * scale, mask)
+    if causal or alibi_slopes is not None:
         queries, keys = scores.shape[-2:]
-        future = torch.ones(queries, keys, dtype=torch.bool, device=scores.device).triu(keys - queries + 1)
-        scaled = scaled.masked_fill(future, -math.inf)
+        positions = torch.arange(keys - queries, keys, device=scores.device)
+        distances = positions[:, None] - torch.arange(keys, device=scores.device)
+        if alibi_slopes is not None:
+            scaled = scaled - alibi_slopes[:, None, None] * distances.abs()
+        if causal:
+            scaled = scaled.masked_fill(_out_of_sight(distances, window), -math.inf)
     return scaled.softmax(-1)
 
 
-def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    half = x.shape[-1] // 2
-    return x * cos + torch.cat([-x[..., half:], x[..., :half]], -1) * sin
+def _out_of_sight(distances: Tensor, window: int) -> Tensor:
+    return (distances < 0) | (distances >= window) if window else distances < 0
+
+
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
+    part, rest = x[..., : cos.shape[-1]], x[..., cos.shape[-1] :]
+    if interleaved:
+        turned = torch.stack([-part[..., 1::2], part[..., ::2]], -1).flatten(-2)
+    else:
+        first, second = _halves(part)
+        turned = torch.cat([-second, first], -1)
+    return torch.cat([part * cos + turned * sin, rest], -1)
+
+
+def decode_attention(
+    query: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    lengths: Tensor,
+    scale: float,
+    alibi_slopes: Tensor | None = None,
+    window: int = 0,
+) -> Tensor:
+    batch, cache_heads, capacity, width = key_cache.shape
+    sharers = query.shape[1] // max(cache_heads, 1)
+    distances = (lengths[:, None] - 1 - torch.arange(capacity, device=query.device))[:, None, None]
+    unseen = _out_of_sight(distances, window)
+    # What is not seen may be uninitialised memory, and a weight of 0 would not hide a NaN.
+    keys, values = (cache.masked_fill(unseen.mT, 0) for cache in (key_cache, value_cache))
+    scores = query.reshape(batch, cache_heads, sharers, width) @ keys.mT * scale
+    if alibi_slopes is not None:
+        scores = scores - alibi_slopes.reshape(cache_heads, sharers, 1) * distances
+    # An empty sequence has only values of 0, so any finite weights give it 0.
+    weights = scores.masked_fill(unseen & (lengths > 0)[:, None, None, None], -math.inf).softmax(-1)
+    return (weights @ values).reshape(query.shape)
+
+
+def quantize(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
+    largest = 2 ** (bits - 1) - 1
+    groups = x.unflatten(-1, (x.shape[-1] // group_size, group_size))
+    highest = groups.abs().amax(-1, keepdim=True)
+    # On a GPU, torch divides by a Python number through its reciprocal, which rounds twice.
+    scales = highest.masked_fill(highest.isnan(), math.inf) / torch.full_like(highest, largest)
+    usable = (scales > 0) & (scales < math.inf)
+    codes = (groups / scales).masked_fill(~usable, 0).clamp(-largest, largest).round().flatten(-2)
+    if bits == 4:
+        codes = codes[..., ::2] % 16 + codes[..., 1::2] * 16
+    return codes.to(torch.int8), scales.squeeze(-1)
+
+
+def dequantize(codes: Tensor, scales: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
+    if bits == 4:
+        codes = torch.stack([((codes & 15) ^ 8) - 8, codes >> 4], -1).flatten(-2)
+    groups = codes.unflatten(-1, (scales.shape[-1], codes.shape[-1] // max(scales.shape[-1], 1)))
+    return (groups * scales[..., None]).flatten(-2).to(dtype)

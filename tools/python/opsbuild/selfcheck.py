@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Sequence, TypeVar
 
 import torch
 from torch import Tensor
 
 import opsbuild
+from opsbuild import reference
 from opsbuild.reference import Moments, OneState, Stepped
 
 _State = TypeVar("_State", Stepped, OneState)
@@ -37,6 +38,38 @@ def expect_close(name: str, actual: Tensor, expected: Tensor, scale: float | Ten
         first = tuple(wrong.nonzero()[0].tolist())
         values = f"{got[first].item():.9g}, and the formula gives {wanted[first].item():.9g}"
         raise Mismatch(f"{name}{list(first)} is {values}; {int(wrong.sum())} of {wrong.numel()} elements differ")
+
+
+def in_float64(args: Sequence[Any]) -> list[Any]:
+    """An operator's arguments on the CPU, with float64 for every floating-point dtype."""
+
+    def convert(arg: Any) -> Any:
+        if isinstance(arg, Tensor):
+            return arg.detach().to("cpu", torch.float64 if arg.is_floating_point() else arg.dtype)
+        return torch.float64 if isinstance(arg, torch.dtype) else arg
+
+    return [convert(arg) for arg in args]
+
+
+def _expect_quantized(codes: Tensor, scales: Tensor, x: Tensor, bits: int, group_size: int) -> None:
+    """A code jumps at a tie, so next to one fp32 and float64 may rightly differ. The codes must be exactly fp32's."""
+    expect_close("scales", scales, reference.quantize(x.cpu().double(), bits, group_size)[1], scale=1e-38)
+    wanted = reference.quantize(x.cpu().float(), bits, group_size)[0]
+    if codes.dtype != wanted.dtype or not torch.equal(codes.cpu(), wanted):
+        raise Mismatch(f"the {bits}-bit codes are not the formula's")
+
+
+def check_operator(name: str, operator: Callable[..., Any], *args: Any) -> Any:
+    """Calls a transformer operator, compares each result with the formula of that name, and returns them."""
+    result = operator(*args)
+    if name == "quantize":
+        _expect_quantized(result[0], result[1], *args)
+        return result
+    expected = getattr(reference, name)(*in_float64(args))
+    for got, wanted in [(result, expected)] if isinstance(result, Tensor) else zip(result, expected):
+        # Probabilities are small, so an absolute allowance of the usual size would hide errors in them.
+        expect_close(name, got, wanted, scale=wanted.nan_to_num() * 4 + 1e-6 if name == "softmax" else 1.0)
+    return result
 
 
 def random_state(shape: Any, dtype: torch.dtype, device: str) -> Stepped:

@@ -25,6 +25,27 @@ def _like_first(first: Tensor, *_: Any) -> Tensor:
     return first.new_empty(first.shape)
 
 
+def _two_like_first(first: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return _like_first(first), _like_first(first)
+
+
+def _with_width(model: Tensor, width: int, dtype: torch.dtype) -> Tensor:
+    return model.new_empty((*model.shape[:-1], width), dtype=dtype)
+
+
+def _half_as_wide(x: Tensor, *_: Any) -> Tensor:
+    return _with_width(x, x.shape[-1] // 2, x.dtype)
+
+
+def _codes_and_scales(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
+    width = x.shape[-1]
+    return _with_width(x, width // (8 // bits), torch.int8), _with_width(x, width // group_size, torch.float32)
+
+
+def _decoded(codes: Tensor, _scales: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
+    return _with_width(codes, codes.shape[-1] * (8 // bits), dtype)
+
+
 def _one_float_each(params: Sequence[Tensor], *_: Any) -> Tensor:
     return torch.empty(len(params), dtype=torch.float32, device=params[0].device if params else "cpu")
 
@@ -36,11 +57,17 @@ def _all_elements(tensors: Sequence[Tensor]) -> Tensor:
 def _in_float32(formula: _Function) -> _Function:
     """Like the kernels, computes in fp32 and rounds once."""
 
-    def compute(*args: Any) -> Tensor:
-        result: Tensor = formula(*(arg.float() if isinstance(arg, Tensor) else arg for arg in args))
-        return result.to(args[0].dtype)
+    def compute(*args: Any) -> Any:
+        result = formula(*(arg.float() if isinstance(arg, Tensor) and arg.is_floating_point() else arg for arg in args))
+        dtype = args[0].dtype
+        return result.to(dtype) if isinstance(result, Tensor) else tuple(part.to(dtype) for part in result)
 
     return compute
+
+
+def _quantize_detached(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
+    """Rounding has no useful gradient, so neither result gets one."""
+    return reference.quantize(x.detach().float(), bits, group_size)
 
 
 # Each operator's function for tensors with no data, and its differentiable formula if it has one.
@@ -54,9 +81,20 @@ _OPERATORS: dict[str, tuple[_Function, _Function | None]] = {
     "flatten": (_all_elements, reference.flatten),
     "layer_norm": (_like_first, _in_float32(reference.layer_norm)),
     "rms_norm": (_like_first, _in_float32(reference.rms_norm)),
+    "residual_layer_norm": (_like_first, _in_float32(reference.residual_layer_norm)),
+    "pre_layer_norm": (_two_like_first, _in_float32(reference.pre_layer_norm)),
+    "pre_rms_norm": (_two_like_first, _in_float32(reference.pre_rms_norm)),
+    "bias_add": (_like_first, _in_float32(reference.bias_add)),
+    "bias_relu": (_like_first, _in_float32(reference.bias_relu)),
     "bias_gelu": (_like_first, _in_float32(reference.bias_gelu)),
+    "gated_silu": (_half_as_wide, _in_float32(reference.gated_silu)),
+    "gated_gelu": (_half_as_wide, _in_float32(reference.gated_gelu)),
+    "residual_add": (_like_first, _in_float32(reference.residual_add)),
     "softmax": (_like_first, _in_float32(reference.softmax)),
     "rotary": (_like_first, _in_float32(reference.rotary)),
+    "decode_attention": (_like_first, _in_float32(reference.decode_attention)),
+    "quantize": (_codes_and_scales, _quantize_detached),
+    "dequantize": (_decoded, reference.dequantize),
 }
 
 # A registration lasts as long as its library object does.

@@ -1,0 +1,62 @@
+// What moves values between the lanes of a register. cuda/lanes.cuh offers the same names.
+// Included once per instruction set.
+
+using Longs = uint64_t __attribute__((vector_size(sizeof(Vec))));
+constexpr std::make_integer_sequence<int, kLanes> kEachLane;
+
+// Lane i of the result is lane Pick::of(i) of `a` and `b` laid end to end.
+template <typename Pick, typename Register, int... Lane>
+OPSBUILD_MATH Register shuffle(Register a, Register b, std::integer_sequence<int, Lane...> /*lanes*/) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pick::of(Lane)...);
+#else
+  return __builtin_shuffle(a, b, Ints{Pick::of(Lane)...});
+#endif
+}
+
+// The lane `Distance` away. Lanes that have a bit of `Second` in their number take it from the second register.
+template <int Distance, int Second = 0>
+struct Partner {
+  static constexpr int of(int lane) { return (lane ^ Distance) + ((lane & Second) != 0 ? kLanes : 0); }
+};
+
+// Every lane gets the combination of the 2 * Distance lanes of its group.
+template <int Distance, typename Register, typename Combine>
+OPSBUILD_MATH Register fold_groups(Register x, Combine combine) {
+  if constexpr (Distance == 0) {
+    return x;
+  } else {
+    return fold_groups<Distance / 2>(combine(x, shuffle<Partner<Distance>>(x, x, kEachLane)), combine);
+  }
+}
+
+OPSBUILD_MATH float lane_of(Vec x, int lane) {
+  return x[lane];
+}
+
+OPSBUILD_MATH float sum_of_lanes(Vec x) {
+  return fold_groups<kLanes / 2>(x, [](Vec a, Vec b) { return a + b; })[0];
+}
+
+// No lane may be NaN.
+OPSBUILD_MATH float max_of_lanes(Vec x) {
+  return fold_groups<kLanes / 2>(x, [](Vec a, Vec b) { return max(a, b); })[0];
+}
+
+// Lane i of the result is the sum of the lanes of all[i]. That takes kLanes - 1 additions, since each halves two
+// vectors at once. A step leaves the sums of every `Step`th vector, in groups of `Step` lanes.
+template <int Step = 1>
+OPSBUILD_MATH Vec sums_of_lanes(const Vec* all) {
+  if constexpr (Step == kLanes) {
+    return *all;
+  } else {
+    const Vec a = sums_of_lanes<2 * Step>(all);
+    const Vec b = sums_of_lanes<2 * Step>(all + Step);
+    return shuffle<Partner<0, Step>>(a, b, kEachLane) + shuffle<Partner<Step, Step>>(a, b, kEachLane);
+  }
+}
+
+// Each pair (a, b) of neighbouring lanes becomes (-b, a).
+OPSBUILD_MATH Vec turn_pairs(Vec x) {
+  return shuffle<Partner<1, 1>>(-x, x, kEachLane);
+}

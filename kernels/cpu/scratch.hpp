@@ -1,0 +1,29 @@
+// One thread's room for the fp32 values of a row.
+#pragma once
+
+#include <cstdint>
+
+namespace opsbuild {
+
+// On the stack if that is enough. It is aligned to a cache line and padded to whole lines, so whole vectors fit.
+class Scratch {
+ public:
+  explicit Scratch(int64_t floats) : heap_(floats > kOnStack ? new Line[floats / kInLine + 1] : nullptr) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { delete[] heap_; }
+
+  float* data() { return reinterpret_cast<float*>(heap_ != nullptr ? heap_ : stack_); }
+
+ private:
+  static constexpr int64_t kOnStack = 8192;
+  static constexpr int64_t kInLine = 16;
+  struct alignas(64) Line {
+    float values[kInLine];
+  };
+
+  Line stack_[kOnStack / kInLine];
+  Line* heap_;
+};
+
+}  // namespace opsbuild
