@@ -14,8 +14,6 @@ PART_OF_A_WORD = re.compile(r"\b(?:ld|st)\.global\S*\.(?:v[24]\.[bfsu]16|v2\.[bf
 # A thread's eight codes are only 8 or 4 bytes, and LAMB's ratio is one number.
 NARROW_SIDE = {"Dequantize": "ld", "Quantize": "st", "RatioPass": "st"}
 FRAME = re.compile(r"properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads")
-    r"Function properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill"
-)
 
 
 @pytest.fixture(scope="module")

@@ -250,7 +250,7 @@ def decode_attention(
 
 def quantize(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
     largest = 2 ** (bits - 1) - 1
-    groups = x.unflatten(-1, (x.shape[-1] // group_size, group_size))
+    groups = x.reshape(*x.shape[:-1], x.shape[-1] // group_size, group_size)
     highest = groups.abs().amax(-1, keepdim=True)
     # On a GPU, torch divides by a Python number through its reciprocal, which rounds twice.
     scales = highest.masked_fill(highest.isnan(), math.inf) / torch.full_like(highest, largest)
@@ -264,5 +264,5 @@ def quantize(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
 def dequantize(codes: Tensor, scales: Tensor, bits: int, dtype: torch.dtype) -> Tensor:
     if bits == 4:
         codes = torch.stack([((codes & 15) ^ 8) - 8, codes >> 4], -1).flatten(-2)
-    groups = codes.unflatten(-1, (scales.shape[-1], codes.shape[-1] // max(scales.shape[-1], 1)))
+    groups = codes.reshape(*scales.shape, codes.shape[-1] // max(scales.shape[-1], 1))
     return (groups * scales[..., None]).flatten(-2).to(dtype)
