@@ -43,16 +43,14 @@ class Decoder:
         count, keys, values = len(query), self.keys[layer], self.values[layer]
         keys[0, :, self.length - count : self.length] = key.transpose(0, 1)
         values[0, :, self.length - count : self.length] = value.transpose(0, 1)
-        attended: Tensor
         if count == 1:
-            attended = self.kernels.decode_attention(query, keys, values, self.lengths, self.scale)
+            attended: Tensor = self.kernels.decode_attention(query, keys, values, self.lengths, self.scale)
             return attended.flatten(1)
 
         grouped = query.transpose(0, 1).view(self.cache_heads, -1, count, query.shape[-1])
         scores = grouped @ keys[0, :, None, : self.length].mT
         weights: Tensor = self.kernels.softmax(scores, self.scale, True)
-        attended = weights @ values[0, :, None, : self.length]
-        return attended.permute(2, 0, 1, 3).flatten(1)
+        return (weights @ values[0, :, None, : self.length]).permute(2, 0, 1, 3).flatten(1)
 
 
 class Gpt2(Decoder):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import statistics
 import time
 from typing import Callable, Iterable, Mapping, NamedTuple
@@ -33,6 +34,15 @@ def wall_time_s(task: Task) -> float:
     return time.perf_counter() - start
 
 
+def keep_freed_memory() -> None:
+    """glibc gives large blocks back to the system, by rules that depend on what ran before. A call then spends most of
+    its time on page faults, and eager code, with its temporaries, the most. This spares every rival that."""
+    trim_threshold, most_mappings = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(most_mappings, 0)
+
+
 def interleave(
     tasks: Mapping[str, Task], rounds: int, warmups: int = 1, timer: Callable[[Task], float] = wall_time_s
 ) -> dict[str, float]:
@@ -47,19 +57,24 @@ def interleave(
     return {name: statistics.median(times[warmups:]) for name, times in samples.items()}
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.{1 if seconds < 1e-4 else 0}f} µs"
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.2f} ms"
 
 
-def print_rows(rows: Iterable[Row]) -> None:
-    """Prints a Markdown table."""
-    table = [["Measure", "Peer", "Ours", "Theirs", "Speed-up", "Target"]]
-    for row in rows:
-        target = "" if row.target is None else f"{row.target:.2f}x {'MISSED' if row.missed else 'met'}"
-        table.append(
-            [row.measure, row.peer, _duration(row.ours_s), _duration(row.peer_s), f"{row.speedup:.2f}x", target]
-        )
+def print_table(titles: list[str], lines: Iterable[list[str]]) -> None:
+    """Prints Markdown."""
+    table = [titles, *lines]
     widths = [max(map(len, column)) for column in zip(*table)]
     table.insert(1, ["-" * width for width in widths])
     for cells in table:
         print("| " + " | ".join(cell.ljust(width) for cell, width in zip(cells, widths)) + " |")
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    lines = []
+    for row in rows:
+        target = "" if row.target is None else f"{row.target:.2f}x {'MISSED' if row.missed else 'met'}"
+        lines.append([row.measure, row.peer, duration(row.ours_s), duration(row.peer_s), f"{row.speedup:.2f}x", target])
+    print_table(["Measure", "Peer", "Ours", "Theirs", "Speed-up", "Target"], lines)

@@ -1,6 +1,6 @@
 """Optimizer steps beside DeepSpeed's, torch's and the memory system's limit. The bundled ops must be built.
 
-python tests/benchmarks/steps.py [--only cpu|gpu] [--rounds N]
+python tests/benchmarks/steps.py [--only cpu|others|gpu] [--rounds N]
 """
 
 from __future__ import annotations
@@ -8,6 +8,8 @@ from __future__ import annotations
 import argparse
 import ctypes
 import importlib.util
+import itertools
+import math
 import os
 import subprocess
 import sys
@@ -15,9 +17,9 @@ import tempfile
 from pathlib import Path
 
 import torch
-from measure import Row, Task, interleave, print_rows
+from measure import Row, Task, interleave, keep_freed_memory, print_rows
 
-from opsbuild.optim import CPUAdam, FusedAdam
+from opsbuild.optim import CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb
 
 _GPT2_NORM = [(768,), (768,)]
 _GPT2_ATTENTION = [(768, 2304), (2304,), (768, 768), (768,)]
@@ -27,6 +29,7 @@ MODELS = {"one tensor of 64M": [(64 * 2**20,)], "GPT-2's 148 tensors": _GPT2}
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 STREAM, COPY, DEEPSPEED, TORCH = "streaming the bytes", "copying the bytes", "DeepSpeedCPUAdam", "torch fused AdamW"
+FOREACH = "`torch._foreach` operators"
 CPU_TARGETS = {"fp32": {STREAM: 1 / 1.1, DEEPSPEED: 1.15, TORCH: 1.0}, "bf16": {DEEPSPEED: 1.4}}
 GPU_TARGETS = {COPY: 0.9, TORCH: 1.1}
 SETTINGS = {"lr": 1e-3, "weight_decay": 0.01}
@@ -56,7 +59,8 @@ def _stream_task(stream, optimizer) -> Task:
     """Streams the very arrays that `optimizer` steps."""
     fields = []
     for param, state in optimizer.state.items():
-        fields += [tensor.data_ptr() for tensor in (param, param.grad, state["exp_avg"], state["exp_avg_sq"])]
+        states = [tensor.data_ptr() for name, tensor in state.items() if name != "step"]
+        fields += [param.data_ptr(), param.grad.data_ptr(), *states, *[0] * (2 - len(states))]
         fields.append(param.numel() * param.element_size() // 64)
     arrays = (ctypes.c_int64 * len(fields))(*fields)
     return lambda: stream(arrays, len(optimizer.state), 4 // param.element_size(), 0, torch.get_num_threads())
@@ -90,7 +94,59 @@ def cpu_rows(rounds: int = 15) -> list[Row]:
     return rows
 
 
-def _gpu_time_s(task: Task, repeats: int = 10) -> float:
+def _foreach_lamb(params, lr, weight_decay) -> Task:
+    """LAMB with the default settings, in as few passes as torch's list operators allow."""
+    grads, numbers = [param.grad for param in params], itertools.count(1)
+    exp_avgs, exp_avg_sqs = ([torch.zeros_like(param) for param in params] for _ in range(2))
+    beta1, beta2 = 0.9, 0.999
+
+    def step():
+        number = next(numbers)
+        torch._foreach_lerp_(exp_avgs, grads, 1 - beta1)
+        torch._foreach_mul_(exp_avg_sqs, beta2)
+        torch._foreach_addcmul_(exp_avg_sqs, grads, grads, 1 - beta2)
+        roots = torch._foreach_sqrt(exp_avg_sqs)
+        torch._foreach_add_(roots, 1e-8)
+        updates = torch._foreach_div(exp_avgs, roots)
+        torch._foreach_add_(updates, params, alpha=weight_decay)
+        param_norms, update_norms = (torch.stack(torch._foreach_norm(each)) for each in (params, updates))
+        ratios = (param_norms / update_norms).clamp(0.01, 10).masked_fill((param_norms == 0) | (update_norms == 0), 1)
+        size = lr * math.sqrt(1 - beta2**number) / (1 - beta1**number)
+        torch._foreach_addcmul_(params, updates, ratios.unbind(), -size)
+
+    return step
+
+
+def _require_same_lamb() -> None:
+    ours = _parameters([(300,), (7, 5)], torch.float32, "cpu")
+    theirs = [param.clone() for param in ours]
+    for copy, param in zip(theirs, ours):
+        copy.grad = param.grad
+    for step in 2 * [FusedLamb(ours, **SETTINGS).step, _foreach_lamb(theirs, **SETTINGS)]:
+        step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def other_rows(rounds: int = 15) -> list[Row]:
+    """LAMB, Lion and Adagrad on the CPU."""
+    keep_freed_memory()
+    _require_same_lamb()
+    stream, rows = _compile_stream(), []
+    for dtype_name, dtype in DTYPES.items():
+        for model, shapes in MODELS.items():
+            params = _parameters(shapes, dtype, "cpu")
+            for optimizer in (CPULion, CPUAdagrad):
+                ours = optimizer(params, **SETTINGS)
+                ours.step()
+                medians = interleave({"ours": ours.step, STREAM: _stream_task(stream, ours)}, rounds)
+                rows += _rows(f"{optimizer.__name__}.step, {dtype_name}, {model}", medians, {STREAM: 1 / 1.1})
+            if dtype == torch.float32:  # the list operators would keep 16-bit state, which is other work
+                tasks = {"ours": FusedLamb(params, **SETTINGS).step, FOREACH: _foreach_lamb(params, **SETTINGS)}
+                rows += _rows(f"FusedLamb.step, {dtype_name}, {model}", interleave(tasks, rounds), {FOREACH: 2.0})
+    return rows
+
+
+def gpu_time_s(task: Task, repeats: int = 10) -> float:
     """Calls are queued back to back, as in training, so the host's time counts only where the GPU waits for it."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     task()
@@ -119,23 +175,28 @@ def gpu_rows(rounds: int = 15) -> list[Row]:
             tasks = {"ours": FusedAdam(params, **SETTINGS).step, COPY: _copy_task(moved_bytes)}
             if dtype == torch.float32:
                 tasks[TORCH] = torch.optim.AdamW(params, fused=True, **SETTINGS).step
-            medians = interleave(tasks, rounds, timer=_gpu_time_s)
+            medians = interleave(tasks, rounds, timer=gpu_time_s)
             rows += _rows(
                 f"FusedAdam.step on {torch.cuda.get_device_name()}, {dtype_name}, {model}", medians, GPU_TARGETS
             )
     return rows
 
 
+PARTS = {"cpu": cpu_rows, "others": other_rows, "gpu": gpu_rows}
+
+
 def run(rounds: int = 15) -> list[Row]:
+    """Adam's rows. Needs `cpu_adam` and `fused_adam`."""
     return cpu_rows(rounds) + gpu_rows(rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=["cpu", "gpu"], help="default: both")
+    parser.add_argument("--only", choices=PARTS, help="Adam on the CPU, the other optimizers there, or Adam on a GPU")
     parser.add_argument("--rounds", type=int, default=15, help="timings of each rival (default: 15)")
     arguments = parser.parse_args()
-    print_rows({"cpu": cpu_rows, "gpu": gpu_rows, None: run}[arguments.only](arguments.rounds))
+    chosen = [PARTS[arguments.only]] if arguments.only else PARTS.values()
+    print_rows([row for part in chosen for row in part(arguments.rounds)])
 
 
 if __name__ == "__main__":

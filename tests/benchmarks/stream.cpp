@@ -1,4 +1,5 @@
-// The memory traffic of an Adam step with none of its arithmetic: four arrays are read, and three written back.
+// The memory traffic of an optimizer step with none of its arithmetic: a gradient is read, and a parameter and its one
+// or two states are read and written back.
 #include <cstdint>
 
 namespace {
@@ -9,8 +10,8 @@ using Line = uint32_t __attribute__((vector_size(kLineBytes), aligned(1)));
 struct Arrays {
   Line* param;
   const Line* grad;
-  Line* exp_avg;
-  Line* exp_avg_sq;
+  Line* first_state;
+  Line* second_state;  // may be null
   int64_t param_lines;
 };
 
@@ -27,8 +28,8 @@ extern "C" void stream(const Arrays* all, int count, int state_lines, uint32_t z
       const Line nothing = arrays.grad[line] & zero;
       arrays.param[line] ^= nothing;
       for (int64_t state = line * state_lines; state < (line + 1) * state_lines; ++state) {
-        arrays.exp_avg[state] ^= nothing;
-        arrays.exp_avg_sq[state] ^= nothing;
+        arrays.first_state[state] ^= nothing;
+        if (arrays.second_state != nullptr) arrays.second_state[state] ^= nothing;
       }
     }
   }

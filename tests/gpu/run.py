@@ -69,7 +69,9 @@ def run_stages(command, folder):
     failed += stage("verify", [command, "verify", *target])
     failed += stage("tests", [*PYTEST, *NUMERICS])
     failed += sanitize()
-    return failed + stage("benchmark", [sys.executable, TESTS / "benchmarks" / "steps.py", "--only", "gpu"])
+    for name in ("steps", "kernels"):
+        failed += stage(f"{name} benchmark", [sys.executable, TESTS / "benchmarks" / f"{name}.py", "--only", "gpu"])
+    return failed
 
 
 def main():
