@@ -66,3 +66,20 @@ def built(shop, _plain_build):
 def built_for_cuda(shop, _cuda_build):
     """The same for an op with a CUDA backend, built for 9.0."""
     return shop.copy_of(_cuda_build)
+
+
+@pytest.fixture(scope="session")
+def deepspeed_prefix(command, tmp_path_factory):
+    """DeepSpeed's own cpu_adam, with the ops that come along."""
+    from deepspeed_jobs import build_once
+
+    return build_once(command, tmp_path_factory, "deepspeed", "cpu_adam")
+
+
+@pytest.fixture(scope="session")
+def substitute_prefix(command, tmp_path_factory, deepspeed_prefix):
+    """Every substitute. It waits for the other prefix, whose deepspeed_shm_comm then needs no compiling."""
+    from deepspeed_jobs import build_once
+
+    ops = ["cpu_adam", "cpu_adagrad", "cpu_lion", "fused_adam", "fused_lamb", "fused_lion", "utils"]
+    return build_once(command, tmp_path_factory, "substitutes", "--substitute", *ops)

@@ -95,12 +95,15 @@ class Admission {
     record.dependencies = elf.needed;
     for (const auto& [name, content] : files) write_file(staged_.folder(record) / name, content, Flush::to_disk);
     record.checksum = checksum_file(staged_.library(record)).value();
+    if (!op.harvested) return;
+    record.preloads = op.harvested->preloads;
+    write_file(staged_.record_file(record), record_text(record));  // for the load tests of those that preload it
   }
 
-  void load(const std::vector<Candidate*>& candidates, Trials& trials) const {
+  void load(const std::vector<Candidate*>& candidates, const Prefix& prefix, Trials& trials) const {
     std::vector<Trial> jobs;
     for (const Candidate* candidate : candidates)
-      jobs.push_back({staged_.library(candidate->record), candidate->record.module});
+      jobs.push_back(load_trial(candidate->record, {staged_, prefix}, machine_));
     const std::vector<TrialResult> results = trials.run(jobs);
     Strings provided;
     for (const fs::path& file : trials.loaded())
@@ -203,7 +206,7 @@ void admit_candidates(std::vector<Candidate>& candidates, const Machine& machine
   if (const size_t count = still_standing(candidates).size(); count > 0) {
     print_progress(fmt::format("load-testing {} op{}", count, count == 1 ? "" : "s"));
   }
-  admission.load(still_standing(candidates), load_tests);
+  admission.load(still_standing(candidates), prefix, load_tests);
   if (!machine.driver.gpus.empty() && !machine.python.executable.empty())
     admission.check(still_standing(candidates), prefix);
 }

@@ -9,6 +9,7 @@
 
 #include "machine/child_result.hpp"
 #include "machine/torch.hpp"
+#include "prefix/fit.hpp"
 #include "support/console.hpp"
 #include "support/installation.hpp"
 #include "support/quoting.hpp"
@@ -53,7 +54,8 @@ std::vector<TrialResult> Trials::run(const std::vector<Trial>& trials) {
 std::vector<TrialResult> Trials::run_in_python(const std::vector<Trial>& trials) {
   // NUL-separated fields, because a path need not be UTF-8.
   Strings fields;
-  for (const Trial& trial : trials) append(fields, {trial.library, trial.module, trial.check, trial.prefix});
+  for (const Trial& trial : trials)
+    append(fields, {trial.library, trial.module, trial.check, trial.prefix, join(trial.preloads, "\n")});
   write_file(jobs_file_, join(fields, std::string_view("\0", 1)));
   Outcome outcome = python_->wait();
   if (outcome.signal == SIGALRM) outcome.timed_out_after_s = trial_timeout_s();
@@ -99,6 +101,22 @@ Problem Trials::explain(const Trial& trial, const TrialResult& result, Origin or
   if (has_text(result.output, "undefined symbol"))
     failure.linkage = resolve_linkage(failure.elf, trial.library, loaded_);
   return explain_load_failure(failure, machine_);
+}
+
+Trial load_trial(const Record& record, const std::vector<Prefix>& prefixes, const Machine& machine) {
+  Trial trial{prefixes.front().library(record), record.module};
+  Host host = host_of(machine);
+  host.accelerator = record.needs.accelerator;
+  for (const std::string& op : record.preloads) {
+    for (const Prefix& prefix : prefixes) {
+      const std::vector<Record> records = prefix.read_records(op).records;
+      const std::optional<Record> chosen = records.empty() ? std::nullopt : choose_record(records, host, "").record;
+      if (!chosen) continue;
+      trial.preloads.push_back(prefix.library(*chosen));
+      break;
+    }
+  }
+  return trial;
 }
 
 Problem explain_check(const Trial& trial, const TrialResult& result) {

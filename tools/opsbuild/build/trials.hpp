@@ -7,6 +7,7 @@
 
 #include "diagnose/load.hpp"
 #include "machine/machine.hpp"
+#include "prefix/prefix.hpp"
 #include "support/process.hpp"
 
 namespace opsbuild {
@@ -16,7 +17,8 @@ struct Trial {
   fs::path library = {};
   std::string module = {};  // import it under this name, rather than only open it
   fs::path check = {};
-  fs::path prefix = {};  // the check's OPSBUILD_PREFIX
+  fs::path prefix = {};   // the check's OPSBUILD_PREFIX
+  Strings preloads = {};  // libraries to open globally first
 };
 
 struct TrialResult {
@@ -50,6 +52,9 @@ class Trials {
   std::optional<Process> python_;
   Paths loaded_;
 };
+
+// The load test of a record in `prefixes[0]`. Each op that it preloads comes from the first prefix that has it.
+Trial load_trial(const Record& record, const std::vector<Prefix>& prefixes, const Machine& machine);
 
 // For a check that did not pass.
 Problem explain_check(const Trial& trial, const TrialResult& result);

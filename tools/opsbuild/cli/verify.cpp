@@ -30,7 +30,7 @@ void run_trials(std::vector<Verification>& verifications, const Prefix& prefix, 
   for (Verification& verification : verifications) {
     if (verification.problem) continue;
     const Row& row = verification.row;
-    jobs.push_back({row.library, row.record->module});
+    jobs.push_back(load_trial(*row.record, {prefix}, machine));
     const fs::path check = machine.python.executable.empty() ? fs::path() : check_script(row, prefix);
     if (!check.empty()) jobs.push_back({{}, "", check, prefix.root()});
     owners.resize(jobs.size(), &verification);

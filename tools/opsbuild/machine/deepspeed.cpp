@@ -23,12 +23,15 @@ std::string planned_accelerator(const Machine& machine) {
   return machine.cuda_wanted || older(machine.deepspeed.version, "0.14.1") ? "cuda" : "cpu";
 }
 
-// Builders read their own files, variables and other packages, and each of those is in here.
+// The answer rests on DeepSpeed's files, variables and other packages, and each of those is in here.
 std::string answer_key(const Json& question, const Machine& machine) {
   const fs::path script = own_file(kHarvestScript);
   Strings words = {to_text(question), machine.deepspeed.root, machine.deepspeed.version, machine.torch.version};
   for (const fs::path& file : glob(script.parent_path().parent_path(), "_[dj]*/*.py")) words.push_back(hash_file(file));
-  for (const fs::path& file : glob(machine.deepspeed.root, "ops/op_builder/**/*.py")) words.push_back(hash_file(file));
+  Globber globber;
+  for (const char* pattern : {"ops/op_builder/**/*.py", "**/*.cpp", "**/*.h"}) {
+    for (const fs::path& file : globber.expand(machine.deepspeed.root, pattern)) words.push_back(hash_file(file));
+  }
   for (const fs::path& package : list_folder(machine.python.site_packages)) {
     if (package.extension() == ".dist-info") words.push_back(package);
   }
@@ -49,11 +52,10 @@ Json ask_builders(const Json& question, const Machine& machine, const fs::path& 
   command.timeout_s = 10 * probe_timeout_s();
   const Outcome outcome = run(command);
   if (std::optional<Json> answer = find_result(outcome.output)) return std::move(*answer);
-  throw Error(
-      {fmt::format("DeepSpeed {} cannot be asked for its ops: importing it {}", machine.deepspeed.version,
-                   outcome.summary()),
-       fmt::format("mend that first; `DS_ACCELERATOR={} {} -c 'import deepspeed'` shows it",
-                   question["accelerator"].get<std::string>(), shell_quote(machine.python.executable.string()))});
+  throw Error({fmt::format("DeepSpeed {} cannot be asked for its ops: importing it {}", machine.deepspeed.version,
+                           outcome.summary()),
+               fmt::format("mend that first; `{} -c 'import deepspeed'` shows it",
+                           shell_quote(machine.python.executable.string()))});
 }
 
 // `as_typed` stays empty. The flags follow from the builders' files, which count as sources, and from the options.
@@ -77,11 +79,11 @@ Op read_harvested_op(const Json& entry, const std::string& accelerator, const Ma
   harvested.exists = entry.value("exists", true);
   harvested.needs_cuda = entry.value("with_cuda", false);
   harvested.builder_files = entry.value("builder_files", Strings());
-  harvested.joinable = entry.value("joinable", Strings());
+  harvested.joined = entry.value("joined", Strings());
+  harvested.joined_text = entry.value("joined_text", "");
   harvested.substitute = entry.value("substitute", "");
-  for (const std::string& name : entry.value("companions", Strings())) {
-    harvested.companions.push_back(kDeepSpeedOps + name);
-  }
+  harvested.companions = entry.value("companions", Strings());
+  harvested.preloads = entry.value("preloads", Strings());
   if (entry.contains("cause")) harvested.obstacle = {entry["cause"], entry.at("fix")};
   return op;
 }

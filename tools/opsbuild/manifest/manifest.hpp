@@ -58,8 +58,10 @@ struct Harvested {
   bool exists = true;       // false for a placeholder, on an accelerator that lacks the op
   bool needs_cuda = false;  // even with no .cu file
   Strings builder_files;    // the flags come from these, so they count as sources
-  Strings joinable;         // sources that may be compiled as one file
+  Strings joined;           // sources that are compiled as one file,
+  std::string joined_text;  // which is this, with paths relative to DeepSpeed
   Strings companions;       // ops that DeepSpeed loads with this one
+  Strings preloads;         // those of them whose symbols it may use
   std::string substitute;   // the bundled op that can stand in for it
   std::optional<Problem> obstacle;
 };

@@ -182,16 +182,11 @@ class CommandWriter {
     add_compile(source, argv);
   }
 
-  // Nearly all of such a file's time goes on torch's headers, which are then read once. The names are relative, so
-  // that the file is the same wherever the sources lie.
   void add_joined(const Strings& sources, Strings argv) {
-    const fs::path base = op_.op.manifest.parent_path();
-    std::string text;
-    for (const fs::path source : sources)
-      text += fmt::format("#include \"{}\"\n", source.lexically_relative(base).string());
+    const std::string& text = op_.op.harvested->joined_text;
     const std::string name = "joined-" + hash_text(text).substr(0, 16) + ".cpp";
     plan_.files[name] = text;
-    append(argv, {"-iquote", base, "-Wfatal-errors", "-c", name});
+    append(argv, {"-iquote", op_.op.manifest.parent_path(), "-Wno-deprecated", "-Wfatal-errors", "-c", name});
     add_compile(sources.front(), argv);
     op_.compiles.back().is_joined = true;
   }
@@ -256,7 +251,7 @@ class CommandWriter {
 }  // namespace
 
 void write_commands(OpPlan& op, Plan& plan, const Machine& machine, const PlanOptions& options) {
-  const Strings joined = op.op.harvested ? op.op.harvested->joinable : Strings();
+  const Strings joined = op.op.harvested ? op.op.harvested->joined : Strings();
   const std::shared_ptr<OpPlan> apart = joined.empty() ? nullptr : std::make_shared<OpPlan>(op);
   CommandWriter(op, plan, machine, options).write(joined);
   if (!apart) return;

@@ -36,6 +36,7 @@ bool is_count(const Json& number, uint64_t limit) {
 std::string record_text(const Record& record) {
   Json json = record;
   json["schema"] = kPrefixSchema;
+  if (!record.preloads.empty()) json["preloads"] = record.preloads;
   if (record.serves) json["serves"] = *record.serves;
   if (!record.needs.deepspeed.empty()) {
     json["needs"].update({{"deepspeed", record.needs.deepspeed}, {"accelerator", record.needs.accelerator}});
@@ -51,6 +52,7 @@ ParsedRecord parse_record(std::string_view text) {
     Record record = json;
     record.needs.deepspeed = json["needs"].value("deepspeed", "");
     record.needs.accelerator = json["needs"].value("accelerator", "");
+    record.preloads = json.value("preloads", Strings());
     if (json.contains("serves")) record.serves = json["serves"].get<Serves>();
     const bool whole = is_count(json["published_ns"], INT64_MAX) && is_count(json["checksum"]["crc32"], UINT32_MAX) &&
                        is_count(json["checksum"]["size_bytes"], INT64_MAX) && is_file_name(record.build) &&

@@ -65,7 +65,9 @@ struct Record {
   Strings namespaces;    // those that it defines with TORCH_LIBRARY, which no other library then may
   Strings dependencies;  // libraries that it needs and torch does not load
   Strings tested_on;
-  std::optional<Serves> serves = {};  // the key is optional
+  // These keys are optional.
+  Strings preloads = {};  // ops whose symbols it uses, to be opened globally before it
+  std::optional<Serves> serves = {};
 
   bool operator==(const Record&) const = default;
 };

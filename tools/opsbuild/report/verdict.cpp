@@ -75,8 +75,8 @@ class Judge {
  private:
   std::string deepspeed_command(const std::string& name, const std::string& accelerator, const char* option) const {
     return fmt::format("{}opsbuild build --from deepspeed{} {}{}",
-                       accelerator.empty() ? "" : "DS_ACCELERATOR=" + accelerator + " ", option,
-                       name.substr(name.find('.') + 1), site_.options);
+                       accelerator.empty() || accelerator == "cuda" ? "" : "DS_ACCELERATOR=" + accelerator + " ",
+                       option, name.substr(name.find('.') + 1), site_.options);
   }
 
   std::string rebuild_command(const std::string& name, const Op* op, const Record& newest) const {

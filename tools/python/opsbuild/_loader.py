@@ -212,10 +212,17 @@ def find(name: str, objection: Objection | None = None) -> tuple[str, Record]:
     return _search(name, lambda prefix, record: (prefix, record), objection)[0]
 
 
+def _open_with_preloads(prefix: str, record: Record) -> Any:
+    """The hook has no need of this: DeepSpeed sees to the order itself."""
+    for op in record.get("preloads", []):
+        _native.share_symbols(_records.library_path(*find(op)))
+    return open_build(prefix, record)
+
+
 def load_into(loaded: dict[str, Any], name: str) -> None:
     with _lock:
         if name not in loaded:
-            op, remarks = _search(name, open_build)
+            op, remarks = _search(name, _open_with_preloads)
             for remark in remarks:
                 warnings.warn(f"the op `{name}` {remark}", stacklevel=3)
             loaded[name] = op

@@ -39,6 +39,10 @@ def is_defined(namespace: str) -> bool:
     return False
 
 
+def share_symbols(library: str) -> None:
+    ctypes.CDLL(library, mode=os.RTLD_GLOBAL)
+
+
 def open_library(library: str, op: str, module: str) -> ModuleType | None:
     """Binds every symbol at once. A Python module gets a private name, so that one called `utils` shadows nothing."""
     if not module:

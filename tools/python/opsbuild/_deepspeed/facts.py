@@ -38,5 +38,5 @@ def accelerator() -> str:
 
 
 def build_command(op: str, for_accelerator: str, *options: str) -> str:
-    setting = [f"DS_ACCELERATOR={for_accelerator}"] if for_accelerator else []
+    setting = [f"DS_ACCELERATOR={for_accelerator}"] if for_accelerator not in ("", "cuda") else []
     return " ".join([*setting, "opsbuild build --from deepspeed", *options, op.rpartition(".")[2]])

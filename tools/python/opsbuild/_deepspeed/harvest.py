@@ -20,7 +20,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))  # the command's own copy of the package
 
-from opsbuild._deepspeed import facts
+from opsbuild._deepspeed import facts, joining
 from opsbuild._fit import version
 from opsbuild._jit.call import Call, describe_load
 
@@ -79,13 +79,6 @@ def _stage_gpus(cuda: str, archs: list[str]) -> None:
         _everywhere("assert_no_cuda_mismatch", lambda *_args, **_kwargs: True)
 
 
-def _joinable(call: Call) -> list[str]:
-    """C++ files that set no macro or pragma of their own can change each other only in ways that fail to compile."""
-    steering = re.compile(rb"^\s*#\s*(define|undef|pragma\s+(?!omp|unroll|once))", re.MULTILINE)
-    paths = [s.path for s in call.sources if s.path.endswith(".cpp") and not steering.search(s.content())]
-    return paths if len(paths) > 1 else []
-
-
 def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
     warnings = re.findall(r"\[WARNING\]\s*(?:\x1b\[0m)?\s*(.+)", printed)
     said = "; ".join(dict.fromkeys(warnings)) if "not being compatible" in str(error) and warnings else str(error)
@@ -118,21 +111,27 @@ class _Harvest:
         builder.jit_load(verbose=True)
         return calls[0]
 
-    def _companions(self, builder: Any) -> list[str]:
+    def _companions(self, builder: Any) -> dict[str, list[str]]:
         self._loaded.clear()
         with contextlib.suppress(Exception):  # it may go on to use the module, which is None here
             builder.load(verbose=False)
         unasked = ["deepspeed_shm_comm"] if self._accelerator == "cpu" else []  # by the distributed backend
         if version(facts.installed()[1]) < (0, 9, 5):
             unasked.append("utils")  # by every engine
-        return [name for name in dict.fromkeys(self._loaded + unasked) if name != builder.name]
+        return {
+            key: [facts.OP_PREFIX + name for name in dict.fromkeys(names) if name != builder.name]
+            for key, names in (("preloads", self._loaded), ("companions", self._loaded + unasked))
+        }
 
     def _settings(self, builder: Any) -> dict[str, Any]:
         call = self._record(builder)
         lowest = min(call.gpu_archs, key=version, default=self._archs[0])
+        sources = [source.path for source in call.sources]
+        joined, joined_text = joining.join(sources, call.include_dirs, facts.installed()[0])
         return {
-            "sources": [source.path for source in call.sources],
-            "joinable": _joinable(call),
+            "sources": sources,
+            "joined": joined,
+            "joined_text": joined_text,
             "include_dirs": call.include_dirs,
             "cxx_flags": [flag for flag in call.cxx_flags if not _DROPPED_FLAGS.fullmatch(flag)],
             "nvcc_flags": [flag for flag in call.nvcc_flags if not _DROPPED_FLAGS.fullmatch(flag)],
@@ -153,7 +152,7 @@ class _Harvest:
             except Exception as error:
                 entry.update(_explain(builder, error, printed.getvalue()))
                 entry["with_cuda"] = not self._cuda and _kinds(builder) == {"CUDAOpBuilder"}
-            entry["companions"] = self._companions(builder)
+            entry.update(self._companions(builder))
         return entry
 
 
@@ -173,6 +172,8 @@ def main() -> None:
     accelerator = question["accelerator"]
     caches = dict.fromkeys(["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"], os.getcwd())
     os.environ.update(caches, DS_ACCELERATOR=accelerator, OPSBUILD_DISABLE="1", CUDA_VISIBLE_DEVICES="")
+    if accelerator == "cuda" and version(facts.installed()[1]) < (0, 14, 1):
+        del os.environ["DS_ACCELERATOR"]  # it is their default, and naming it sends 0.12.6 into endless recursion
     importlib.import_module("torch.utils.cpp_extension")
     builders = importlib.import_module("deepspeed.ops.op_builder.all_ops").ALL_OPS
     harvest = _Harvest(question, sys.modules["deepspeed.ops.op_builder.builder"].OpBuilder)

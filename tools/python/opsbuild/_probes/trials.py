@@ -24,6 +24,7 @@ class Job(NamedTuple):
     module: str
     check: str
     prefix: str
+    preloads: str  # one to a line
 
 
 def import_own_package() -> Any:
@@ -46,6 +47,8 @@ def class_namespaces() -> set[str]:
 
 
 def load(job: Job, native: Any, known_operators: set[str]) -> dict[str, Any]:
+    for library in job.preloads.splitlines():
+        native.share_symbols(library)
     known_namespaces = {name.partition("::")[0] for name in known_operators} | class_namespaces()
     native.open_library(job.library, "trial", job.module)
     operators = sorted(native.registered_operators() - known_operators)
@@ -123,7 +126,7 @@ def main() -> None:
     sys.stdin.read()
     with open(jobs_file, "rb") as file:
         fields = [os.fsdecode(field) for field in file.read().split(b"\0")]
-    jobs = [Job(*fields[at : at + 4]) for at in range(0, len(fields), 4)]
+    jobs = [Job(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
     running: dict[int, int] = {}
     results: dict[int, Any] = {}
 

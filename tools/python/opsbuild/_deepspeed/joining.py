@@ -1,0 +1,66 @@
+"""Writes one file that includes several of an op's C++ sources, so that torch's headers are compiled once for all.
+
+Sources that share a file must not change each other's meaning. Macros, pragmas and overloads of a file's own functions
+could do so silently, and are dealt with here. Any other clash fails to compile, and the command then compiles the
+sources apart.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Iterator, Sequence
+
+_INCLUDE = re.compile(r"^\s*#\s*include\b", re.MULTILINE)
+_OWN_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+_MACRO = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
+# Pragmas that last, and signs that a macro of the file's may be a header's too.
+_MEDDLING = re.compile(r"#\s*(pragma\s+(?!omp|unroll|once)|undef\b|ifndef\s+(\w+)\s+#\s*define\s+\2\b)")
+_PRIVATE_NAME = re.compile(r"^(?:static|const|constexpr)\b[^=;(\[{]*?[\s*&](\w+)\s*[=;(\[{]", re.MULTILINE)
+_GUARD = re.compile(r"#\s*pragma\s+once|#\s*ifndef\s+(\w+)\s+#\s*define\s+\1\b")
+
+
+def _text(path: str) -> str:
+    return Path(path).read_text(errors="replace")
+
+
+def _can_share(text: str) -> bool:
+    """A macro that is set before an #include may be meant for that header, which another source has read already."""
+    macro = _MACRO.search(text)
+    return not _MEDDLING.search(text) and not (macro and _INCLUDE.search(text, macro.end()))
+
+
+def _own_headers(path: str, include_dirs: Sequence[str], seen: set[str]) -> Iterator[str]:
+    for name in _OWN_INCLUDE.findall(_text(path)):
+        places = (os.path.normpath(os.path.join(folder, name)) for folder in (os.path.dirname(path), *include_dirs))
+        header = next(filter(os.path.isfile, places), None)
+        if header and header not in seen:
+            seen.add(header)
+            yield from _own_headers(header, include_dirs, seen)
+            yield header
+
+
+def join(sources: Sequence[str], include_dirs: Sequence[str], root: str) -> tuple[list[str], str]:
+    """The sources that are joined, and the file's text, which is the same wherever `root` is."""
+    joined: list[str] = []
+    taken: set[str] = set()
+    for path in sources:
+        private_names = set(_PRIVATE_NAME.findall(_text(path)))
+        if path.endswith(".cpp") and _can_share(_text(path)) and not private_names & taken:
+            joined.append(path)
+            taken |= private_names
+    if len(joined) < 2:
+        return [], ""
+    own_dirs = [folder for folder in include_dirs if folder.startswith(root + os.sep)]
+    lines = []
+    seen: set[str] = set()
+    for path in joined:
+        macros = sorted(set(_MACRO.findall(_text(path))))
+        lines += [f'#pragma push_macro("{name}")' for name in macros]
+        lines.append(f'#include "{os.path.relpath(path, root)}"')
+        lines += [f'#pragma pop_macro("{name}")' for name in macros]
+        # #import of a header that has been read only keeps it from being read again, as a guard would have.
+        unguarded = (header for header in _own_headers(path, own_dirs, seen) if not _GUARD.search(_text(header)))
+        lines += [f'#import "{os.path.relpath(header, root)}"' for header in unguarded]
+    return joined, "\n".join([*lines, ""])
