@@ -1,10 +1,14 @@
 // One-token attention in two passes. The first runs an online softmax over each span of keys; the second merges a
 // head's spans. In both a team shares the columns of a head. Included once per backend.
 
-static_assert(kWidestHead <= kWidestMemo);
+// How many query heads of one cache head a team takes at once, so that a key or value that it loads serves them all.
+// Their sums must fit in a Memo. On a GPU that leaves 1, and neighbouring teams share their loads.
+constexpr int kHeadsTogether = kMemoPositions / kWidestHead;
 
+template <int Heads>
 struct SpanPass {
   Attention attention;
+  int64_t tiles;  // of `Heads` query heads, for each cache head
 };
 
 struct MergePass {
@@ -35,72 +39,111 @@ OPSBUILD_MATH Partials partials_of(const Attention& work, int64_t head) {
   return {work.scratch + head * work.spans * work.width, peaks, peaks + work.spans};
 }
 
-// Calls body(i) for each i below both kLanes and `count`, with i a constant.
-template <typename Body>
-OPSBUILD_MATH void each_key(int count, Body body) {
-  OPSBUILD_UNROLL
-  for (int i = 0; i < kLanes; ++i) {
-    if (i < count) body(i);
+// The softmax of `Heads` heads over the keys so far, which come in rounds of kLanes. A round's scores fill `Heads`
+// vectors: lane l of vector v belongs to head l % Heads and key (v * kLanes + l) / Heads.
+template <int Heads>
+struct OnlineSoftmax {
+  Vec peak;
+  Vec total;
+
+  // The peak starts finite, so that a score of -infinity gets a weight of 0 even if it comes first.
+  OPSBUILD_MATH OnlineSoftmax() : peak(broadcast(-FLT_MAX)), total() {}
+
+  // Turns a round's scores into weights, and returns the factor by which all earlier weights shrink.
+  OPSBUILD_MATH Vec advance(Vec* scores) {
+    const Vec before = peak;
+    unrolled<Heads>([&](int v) { peak = max(scores[v], peak); });
+    peak = fold_every<Heads>(peak, [&](Vec a, Vec b) { return max(a, b); });
+    const Vec fade = exp2((before - peak) * kLog2E);
+    total = total * fade;
+    unrolled<Heads>([&](int v) {
+      scores[v] = exp2((scores[v] - peak) * kLog2E);
+      total = total + scores[v];
+    });
+    return fade;
   }
+};
+
+// The products of `Heads` queries with kLanes / Heads keys, laid out as above. Only the first `count` keys are read,
+// and `count` may be 0 or less. A reduction.
+template <int Heads, typename T>
+OPSBUILD_MATH Vec dot_products(const T* const* queries, const T* keys, int count, int64_t width, Team team) {
+  Sums products;
+  team.each([&](Lanes at) {
+    unrolled<kLanes / Heads>([&](int i) {
+      if (i >= count) return;
+      const Vec key = load(keys + i * width, at);
+      unrolled<Heads>([&](int head) { products.add(i * Heads + head, key * load(queries[head], at)); });
+    });
+  });
+  return team.sum(products);
 }
 
-// Rows run over [batch, cache_heads, spans, query heads of a cache head], so those that read the same keys are
-// neighbours.
-template <typename T>
-OPSBUILD_MATH void compute(const SpanPass& pass, Row<T> row, Team team) {
+// Rows run over [batch, cache_heads, spans, tiles], so those that read the same keys are neighbours. A tile that is
+// short of heads repeats its last.
+template <int Heads, typename T>
+OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
+  constexpr int kKeysInVec = kLanes / Heads;
   const Attention& work = pass.attention;
   const int64_t width = work.width;
   const int64_t sharers = work.heads / work.cache_heads;
-  const int64_t span = row.index / sharers % work.spans;
-  const int64_t cache_head = row.index / sharers / work.spans;
-  const int64_t head = cache_head * sharers + row.index % sharers;
-  const Seen seen = seen_by(work, head / work.heads);
+  const int64_t span = row.index / pass.tiles % work.spans;
+  const int64_t cache_head = row.index / pass.tiles / work.spans;
+  const int64_t sequence = cache_head / work.cache_heads;
+  const Seen seen = seen_by(work, sequence);
   const int64_t first = least(seen.begin + span * kSpanKeys, seen.end);
   const auto count = static_cast<int>(least(seen.end - first, kSpanKeys));
-  const float slope = work.slopes == nullptr ? 0 : work.slopes[head % work.heads];
-  const T* const query = static_cast<const T*>(work.query) + head * width;
+
+  const int64_t first_sharer = row.index % pass.tiles * Heads;
+  const auto in_batch = [&](int head) { return cache_head * sharers + least(first_sharer + head, sharers - 1); };
+  const T* queries[Heads];
+  unrolled<Heads>([&](int head) { queries[head] = static_cast<const T*>(work.query) + in_batch(head) * width; });
+  Vec slopes{};
+  if (work.slopes != nullptr) {
+    slopes = lanewise([&](int lane) { return work.slopes[in_batch(lane % Heads) - sequence * work.heads]; });
+  }
 
   Memo sums(team);
-  team.each([&](Lanes at) { sums.put(at, Vec{}); });
-  Vec total{};
-  float peak = -FLT_MAX;  // finite, so that a score of -infinity gets a weight of 0 even if it comes first
+  const auto slot = [&](int head, Lanes at) { return Lanes{at.index * Heads + int64_t{kLanes} * head, kLanes}; };
+  team.each([&](Lanes at) { unrolled<Heads>([&](int head) { sums.put(slot(head, at), Vec{}); }); });
+  OnlineSoftmax<Heads> softmax;
 
-  // A Vec's worth of keys at a time, each with its score in one lane.
   for (int done = 0, most = team.most_rounds(count); done < most; done += kLanes) {
     const int left = count - done;
-    const int64_t start = (cache_head * work.capacity + first + least(done, count)) * width;
-    const T* const keys = static_cast<const T*>(work.keys) + start;
-    const T* const values = static_cast<const T*>(work.values) + start;
-
-    Sums products;
-    team.each([&](Lanes at) {
-      const Vec part = load(query, at);
-      each_key(left, [&](int i) { products.add(i, part * load(keys + i * width, at)); });
+    const int64_t start = (cache_head * work.capacity + first + done) * width;
+    Vec weights[Heads];
+    each_below<Heads>(Heads, [&](int v) {
+      const int skipped = v * kKeysInVec;
+      const T* const keys = static_cast<const T*>(work.keys) + start + skipped * width;
+      const Vec scores = dot_products<Heads>(queries, keys, left - skipped, width, team) * work.scale;
+      const Vec key_numbers = lanewise([&](int lane) { return static_cast<float>(lane - lane % Heads) / Heads; });
+      const Vec distances = static_cast<float>(seen.end - 1 - first - done - skipped) - key_numbers;
+      weights[v] = keep(scores - distances * slopes, int64_t{left - skipped} * Heads, -HUGE_VALF);
     });
-    const Vec dots = team.sum(products);
-    if (left <= 0) continue;
+    const Vec fade = softmax.advance(weights);
 
-    const Vec distances = static_cast<float>(seen.end - 1 - first - done) - lane_numbers();
-    const Vec scores = keep(dots * work.scale - distances * slope, left, -HUGE_VALF);
-    const float new_peak = max_of_lanes(max(scores, broadcast(peak)));
-    const Vec fade = exp(broadcast(peak - new_peak));
-    const Vec weights = exp(scores - new_peak);
-    peak = new_peak;
-    total = total * fade + weights;
+    const T* const values = static_cast<const T*>(work.values) + start;
     team.each([&](Lanes at) {
-      Vec sum = sums.get(at) * fade;
-      each_key(left, [&](int i) { sum = sum + load(values + i * width, at) * lane_of(weights, i); });
-      sums.put(at, sum);
+      Vec sum[Heads];
+      unrolled<Heads>([&](int head) { sum[head] = sums.get(slot(head, at)) * lane_of(&fade, head); });
+      each_below<kLanes>(left, [&](int i) {
+        const Vec value = load(values + i * width, at);
+        unrolled<Heads>([&](int head) { sum[head] = sum[head] + value * lane_of(weights, i * Heads + head); });
+      });
+      unrolled<Heads>([&](int head) { sums.put(slot(head, at), sum[head]); });
     });
   }
 
   if (count == 0 || team.begin == team.end) return;
-  const Partials partials = partials_of(work, head);
-  team.each([&](Lanes at) { store(partials.sums + span * width, at, sums.get(at)); });
-  if (team.leads()) {
-    partials.peaks[span] = peak;
-    partials.totals[span] = sum_of_lanes(total);
-  }
+  const Vec totals = fold_every<Heads>(softmax.total, [&](Vec a, Vec b) { return a + b; });
+  each_below<Heads>(Heads, [&](int head) {
+    const Partials partials = partials_of(work, in_batch(head));
+    team.each([&](Lanes at) { store(partials.sums + span * width, at, sums.get(slot(head, at))); });
+    if (team.leads()) {
+      partials.peaks[span] = lane_of(&softmax.peak, head);
+      partials.totals[span] = lane_of(&totals, head);
+    }
+  });
 }
 
 template <typename T>
@@ -118,7 +161,7 @@ OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
     Vec sum{};
     Vec total{};
     for (int64_t span = 0; span < spans; ++span) {
-      const Vec fade = exp(broadcast(partials.peaks[span] - peak));
+      const Vec fade = exp2(broadcast(partials.peaks[span] - peak) * kLog2E);
       sum = sum + load(partials.sums + span * work.width, at) * fade;
       total = total + fade * partials.totals[span];
     }
@@ -126,12 +169,23 @@ OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
   });
 }
 
+template <int Heads, typename T>
+void attend_to_spans(const Attention& work, Executor executor) {
+  const int64_t tiles = divide_up(work.heads / work.cache_heads, Heads);
+  const int64_t rows = work.batch * work.cache_heads * work.spans * tiles;
+  if (rows == 0) return;
+  const int64_t depth = work.capacity < kSpanKeys ? work.capacity : kSpanKeys;
+  for_each_row<T>(SpanPass<Heads>{work, tiles}, whole_rows(rows, work.width, depth), executor);
+}
+
 template <typename T>
 void attend(const Attention& work, Executor executor) {
   const int64_t heads = work.batch * work.heads;
   if (heads == 0 || work.width == 0) return;
-  if (work.spans > 0) {
-    for_each_row<T>(SpanPass{work}, whole_rows(heads * work.spans, work.width, kSpanKeys), executor);
+  if (work.heads > work.cache_heads) {
+    attend_to_spans<kHeadsTogether, T>(work, executor);
+  } else {
+    attend_to_spans<1, T>(work, executor);
   }
   for_each_row<T>(MergePass{work}, whole_rows(heads, work.width, work.spans + 1), executor);
 }

@@ -29,6 +29,9 @@ struct Lanes {
 // threads, so neither do results.
 constexpr int64_t kChunk = 8192;
 
+// e^x is exp2(x * kLog2E). Kernels fold this into a factor that they apply anyway.
+constexpr float kLog2E = 1.44269504F;
+
 constexpr int64_t divide_up(int64_t count, int64_t unit) {
   return (count + unit - 1) / unit;
 }

@@ -10,6 +10,15 @@ OPSBUILD_MATH Vec sqrt(Vec x) {
   return _mm256_sqrt_ps(x);
 }
 
+// Where either is NaN, these give `b`.
+OPSBUILD_MATH Vec max(Vec a, Vec b) {
+  return _mm256_max_ps(a, b);
+}
+
+OPSBUILD_MATH Vec min(Vec a, Vec b) {
+  return _mm256_min_ps(a, b);
+}
+
 OPSBUILD_MATH Bits widen(Shorts x) {
   return Bits(_mm256_cvtepu16_epi32(__m128i(x)));
 }
@@ -26,5 +35,5 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
   return Shorts(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-#include "kernels/cpu/parts.hpp"
+#include "kernels/cpu/portable.hpp"
 #include "kernels/cpu/team.hpp"

@@ -10,12 +10,42 @@ OPSBUILD_MATH Vec sqrt(Vec x) {
   return _mm512_sqrt_ps(x);
 }
 
-OPSBUILD_MATH Bits widen(Shorts x) {
-  return Bits(_mm512_cvtepu16_epi32(__m256i(x)));
+// Where either is NaN, these give `b`.
+OPSBUILD_MATH Vec max(Vec a, Vec b) {
+  return _mm512_max_ps(a, b);
 }
 
-OPSBUILD_MATH Shorts narrow(Bits x) {
-  return Shorts(_mm512_cvtepi32_epi16(__m512i(x)));
+OPSBUILD_MATH Vec min(Vec a, Vec b) {
+  return _mm512_min_ps(a, b);
+}
+
+// x - floor(x), and 0 for an infinity.
+OPSBUILD_MATH Vec fraction(Vec x) {
+  return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+// value * 2^floor(x)
+OPSBUILD_MATH Vec times_power_of_two(Vec value, Vec x) {
+  return _mm512_scalef_ps(value, x);
+}
+
+// A bf16 is the high half of an fp32, so one permutation of 16-bit words converts either way. Shifts would take twice
+// the time on the few ports that can do either.
+OPSBUILD_MATH Vec from_bfloat16(Shorts x) {
+  const Bits sources = Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
+  return Vec(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, __m512i(sources), _mm512_castsi256_si512(__m256i(x))));
+}
+
+// Rounds to nearest, ties to even. A NaN is set apart because the carry could turn it into 0 or infinity.
+OPSBUILD_MATH Shorts to_bfloat16(Vec x) {
+  const auto bits = __m512i(x);
+  const __mmask16 is_odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000));
+  const __mmask16 is_nan = _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q);
+  __m512i rounded = _mm512_mask_add_epi32(__m512i(Bits(x) + 0x7fff), is_odd, bits, _mm512_set1_epi32(0x8000));
+  rounded = _mm512_mask_mov_epi32(rounded, is_nan, _mm512_set1_epi32(0x7fc00000));
+  const Shorts high_halves{1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+  return Shorts(
+      _mm512_castsi512_si256(_mm512_permutexvar_epi16(_mm512_castsi256_si512(__m256i(high_halves)), rounded)));
 }
 
 OPSBUILD_MATH Vec from_float16(Shorts x) {

@@ -11,6 +11,15 @@ OPSBUILD_MATH Vec sqrt(Vec x) {
   return Vec{__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
 }
 
+// Where either is NaN, these give `b`.
+OPSBUILD_MATH Vec max(Vec a, Vec b) {
+  return a > b ? a : b;
+}
+
+OPSBUILD_MATH Vec min(Vec a, Vec b) {
+  return a < b ? a : b;
+}
+
 OPSBUILD_MATH Bits widen(Shorts x) {
   return __builtin_convertvector(x, Bits);
 }
@@ -43,5 +52,5 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
   return narrow((Vec(magnitude) < 0x1p16F ? finite : infinite_or_nan) | ((Bits(x) >> 16) & 0x8000));
 }
 
-#include "kernels/cpu/parts.hpp"
+#include "kernels/cpu/portable.hpp"
 #include "kernels/cpu/team.hpp"

@@ -42,7 +42,7 @@ OPSBUILD_MATH void store_codes(uint8_t* bytes, Lanes at, Vec x) {
   using Layout = Packing<CodeBits>;
   const Bits codes = Bits(x + kRounder) & ((1U << CodeBits) - 1);
   const Bits merged =
-      fold_groups<Layout::kInWord / 2>(codes << Layout::offsets(kEachLane), [](Bits a, Bits b) { return a | b; });
+      fold_groups<Layout::kInWord / 2>(codes << Layout::offsets(kEachLane), [&](Bits a, Bits b) { return a | b; });
   const Bits words = shuffle<typename Layout::LaneOfWord>(merged, merged, kEachLane);
   uint8_t* const target = bytes + (at.index >> (CodeBits == 4 ? 1 : 0));
   if (at.count != kLanes) return write_part(target, at.count * CodeBits / 8, words);

@@ -20,7 +20,6 @@
 #include "kernels/cpu/split.hpp"
 
 #define OPSBUILD_MATH inline __attribute__((always_inline))
-#define OPSBUILD_UNROLL _Pragma("GCC unroll 16")
 
 #define OPSBUILD_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
@@ -31,6 +30,11 @@
 #define OPSBUILD_BEGIN_TARGET(features) OPSBUILD_PRAGMA(GCC push_options) OPSBUILD_PRAGMA(GCC target(features))
 #define OPSBUILD_END_TARGET OPSBUILD_PRAGMA(GCC pop_options)
 #endif
+
+namespace opsbuild {
+// Adding this rounds a small number to an integer, and leaves that in the low bits.
+constexpr float kRounder = 0x1.8p23F;
+}  // namespace opsbuild
 
 namespace opsbuild::baseline {
 #include "kernels/cpu/baseline.hpp"

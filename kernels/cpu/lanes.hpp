@@ -1,8 +1,23 @@
-// What moves values between the lanes of a register. cuda/lanes.cuh offers the same names.
+// Loops over lanes, and what moves values between them. cuda/lanes.cuh offers the same names.
 // Included once per instruction set.
 
 using Longs = uint64_t __attribute__((vector_size(sizeof(Vec))));
 constexpr std::make_integer_sequence<int, kLanes> kEachLane;
+
+// Calls body(i) for each i below `Count`, with i a constant, so that arrays that it indexes stay in registers.
+template <int Count, typename Body>
+OPSBUILD_MATH void unrolled(Body body) {
+#pragma GCC unroll 16
+  for (int i = 0; i < Count; ++i) body(i);
+}
+
+// Calls body(i) for each i below both `Most` and `count`. Only a GPU needs that unrolled.
+template <int Most, typename Body>
+OPSBUILD_MATH void each_below(int count, Body body) {
+  const int limit = count < Most ? count : Most;
+#pragma GCC unroll 1
+  for (int i = 0; i < limit; ++i) body(i);
+}
 
 // Lane i of the result is lane Pick::of(i) of `a` and `b` laid end to end.
 template <typename Pick, typename Register, int... Lane>
@@ -20,27 +35,43 @@ struct Partner {
   static constexpr int of(int lane) { return (lane ^ Distance) + ((lane & Second) != 0 ? kLanes : 0); }
 };
 
-// Every lane gets the combination of the 2 * Distance lanes of its group.
-template <int Distance, typename Register, typename Combine>
+// Combines each lane with those whose numbers differ from its own only in the bits from `Nearest` to `Distance`.
+template <int Distance, int Nearest = 1, typename Register, typename Combine>
 OPSBUILD_MATH Register fold_groups(Register x, Combine combine) {
-  if constexpr (Distance == 0) {
+  if constexpr (Distance < Nearest) {
     return x;
   } else {
-    return fold_groups<Distance / 2>(combine(x, shuffle<Partner<Distance>>(x, x, kEachLane)), combine);
+    return fold_groups<Distance / 2, Nearest>(combine(x, shuffle<Partner<Distance>>(x, x, kEachLane)), combine);
   }
 }
 
-OPSBUILD_MATH float lane_of(Vec x, int lane) {
-  return x[lane];
+// Every lane gets the combination of all that are a multiple of `Step` away.
+template <int Step, typename Combine>
+OPSBUILD_MATH Vec fold_every(Vec x, Combine combine) {
+  return fold_groups<kLanes / 2, Step>(x, combine);
+}
+
+// Counts through the lanes of an array of vectors.
+OPSBUILD_MATH float lane_of(const Vec* array, int lane) {
+  float value = 0;
+  std::memcpy(&value, reinterpret_cast<const char*>(array) + lane * sizeof value, sizeof value);
+  return value;
+}
+
+template <typename Function>
+OPSBUILD_MATH Vec lanewise(Function value_of) {
+  Vec result{};
+  unrolled<kLanes>([&](int lane) { result[lane] = value_of(lane); });
+  return result;
 }
 
 OPSBUILD_MATH float sum_of_lanes(Vec x) {
-  return fold_groups<kLanes / 2>(x, [](Vec a, Vec b) { return a + b; })[0];
+  return fold_groups<kLanes / 2>(x, [&](Vec a, Vec b) { return a + b; })[0];
 }
 
 // No lane may be NaN.
 OPSBUILD_MATH float max_of_lanes(Vec x) {
-  return fold_groups<kLanes / 2>(x, [](Vec a, Vec b) { return max(a, b); })[0];
+  return fold_groups<kLanes / 2>(x, [&](Vec a, Vec b) { return max(a, b); })[0];
 }
 
 // Lane i of the result is the sum of the lanes of all[i]. That takes kLanes - 1 additions, since each halves two

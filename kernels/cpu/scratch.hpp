@@ -8,6 +8,8 @@ namespace opsbuild {
 // On the stack if that is enough. It is aligned to a cache line and padded to whole lines, so whole vectors fit.
 class Scratch {
  public:
+  static constexpr int64_t kOnStack = 8192;
+
   explicit Scratch(int64_t floats) : heap_(floats > kOnStack ? new Line[floats / kInLine + 1] : nullptr) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
@@ -16,7 +18,6 @@ class Scratch {
   float* data() { return reinterpret_cast<float*>(heap_ != nullptr ? heap_ : stack_); }
 
  private:
-  static constexpr int64_t kOnStack = 8192;
   static constexpr int64_t kInLine = 16;
   struct alignas(64) Line {
     float values[kInLine];

@@ -9,17 +9,21 @@
 
 using Executor = Threads;
 
-// A running sum, kept in two stages so that its rounding error does not grow with the length of a long row.
+// A running sum, kept in two stages so that its rounding error does not grow with the length of a long row. Terms go
+// to two accumulators in turn, so that an addition need not wait for the one before it.
 struct Sum {
   Vec earlier{};
-  Vec recent{};
+  Vec next{};
+  Vec other{};
   unsigned terms = 0;
 
   OPSBUILD_MATH void add(Vec x) {
-    recent += x;
-    if (++terms % 64 == 0) {
-      earlier += recent;
-      recent = Vec{};
+    const Vec added = next + x;
+    next = other;
+    other = added;
+    if (__builtin_expect(++terms % 128 == 0, 0)) {
+      earlier += next + other;
+      next = other = Vec{};
     }
   }
 };
@@ -29,8 +33,7 @@ struct Sums {
   Vec of[kLanes];
 
   OPSBUILD_MATH Sums() {
-    OPSBUILD_UNROLL
-    for (Vec& sum : of) sum = Vec{};
+    unrolled<kLanes>([&](int which) { of[which] = Vec{}; });
   }
 
   OPSBUILD_MATH void add(int which, Vec x) { of[which] += x; }
@@ -47,7 +50,7 @@ struct Team {
   template <typename Body>
   __attribute__((flatten)) OPSBUILD_MATH void each(Body body) const {
     int64_t index = begin;
-    for (; index + kLanes <= end; index += kLanes) body(Lanes{index, kLanes});
+    for (const int64_t last = end - kLanes; index <= last; index += kLanes) body(Lanes{index, kLanes});
     if (index < end) body(Lanes{index, static_cast<int>(end - index)});
   }
 
@@ -59,7 +62,7 @@ struct Team {
   OPSBUILD_MATH bool leads() const { return true; }
 
   // Over all lanes of all workers. No lane of max() may be NaN.
-  OPSBUILD_MATH float sum(const Sum& own) const { return sum_of_lanes(own.earlier + own.recent); }
+  OPSBUILD_MATH float sum(const Sum& own) const { return sum_of_lanes(own.earlier + (own.next + own.other)); }
   OPSBUILD_MATH Vec sum(const Sums& own) const { return sums_of_lanes(own.of); }
   OPSBUILD_MATH float max(Vec x) const { return max_of_lanes(x); }
 
@@ -67,7 +70,8 @@ struct Team {
   OPSBUILD_MATH int most_rounds(int own) const { return own; }
 };
 
-constexpr int64_t kWidestMemo = INT64_MAX;
+// A Memo holds this many positions, even if the row is shorter.
+constexpr int64_t kMemoPositions = Scratch::kOnStack;
 
 // What a team remembers of a row between passes: here, every vector that it puts. A team has one Memo at a time.
 class Memo {
@@ -93,15 +97,17 @@ class Memo {
 #include "kernels/common/pieces_kernel.hpp"
 
 // These two inline everything below them and take their structs by value. Only then can the compiler see that no store
-// changes a pointer or a setting, and keep them all in registers.
+// changes a pointer or a setting, and keep them all in registers. They are not inlined themselves, or each kernel would
+// be compiled twice.
 template <typename Options, typename Item>
-__attribute__((flatten)) void compute_chunks(const Options options, const Item item, int64_t begin, int64_t end) {
+__attribute__((flatten, noinline)) void compute_chunks(const Options options, const Item item, int64_t begin,
+                                                       int64_t end) {
   for (; begin < end; begin += kChunk) compute(options, item, Team{begin, end - begin < kChunk ? end : begin + kChunk});
 }
 
 template <typename T, typename Work>
-__attribute__((flatten)) void compute_pieces(const Work work, RowPieces pieces, int64_t first, int64_t last,
-                                             float* scratch) {
+__attribute__((flatten, noinline)) void compute_pieces(const Work work, RowPieces pieces, int64_t first, int64_t last,
+                                                       float* scratch) {
   for (int64_t index = first; index < last; ++index) {
     const RowPiece piece = piece_at(pieces, index);
     compute(work, Row<T>{piece.row}, Team{piece.begin, piece.end, scratch});

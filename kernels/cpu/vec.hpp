@@ -19,7 +19,7 @@ OPSBUILD_MATH Vec lane_numbers() {
   return numbers;
 }
 
-// `x` in the first `count` lanes and `fill` in the others. `count` is at least 0, and may exceed kLanes.
+// `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
 OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
   if (count >= kLanes) return x;
   return lane_numbers() < static_cast<float>(count) ? x : broadcast(fill);
@@ -49,7 +49,7 @@ OPSBUILD_MATH Vec load(const Float16* array, Lanes at) {
 }
 
 OPSBUILD_MATH Vec load(const BFloat16* array, Lanes at) {
-  return Vec(widen(read<Shorts>(array, at)) << 16);
+  return from_bfloat16(read<Shorts>(array, at));
 }
 
 OPSBUILD_MATH void store(float* array, Lanes at, Vec x) {
@@ -60,42 +60,26 @@ OPSBUILD_MATH void store(Float16* array, Lanes at, Vec x) {
   write(array, at, to_float16(x));
 }
 
-// Rounds to nearest, ties to even. A NaN is set apart because the carry could turn it into 0 or infinity.
 OPSBUILD_MATH void store(BFloat16* array, Lanes at, Vec x) {
-  const Bits rounded = (Bits(x) + 0x7fff + ((Bits(x) >> 16) & 1)) >> 16;
-  write(array, at, narrow(x != x ? Bits{} + 0x7fc0 : rounded));  // NOLINT(misc-redundant-expression)
-}
-
-// Where either is NaN, gives `b`.
-OPSBUILD_MATH Vec max(Vec a, Vec b) {
-  return a > b ? a : b;
-}
-
-OPSBUILD_MATH Vec min(Vec a, Vec b) {
-  return a < b ? a : b;
+  write(array, at, to_bfloat16(x));
 }
 
 OPSBUILD_MATH Vec abs(Vec x) {
   return Vec(Bits(x) & 0x7fffffff);
 }
 
-// Adding this rounds a small number to an integer, and leaves that in the low bits.
-constexpr float kRounder = 0x1.8p23F;
-
-// Within 3 units in the last place. Overflows to infinity and keeps NaN. Results below 3e-38 become 0, because many
+// Within 2 units in the last place. Overflows to infinity and keeps NaN. Results below 3e-38 become 0, because many
 // CPUs are very slow to produce subnormals and a masked softmax would ask for them all the time.
-OPSBUILD_MATH Vec exp(Vec x) {
-  constexpr float kLowest = -86.5F;
-  constexpr float kHighest = 89.0F;
-  const Vec bounded = max(broadcast(kLowest), x > kHighest ? broadcast(kHighest) : x);
+OPSBUILD_MATH Vec exp2(Vec x) {
+  // A minimax fit of 2^f on [0, 1], with a relative error of 8.3e-8, and none at 0.
+  const Vec f = fraction(x);
+  const Vec high = (f * 0.00186714665F + 0.00901699517F) * f + 0.0557999383F;
+  const Vec power = ((high * f + 0.240164443F) * f + 0.693151312F) * f + 1.0F;
+  return x < -125.0F ? Vec{} : times_power_of_two(power, x);
+}
 
-  // x = n * ln(2) + r. ln(2) comes in two parts, of which the first is short enough to multiply exactly.
-  const Vec shifted = bounded * 1.44269504F + kRounder;
-  const Vec n = shifted - kRounder;
-  const Vec r = bounded - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
-
-  // The Taylor series of 2 * e^r, times 2^(n - 1): n can be 128, and 2^128 is no float.
-  const Vec tail = (((r * (2.0F / 720) + 2.0F / 120) * r + 2.0F / 24) * r + 2.0F / 6) * r + 1.0F;
-  const Vec series = (tail * r + 2.0F) * r + 2.0F;
-  return x < kLowest ? Vec{} : series * Vec((Bits(shifted) + 126) << 23);
+// Asks for memory that a later pass or row will touch. Any address may be asked for.
+template <typename T>
+OPSBUILD_MATH void prefetch(const T* array, Lanes at) {
+  __builtin_prefetch(array + at.index, 0, 2);
 }

@@ -1,13 +1,38 @@
-// What moves values between the lanes of one thread. cpu/lanes.hpp offers the same names.
+// Loops over one thread's lanes, and what moves values between them. cpu/lanes.hpp offers the same names.
 #pragma once
 
 #include "kernels/cuda/vec.cuh"
 
 namespace opsbuild::gpu {
 
-// `lane` must be a constant once loops are unrolled.
-OPSBUILD_MATH float lane_of(Vec x, int lane) {
-  return x.lane[lane];
+// Calls body(i) for each i below `Count`, with i a constant, so that arrays that it indexes stay in registers.
+template <int Count, typename Body>
+OPSBUILD_MATH void unrolled(Body body) {
+  OPSBUILD_UNROLL
+  for (int i = 0; i < Count; ++i) body(i);
+}
+
+// The same, for each i below both `Most` and `count`.
+template <int Most, typename Body>
+OPSBUILD_MATH void each_below(int count, Body body) {
+  unrolled<Most>([&](int i) {
+    if (i < count) body(i);
+  });
+}
+
+// Counts through the lanes of an array of vectors. `lane` must be a constant once loops are unrolled.
+OPSBUILD_MATH float lane_of(const Vec* array, int lane) {
+  return array[lane / kLanes].lane[lane % kLanes];
+}
+
+// Every lane gets the combination of all that are a multiple of `Step` away.
+template <int Step, typename Combine>
+OPSBUILD_MATH Vec fold_every(Vec x, Combine combine) {
+  OPSBUILD_UNROLL
+  for (int distance = kLanes / 2; distance >= Step; distance /= 2) {
+    x = combine(x, lanewise([&](int i) { return x.lane[i ^ distance]; }));
+  }
+  return x;
 }
 
 OPSBUILD_MATH float sum_of_lanes(Vec x) {

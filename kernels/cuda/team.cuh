@@ -88,10 +88,10 @@ struct Team {
   }
 };
 
-constexpr int64_t kWidestMemo = int64_t{kLanes} * kBlockThreads;
+constexpr int64_t kMemoPositions = int64_t{kLanes} * kBlockThreads;
 
 // What a team remembers of a row between passes: each thread's first vector, in registers. That is all of a row of up
-// to kWidestMemo; the rest of a longer one is computed again, from cache.
+// to kMemoPositions; the rest of a longer one is computed again, from cache.
 class Memo {
  public:
   OPSBUILD_MATH explicit Memo(Team team) : index_(team.begin + int64_t{kLanes} * team.rank()) {}

@@ -79,8 +79,8 @@ OPSBUILD_MATH Vec sqrt(Vec x) {
   return lanewise([&](int i) { return sqrtf(x.lane[i]); });
 }
 
-OPSBUILD_MATH Vec exp(Vec x) {
-  return lanewise([&](int i) { return expf(x.lane[i]); });
+OPSBUILD_MATH Vec exp2(Vec x) {
+  return lanewise([&](int i) { return exp2f(x.lane[i]); });
 }
 
 OPSBUILD_MATH Vec max(Vec a, Vec b) {
@@ -100,7 +100,7 @@ OPSBUILD_MATH Vec lane_numbers() {
   return lanewise([](int i) { return static_cast<float>(i); });
 }
 
-// `x` in the first `count` lanes and `fill` in the others. `count` is at least 0, and may exceed kLanes.
+// `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
 OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
   if (count >= kLanes) return x;
   return lanewise([&](int i) { return i < static_cast<int>(count) ? x.lane[i] : fill; });
@@ -173,5 +173,9 @@ OPSBUILD_MATH void store(T* array, Lanes at, Vec x) {
     }
   }
 }
+
+// A GPU hides the wait for memory with other threads.
+template <typename T>
+OPSBUILD_MATH void prefetch(const T* /*array*/, Lanes /*at*/) {}
 
 }  // namespace opsbuild::gpu

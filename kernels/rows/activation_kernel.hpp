@@ -2,9 +2,9 @@
 
 // x * (1 + tanh(z)) / 2 equals x / (1 + e^(-2z)), which does not cancel for negative x.
 OPSBUILD_MATH Vec tanh_gelu(Vec x) {
-  constexpr float kLinear = -2 * 0.7978845608F;  // sqrt(2 / pi)
+  constexpr float kLinear = -2 * kLog2E * 0.7978845608F;  // sqrt(2 / pi)
   constexpr float kCubic = kLinear * 0.044715F;
-  return x / (exp(x * (x * x * kCubic + kLinear)) + 1.0F);
+  return x / (exp2(x * (x * x * kCubic + kLinear)) + 1.0F);
 }
 
 // x * P(N < x) for a standard normal N. The tail P(N > |x|) is e^(-x^2 / 2) times a polynomial in 1 / (1 + 0.35 |x|),
@@ -12,7 +12,8 @@ OPSBUILD_MATH Vec tanh_gelu(Vec x) {
 OPSBUILD_MATH Vec erf_gelu(Vec x) {
   const Vec t = 1.0F / (abs(x) * 0.35F + 1.0F);
   const Vec high = ((t * 0.0458312336F - 0.189126338F) * t + 0.218311461F) * t + 0.00332101775F;
-  const Vec tail = (((high * t + 0.145427764F) * t + 0.136426584F) * t + 0.139808347F) * t * exp(x * x * -0.5F);
+  const Vec bell = exp2(x * x * (-kLog2E / 2));
+  const Vec tail = (((high * t + 0.145427764F) * t + 0.136426584F) * t + 0.139808347F) * t * bell;
   return x * where(x < 0.0F, tail, 1.0F - tail);
 }
 
@@ -21,7 +22,7 @@ OPSBUILD_MATH Vec activate(Vec x) {
   if constexpr (Kind == Activation::kRelu) x = where(x < 0.0F, Vec{}, x);  // keeps NaN
   if constexpr (Kind == Activation::kTanhGelu) x = tanh_gelu(x);
   if constexpr (Kind == Activation::kErfGelu) x = erf_gelu(x);
-  if constexpr (Kind == Activation::kSilu) x = x / (exp(0.0F - x) + 1.0F);
+  if constexpr (Kind == Activation::kSilu) x = x / (exp2(x * -kLog2E) + 1.0F);
   return x;
 }
 

@@ -24,33 +24,57 @@ struct NormInput {
     if (sum != nullptr) store(sum, at, value);
     return memo.put(at, value);
   }
+
+  // The last pass reads only from cache, so it has time to ask for the next row.
+  OPSBUILD_MATH void prefetch_next(Lanes at, int64_t width) const {
+    prefetch(x + width, at);
+    if (residual != nullptr) prefetch(residual + width, at);
+  }
 };
 
 template <typename T>
 OPSBUILD_MATH void compute(const LayerNorm& work, Row<T> row, Team team) {
   const NormInput<T> input(work.rows, work.addends, row);
   const auto width = static_cast<float>(work.rows.width);
+  T* const output = output_row(work.rows, row);
   Memo memo(team);
 
-  Sum total;
-  team.each([&](Lanes at) { total.add(input.first_read(at, memo)); });
-  const float rough_mean = team.sum(total) / width;
-
-  // The deviations' own mean is the rounding error of the first, which matters when the mean dwarfs the spread.
-  Sum deviations;
+  Sum values;
   Sum squares;
   team.each([&](Lanes at) {
-    const Vec deviation = keep(memo.get(at, input) - rough_mean, at.count, 0);
-    deviations.add(deviation);
-    squares.add(deviation * deviation);
+    prefetch(output, at);
+    const Vec x = input.first_read(at, memo);
+    values.add(x);
+    squares.add(x * x);
   });
-  const float mean_error = team.sum(deviations) / width;
-  const float variance = team.sum(squares) / width - mean_error * mean_error;
-  const float scale = 1 / sqrtf((variance < 0 ? 0 : variance) + work.eps);
+  const float rough_mean = team.sum(values) / width;
+  float mean_error = 0;
+  float variance = team.sum(squares) / width - rough_mean * rough_mean;
 
-  T* const output = output_row(work.rows, row);
+  // That difference cancels unless the mean is small beside the spread, as it is in most models. For other rows a
+  // second pass sums the deviations' squares, and the deviations themselves, whose mean is the rounding error of the
+  // first.
+  const bool is_accurate = 4 * rough_mean * rough_mean <= variance && variance < HUGE_VALF;
+  if (team.most_rounds(is_accurate ? 0 : 1) > 0) {
+    values = squares = Sum{};
+    team.each([&](Lanes at) {
+      const Vec deviation = keep(memo.get(at, input) - rough_mean, at.count, 0);
+      values.add(deviation);
+      squares.add(deviation * deviation);
+    });
+    const float mean_deviation = team.sum(values) / width;
+    const float mean_square = team.sum(squares) / width;
+    if (!is_accurate) {
+      mean_error = mean_deviation;
+      variance = mean_square - mean_deviation * mean_deviation;
+    }
+  }
+  const float scale = 1 / sqrtf((variance < 0 ? 0 : variance) + work.eps);
+  const float offset = -mean_error * scale;
+
   team.each([&](Lanes at) {
-    const Vec normal = (memo.get(at, input) - rough_mean - mean_error) * scale;
+    input.prefetch_next(at, work.rows.width);
+    const Vec normal = (memo.get(at, input) - rough_mean) * scale + offset;
     store(output, at,
           normal * load(static_cast<const T*>(work.weight), at) + load(static_cast<const T*>(work.bias), at));
   });
@@ -59,16 +83,19 @@ OPSBUILD_MATH void compute(const LayerNorm& work, Row<T> row, Team team) {
 template <typename T>
 OPSBUILD_MATH void compute(const RmsNorm& work, Row<T> row, Team team) {
   const NormInput<T> input(work.rows, work.addends, row);
+  T* const output = output_row(work.rows, row);
   Memo memo(team);
 
   Sum squares;
   team.each([&](Lanes at) {
+    prefetch(output, at);
     const Vec x = input.first_read(at, memo);
     squares.add(x * x);
   });
   const float scale = 1 / sqrtf(team.sum(squares) / static_cast<float>(work.rows.width) + work.eps);
 
-  T* const output = output_row(work.rows, row);
-  team.each(
-      [&](Lanes at) { store(output, at, memo.get(at, input) * scale * load(static_cast<const T*>(work.weight), at)); });
+  team.each([&](Lanes at) {
+    input.prefetch_next(at, work.rows.width);
+    store(output, at, memo.get(at, input) * scale * load(static_cast<const T*>(work.weight), at));
+  });
 }

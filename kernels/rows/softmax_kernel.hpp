@@ -17,8 +17,8 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
 
   // With nothing to add, only the sign of the scale is applied before the maximum is subtracted. That is exact, so the
   // largest exponent is 0 whether or not the compiler fuses the multiplication, and large scores lose no digits.
-  const bool scales_late = mask == nullptr && work.slopes == nullptr && work.scale != 0;
-  const float late_scale = scales_late ? fabsf(work.scale) : 1;
+  const bool scales_late = mask == nullptr && work.slopes == nullptr && work.scale != 0 && fabsf(work.scale) < 1e38F;
+  const float late_scale = (scales_late ? fabsf(work.scale) : 1) * kLog2E;
   const float early_scale = scales_late ? copysignf(1, work.scale) : work.scale;
   const auto score = [&](Lanes at) {
     Vec x = plus(load(input, at) * early_scale, mask, at);
@@ -32,12 +32,16 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
   covered.each([&](Lanes at) { highest = max(memo.put(at, score(at)), highest); });
   const float peak = team.max(highest);
 
-  const auto weight_of = [&](Vec x) { return exp((x - peak) * late_scale); };
+  const auto weight_of = [&](Vec x) { return exp2((x - peak) * late_scale); };
+  T* const output = output_row(work.rows, row);
   Sum total;
-  covered.each([&](Lanes at) { total.add(memo.put(at, weight_of(memo.get(at, score)))); });
+  covered.each([&](Lanes at) {
+    prefetch(input + width, at);
+    prefetch(output, at);
+    total.add(memo.put(at, weight_of(memo.get(at, score))));
+  });
   const float inverse = 1 / team.sum(total);
 
-  T* const output = output_row(work.rows, row);
   const auto weight = [&](Lanes at) { return weight_of(score(at)); };
   covered.each([&](Lanes at) { store(output, at, memo.get(at, weight) * inverse); });
   const auto unseen = [&](Lanes at) { store(output, at, broadcast(0 * inverse)); };  // NaN where the whole row is

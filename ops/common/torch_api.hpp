@@ -59,8 +59,17 @@ inline void* data_of(const Tensor& tensor, Access access) {
   return access == Access::kWrite ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr());
 }
 
+// This shim allocates directly, where torch::stable::new_empty goes through the dispatcher twice.
 inline Tensor new_empty(const Tensor& model, Shape shape) {
-  return torch::stable::new_empty(model, shape);
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis > 1; --axis) {
+    strides[axis - 2] = strides[axis - 1] * (shape[axis - 1] > 0 ? shape[axis - 1] : 1);
+  }
+  AtenTensorHandle handle = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
+      static_cast<int64_t>(shape.size()), shape.data(), strides.data(), query(aoti_torch_get_dtype, model),
+      query(aoti_torch_get_device_type, model), query(aoti_torch_get_device_index, model), &handle));
+  return Tensor(handle);
 }
 
 inline Tensor new_empty(const Tensor& model, Shape shape, ScalarType type) {

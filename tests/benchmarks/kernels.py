@@ -40,8 +40,8 @@ class Timing(NamedTuple):
 
 
 def _steady_time_s(task: Task) -> float:
-    """One call brings the data into cache, and says how many make up the 2 ms that are timed."""
-    repeats = max(1, int(2e-3 / wall_time_s(task)))
+    """After a rival has run, the last-level cache takes about eight calls to settle. Then 2 ms of calls are timed."""
+    repeats = max(1, int(2e-3 / min(wall_time_s(task) for _ in range(8))))
     start = time.perf_counter()
     for _ in range(repeats):
         task()

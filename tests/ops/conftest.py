@@ -2,6 +2,10 @@
 
 import os
 
+# Threads that spin while they wait make these tests ten times slower on a machine that has other work, such as a
+# second pytest worker. OpenMP reads this when torch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 import torch
 from op_inputs import RULES

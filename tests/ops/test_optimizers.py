@@ -277,3 +277,14 @@ def test_bad_settings_are_refused_as_defaults_and_in_groups(cls, make_params, se
 def test_lamb_refuses_crossed_bounds(ops):
     with pytest.raises(ValueError, match="must not exceed max_coeff"):
         FusedLamb([torch.zeros(1)], max_coeff=1.0, min_coeff=2.0)
+
+
+def test_lamb_allocates_nothing_like_the_size_of_its_parameters(ops):
+    param = torch.randn(2**20)
+    param.grad = torch.randn_like(param)
+    optimizer = FusedLamb([param])
+    optimizer.step()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        optimizer.step()
+    allocated = [event.nbytes() for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    assert 0 < sum(size for size in allocated if size > 0) < param.nbytes / 1000
