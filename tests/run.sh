@@ -5,7 +5,7 @@ set -euo pipefail
 . "$(dirname "$0")/../tools/environment.sh"
 
 need_build_packages
-need_packages catch2 librapidcheck-dev libboost-context-dev clang qemu-user g++-aarch64-linux-gnu procps mount
+need_packages catch2 librapidcheck-dev libboost-context-dev clang qemu-user g++-aarch64-linux-gnu ccache procps mount
 need_local_python
 install_opsbuild "[test]"
 cmake -S "$root" -B "$root/build" -G Ninja -DOPSBUILD_TESTS=ON -DPython_EXECUTABLE="$python"

@@ -48,3 +48,16 @@ install_opsbuild() {
   CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)} \
     "$python" -m pip install --quiet "$root$extras" "${toolkit[@]}" "$@"
 }
+
+# Prints the path of the checkout's wheel, which it builds unless no file has changed since the last time.
+own_wheel() {
+  local wheels=$root/build/wheel
+  local newest=("$wheels"/opsbuild-*.whl)
+  if [ ! -f "${newest[0]}" ] ||
+    [ -n "$(cd "$root" && find tools ops kernels configs ./*.* -type f ! -name '*.pyc' -newer "${newest[0]}" -print -quit)" ]; then
+    rm -rf "$wheels"
+    CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)} \
+      "$python" -m pip wheel --quiet --no-deps --wheel-dir "$wheels" "$root" >&2
+  fi
+  echo "$wheels"/opsbuild-*.whl
+}

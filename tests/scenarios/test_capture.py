@@ -41,11 +41,6 @@ PRINTED = "[111, 2, 3] 4 True\n"
 NO_COMPILER = {"PATH": "", "HOME": None, "OPSBUILD_NO_JIT": "1"}
 
 
-def with_ninja(shop):
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    return {"PATH": path, "TORCH_EXTENSIONS_DIR": shop.folder / "jit"}
-
-
 @pytest.fixture(scope="module")
 def _captured(command, tmp_path_factory):
 
@@ -56,7 +51,7 @@ def _captured(command, tmp_path_factory):
     program = shop.write("program.py", PROGRAM)
     ranks = 'for rank in 1 2; do TORCH_EXTENSIONS_DIR="jit$rank" "$@" & done; wait'
     capture = ["capture", "-o", shop.manifest, "--", "sh", "-c", ranks, "sh", sys.executable, program]
-    assert shop.run(*capture, env=with_ninja(shop)).succeeded("opsbuild build --manifest").stdout == 2 * PRINTED
+    assert shop.run(*capture, env=shop.with_ninja()).succeeded("opsbuild build --manifest").stdout == 2 * PRINTED
     shop.build().succeeded("4 built")
     return shop
 
@@ -129,7 +124,7 @@ def test_only_the_same_content_and_flags_are_served(captured):
 
 def test_a_changed_op_is_compiled_with_a_warning(captured):
     captured.write("code/near.h", "#define NEAR 2\n")
-    result = captured.execute([sys.executable, captured.manifest.with_name("program.py")], with_ninja(captured))
+    result = captured.execute([sys.executable, captured.manifest.with_name("program.py")], captured.with_ninja())
     assert result.succeeded("compiling `utils_2` just in time", "near.h has changed").stdout.startswith("[112, 2, 3]")
 
 

@@ -40,7 +40,7 @@ def test_two_ranks_train_with_the_substitutes_and_no_compiler(substitute_prefix)
 
 def test_ds_report_tells_the_truth_and_the_report_has_each_of_its_rows(prebuilt):
     printed = run_on_bare_node(prebuilt.prefix, "-m", "deepspeed.env_report").succeeded().stdout
-    table = dict(re.findall(r"^(\w+) \.+ (\[YES\]|\[NO\]) \.+ \[", re.sub(r"\x1b\[\d+m", "", printed), re.MULTILINE))
+    table = dict(re.findall(r"^(\w+) \.* (\[YES\]|\[NO\]) \.+ \[", re.sub(r"\x1b\[\d+m", "", printed), re.MULTILINE))
     rows = {r["name"].partition(".")[2]: r for r in prebuilt.report("--from", "deepspeed", env=ON_CPU)["ops"]}
     assert table == {name: "[YES]" if r["status"] == "ready" else "[NO]" for name, r in rows.items()}
     assert table["cpu_adam"] == "[YES]" and table["fused_adam"] == "[NO]" and rows["fused_adam"]["compatible"]
@@ -99,7 +99,8 @@ def test_a_changed_deepspeed_is_never_served_the_old_build(prebuilt):
     files = [
         str(copy / "ops" / name) for name in ("csrc/adam/cpu_adam.cpp", "csrc/includes/simd.h", "op_builder/builder.py")
     ]
-    result = prebuilt.execute([sys.executable, "-c", REFUSALS, *files], {**site, **ON_CPU, "OPSBUILD_NO_JIT": "1"})
+    env = {**site, **ON_CPU, **prebuilt.with_ninja(), "OPSBUILD_NO_JIT": "1"}
+    result = prebuilt.execute([sys.executable, "-c", REFUSALS, *files], env)
     said = json.loads(result.succeeded().stdout.splitlines()[-1])
     for file in files:
         assert f"{file} has changed" in said[file] and REBUILD in said[file]
@@ -146,10 +147,9 @@ def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_c
     comm = copy / "ops/op_builder/cpu/comm.py"
     comm.write_text(comm.read_text() + "\nShareMemCommBuilder.sources = lambda self: ['third.cpp']\n")
     prebuilt.write(copy / "ops/first.cpp", module_source("cpu_adam"))
-    prebuilt.write(copy / "ops/second.cpp", "static int definition;\nint* other() { return &definition; }\n")
+    prebuilt.write(copy / "ops/second.cpp", "namespace {\nint definition;\n}\nint* other() { return &definition; }\n")
     prebuilt.write(copy / "ops/third.cpp", module_source("deepspeed_shm_comm"))
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    env = {**site, **ON_CPU, "TORCH_EXTENSIONS_DIR": prebuilt.folder / "jit", "PATH": path}
+    env = {**site, **ON_CPU, **prebuilt.with_ninja()}
     result = prebuilt.execute([sys.executable, "-c", FALLBACK], env).succeeded(REBUILD)
     assert result.stderr.count("just in time") == 1 and str(prebuilt.folder / "jit") in result.stdout
 

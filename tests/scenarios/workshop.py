@@ -4,11 +4,13 @@ import ctypes
 import json
 import multiprocessing
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import time
+import venv
 import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -263,6 +265,21 @@ class Workshop:
         for name, real in {**{name: name for name in programs}, **renamed}.items():
             (folder / name).symlink_to(shutil.which(real))
         return {"PATH": str(folder)}
+
+    def torch_only_environment(self, name="node"):
+        """A new virtual environment with links to this one's packages, less opsbuild, ninja and DeepSpeed."""
+        root = self.folder / name
+        venv.create(root, symlinks=True)
+        (packages,) = root.glob("lib/*/site-packages")
+        for package in TORCH.parent.iterdir():
+            if not re.search("opsbuild|ninja|deepspeed|__pycache__", package.name):
+                (packages / package.name).symlink_to(package)
+        return root
+
+    def with_ninja(self):
+        """The variables under which torch compiles just in time, into this workshop's folder."""
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+        return {"PATH": path, "TORCH_EXTENSIONS_DIR": self.folder / "jit"}
 
     def private_mounts(self, script):
         """A `before` for `run`: the shell script sets mounts up that only the command sees."""

@@ -41,6 +41,11 @@ class CommandLine {
     capture.add_option("COMMAND", options_.command, "The command, after `--`")->required()->type_name("");
     capture.add_option("-o,--output", options_.output, "The manifest to write")->required()->type_name("FILE");
 
+    CLI::App& pack = add("pack", "Make a wheel of the prefix, for machines that will never compile", run_pack);
+    pack.add_option("-o,--output", options_.output, "The folder to put it in")->required()->type_name("DIR");
+    add_site(pack);
+    pack.remove_option(pack.get_option("--torch"));
+
     CLI::App& remove = add("remove", "Withdraw ops, in all their variants", run_remove);
     remove.add_option("OP", options_.ops, "Ops to withdraw")->required()->type_name("");
     add_manifest(remove);

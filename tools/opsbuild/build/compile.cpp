@@ -42,12 +42,16 @@ std::string older_standard(const Strings& argv, const Torch& torch) {
   return is_older ? last : "";
 }
 
+enum class Launchers { use, pass_over };
+
 class Compilation {
  public:
-  Compilation(const Plan& plan, const Machine& machine, const CompileOptions& options, FileHashes& hashes)
+  Compilation(const Plan& plan, const Machine& machine, const CompileOptions& options, Launchers launchers,
+              FileHashes& hashes)
       : plan_(plan),
         machine_(machine),
         options_(options),
+        launchers_(launchers),
         hashes_(hashes),
         store_(options.build_dir / "objects", hashes) {}
 
@@ -58,7 +62,8 @@ class Compilation {
     std::ranges::stable_partition(steps_, [&](const Step& step) { return slow_.contains(step.output); });
     const int local_jobs = default_jobs(machine_.resources, uses_aten_);
     jobs_ = options_.jobs > 0 ? options_.jobs : local_jobs;
-    ninja_ending_ = run_ninja(machine_.ninja, steps_, options_.work, {jobs_, std::min(jobs_, local_jobs)},
+    if (launchers_ == Launchers::pass_over) jobs_ = std::min(jobs_, local_jobs);
+    ninja_ending_ = run_ninja(machine_.ninja, steps_, options_.work, {jobs_, std::min(jobs_, local_jobs), launched_},
                               [&](const Step& step, const StepResult& result) { take_result(step, result); });
     for (Candidate& candidate : candidates) conclude(candidate);
     store_.evict();
@@ -74,8 +79,9 @@ class Compilation {
         inputs_[compile.object] = std::move(*inputs);
         continue;
       }
-      Strings argv = compile.launcher;
-      append(argv, compile.argv);
+      Strings argv = launchers_ == Launchers::use ? compile.launcher : Strings();
+      launched_ |= !argv.empty();
+      append(argv, compile.portable);
       const std::string name = fs::path(compile.source).filename().string() + (compile.is_joined ? " and others" : "");
       steps_.push_back({compile.object, {}, argv, fmt::format("compiled {} for {}", name, op.op.name)});
       uses_aten_ |= op.abi != Abi::stable;
@@ -96,7 +102,9 @@ class Compilation {
 
   void take_result(const Step& step, StepResult result) {
     result.output = plan_.links.restore(result.output);
-    const std::string transcript = fmt::format("$ {}\n{}", shell_join(step.argv), result.output);
+    Strings shown = step.argv;
+    for (std::string& word : shown) word = plan_.links.restore(word);
+    const std::string transcript = fmt::format("$ {}\n{}", shell_join(shown), result.output);
     if (options_.verbose) print_note(trim(transcript));
     transcripts_[step.output] = transcript + "\n";
     results_[step.output] = result;
@@ -159,7 +167,11 @@ class Compilation {
       if (inputs_[compile.object].empty()) candidate.inputs[compile.source] = "unknown";
       candidate.inputs.insert(inputs_[compile.object].begin(), inputs_[compile.object].end());
     }
+    const bool compiled = !candidate.failure;
     follow(op.library, op.link);
+    if (compiled && candidate.failure && launched_) {  // a launcher may have delivered half an object
+      for (const Compile& compile : op.compiles) store_.drop(compile.object);
+    }
     Strings other_inputs = op.link_inputs;
     if (op.op.harvested) append(other_inputs, op.op.harvested->builder_files);
     for (const std::string& file : other_inputs) {
@@ -175,6 +187,7 @@ class Compilation {
   const Plan& plan_;
   const Machine& machine_;
   const CompileOptions& options_;
+  Launchers launchers_;
   FileHashes& hashes_;
   ObjectStore store_;
   Clock::time_point start_ = Clock::now();
@@ -182,6 +195,7 @@ class Compilation {
   std::vector<Step> steps_;
   std::set<std::string> slow_;
   bool uses_aten_ = false;
+  bool launched_ = false;
   int jobs_ = 1;
   std::string ninja_ending_;
   // By a step's output.
@@ -191,21 +205,45 @@ class Compilation {
   std::map<std::string, std::string> transcripts_;
 };
 
+// Gives the chosen candidates a new start in `second_try`, whose results replace theirs.
+template <typename Choice, typename Attempt>
+void retry(std::vector<Candidate>& candidates, const Choice& plan_for, const Attempt& second_try) {
+  std::vector<Candidate*> places;
+  std::vector<Candidate> again;
+  for (Candidate& candidate : candidates) {
+    const OpPlan* plan = plan_for(candidate);
+    if (plan == nullptr) continue;
+    places.push_back(&candidate);
+    again.push_back({plan});
+  }
+  if (!again.empty()) second_try(again);
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = std::move(again[i]);
+}
+
 }  // namespace
 
 void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
                         const CompileOptions& options, FileHashes& hashes) {
-  Compilation(plan, machine, options, hashes).run(candidates);
-  std::vector<Candidate> again;
-  for (const Candidate& candidate : candidates) {
-    if (candidate.failed_joined) again.push_back({candidate.plan->apart.get()});
-  }
-  if (again.empty()) return;
-  Compilation(plan, machine, options, hashes).run(again);
-  auto next = again.begin();
-  for (Candidate& candidate : candidates) {
-    if (candidate.failed_joined) candidate = std::move(*next++);
-  }
+  // A cache or a worker that is down must only cost time, so no failure counts until it happens without them too.
+  const auto attempt = [&](std::vector<Candidate>& batch) {
+    Compilation(plan, machine, options, Launchers::use, hashes).run(batch);
+    std::vector<std::pair<const Candidate*, std::string>> suspects;
+    const auto if_launched = [&](const Candidate& candidate) -> const OpPlan* {
+      const auto is_launched = [](const Compile& compile) { return !compile.launcher.empty(); };
+      if (!candidate.failure || std::ranges::none_of(candidate.plan->compiles, is_launched)) return nullptr;
+      suspects.emplace_back(&candidate, candidate.failure->cause);
+      return candidate.plan;
+    };
+    retry(batch, if_launched,
+          [&](auto& again) { Compilation(plan, machine, options, Launchers::pass_over, hashes).run(again); });
+    const auto cleared = std::ranges::find_if(suspects, [](const auto& suspect) { return !suspect.first->failure; });
+    if (cleared == suspects.end()) return;
+    print_warning({"the launcher failed, so some files were compiled without it: " + first_line(cleared->second),
+                   "the ops are whole; to get the speed back, check its cache or its workers"});
+  };
+  attempt(candidates);
+  retry(
+      candidates, [](const Candidate& c) { return c.failed_joined ? c.plan->apart.get() : nullptr; }, attempt);
 }
 
 int default_jobs(const Resources& resources, bool uses_aten) {

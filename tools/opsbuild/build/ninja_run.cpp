@@ -4,6 +4,7 @@
 
 #include "machine/compiler.hpp"
 #include "support/console.hpp"
+#include "support/plain_paths.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -32,6 +33,12 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
   const std::string mark = unique_name() + " ";
   command.environment["NINJA_STATUS"] = mark;
   command.environment["CLICOLOR_FORCE"] = "0";
+  if (parallelism.has_launcher) {
+    // sccache's server outlives this folder, and keeps the environment that started it.
+    command.environment["TMPDIR"] = is_plain(temporary_root().native()) ? temporary_root() : "/tmp";
+    // ccache would go by the compiler's time, which differs between machines that have the same one.
+    if (variable("CCACHE_COMPILERCHECK").empty()) command.environment["CCACHE_COMPILERCHECK"] = "content";
+  }
 
   const Step* current = nullptr;
   Strings lines;

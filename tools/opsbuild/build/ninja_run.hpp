@@ -26,6 +26,7 @@ struct StepResult {
 struct Parallelism {
   int jobs = 1;
   int links = 1;
+  bool has_launcher = false;
 };
 
 std::string ninja_file(const std::vector<Step>& steps, int parallel_links);

@@ -39,6 +39,11 @@ void ObjectStore::keep(const std::string& object, const Snapshot& inputs, const 
   }
 }
 
+void ObjectStore::drop(const std::string& object) {
+  std::error_code never_kept;
+  fs::remove(folder_ / (object + ".json"), never_kept);
+}
+
 void ObjectStore::evict() {
   const fs::file_time_type cutoff = fs::file_time_type::clock::now() - std::chrono::hours(30 * 24);
   for (const fs::path& file : list_folder(folder_)) {

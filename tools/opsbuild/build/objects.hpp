@@ -20,6 +20,8 @@ class ObjectStore {
   std::optional<Snapshot> take(const std::string& object, const fs::path& work);
   void keep(const std::string& object, const Snapshot& inputs, const fs::path& work);
 
+  void drop(const std::string& object);
+
   // Deletes those that no build has used for a month.
   void evict();
 

@@ -93,7 +93,7 @@ void announce_what_a_load_would_meet(const Report& report, const BuildResult& re
              (shadowed ? fmt::format(", or withdraw every variant first with `opsbuild remove {}`", row.name) : "")});
   }
   if (made.empty() || machine.python.executable.empty()) return;
-  if (!machine.python.has_loader) {
+  if (machine.python.loader.empty()) {
     print_warning(
         {fmt::format("{} cannot import opsbuild, so its scripts cannot load the ops",
                      machine.python.executable.string()),

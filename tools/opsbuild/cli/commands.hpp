@@ -10,6 +10,7 @@ Exit run_report(const Options& options);
 Exit run_verify(const Options& options);
 Exit run_inspect(const Options& options);
 Exit run_capture(const Options& options);
+Exit run_pack(const Options& options);
 Exit run_remove(const Options& options);
 Exit run_prune(const Options& options);
 

@@ -18,6 +18,8 @@ Manifest chosen_manifest(const Options& options) {
 Paths searched_prefixes(const Machine& machine) {
   Paths prefixes = variable_paths("OPSBUILD_PREFIX");
   if (!machine.python.site_packages.empty()) prefixes.push_back(machine.python.site_packages / "opsbuild_prefix");
+  const fs::path packed = machine.python.loader.parent_path() / "opsbuild_prefix";
+  if (packed.is_absolute() && is_folder(packed)) append_new(prefixes, packed);
   return prefixes;
 }
 

@@ -23,7 +23,7 @@ struct Python {
   Paths search_path;
   fs::path include_dir;
   bool has_headers = false;
-  bool has_loader = false;  // `import opsbuild` works there
+  fs::path loader;  // what `import opsbuild` finds there, if anything
   std::optional<Problem> problem;
 };
 
@@ -81,6 +81,7 @@ struct Toolkit {
   Paths library_dirs;
   fs::path cudart;
   bool has_math_headers = false;  // cuBLAS and cuSPARSE, which ATen's CUDA headers include
+  bool takes_seed = false;        // nvcc has -frandom-seed
   Archs archs;                    // all that nvcc can compile for, the `a` and `f` forms included
   std::optional<Problem> problem;
 };

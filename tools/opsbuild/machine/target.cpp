@@ -44,7 +44,7 @@ void read_python(const Json& facts, Machine& machine) {
   for (const std::string& entry : facts.value("search_path", Strings())) python.search_path.emplace_back(entry);
   python.include_dir = facts.value("include_dir", "");
   python.has_headers = is_file(python.include_dir / "Python.h");
-  python.has_loader = facts.value("has_loader", false);
+  python.loader = facts.value("loader", "");
   read_runtimes(facts, machine.runtimes);
 
   const Json deepspeed = facts.value("deepspeed", Json::object());

@@ -22,11 +22,12 @@ constexpr const char* kKernelProbe = R"(#include <cmath>
 __global__ void probe(float* x) { x[threadIdx.x] = sqrtf(x[0]); }
 )";
 
-Archs list_archs(const Toolkit& toolkit, const fs::path& scratch) {
+void read_abilities(Toolkit& toolkit, const fs::path& scratch) {
   Archs archs;
   // --help is the only list that has the `a` and `f` forms.
   for (const char* option : {"--list-gpu-arch", "--help"}) {
     const std::string output = run(compiler_command({toolkit.nvcc, option}, scratch)).output;
+    toolkit.takes_seed |= has_text(output, "--frandom-seed");
     for (const std::string& word : split(output, " \n\t,'.")) {
       std::optional<Arch> arch = word.starts_with("compute_") ? parse_arch(word) : std::nullopt;
       if (!arch) continue;
@@ -34,7 +35,7 @@ Archs list_archs(const Toolkit& toolkit, const fs::path& scratch) {
       if (is_form || std::string_view(option) != "--help") archs.push_back({arch->number, arch->suffix});
     }
   }
-  return normalized(archs);
+  toolkit.archs = normalized(archs);
 }
 
 std::string toolkit_identity(const Toolkit& toolkit, const Machine& machine) {
@@ -73,7 +74,7 @@ class ToolkitTrial {
       toolkit.problem = machine_.compiler.problem;
       return;
     }
-    toolkit.archs = list_archs(toolkit, scratch_);
+    read_abilities(toolkit, scratch_);
     toolkit.host_compiler = machine_.compiler.path;
     toolkit.problem = compile(toolkit);
     const bool host_at_fault = toolkit.problem && toolkit.problem->kind.starts_with("nvcc-h");

@@ -100,7 +100,9 @@ void read_torch_files(Torch& torch, const Python& python) {
     return;
   }
   torch.build_id = core->build_id;
-  torch.cxx11_abi = std::ranges::any_of(c10->defined, [](const std::string& s) { return has_text(s, "__cxx11"); });
+  // Only its own functions tell: older wheels also export parts of a libstdc++ that is linked in.
+  const auto takes_new_string = [](const std::string& s) { return s.starts_with("_ZN3c10") && has_text(s, "__cxx11"); };
+  torch.cxx11_abi = std::ranges::any_of(c10->defined, takes_new_string);
   read_python_constants(torch);
   if (!torch.hip.empty()) {
     torch.problem = {fmt::format("torch {} is a ROCm build, which opsbuild does not support", torch.version),

@@ -178,6 +178,10 @@ class CommandWriter {
     if (is_cuda_source(source) && !is_plain(path.filename().native())) {
       argv.push_back("-I" + plan_.links.of(path.parent_path()));
     }
+    // Without a seed, nvcc puts its process id into the object.
+    if (is_cuda_source(source) && machine_.toolkit.takes_seed) {
+      argv.push_back("-frandom-seed=s" + hash_text(path.lexically_relative(op_.op.manifest.parent_path()).native()));
+    }
     append(argv, {"-c", !is_cuda_source(source) || is_plain(source) ? source : add_wrapper(path)});
     add_compile(source, argv);
   }
@@ -189,6 +193,39 @@ class CommandWriter {
     append(argv, {"-iquote", op_.op.manifest.parent_path(), "-Wno-deprecated", "-Wfatal-errors", "-c", name});
     add_compile(sources.front(), argv);
     op_.compiles.back().is_joined = true;
+  }
+
+  std::map<std::string, fs::path> movable_folders() const {
+    const fs::path base = op_.op.manifest.parent_path();
+    std::map<std::string, fs::path> roots = {{"opsbuild.env", machine_.python.environment},
+                                             {"opsbuild.packages", machine_.python.site_packages},
+                                             {"opsbuild.python", machine_.python.include_dir},
+                                             {"opsbuild.torch", machine_.torch.root},
+                                             {"opsbuild.cuda", machine_.toolkit.home}};
+    if (op_.op.harvested) {
+      roots["opsbuild.deepspeed"] = base;
+    } else {
+      roots.insert({{"opsbuild.src", base},
+                    {"opsbuild.up1", base.parent_path()},
+                    {"opsbuild.up2", base.parent_path().parent_path()}});
+    }
+    return roots;
+  }
+
+  Strings portable(Strings argv) {
+    // A debugger needs paths that outlast the build.
+    const auto is_debug = [](const std::string& flag) {
+      return (flag.starts_with("-g") && !flag.starts_with("-gencode") && flag != "-g0") || flag == "-G" ||
+             flag == "-lineinfo";
+    };
+    if (std::ranges::any_of(argv, is_debug)) return argv;
+    const std::map<std::string, fs::path> roots = movable_folders();
+    for (size_t i = 1; i < argv.size(); ++i) {
+      if (argv[i].starts_with("-I/")) argv[i] = "-I" + plan_.links.through(roots, argv[i].substr(2));
+      if (has_item(Strings{"-I", "-isystem", "-iquote", "-include", "-c"}, argv[i - 1]))
+        argv[i] = plan_.links.through(roots, argv[i]);
+    }
+    return argv;
   }
 
   void add_compile(const std::string& source, Strings argv) {
@@ -203,7 +240,7 @@ class CommandWriter {
     const bool usable = is_plain(stem) && std::isalnum(static_cast<unsigned char>(stem[0])) != 0;
     const std::string object = fmt::format("{}-{}.o", usable ? stem : "source", hash_words(key).substr(0, 20));
     append(argv, {"-o", object, "-MD", "-MF", object + ".d"});
-    op_.compiles.push_back({source, object, argv, launcher});
+    op_.compiles.push_back({source, object, argv, portable(argv), launcher});
   }
 
   void write_link() {

@@ -24,6 +24,7 @@ struct Compile {
   std::string source;
   std::string object;  // named by a hash of the command and the compiler, so equal compiles are one
   Strings argv;
+  Strings portable;  // what is run: the same, with the sources and the environment reached through links
   Strings launcher;
   bool is_joined = false;  // it compiles several sources as one file, and `source` is the first
 };

@@ -20,6 +20,19 @@ std::string PlainPaths::of(const fs::path& path) {
   return link + path.native().substr(target.native().size());
 }
 
+std::string PlainPaths::through(const std::map<std::string, fs::path>& roots, const fs::path& path) {
+  std::string best;
+  size_t best_length = 1;
+  for (const auto& [link, root] : roots) {
+    if (root.native().size() <= best_length || !(path.native() + "/").starts_with(root.native() + "/")) continue;
+    best = link;
+    best_length = root.native().size();
+  }
+  // A plan for a report mixes manifests, and then a name may be taken.
+  if (best.empty() || links_.emplace(best, roots.at(best)).first->second != roots.at(best)) return path;
+  return best + path.native().substr(best_length);
+}
+
 void PlainPaths::create_in(const fs::path& folder) const {
   for (const auto& [link, target] : links_) replace_link(folder / link, target);
 }

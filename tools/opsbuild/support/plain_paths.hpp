@@ -1,5 +1,8 @@
 // nvcc pastes paths into its own shell commands and splits options at commas, so no quoting gets `$`, `"` or `,`
 // through it. Such a path is given to it through a link with a plain name, in the folder where it runs.
+//
+// Links also keep the place of the sources and of the environment out of a command. Its output, and its key in a
+// compiler cache, are then the same from any folder.
 #pragma once
 
 #include <map>
@@ -15,6 +18,9 @@ class PlainPaths {
  public:
   // `path` itself if it is plain, else a relative path through a link. Touches no file.
   std::string of(const fs::path& path);
+
+  // `path` through a link to the deepest of the `roots` that holds it, else as it is. `roots` is by a link's name.
+  std::string through(const std::map<std::string, fs::path>& roots, const fs::path& path);
 
   void create_in(const fs::path& folder) const;
 

@@ -18,10 +18,12 @@ def variable(name: str) -> str:
 
 
 def searched_prefixes() -> list[str]:
-    """The entries of OPSBUILD_PREFIX, then the default prefix."""
+    """The entries of OPSBUILD_PREFIX, then the default prefix, then one that `pip install --user` put elsewhere."""
     entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
     named = [os.path.join(os.getcwd(), e) if e[0] not in "/~" else os.path.expanduser(e) for e in entries if e]
-    return list(dict.fromkeys([*named, os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix")]))
+    default = os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix")
+    packed = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "opsbuild_prefix")
+    return list(dict.fromkeys([*named, default, *filter(os.path.isdir, [packed])]))
 
 
 def probe_timeout_s() -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
 import functools
 import importlib
@@ -112,17 +113,17 @@ def _wrap_load(original: Callable[..., Any], *, compiles: bool) -> Callable[...,
 
     @functools.wraps(original)
     def load(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _is_deepspeeds_own(self):
-            return original(self, *args, **kwargs)
+        is_own = _is_deepspeeds_own(self)
         compiled = getattr(self, "_loaded_ops", {}).get(self.name)
-        try:
-            return compiled or _serve(self.name)
-        except OpUnavailable as refusal:
-            if compiles:
-                _serving.allow_compiling(refusal)
-            elif _is_offered(self.name):  # it counts as installed, but would not open
-                return self.jit_load(*args, **kwargs)
-        with _serving.already_told():
+        if is_own:
+            try:
+                return compiled or _serve(self.name)
+            except OpUnavailable as refusal:
+                if compiles:
+                    _serving.allow_compiling(refusal)
+        if not compiles and not compiled and _is_offered(self.name):
+            return self.jit_load(*args, **kwargs)  # `load` would take it for installed, and look in the wheel
+        with _serving.already_told() if is_own else contextlib.nullcontext():
             return original(self, *args, **kwargs)
 
     return load

@@ -69,7 +69,7 @@ def main() -> None:
         "search_path": [os.path.abspath(entry) for entry in sys.path if os.path.isdir(entry)],
         # Debian's own scheme would say /usr/local/include.
         "include_dir": sysconfig.get_path("include", scheme="posix_prefix"),
-        "has_loader": bool(package_folder("opsbuild")),
+        "loader": package_folder("opsbuild"),
         "libstdcxx": libstdcxx(),
         "torch": describe_torch(),
         "deepspeed": describe_deepspeed(),

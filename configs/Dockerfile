@@ -1,0 +1,27 @@
+# Builds the ops where there is no GPU, for an image that has no compiler. From opsbuild's checkout:
+#
+#   docker build -f configs/Dockerfile --build-arg ARCH="8.0;9.0" -t trainer .
+#
+# For DeepSpeed, add it to PACKAGES and set OPS="--from deepspeed cpu_adam fused_adam".
+
+FROM python:3.12-slim AS base
+WORKDIR /app
+ARG PACKAGES="torch numpy"
+RUN pip install --no-cache-dir $PACKAGES
+
+FROM base AS build
+RUN apt-get update && apt-get install -y --no-install-recommends g++ git ca-certificates libaio-dev
+COPY . source
+# [cuda] brings NVIDIA's compiler at the version of torch's CUDA, so no CUDA base image is needed.
+RUN pip install --no-cache-dir './source[cuda]'
+ARG ARCH="8.0;9.0"
+ARG OPS=""
+RUN opsbuild build --strict --arch "$ARCH" $OPS && opsbuild pack -o wheels
+
+FROM base AS run
+COPY --from=build /app/wheels wheels
+RUN pip install --no-cache-dir --no-index --find-links wheels opsbuild
+# The gate: no image is made unless every op loads in this stage.
+ARG OPS=""
+RUN opsbuild report --strict $OPS
+ENV OPSBUILD_NO_JIT=1

@@ -1,0 +1,146 @@
+"""Writes the wheel for `opsbuild pack` into the current folder. Usage: pack.py ORDER, which is a JSON file.
+
+The wheel is opsbuild itself, with the builds as its default prefix. So it replaces a plain opsbuild or an earlier pack
+as any upgrade does, shares no file with another package, and goes whole with `pip uninstall opsbuild`.
+"""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import json
+import os
+import sys
+import time
+import zipfile
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+if __name__ == "__main__":
+    sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))  # the command's own copy of the package
+
+from opsbuild._fit import version
+from opsbuild._records import Record
+
+_PREFIX = "opsbuild_prefix"
+
+
+class NoCommonGround(Exception):
+    """Its arguments are the cause and the fix."""
+
+
+def _by_op(records: Sequence[Record]) -> list[list[Record]]:
+    ops: dict[str, list[Record]] = {}
+    for record in records:
+        ops.setdefault(record["name"], []).append(record["needs"])
+    return list(ops.values())
+
+
+def _release(needs: Record) -> str:
+    """Without its "+cu130": PyPI's wheels report that but are not named so, and the loader checks the build anyway."""
+    return str(needs["torch"].partition("+")[0])
+
+
+def torch_requirement(records: Sequence[Record]) -> str:
+    """The versions for which every op has a variant."""
+    ops = _by_op(records)
+
+    def fits(needs: Record, release: str) -> bool:
+        return _release(needs) == release if needs["torch"] else version(release) >= version(needs["min_torch"])
+
+    named = {_release(needs) or needs["min_torch"] for variants in ops for needs in variants}
+    common = sorted((r for r in named if all(any(fits(n, r) for n in variants) for variants in ops)), key=version)
+    if not common:
+        raise NoCommonGround(
+            f"no one torch fits all the ops; they were built for {', '.join(sorted(named, key=version))}",
+            "build them all with the same torch, or withdraw some with `opsbuild remove`",
+        )
+    if all(any(not needs["torch"] for needs in variants) for variants in ops):
+        return f"torch>={common[0]}"
+    return f"torch=={common[0]}" if len(common) == 1 else f"torch>={common[0]},<={common[-1]}"
+
+
+def python_tags(records: Sequence[Record]) -> list[str]:
+    """Each as "PYTHON-ABI"."""
+    tied = [{needs["python"] for needs in variants} for variants in _by_op(records)]
+    tied = [pythons for pythons in tied if "" not in pythons]
+    if not tied:
+        return ["py3-none"]
+    names = [f"cp{python.replace('.', '')}" for python in sorted(set.intersection(*tied), key=version)]
+    if not names:
+        raise NoCommonGround(
+            f"no one Python fits all the ops; they were built for {', '.join(sorted(set.union(*tied), key=version))}",
+            "build them all with the same Python, or withdraw some with `opsbuild remove`",
+        )
+    return [f"{name}-{name if len(names) == 1 else 'none'}" for name in names]
+
+
+def _files_below(folder: Path, place: str) -> Iterator[tuple[str, Path]]:
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for path in (Path(parent, name) for name in names if "__pycache__" not in Path(parent).parts):
+            yield f"{place}/{path.relative_to(folder)}", path
+
+
+def _contents(order: dict[str, Any], records: Sequence[Record], data: str) -> dict[str, Path]:
+    prefix, command = Path(order["prefix"]), Path(order["command"])
+    share = command.parent.parent / "share/opsbuild"
+    files = {name: share / "python" / name for name in ("_opsbuild_hook.py", "opsbuild.pth")}
+    files[f"{data}/scripts/opsbuild"] = command
+    files.update(_files_below(share / "python/opsbuild", "opsbuild"))
+    files.update(_files_below(share, f"{data}/data/share/opsbuild"))
+    for path in map(Path, order["records"] + order["substitutes"]):
+        files[f"{_PREFIX}/{path.relative_to(prefix)}"] = path
+    for record in records:
+        files.update(_files_below(prefix / "builds" / record["build"], f"{_PREFIX}/builds/{record['build']}"))
+    return files
+
+
+def _write_wheel(name: str, contents: dict[str, bytes], record_file: str) -> None:
+    rows = io.StringIO()
+    table = csv.writer(rows, lineterminator="\n")
+    for path, content in contents.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+        table.writerow([path, f"sha256={digest}", len(content)])
+    table.writerow([record_file, "", ""])
+    with zipfile.ZipFile(name, "w") as wheel:
+        for path, content in {**contents, record_file: rows.getvalue().encode()}.items():
+            entry = zipfile.ZipInfo(path)  # its date is fixed, so the same prefix gives the same wheel
+            entry.external_attr = (0o100755 if content.startswith(b"\x7fELF") else 0o100644) << 16
+            wheel.writestr(entry, content, zipfile.ZIP_DEFLATED)
+
+
+def pack(order: dict[str, Any]) -> dict[str, str]:
+    records = [json.loads(Path(file).read_bytes()) for file in order["records"]]
+    requirement, pythons = torch_requirement(records), python_tags(records)
+    glibc = max(map(version, [order["glibc"], "2.17", *(record["needs"]["glibc"] for record in records)]))
+    platform = f"manylinux_{glibc[0]}_{glibc[1]}_{records[0]['needs']['family']}"
+
+    # A later build gives a higher version, which pip then prefers.
+    newest = time.gmtime(max(record["published_ns"] for record in records) // 10**9)
+    listed = [record["build"] for record in records] + [os.path.basename(file) for file in order["substitutes"]]
+    digest = hashlib.sha256(" ".join(listed).encode()).hexdigest()[:8]
+    release = f"{order['version']}+ops.{time.strftime('%Y%m%d%H%M%S', newest)}.h{digest}"
+
+    files = _contents(order, records, f"opsbuild-{release}.data")
+    contents = {name: path.read_bytes() for name, path in sorted(files.items())}
+    info = f"opsbuild-{release}.dist-info"
+    contents[f"{info}/METADATA"] = (
+        f"Metadata-Version: 2.1\nName: opsbuild\nVersion: {release}\nSummary: opsbuild, with prebuilt ops\n"
+        f"Requires-Python: >=3.8\nRequires-Dist: {requirement}\n"
+    ).encode()
+    tags = "".join(f"Tag: {python}-{platform}\n" for python in pythons)
+    contents[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nGenerator: opsbuild\nRoot-Is-Purelib: false\n{tags}".encode()
+    interpreters = ".".join(python.partition("-")[0] for python in pythons)
+    name = f"opsbuild-{release}-{interpreters}-{pythons[0].partition('-')[2]}-{platform}.whl"
+    _write_wheel(name, contents, f"{info}/RECORD")
+    return {"wheel": name, "requires": requirement}
+
+
+if __name__ == "__main__":
+    try:
+        result = pack(json.loads(Path(sys.argv[1]).read_bytes()))
+    except NoCommonGround as problem:
+        result = dict(zip(("cause", "fix"), problem.args))
+    print("\nopsbuild-result:" + json.dumps(result))
