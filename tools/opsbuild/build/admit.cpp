@@ -60,6 +60,18 @@ std::optional<Problem> breach_of_stable_abi(const Elf& elf) {
                  "set abi = \"torch\", or use only torch/csrc/stable and torch/headeronly"};
 }
 
+// The symbol table names each of nvcc's temporary sources, as "tmpxft_<process id>_...cudafe1.cpp". Nothing reads
+// those names, and they alone would make each build's bytes differ.
+std::string without_process_ids(std::string library) {
+  constexpr std::string_view kStart("\0tmpxft_", 8);
+  constexpr size_t kDigits = 8;
+  for (size_t at = library.find(kStart); at != std::string::npos; at = library.find(kStart, at + 1)) {
+    const std::string_view name = library.c_str() + at + kStart.size();
+    if (name.ends_with(".cudafe1.cpp")) library.replace(at + kStart.size(), kDigits, kDigits, '0');
+  }
+  return library;
+}
+
 class Admission {
  public:
   Admission(const Machine& machine, const fs::path& work, const Prefix& staged)
@@ -68,7 +80,7 @@ class Admission {
   void stage(Candidate& candidate) {
     const OpPlan& plan = *candidate.plan;
     const Op& op = plan.op;
-    const std::string library = read_file(work_ / plan.library);
+    const std::string library = without_process_ids(read_file(work_ / plan.library));
     const Elf elf = parse_elf(library, Symbols::read);
     if (plan.abi == Abi::stable) candidate.failure = breach_of_stable_abi(elf);
     if (candidate.failure) return;

@@ -125,6 +125,9 @@ def pack(order: dict[str, Any]) -> dict[str, str]:
 
     files = _contents(order, records, f"opsbuild-{release}.data")
     contents = {name: path.read_bytes() for name, path in sorted(files.items())}
+    # pip removes a folder only if a file of the package lies directly in it.
+    for folder in (_PREFIX, f"opsbuild-{release}.data/data/share/opsbuild"):
+        contents[f"{folder}/packed.txt"] = f"Installed by opsbuild {release}\n".encode()
     info = f"opsbuild-{release}.dist-info"
     contents[f"{info}/METADATA"] = (
         f"Metadata-Version: 2.1\nName: opsbuild\nVersion: {release}\nSummary: opsbuild, with prebuilt ops\n"
