@@ -68,7 +68,7 @@ def encode(tokenizer: Any, text: str) -> Tensor:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder (default: %(default)s)")
-    parser.add_argument("--prompt", default="A compiler is useful because", help="default: %(default)r")
+    parser.add_argument("--prompt", default="The history of the computer began when", help="default: %(default)r")
     parser.add_argument("--tokens", type=int, default=64, help="how many to make (default: %(default)s)")
     parser.add_argument("--dtype", choices=DTYPES, default="fp32", help="default: %(default)s")
     parser.add_argument("--device", default="cpu", help="default: %(default)s")
@@ -90,7 +90,7 @@ def main() -> None:
     generate(model, prompt, 1)  # brings the weights into memory, which should not be timed
     start = time.perf_counter()
     ours = generate(model, prompt, arguments.tokens)
-    text = tokenizer.decode(ours.tokens.tolist())
+    text = tokenizer.decode(ours.tokens.tolist()).partition(tokenizer.eos_token)[0]
     seconds = time.perf_counter() - start
     print(text, f"\nopsbuild: {arguments.tokens / seconds:.1f} tokens/s", sep="\n")
     if arguments.compare:
