@@ -69,7 +69,7 @@ def run_stages(command, folder):
     failed += stage("verify", [command, "verify", *target])
     failed += stage("tests", [*PYTEST, *NUMERICS])
     failed += sanitize()
-    for name in ("steps", "kernels"):
+    for name in ("steps", "inference"):
         failed += stage(f"{name} benchmark", [sys.executable, TESTS / "benchmarks" / f"{name}.py", "--only", "gpu"])
     return failed
 

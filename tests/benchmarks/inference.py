@@ -1,6 +1,6 @@
 """The transformer kernels beside torch eager, torch.compile and a copy. `transformer_inference` must be built.
 
-python tests/benchmarks/kernels.py [--only cpu|gpu] [--match TEXT] [--rounds N] [--chart docs/kernels.svg]
+python tests/benchmarks/inference.py [--only cpu|gpu] [--match TEXT] [--rounds N] [--chart docs/kernels.svg]
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import time
 from typing import NamedTuple
 
 import torch
-from kernel_cases import Case, all_cases
+from inference_cases import Case, all_cases
 from measure import Row, Task, duration, interleave, keep_freed_memory, print_rows, print_table, wall_time_s
 from steps import DTYPES, gpu_time_s
 
