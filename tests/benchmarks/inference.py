@@ -102,7 +102,7 @@ def target_rows(timings: list[Timing]) -> list[Row]:
     for size, tokens in [("1 token", 1), (f"{MANY_TOKENS} tokens", MANY_TOKENS)]:
         seconds = [timing.seconds for timing in timings if timing.tokens == tokens]
         means = (statistics.geometric_mean(each[rival] for each in seconds) for rival in (OURS, COMPILED))
-        rows.append(Row(f"geometric mean of all kernels, {size}", COMPILED, *means, 1.0))
+        rows.append(Row(f"geometric mean of all cases, {size}", COMPILED, *means, 1.0))
     return rows
 
 
