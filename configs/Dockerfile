@@ -2,21 +2,26 @@
 #
 #   docker build -f configs/Dockerfile --build-arg ARCH="8.0;9.0" -t trainer .
 #
-# For DeepSpeed, add it to PACKAGES and set OPS="--from deepspeed cpu_adam fused_adam".
+# For DeepSpeed, add it to PACKAGES and set OPS="--from deepspeed cpu_adam fused_adam". OPS also goes to the gate, so
+# what only `build` takes, such as --substitute or --cpu, goes in BUILD_OPTIONS. For ops of your own, put --manifest
+# there and their names in OPS.
 
 FROM python:3.12-slim AS base
 WORKDIR /app
+# DeepSpeed's async_io needs this to run, too.
+RUN apt-get update && apt-get install -y --no-install-recommends libaio-dev
 ARG PACKAGES="torch numpy"
 RUN pip install --no-cache-dir $PACKAGES
 
 FROM base AS build
-RUN apt-get update && apt-get install -y --no-install-recommends g++ git ca-certificates libaio-dev
+RUN apt-get update && apt-get install -y --no-install-recommends g++ git ca-certificates
 COPY . source
 # [cuda] brings NVIDIA's compiler at the version of torch's CUDA, so no CUDA base image is needed.
 RUN pip install --no-cache-dir './source[cuda]'
 ARG ARCH="8.0;9.0"
 ARG OPS=""
-RUN opsbuild build --strict --arch "$ARCH" $OPS && opsbuild pack -o wheels
+ARG BUILD_OPTIONS=""
+RUN opsbuild build --strict --arch "$ARCH" $BUILD_OPTIONS $OPS && opsbuild pack -o wheels
 
 FROM base AS run
 COPY --from=build /app/wheels wheels

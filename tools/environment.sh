@@ -49,15 +49,13 @@ install_opsbuild() {
     "$python" -m pip install --quiet "$root$extras" "${toolkit[@]}" "$@"
 }
 
-# Prints the path of the checkout's wheel, which it builds unless no file has changed since the last time.
-own_wheel() {
-  local wheels=$root/build/wheel
-  local newest=("$wheels"/opsbuild-*.whl)
-  if [ ! -f "${newest[0]}" ] ||
-    [ -n "$(cd "$root" && find tools ops kernels configs ./*.* -type f ! -name '*.pyc' -newer "${newest[0]}" -print -quit)" ]; then
-    rm -rf "$wheels"
-    CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)} \
-      "$python" -m pip wheel --quiet --no-deps --wheel-dir "$wheels" "$root" >&2
-  fi
-  echo "$wheels"/opsbuild-*.whl
+# For the slow suites: tests/scenarios/downloads.py keeps environments in that folder, and gives them this wheel.
+use_downloads() {
+  mkdir -p "$1"
+  OPSBUILD_TEST_DOWNLOADS=$(realpath "$1")
+  export OPSBUILD_TEST_DOWNLOADS
+  need_local_python
+  "$python" -m pip install --quiet uv
+  rm -f "$OPSBUILD_TEST_DOWNLOADS"/opsbuild-*.whl
+  "$python" -m pip wheel --quiet --no-deps --wheel-dir "$OPSBUILD_TEST_DOWNLOADS" "$root"
 }

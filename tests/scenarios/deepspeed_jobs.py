@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
+from servers import free_port
 from workshop import Result, Workshop
 
 DEEPSPEED = Path(find_spec("deepspeed").origin).parent
@@ -33,9 +33,8 @@ def build_once(command, tmp_path_factory, name, *arguments):
 def bare_node(prefix):
     """Yields the words that start Python as a user who may write nothing but a temporary folder, and an environment
     with no HOME and an empty PATH. DeepSpeed needs that folder for torch's and triton's caches."""
-    with tempfile.TemporaryDirectory() as scratch, socket.socket() as probe:
+    with tempfile.TemporaryDirectory() as scratch:
         os.chmod(scratch, 0o777)
-        probe.bind(("127.0.0.1", 0))
         variables = {
             **dict.fromkeys(["PATH", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"], scratch),
             **{name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ},
@@ -44,10 +43,9 @@ def bare_node(prefix):
             "CUDA_VISIBLE_DEVICES": "",
             "GLOO_SOCKET_IFNAME": "lo",
             "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(probe.getsockname()[1]),
+            "MASTER_PORT": str(free_port()),
             "OMP_NUM_THREADS": "1",
         }
-        probe.close()
         # Python itself may lie in root's home, so the user keeps the right to read.
         reader = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
         as_nobody = [shutil.which("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", *reader]

@@ -128,6 +128,37 @@ def test_a_changed_op_is_compiled_with_a_warning(captured):
     assert result.succeeded("compiling `utils_2` just in time", "near.h has changed").stdout.startswith("[112, 2, 3]")
 
 
+AWKWARD = """
+import importlib, pathlib, shutil, sys, tempfile
+from torch.utils.cpp_extension import load
+here = pathlib.Path(sys.argv[1])
+linked = [f"-L{here / sys.argv[2]}", "-Wl,--whole-archive", "-lextra", "-Wl,--no-whole-archive"]
+with tempfile.TemporaryDirectory() as folder:
+    generated = shutil.copy(here / "template.cpp", folder)
+    sources = [generated, here / "code/value.cpp"][:: int(sys.argv[3])]
+    load("awkward", list(map(str, sources)), ["`echo -DSHELL=1`"], extra_ldflags=linked, build_directory=folder)
+    print(importlib.import_module("awkward").answer, len(linked), pathlib.Path(folder, "awkward.so").exists())
+"""
+
+
+def test_generated_sources_archives_backticks_and_what_torch_leaves_behind(shop):
+    shop.write("template.cpp", "int value(), extra = 0;\n#define ANSWER (value() + extra + SHELL)\n" + MODULE)
+    shop.write("code/value.cpp", '#include "value.h"\nint value() { return VALUE; }\n')
+    shop.write("code/value.h", "#define VALUE 10\n")
+    for name, extra in (("one", 100), ("other", 200)):
+        source = shop.write(f"{name}/extra.cpp", f"extern int extra;\nstatic int unused = extra = {extra};\n")
+        shop.execute(["sh", "-ec", f"cd {source.parent}; c++ -fPIC -c extra.cpp; ar rc libextra.a extra.o"]).succeeded()
+    program = [sys.executable, "-c", AWKWARD, shop.manifest.parent]
+    compiled = shop.run("capture", "-o", shop.manifest, "--", *program, "one", "1", env=shop.with_ninja()).succeeded()
+    shop.build(env={"CXXFLAGS": "-Dextra=1"}).failed("awkward", "log")
+    shop.execute([*program, "one", "1"], NO_COMPILER).said("its build failed")
+    shop.build().succeeded()
+    assert shop.execute([*program, "one", "-1"], NO_COMPILER).succeeded().stdout == compiled.stdout == "111 4 True\n"
+    shop.execute([*program, "other", "1"], NO_COMPILER).said("other/libextra.a has changed")
+    shop.write("code/value.h", "#define VALUE 20\n")
+    shop.execute([*program, "one", "1"], NO_COMPILER).said("code/value.h has changed")
+
+
 WATCH = """
 import sys
 at_start = [name for name in sys.modules if "opsbuild" in name], [f for f in sys.meta_path if "opsbuild" in repr(f)]

@@ -73,7 +73,7 @@ def test_the_plan_decides_the_architectures_and_the_cpu(shop):
 
 REFUSALS = """
 import json, pathlib, sys
-from deepspeed.ops.op_builder import CPUAdamBuilder
+from deepspeed.ops.op_builder import CPUAdamBuilder, FusedAdamBuilder
 def refusal(builder):
     try:
         builder.load(verbose=False)
@@ -87,7 +87,10 @@ for name in sys.argv[1:]:
     said[name] = refusal(CPUAdamBuilder())
     file.write_bytes(original)
 patched = CPUAdamBuilder()
-patched.cxx_args = lambda: ["-DOTHER"]
+patched.simd_width = lambda: "-DOTHER"
+unbuilt = FusedAdamBuilder()
+type(unbuilt).is_compatible = lambda *_: 1 / 0
+assert unbuilt.is_compatible() is False and "division" in unbuilt.error_log
 said["patched"], said["restored"] = refusal(patched), refusal(CPUAdamBuilder())
 print(json.dumps(said))
 """

@@ -52,6 +52,16 @@ def test_a_packed_wheel_is_all_that_a_machine_with_torch_needs(shop, bundled_pre
     assert {path for path in files_in(node) if not path.is_dir() or "site-packages" in path.parts} <= before
 
 
+def test_a_pack_after_any_change_has_a_higher_version(shop):
+    def packed_version():
+        return Version(Path(shop.run("pack", "-o", "wheels").succeeded().stdout).name.split("-")[1])
+
+    shop.ops(demo=plain_source(), other=plain_source()).build().succeeded()
+    first = packed_version()
+    shop.run("remove", "other").succeeded()
+    assert Version("0.1.0") < first < packed_version()
+
+
 def test_only_whole_and_current_builds_are_packed(built):
     assert "-py3-none-" in built.run("pack", "-o", "wheels").succeeded("torch>=2.10").stdout
     built.write("demo.cpp", plain_source(1))
@@ -119,7 +129,10 @@ def two_machines(command, tmp_path):
     for name in ("one", "the/other"):
         shop = Workshop(command, tmp_path / name)
         here = 'const char* where() { return __FILE__; }\n#include "near.h"\n'
-        files = {"kernel.cu": KERNEL + here.replace("where", "there"), "include/near.h": "inline auto near = __FILE__;"}
+        files = {
+            "kernel.cu": f"namespace {{\n{KERNEL}}}\nauto use = launch;\n" + here.replace("where", "there"),
+            "include/near.h": "inline auto near = __FILE__;",
+        }
         shop.op(stable_source() + here, files, CUDA_OP["tables"], include_dirs=["include"])
         shop.environment.update(VIRTUAL_ENV=str(shop.torch_only_environment()), CCACHE_DIR=str(tmp_path / "ccache"))
         yield shop, ["--arch", "9.0", "--python", shop.environment["VIRTUAL_ENV"], "--launcher", "ccache"]

@@ -165,9 +165,14 @@ class Workshop:
         """The environment with `env` on top; None unsets."""
         return {k: str(v) for k, v in {**self.environment, **(env or {})}.items() if v is not None}
 
-    def execute(self, argv, env=None):
+    def execute(self, argv, env=None, timeout_s=600):
         done = subprocess.run(
-            argv, env=self.variables(env), cwd=self.folder, capture_output=True, timeout=600, stdin=subprocess.DEVNULL
+            argv,
+            env=self.variables(env),
+            cwd=self.folder,
+            capture_output=True,
+            timeout=timeout_s,
+            stdin=subprocess.DEVNULL,
         )
         return Result(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
 

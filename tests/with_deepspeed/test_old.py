@@ -1,10 +1,8 @@
-"""Old releases, which know only the cuda accelerator. run.sh makes their environments."""
-
-import os
-from pathlib import Path
+"""Old releases, which know only the cuda accelerator, each with a torch of its time."""
 
 import pytest
 from deepspeed_jobs import OBJECTS, bare_node, run
+from downloads import pip_environment
 from workshop import Workshop
 
 JOB = """
@@ -33,9 +31,18 @@ assert installed_ops["cpu_adam"] and not installed_ops["fused_adam"]
 
 
 @pytest.mark.parametrize("options", [[], ["--substitute"]], ids=["own", "substitute"])
-@pytest.mark.parametrize(("release", "ops"), [("0.9.1", ["cpu_adam", "utils"]), ("0.12.6", ["cpu_adam"])])
-def test_prebuilt_ops_give_right_results_with_no_compiler(command, tmp_path, release, ops, options):
-    python = Path(os.environ["OLD_DEEPSPEEDS"], release, "bin/python")
+@pytest.mark.parametrize(
+    ("release", "torch", "ops"), [("0.9.1", "2.0.1", ["cpu_adam", "utils"]), ("0.12.6", "2.1.2", ["cpu_adam"])]
+)
+def test_prebuilt_ops_give_right_results_with_no_compiler(command, tmp_path, release, torch, ops, options):
+    python = pip_environment(
+        "3.11",
+        f"torch=={torch}",
+        "numpy<2",
+        "setuptools<70",
+        "wheel",
+        then=[f"deepspeed=={release}", "pydantic<2", "numpy<2"],
+    )
     shop = Workshop(command, tmp_path)
     build = ["build", "--from", "deepspeed", "cpu_adam", "--no-cuda", "--python", python, "--build-dir", OBJECTS]
     shop.run(*build, *options).succeeded(f"{len(ops)} built")

@@ -46,11 +46,13 @@ std::optional<Serves> what_it_serves(const OpPlan& plan, const Inputs& inputs) {
     for (const std::string& source : settings.sources) {
       const auto entry = checksums.extract(fs::path(source).lexically_normal());
       serves.sources.push_back(entry ? entry.mapped() : "changed");
+      serves.source_folders.push_back(
+          fs::path(source).lexically_normal().parent_path().lexically_relative(serves.folder));
     }
     for (const auto& [file, checksum] : checksums) {
-      if (const std::string name = included_as(file, settings.include_dirs); !name.empty()) {
-        serves.included[name] = checksum;
-      }
+      const std::string name =
+          file.extension() == ".a" ? file.filename().string() : included_as(file, settings.include_dirs);
+      if (!name.empty()) serves.included[name] = checksum;
     }
     serves.cxx_flags = followed_by(settings.cxx_flags, "-D", settings.defines);
     if (plan.has_gpu_code()) serves.nvcc_flags = followed_by(settings.nvcc_flags, "-D", settings.defines);

@@ -11,7 +11,6 @@
 #include "support/console.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
-#include "support/version.hpp"
 
 namespace opsbuild {
 namespace {
@@ -119,15 +118,6 @@ std::string summary(const BuildResult& result, size_t selected, std::chrono::dur
   return fmt::format("{} in {:.1f} s", join(parts, ", "), elapsed.count());
 }
 
-void announce_accelerator(const Machine& machine) {
-  if (machine.deepspeed.accelerator != "cuda" || !machine.driver.gpus.empty() ||
-      older(machine.deepspeed.version, "0.14.1")) {
-    return;
-  }
-  print_note(
-      "note: building for DeepSpeed's cuda accelerator; jobs that see no GPU need a build with DS_ACCELERATOR=cpu");
-}
-
 // The last build decides whose kernel DeepSpeed gets.
 void remember_substitutes(const Selection& selection, const BuildResult& result, const Machine& machine,
                           const Prefix& prefix) {
@@ -154,7 +144,6 @@ class Request {
     if (options_.from.empty()) return;
     manifest = deepspeed_manifest(options_, plan_options, prefix, writing, machine);
     selection = select_ops(options_, manifest);
-    announce_accelerator(machine);
   }
 
   Manifest manifest;

@@ -8,6 +8,8 @@
 #include "manifest/reader.hpp"
 #include "plan/commands.hpp"
 #include "plan/gpu_targets.hpp"
+#include "support/console.hpp"
+#include "support/version.hpp"
 
 namespace opsbuild {
 namespace {
@@ -67,6 +69,10 @@ Manifest deepspeed_manifest(const Options& options, const PlanOptions& plan_opti
   if (!options.substitute) request.needed = split(join(options.ops, ","), ",");
   Manifest manifest = harvest_deepspeed(request, machine);
   probe_libraries(manifest.ops, temporary_root(), machine);
+  if (machine.cuda_wanted && machine.deepspeed.accelerator == "cuda" && machine.driver.gpus.empty()) {
+    print_note(fmt::format("note: this is for DeepSpeed's jobs on GPUs; for those with none, {}",
+                           older(machine.deepspeed.version, "0.14.1") ? "add --no-cuda" : "set DS_ACCELERATOR=cpu"));
+  }
   return manifest;
 }
 

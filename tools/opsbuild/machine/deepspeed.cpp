@@ -52,10 +52,13 @@ Json ask_builders(const Json& question, const Machine& machine, const fs::path& 
   command.timeout_s = 10 * probe_timeout_s();
   const Outcome outcome = run(command);
   if (std::optional<Json> answer = find_result(outcome.output)) return std::move(*answer);
-  throw Error({fmt::format("DeepSpeed {} cannot be asked for its ops: importing it {}", machine.deepspeed.version,
-                           outcome.summary()),
-               fmt::format("mend that first; `{} -c 'import deepspeed'` shows it",
-                           shell_quote(machine.python.executable.string()))});
+  throw Error(
+      {fmt::format("DeepSpeed {} cannot be asked for its ops: importing it {}", machine.deepspeed.version,
+                   outcome.summary()),
+       fmt::format(
+           "mend that first; `{}{} -c 'import deepspeed'` shows it",
+           older(machine.deepspeed.version, "0.14.1") ? "" : "DS_ACCELERATOR=" + machine.deepspeed.accelerator + " ",
+           shell_quote(machine.python.executable.string()))});
 }
 
 // `as_typed` stays empty. The flags follow from the builders' files, which count as sources, and from the options.

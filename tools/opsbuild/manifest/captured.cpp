@@ -36,9 +36,10 @@ class CapturedManifest {
     text += fmt::format("\n[op.{}]\njit_name = {}\nversion = \"1.0.0\"\nabi = \"{}\"\n", name, toml_string(jit_name),
                         is_module ? "python" : "torch");
     if (is_module && name != jit_name) text += fmt::format("module = {}\n", toml_string(jit_name));
-    const Strings sources = place_sources(call.at("sources"), folder, name);
+    Strings include_dirs = call.at("include_dirs");
+    const Strings sources = place_sources(call.at("sources"), folder, name, include_dirs);
     text += toml_list("sources", sources);
-    text += toml_list("include_dirs", place_include_dirs(call.at("include_dirs"), name));
+    text += toml_list("include_dirs", place_include_dirs(include_dirs, name));
     for (const char* key : {"cxx_flags", "nvcc_flags", "link_flags", "libraries"}) text += toml_list(key, call.at(key));
 
     const std::string min_arch = call.at("min_arch");
@@ -72,7 +73,8 @@ class CapturedManifest {
     return is_near ? real.lexically_relative(base_) : path;
   }
 
-  Strings place_sources(const Strings& sources, const fs::path& folder, const std::string& op) const {
+  Strings place_sources(const Strings& sources, const fs::path& folder, const std::string& op,
+                        Strings& include_dirs) const {
     Strings placed;
     for (const fs::path source : sources) {
       const fs::path copy = folder / std::to_string(placed.size());
@@ -81,7 +83,13 @@ class CapturedManifest {
         home = kept_ / op / source.filename();
         if (has_item(placed, written(home)))
           home.replace_filename(copy.filename().string() + "_" + source.filename().string());
-        write_file(home, read_file(copy));
+        const std::string content = read_file(copy);
+        write_file(home, content);
+        // The copy must still find the headers that lay beside the original.
+        const bool has_neighbours =
+            source.is_absolute() && is_folder(source.parent_path()) && search("# *include *\"", content);
+        if (has_neighbours && !has_item(include_dirs, source.parent_path()))
+          include_dirs.insert(include_dirs.begin(), source.parent_path());
       }
       placed.push_back(written(home));
     }

@@ -225,6 +225,12 @@ class CommandWriter {
       if (has_item(Strings{"-I", "-isystem", "-iquote", "-include", "-c"}, argv[i - 1]))
         argv[i] = plan_.links.through(roots, argv[i]);
     }
+    // nvcc follows links, and hashes the real path of its source into names. So its source is one that never moves.
+    const auto compile = std::find(argv.rbegin(), argv.rend(), "-c").base() - 1;
+    if (machine_.toolkit.takes_seed && is_cuda_source(compile[1])) {
+      *compile = "-include";
+      argv.insert(compile + 2, {"-x", "cu", "-c", "/dev/null"});
+    }
     return argv;
   }
 

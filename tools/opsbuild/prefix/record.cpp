@@ -13,7 +13,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Needs, family, cpu_features, glibc, glibcxx, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checksum, size_bytes, crc32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, name, version, abi, module, manifest, build, library, checksum, published_ns,
                                    needs, backends, cuda_left_out, operators, namespaces, dependencies, tested_on)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Serves, name, folder, sources, files, included, cxx_flags, nvcc_flags, link_flags)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Serves, name, folder, sources, source_folders, files, included, cxx_flags,
+                                   nvcc_flags, link_flags)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inputs, recipe, entry, sources, system)
 
 namespace {

@@ -36,11 +36,12 @@ struct Needs {
 
 // What the hook compares before it serves the build. Checksums are written "SIZE:CRC32", the latter in hex.
 struct Serves {
-  std::string name;    // `jit_name`; empty for an op from DeepSpeed, which has only `folder` and `files`
-  std::string folder;  // where the first source, or DeepSpeed, was
-  Strings sources;     // the checksum of each
+  std::string name;        // `jit_name`; empty for an op from DeepSpeed, which has only `folder` and `files`
+  std::string folder;      // where the first source, or DeepSpeed, was
+  Strings sources;         // the checksum of each,
+  Strings source_folders;  // and its folder, relative to `folder`
   std::map<std::string, std::string> files;     // the op's other files, relative to `folder`
-  std::map<std::string, std::string> included;  // those of them that its include folders have, by their names there
+  std::map<std::string, std::string> included;  // those found through -I or -L, by their names there
   Strings cxx_flags;
   Strings nvcc_flags;
   Strings link_flags;

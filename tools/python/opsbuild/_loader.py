@@ -208,7 +208,10 @@ def _search(
 
 
 def find(name: str, objection: Objection | None = None) -> tuple[str, Record]:
-    """The prefix and record of the build that a load would take, among those to which there is no objection."""
+    """The prefix and record of the build that a load would take, among those to which there is no objection.
+
+    With `objection` given, a build that lacks its CUDA code where a GPU could be used is refused too.
+    """
     return _search(name, lambda prefix, record: (prefix, record), objection)[0]
 
 

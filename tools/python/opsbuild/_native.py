@@ -9,6 +9,9 @@ import os
 import sys
 from types import ModuleType
 
+# Modules with single-phase initialisation, which Python itself puts in sys.modules.
+self_registered: set[str] = set()
+
 
 def mapped_files() -> list[str]:
     with open("/proc/self/maps", "rb") as maps:
@@ -56,6 +59,8 @@ def open_library(library: str, op: str, module: str) -> ModuleType | None:
     name = f"{package}.{module}"
     loader = importlib.machinery.ExtensionFileLoader(name, library)
     loaded = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, loader, origin=library))
+    if name in sys.modules:
+        self_registered.add(name)
     loader.exec_module(loaded)
     loaded.__file__ = library
     sys.modules[name] = loaded

@@ -31,7 +31,7 @@ _SHAPE: dict[str, Any] = {
 _SERVES_SHAPE: dict[str, Any] = {
     **dict.fromkeys(["name", "folder"], str),
     **dict.fromkeys(["files", "included"], dict),
-    **dict.fromkeys(["sources", "cxx_flags", "nvcc_flags", "link_flags"], list),
+    **dict.fromkeys(["sources", "source_folders", "cxx_flags", "nvcc_flags", "link_flags"], list),
 }
 _FILE_NAME = re.compile(r"[^./\0][^/\0]*")
 _ARCH = re.compile(r"([3-9]\.[0-9]|9\.[0-9]a|[1-9][0-9]\.[0-9][af]?)(\+PTX)?")

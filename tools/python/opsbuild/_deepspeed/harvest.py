@@ -22,7 +22,7 @@ if __name__ == "__main__":
 
 from opsbuild._deepspeed import facts, joining
 from opsbuild._fit import version
-from opsbuild._jit.call import Call, describe_load
+from opsbuild._jit.call import Call, Source, describe_load
 
 _CUDA_HOME = "/opsbuild/toolkit"  # whatever a builder derives from this is dropped, and the plan's toolkit used
 _PLACEHOLDER = "deepspeed_not_implemented"
@@ -30,8 +30,11 @@ _PLACEHOLDER = "deepspeed_not_implemented"
 # The plan decides these, or they have no place among compile flags.
 _DROPPED_FLAGS = re.compile(r"-g|-shared|-fPIC|--threads=.*|-std=.*|-m(arch|cpu)=native|-[lL].*")
 
+_CUDA_HEADER = re.compile(rb'#\s*include\s*[<"][^>"]*(cuda|cublas|curand|cufile|nccl)', re.IGNORECASE)
+
 # What a builder's complaint mentions, and how to get that.
 _OUTSIDE_PACKAGES = {
+    "requires a torch version": "it is only for the torch that it names; name only the ops that you use",
     "dskernels": "install it with `pip install deepspeed-kernels`",
     "cutlass": "install CUTLASS with `pip install nvidia-cutlass`, or set CUTLASS_PATH to a checkout of it",
     "ccl": "install oneCCL, and set CCL_ROOT to its folder",
@@ -75,8 +78,16 @@ def _stage_gpus(cuda: str, archs: list[str]) -> None:
         get_device_properties=lambda index=0: SimpleNamespace(**dict(zip(("major", "minor"), capabilities[index]))),
     )
     if cuda:
+        torch.version.cuda = torch.version.cuda or cuda
         _everywhere("installed_cuda_version", lambda *_args, **_kwargs: version(cuda)[:2])
         _everywhere("assert_no_cuda_mismatch", lambda *_args, **_kwargs: True)
+
+
+def _includes_cuda(call: Call) -> bool:
+    seen: set[str] = set()
+    own_dirs = [folder for folder in call.include_dirs if folder.startswith(facts.installed()[0])]
+    files = [file for s in call.sources for file in (s.path, *joining.own_headers(s.path, own_dirs, seen))]
+    return any(_CUDA_HEADER.search(Source(file).content()) for file in files)
 
 
 def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
@@ -92,6 +103,11 @@ def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
 class _Harvest:
     def __init__(self, question: dict[str, Any], builder_class: Any) -> None:
         self._accelerator, self._cuda = question["accelerator"], question["cuda"]
+        # From 0.14.3 on, an op is the same with and without CUDA, except that a builder which sees none drops -O3
+        # and -laio. So it is always shown one, and the sources say whether it is needed.
+        self._sources_decide = version(facts.installed()[1]) >= (0, 14, 3)
+        if self._accelerator == "cuda" and self._sources_decide:
+            self._cuda = self._cuda or "12.0"
         plain = sorted({version(arch)[:2] for arch in question["archs"] or ["8.0"]})
         self._archs = [f"{major}.{minor}" for major, minor in plain]
         self._loaded: list[str] = []
@@ -128,6 +144,9 @@ class _Harvest:
         lowest = min(call.gpu_archs, key=version, default=self._archs[0])
         sources = [source.path for source in call.sources]
         joined, joined_text = joining.join(sources, call.include_dirs, facts.installed()[0])
+        with_cuda = call.has_gpu_code or (call.with_cuda and (not self._sources_decide or _includes_cuda(call)))
+        # Linking libcuda would make an op need a driver just to load.
+        unwanted = ("cuda", "cudart") if with_cuda else ("cuda", "cudart", "cublas", "curand")
         return {
             "sources": sources,
             "joined": joined,
@@ -136,10 +155,9 @@ class _Harvest:
             "cxx_flags": [flag for flag in call.cxx_flags if not _DROPPED_FLAGS.fullmatch(flag)],
             "nvcc_flags": [flag for flag in call.nvcc_flags if not _DROPPED_FLAGS.fullmatch(flag)],
             "link_flags": [flag for flag in call.link_flags if _CUDA_HOME not in flag],
-            # Linking libcuda would make an op need a driver just to load.
-            "libraries": [name for name in call.libraries if name not in ("cuda", "cudart")],
-            "with_cuda": call.with_cuda,
-            "cuda_left_out": "CUDAOpBuilder" in _kinds(builder) and not self._cuda and not call.with_cuda,
+            "libraries": [name for name in call.libraries if name not in unwanted],
+            "with_cuda": with_cuda,
+            "cuda_left_out": "CUDAOpBuilder" in _kinds(builder) and not self._cuda and not with_cuda,
             "min_arch": lowest if call.has_gpu_code and lowest != self._archs[0] else "",
         }
 
@@ -151,7 +169,7 @@ class _Harvest:
                 entry.update(self._settings(builder))
             except Exception as error:
                 entry.update(_explain(builder, error, printed.getvalue()))
-                entry["with_cuda"] = not self._cuda and _kinds(builder) == {"CUDAOpBuilder"}
+                entry["with_cuda"] = _kinds(builder) == {"CUDAOpBuilder"}
             entry.update(self._companions(builder))
         return entry
 
@@ -175,7 +193,11 @@ def main() -> None:
     if accelerator == "cuda" and version(facts.installed()[1]) < (0, 14, 1):
         del os.environ["DS_ACCELERATOR"]  # it is their default, and naming it sends 0.12.6 into endless recursion
     importlib.import_module("torch.utils.cpp_extension")
+    triton = sys.modules.get("triton")
+    sys.modules["triton"] = None  # type: ignore[assignment]  # with it, 0.16 asks for a GPU while it is imported
     builders = importlib.import_module("deepspeed.ops.op_builder.all_ops").ALL_OPS
+    del sys.modules["triton"]
+    sys.modules.update({"triton": triton} if triton else {})
     harvest = _Harvest(question, sys.modules["deepspeed.ops.op_builder.builder"].OpBuilder)
     ops = {name: harvest.describe(builder) for name, builder in builders.items() if name != _PLACEHOLDER}
     if _PLACEHOLDER in builders:

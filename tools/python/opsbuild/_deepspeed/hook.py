@@ -15,10 +15,12 @@ import opsbuild
 from opsbuild import OpUnavailable, _loader, _records, _serving
 from opsbuild._deepspeed import facts
 from opsbuild._environment import searched_prefixes
+from opsbuild._fit import can_use_a_gpu, version
+from opsbuild._host import probe_host
 from opsbuild._records import Problem, Record
 
-# What a builder says through these decides what is compiled.
-_DESCRIBING_METHODS = ("sources", "include_paths", "cxx_args", "nvcc_args", "extra_ldflags", "libraries_args")
+# A builder's other methods decide what is compiled.
+_LOADING_METHODS = ("load", "jit_load", "is_compatible")
 _OWN_PACKAGES = ("deepspeed.", "op_builder.", "opsbuild.")
 
 _lock = threading.RLock()
@@ -39,6 +41,12 @@ def _prebuilt_ops() -> set[str]:
 def _objection(record: Record, rebuild: str) -> Problem | None:
     if changed := _serving.first_changed(facts.installed()[0], record.get("serves", {}).get("files", {})):
         return Problem(f"{changed} has changed since it was built", f"build it again with `{rebuild}`")
+    # These releases choose between two forms of a CPU optimizer, and the one for CUDA calls cuBLAS when it is made.
+    has_two_forms = record["name"].startswith("deepspeed.cpu_") and version(facts.installed()[1]) < (0, 14, 3)
+    if has_two_forms and record["needs"]["cuda"] and not can_use_a_gpu(probe_host(gpus_matter=True)):
+        return Problem(
+            "it was built for jobs with a GPU, and none is visible", f"add a build with `{rebuild} --no-cuda`"
+        )
     return None
 
 
@@ -62,7 +70,7 @@ def _find(op: str) -> _Offer:
         raise OpUnavailable(name, "mismatch", cause, again)
     if op not in facts.SUBSTITUTES:
         raise OpUnavailable(name, "mismatch", "it was published by a newer opsbuild", "upgrade opsbuild")
-    return _Offer(*_loader.find(substitute["op"]), True)
+    return _Offer(*_loader.find(substitute["op"], lambda _record, _rebuild: None), True)
 
 
 def _is_offered(op: str) -> bool:
@@ -89,13 +97,20 @@ def _serve(op: str) -> Any:
 
 def _is_deepspeeds_own(builder: Any) -> bool:
     """Other projects subclass its builders, and users patch them; the same name then means other code."""
-    methods = (getattr(builder, name) for name in _DESCRIBING_METHODS if hasattr(builder, name))
+    own_classes = [base for base in type(builder).__mro__ if base.__module__.startswith(_OWN_PACKAGES)]
+    names = {name for base in own_classes for name in vars(base) if not name.startswith("__")}
+    methods = filter(callable, (getattr(builder, name, None) for name in names.difference(_LOADING_METHODS)))
     return all((getattr(method, "__module__", None) or "").startswith(_OWN_PACKAGES) for method in methods)
 
 
 def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool:
-    served = _is_deepspeeds_own(builder) and _is_offered(builder.name)
-    return served or bool(type(builder).is_compatible(builder, *args, **kwargs))
+    if _is_deepspeeds_own(builder) and _is_offered(builder.name):
+        return True
+    try:
+        return bool(type(builder).is_compatible(builder, *args, **kwargs))
+    except Exception as error:  # some releases probe every op on import, and die of it where there is no toolkit
+        builder.error_log = str(error)
+        return False
 
 
 def _wrap_init(original: Callable[..., None]) -> Callable[..., None]:

@@ -31,13 +31,13 @@ def _can_share(text: str) -> bool:
     return not _MEDDLING.search(text) and not (macro and _INCLUDE.search(text, macro.end()))
 
 
-def _own_headers(path: str, include_dirs: Sequence[str], seen: set[str]) -> Iterator[str]:
+def own_headers(path: str, include_dirs: Sequence[str], seen: set[str]) -> Iterator[str]:
     for name in _OWN_INCLUDE.findall(_text(path)):
         places = (os.path.normpath(os.path.join(folder, name)) for folder in (os.path.dirname(path), *include_dirs))
         header = next(filter(os.path.isfile, places), None)
         if header and header not in seen:
             seen.add(header)
-            yield from _own_headers(header, include_dirs, seen)
+            yield from own_headers(header, include_dirs, seen)
             yield header
 
 
@@ -61,6 +61,6 @@ def join(sources: Sequence[str], include_dirs: Sequence[str], root: str) -> tupl
         lines.append(f'#include "{os.path.relpath(path, root)}"')
         lines += [f'#pragma pop_macro("{name}")' for name in macros]
         # #import of a header that has been read only keeps it from being read again, as a guard would have.
-        unguarded = (header for header in _own_headers(path, own_dirs, seen) if not _GUARD.search(_text(header)))
+        unguarded = (header for header in own_headers(path, own_dirs, seen) if not _GUARD.search(_text(header)))
         lines += [f'#import "{os.path.relpath(header, root)}"' for header in unguarded]
     return joined, "\n".join([*lines, ""])

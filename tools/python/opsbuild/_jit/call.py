@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import subprocess
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Mapping, NamedTuple
 
@@ -47,7 +48,11 @@ def _listed(value: Any) -> list[str]:
 
 def _words(flags: Any) -> list[str]:
     """torch joins the flags with spaces and hands them to a shell."""
-    return shlex.split(" ".join(_listed(flags)))
+    text = " ".join(_listed(flags))
+    if "`" not in text:
+        return shlex.split(text)
+    printed = subprocess.run(["/bin/sh", "-c", f"printf '%s\\0' {text}"], capture_output=True, check=False).stdout
+    return [os.fsdecode(word) for word in printed.split(b"\0") if word]
 
 
 def _take(words: list[str], options: Iterable[str]) -> list[str]:
@@ -75,7 +80,8 @@ def _describe(arguments: Mapping[str, Any], sources: list[Source], cuda_home: st
     call.link_flags = _words(arguments.get("extra_ldflags"))
     targets = " ".join(_take(call.nvcc_flags, _ARCH_OPTIONS))
     call.gpu_archs = [f"{a}.{b}" for a, b in re.findall(r"(?:sm|compute)_([0-9]+)([0-9][af]?)", targets)]
-    call.libraries = list(dict.fromkeys(_take(call.link_flags, ["-l"])))
+    if not re.search(r"whole-archive|-B(static|dynamic)|-group|as-needed", " ".join(call.link_flags)):
+        call.libraries = list(dict.fromkeys(_take(call.link_flags, ["-l"])))  # their place among the flags is free
 
     # The toolkit's folders are left to `opsbuild build`, which may well choose another toolkit.
     includes = _listed(arguments.get("extra_include_paths"))

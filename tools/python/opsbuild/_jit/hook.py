@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import shlex
+import shutil
 import sys
+import uuid
 from types import ModuleType
 from typing import Any, Callable, Mapping
 
-from opsbuild import OpUnavailable, _loader, _records, _serving
+from opsbuild import OpUnavailable, _loader, _native, _records, _serving
 from opsbuild._environment import searched_prefixes, variable
 from opsbuild._jit import capture
 from opsbuild._jit.call import Call, describe_load, describe_load_inline
 from opsbuild._records import Problem, Record
 
 _Describe = Callable[[Mapping[str, Any], "str | None"], Call]
-_served: dict[tuple[str, str], Any] = {}  # by op and build
+_served: dict[str, Any] = {}  # by library
 
 
 def _ops_by_jit_name() -> dict[str, list[str]]:
@@ -39,15 +42,25 @@ def _capture_fix(manifest: str = "") -> str:
 
 def _what_is_linked(flags: list[str]) -> list[str]:
     """Where a library was found differs from machine to machine, and torch's own are always linked."""
-    return [flag for flag in flags if not flag.startswith(("-L", "-Wl,-rpath", "-ltorch", "-lc10"))]
+    return [flag for flag in flags if not flag.startswith(("-L", "-ltorch", "-lc10"))]
 
 
-def _changed_header(call: Call, serves: Record) -> str:
+def _changed_file(call: Call, checksums: list[str], serves: Record) -> str:
+    """Each header or archive is looked for where this call would take it from, since the sources may have moved."""
+    searched = call.include_dirs + [flag[2:] for flag in call.link_flags if flag.startswith("-L")]
     for name, published in serves["included"].items():
-        found = next(filter(os.path.isfile, (os.path.join(folder, name) for folder in call.include_dirs)), "")
+        found = next(filter(os.path.isfile, (os.path.join(folder, name) for folder in searched)), "")
         if found and _serving.differs(found, published):
             return found
-    return _serving.first_changed(os.path.dirname(call.sources[0].path) or serves["folder"], serves["files"])
+    now_in = {own: os.path.dirname(source.path) for source, own in zip(call.sources, checksums) if source.text is None}
+    moves = [(then, now_in[own]) for own, then in zip(serves["sources"], serves["source_folders"]) if own in now_in]
+    for name, published in serves["files"].items():
+        built_from = os.path.normpath(os.path.join(serves["folder"], name))
+        beside = (os.path.join(now, os.path.relpath(built_from, f"{serves['folder']}/{then}")) for then, now in moves)
+        for path in set(filter(os.path.isfile, map(os.path.normpath, beside))) or {built_from}:
+            if _serving.differs(path, published):
+                return path
+    return ""
 
 
 def _objection(call: Call, checksums: list[str], record: Record, rebuild: str) -> Problem | None:
@@ -71,26 +84,48 @@ def _objection(call: Call, checksums: list[str], record: Record, rebuild: str) -
         in_place = os.path.realpath(os.path.dirname(call.sources[0].path)) == os.path.realpath(serves["folder"])
         what = source.path if source.text is None else "the text of its source"
         return Problem(f"{what} has changed since it was built", again if in_place and source.text is None else anew)
-    if header := _changed_header(call, serves):
-        return Problem(f"{header} has changed since it was built", again)
+    if changed := _changed_file(call, checksums, serves):
+        return Problem(f"{changed} has changed since it was built", again)
     return None
 
 
-def _serve(call: Call) -> Any:
+def _leave_what_torch_would(call: Call, loaded: Any, library: str, build_directory: Any) -> None:
+    """Some programs go on to import the module by its name, or to open the library in their build folder."""
+    if call.is_python_module and loaded.__spec__.name in _native.self_registered:
+        sys.modules[call.name] = loaded
+    with contextlib.suppress(OSError):
+        if build_directory:
+            draft = shutil.copy(library, os.path.join(build_directory, f".{uuid.uuid4().hex}"))
+            os.replace(draft, os.path.join(build_directory, f"{call.name}.so"))
+
+
+def _not_built(name: str) -> OpUnavailable:
+    for failure in filter(None, (_records.read_failure(prefix, name) for prefix in searched_prefixes())):
+        return OpUnavailable(name, "failed", f"its build failed: {failure.cause}", failure.fix)
+    return OpUnavailable(name, "missing", "it has not been built", _capture_fix())
+
+
+def _serve(call: Call, build_directory: Any) -> Any:
     objection = functools.partial(_objection, call, [_serving.checksum(source.content()) for source in call.sources])
     refusals = []
     for op in _ops_by_jit_name().get(call.name, []):
         try:
             prefix, record = _loader.find(op, objection)
-            if (op, record["build"]) not in _served:
-                loaded = _served[op, record["build"]] = _loader.open_build(prefix, record)
-                _serving.say_served(call.name, loaded.__file__ if call.is_python_module else loaded.library)
+            library = _records.library_path(prefix, record)
+            if library not in _served:
+                _served[library] = _loader.open_build(prefix, record)
+                _serving.say_served(call.name, library)
         except OpUnavailable as refusal:
             refusals.append(refusal)
         else:
-            loaded = _served[op, record["build"]]
-            return loaded if call.is_python_module else loaded.library
-    raise refusals[0] if refusals else OpUnavailable(call.name, "missing", "it has not been built", _capture_fix())
+            _leave_what_torch_would(call, _served[library], library, build_directory)
+            return _served[library] if call.is_python_module else library
+    raise refusals[0] if refusals else _not_built(call.name)
+
+
+def _own_copy(argument: Any) -> Any:
+    """torch adds to the lists that it is given, so a later call with the same list would differ once this is served."""
+    return list(argument) if isinstance(argument, list) else argument
 
 
 def _answering(original: Callable[..., Any], describe: _Describe, module: ModuleType) -> Callable[..., Any]:
@@ -105,11 +140,11 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
                 raise OpUnavailable(arguments["name"], "missing", cause, "run this where a compiler is allowed")
             call = describe(arguments, getattr(module, "CUDA_HOME", None))
             capture.note_call(call)
-            return _serve(call)
+            return _serve(call, arguments.get("build_directory"))
         except OpUnavailable as refusal:
             if not variable("OPSBUILD_CAPTURE"):
                 _serving.allow_compiling(refusal)
-        return original(*args, **kwargs)
+        return original(*map(_own_copy, args), **{key: _own_copy(value) for key, value in kwargs.items()})
 
     return answer
 

@@ -117,11 +117,13 @@ def pack(order: dict[str, Any]) -> dict[str, str]:
     glibc = max(map(version, [order["glibc"], "2.17", *(record["needs"]["glibc"] for record in records)]))
     platform = f"manylinux_{glibc[0]}_{glibc[1]}_{records[0]['needs']['family']}"
 
-    # A later build gives a higher version, which pip then prefers.
-    newest = time.gmtime(max(record["published_ns"] for record in records) // 10**9)
-    listed = [record["build"] for record in records] + [os.path.basename(file) for file in order["substitutes"]]
-    digest = hashlib.sha256(" ".join(listed).encode()).hexdigest()[:8]
-    release = f"{order['version']}+ops.{time.strftime('%Y%m%d%H%M%S', newest)}.h{digest}"
+    # Any later change to the prefix, a removal too, gives a higher version, which pip then prefers.
+    prefix = Path(order["prefix"])
+    changed_ms = (
+        max(folder.stat().st_mtime_ns for folder in (*prefix.glob("records/*"), *prefix.glob("substitutes"))) // 10**6
+    )
+    stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(changed_ms // 1000)) + f"{changed_ms % 1000:03}"
+    release = f"{order['version']}+ops.{stamp}"
 
     files = _contents(order, records, f"opsbuild-{release}.data")
     contents = {name: path.read_bytes() for name, path in sorted(files.items())}
