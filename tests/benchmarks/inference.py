@@ -150,8 +150,17 @@ def print_timings(timings: list[Timing]) -> None:
         print()
 
 
-def run(rounds: int = 15) -> list[Row]:
-    return target_rows(cpu_timings(rounds)) + tiny_call_rows(rounds) + gpu_rows(rounds)
+def cpu_rows(rounds: int = 15, match: str = "", chart: str | None = None) -> list[Row]:
+    """Prints every timing, and returns those that have a target."""
+    timings = cpu_timings(rounds, match)
+    if not timings:
+        sys.exit(f"error: no kernel has `{match}` in its name")
+    print_timings(timings)
+    if chart:
+        from chart import draw_speedups
+
+        draw_speedups([each for each in timings if each.tokens == MANY_TOKENS], [EAGER, COMPILED], chart)
+    return target_rows(timings) + tiny_call_rows(rounds)
 
 
 def main() -> None:
@@ -163,15 +172,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = []
     if arguments.only != "gpu":
-        timings = cpu_timings(arguments.rounds, arguments.match)
-        if not timings:
-            parser.error(f"no kernel has `{arguments.match}` in its name")
-        print_timings(timings)
-        rows += target_rows(timings) + tiny_call_rows(arguments.rounds)
-        if arguments.chart:
-            from chart import draw_speedups
-
-            draw_speedups([each for each in timings if each.tokens == MANY_TOKENS], [EAGER, COMPILED], arguments.chart)
+        rows += cpu_rows(arguments.rounds, arguments.match, arguments.chart)
     if arguments.only != "cpu":
         rows += gpu_rows(arguments.rounds, arguments.match)
     print_rows(rows)

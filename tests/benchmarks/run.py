@@ -1,4 +1,4 @@
-"""Runs opsbuild and its peers, interleaved, and prints the ratios. Needs `pip install '.[bench]'` and GNU time."""
+"""Runs opsbuild and its peers, interleaved, and prints the ratios. docs/performance.md says what it needs."""
 
 from __future__ import annotations
 
@@ -7,36 +7,50 @@ import os
 import tempfile
 from pathlib import Path
 
+import bundle
 import commands
-from measure import print_rows
+import with_deepspeed
+from measure import Row, print_rows
 
-PARTS = ["cold", "warm", "steps", "growth"]
+# The last two change malloc's settings in this process for good.
+PARTS = ["cold", "bundle", "warm", "growth", "deepspeed", "steps", "others", "kernels"]
+
+
+def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[list[Row], list[str]]:
+    """A part's rows, and its figures that have no peer."""
+    if part == "cold":
+        return commands.cold_build(scratch, arguments.cold_rounds)
+    if part == "bundle":
+        return bundle.run(scratch), []
+    if part == "warm":
+        return commands.warm_commands(scratch, rounds=7), []
+    if part == "growth":
+        return [], commands.growth(scratch, rounds=5)
+    if part == "deepspeed":
+        return with_deepspeed.run(scratch)
+    commands.opsbuild(scratch, "build")
+    os.environ["OPSBUILD_PREFIX"] = str(scratch / "prefix")
+    import inference
+    import steps
+
+    if part == "kernels":
+        return inference.cpu_rows(chart=arguments.chart) + inference.gpu_rows(), []
+    return steps.cpu_rows() + steps.gpu_rows() if part == "steps" else steps.other_rows(), []
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="may be repeated (default: all)")
-    parser.add_argument("--cold-rounds", type=int, default=3, help="cold builds of each rival (default: 3)")
+    parser.add_argument("--cold-rounds", type=int, default=3, help="cold builds of cpu_adam by each (default: 3)")
+    parser.add_argument("--chart", metavar="FILE", help="draw the kernels' results, as in docs/kernels.svg")
     arguments = parser.parse_args()
-    parts = arguments.only or PARTS
-    rows, notes = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        if "cold" in parts:
-            rows, notes = commands.cold_build(scratch, arguments.cold_rounds)
-        if "warm" in parts:
-            rows += commands.warm_commands(scratch, rounds=7)
-        if "steps" in parts:
-            commands.opsbuild(scratch, "build", "cpu_adam", "fused_adam")
-            os.environ["OPSBUILD_PREFIX"] = str(scratch / "prefix")
-            import steps
-
-            rows += steps.run()
-        if "growth" in parts:
-            notes += commands.growth(scratch, rounds=5)
-    if rows:
-        print_rows(rows)
-    print("", *notes, sep="\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (part for part in PARTS if part in (arguments.only or PARTS)):
+            print(f"## {part}\n", flush=True)
+            rows, notes = measure(part, Path(scratch), arguments)
+            if rows:
+                print_rows(rows)
+            print("", *notes, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -185,11 +185,6 @@ def gpu_rows(rounds: int = 15) -> list[Row]:
 PARTS = {"cpu": cpu_rows, "others": other_rows, "gpu": gpu_rows}
 
 
-def run(rounds: int = 15) -> list[Row]:
-    """Adam's rows. Needs `cpu_adam` and `fused_adam`."""
-    return cpu_rows(rounds) + gpu_rows(rounds)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=PARTS, help="Adam on the CPU, the other optimizers there, or Adam on a GPU")
