@@ -3,8 +3,8 @@
 #   docker build -f configs/Dockerfile --build-arg ARCH="8.0;9.0" -t trainer .
 #
 # For DeepSpeed, add it to PACKAGES and set OPS="--from deepspeed cpu_adam fused_adam". OPS also goes to the gate, so
-# what only `build` takes, such as --substitute or --cpu, goes in BUILD_OPTIONS. For ops of your own, put --manifest
-# there and their names in OPS.
+# what only `build` takes, such as --substitute or --cpu, goes in BUILD_OPTIONS. For ops of your own, COPY them
+# into the build stage, and put --manifest in BUILD_OPTIONS and their names in OPS.
 
 FROM python:3.12-slim AS base
 WORKDIR /app
@@ -26,7 +26,7 @@ RUN opsbuild build --strict --arch "$ARCH" $BUILD_OPTIONS $OPS && opsbuild pack 
 FROM base AS run
 COPY --from=build /app/wheels wheels
 RUN pip install --no-cache-dir --no-index --find-links wheels opsbuild
-# The gate: no image is made unless every op loads in this stage.
+# The gate: no image is made unless every op is whole and fits this stage.
 ARG OPS=""
 RUN opsbuild report --strict $OPS
 ENV OPSBUILD_NO_JIT=1

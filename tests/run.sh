@@ -6,10 +6,11 @@ set -euo pipefail
 
 need_build_packages
 need_packages catch2 librapidcheck-dev libboost-context-dev clang qemu-user g++-aarch64-linux-gnu ccache procps mount
+cmake -S "$root" -B "$root/build" -G Ninja -DOPSBUILD_TESTS=ON
+cmake --build "$root/build" --target unit_tests & # while pip downloads
 need_local_python
 install_opsbuild "[test]"
-cmake -S "$root" -B "$root/build" -G Ninja -DOPSBUILD_TESTS=ON -DPython_EXECUTABLE="$python"
-cmake --build "$root/build" --target unit_tests
+wait $!
 
 # Built once here, rather than by each of pytest's workers.
 OPSBUILD_TEST_PREFIX=$(mktemp -d)

@@ -114,8 +114,9 @@ OPSBUILD_MATH float decode(Float16 x) {
   return __half2float(__ushort_as_half(x.bits));
 }
 
+// Through the raw type, because CUDA 12.1 and earlier have the bit casts of bf16 only from sm_80 on.
 OPSBUILD_MATH float decode(BFloat16 x) {
-  return __bfloat162float(__ushort_as_bfloat16(x.bits));
+  return __bfloat162float(__nv_bfloat16(__nv_bfloat16_raw{x.bits}));
 }
 
 OPSBUILD_MATH void encode(float x, float& target) {
@@ -127,7 +128,7 @@ OPSBUILD_MATH void encode(float x, Float16& target) {
 }
 
 OPSBUILD_MATH void encode(float x, BFloat16& target) {
-  target.bits = __bfloat16_as_ushort(__float2bfloat16_rn(x));
+  target.bits = static_cast<__nv_bfloat16_raw>(__float2bfloat16_rn(x)).x;
 }
 
 // A whole vector at an aligned address moves in words; a tail or an unaligned view, by element.

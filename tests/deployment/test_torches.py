@@ -17,8 +17,12 @@ TRAINING = """
 import opsbuild, torch
 param = torch.nn.Parameter(torch.ones(100))
 param.grad = torch.ones(100)
-opsbuild.optim.FusedAdam([param], lr=0.25).step()
-torch.testing.assert_close(param.detach(), torch.full((100,), 0.75))
+first, resumed = opsbuild.optim.FusedAdam([param], lr=0.25), opsbuild.optim.FusedAdam([param])
+first.step()
+resumed.load_state_dict(first.state_dict())
+resumed.step()
+assert resumed.state[param]["step"] == 2
+torch.testing.assert_close(param.detach(), torch.full((100,), 0.5))
 print(torch.__version__)
 """
 
@@ -60,4 +64,11 @@ def test_toolkits_and_host_compilers(shop, toolkit, compiler):
     result = shop.build("fused_adam", "--json", *options, cuda=True, env={"CXX": compiler}).succeeded()
     assert Path(result.json["machine"]["cuda"]["nvcc"]).resolve().is_relative_to(home.resolve())
     print("nvcc", result.json["machine"]["cuda"]["version"])
+    verify(shop, python)
+
+
+def test_an_old_torch_toolkit_and_gpu(shop):
+    python, home = pip_environment("3.11", "torch==2.1.2", "numpy<2"), conda_environment("cuda-nvcc=12.1")
+    options = ["--python", python, "--cuda-home", home, "--arch", "7.0"]
+    shop.build("fused_lamb", "transformer_inference", *options, cuda=True).succeeded()
     verify(shop, python)

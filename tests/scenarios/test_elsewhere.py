@@ -57,9 +57,12 @@ def test_a_pack_after_any_change_has_a_higher_version(shop):
         return Version(Path(shop.run("pack", "-o", "wheels").succeeded().stdout).name.split("-")[1])
 
     shop.ops(demo=plain_source(), other=plain_source()).build().succeeded()
+    shop.execute(["cp", "-a", shop.prefix, "older"]).succeeded()
     first = packed_version()
     shop.run("remove", "other").succeeded()
-    assert Version("0.1.0") < first < packed_version()
+    second = packed_version()
+    shop.execute(["cp", "-a", "older/.", shop.prefix]).succeeded()
+    assert Version("0.1.0") < first < second < packed_version()
 
 
 def test_only_whole_and_current_builds_are_packed(built):
@@ -153,7 +156,12 @@ def test_other_folders_give_the_same_bytes_and_hit_the_same_cache(command, tmp_p
 
 
 @pytest.mark.parametrize(
-    "fault", ["echo 'error: connection refused'; exit 2", "kill -9 $$", '"$@" && truncate -s 100 demo-*.o']
+    "fault",
+    [
+        "echo 'error: connection refused'; exit 2",
+        "kill -9 $$",
+        *(f'"$@" && truncate -s {n} demo-*.o' for n in (0, 100)),
+    ],
 )
 def test_a_launcher_that_fails_only_costs_time(shop, fault):
     result = shop.op().build("--launcher", shop.script("launcher", fault), "--jobs", "64")

@@ -140,7 +140,7 @@ def test_double_registration_spares_the_bundled_ops(shop, bundled_prefix):
 
 def test_cpu_native(shop):
     shop.op(cxx_flags=["-mavx2"]).build("--cpu", "x86-64").succeeded()
-    old_cpu = ["qemu-x86_64", "-cpu", "Nehalem"]
+    old_cpu = ["qemu-x86_64", "-cpu", "Nehalem", "-U", "OPENBLAS_CORETYPE"]  # numpy would obey that on any CPU
     row = shop.row(before=old_cpu)
     assert row["status"] == "mismatch" and "avx and avx2, which this CPU lacks" in row["reason"]
     refused = shop.execute([*old_cpu, sys.executable, "-c", "import opsbuild; opsbuild.load('demo')"])

@@ -58,6 +58,8 @@ def test_the_json_has_the_documented_keys(built):
             "backends": ["cpu"],
             "gpu_archs": [],
             "tested_on": ["cpu"],
+            "substitute": None,
+            "accelerator": None,
             "library": str(built.library()),
             "reason": None,
             "fix": None,

@@ -3,20 +3,16 @@
 
 #include <torch/headeronly/util/BFloat16.h>
 
-using __nv_bfloat16 = c10::BFloat16;
+struct __nv_bfloat16_raw {
+  unsigned short x;
+};
 
-inline __nv_bfloat16 __ushort_as_bfloat16(unsigned short bits) {
-  return {bits, __nv_bfloat16::from_bits()};
-}
-
-inline unsigned short __bfloat16_as_ushort(__nv_bfloat16 value) {
-  return value.x;
-}
+using __nv_bfloat16 = __nv_bfloat16_raw;
 
 inline float __bfloat162float(__nv_bfloat16 value) {
-  return value;
+  return c10::BFloat16(value.x, c10::BFloat16::from_bits());
 }
 
 inline __nv_bfloat16 __float2bfloat16_rn(float value) {
-  return value;
+  return {c10::BFloat16(value).x};
 }

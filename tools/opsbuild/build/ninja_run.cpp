@@ -8,6 +8,15 @@
 #include "support/quoting.hpp"
 
 namespace opsbuild {
+namespace {
+
+// ELF, or Clang's bitcode for LTO. The linker takes anything else for a script, and an empty one passes.
+bool is_compiled_code(const fs::path& file) {
+  const std::string bytes = try_read_file(file).value_or("");
+  return bytes.starts_with("\177ELF") || bytes.starts_with("BC\xC0\xDE");
+}
+
+}  // namespace
 
 std::string ninja_file(const std::vector<Step>& steps, int parallel_links) {
   // ninja does not say how a command ended, and a compiler that is killed prints nothing.
@@ -50,7 +59,7 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
     if (current == nullptr) return;
     const bool failed = !lines.empty() && lines[0].starts_with("FAILED: ");
     if (failed) lines.erase(lines.begin(), lines.begin() + (lines.size() > 1 ? 2 : 1));  // that, and the command
-    StepResult result{!failed && is_file(folder / current->output), join(lines, "\n")};
+    StepResult result{!failed && is_compiled_code(folder / current->output), join(lines, "\n")};
     if (!failed && !result.ok) result.output += "\nerror: the command reported success but wrote nothing";
     on_result(*current, result);
   };

@@ -117,11 +117,10 @@ def pack(order: dict[str, Any]) -> dict[str, str]:
     glibc = max(map(version, [order["glibc"], "2.17", *(record["needs"]["glibc"] for record in records)]))
     platform = f"manylinux_{glibc[0]}_{glibc[1]}_{records[0]['needs']['family']}"
 
-    # Any later change to the prefix, a removal too, gives a higher version, which pip then prefers.
+    # Any later change to the prefix gives a higher version, which pip then prefers. `cp -a` cannot set a ctime back.
     prefix = Path(order["prefix"])
-    changed_ms = (
-        max(folder.stat().st_mtime_ns for folder in (*prefix.glob("records/*"), *prefix.glob("substitutes"))) // 10**6
-    )
+    places = [*prefix.glob("records/*"), *prefix.glob("substitutes"), *map(Path, order["records"])]
+    changed_ms = max(place.stat().st_ctime_ns for place in places) // 10**6
     stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(changed_ms // 1000)) + f"{changed_ms % 1000:03}"
     release = f"{order['version']}+ops.{stamp}"
 

@@ -196,6 +196,9 @@ class OpOptimizer(torch.optim.Optimizer):
         def put_state(_: Any) -> None:
             self.state.update(adopted)
 
+        if not hasattr(self, "register_load_state_dict_pre_hook"):  # torch 2.0
+            super().load_state_dict(take_state(self, state_dict))
+            return put_state(self)
         before = self.register_load_state_dict_pre_hook(take_state)
         after = self.register_load_state_dict_post_hook(put_state, prepend=True)
         with before, after:
