@@ -58,6 +58,9 @@ def main():
     for stage in [int(argument) for argument in sys.argv[1:] if argument.isdigit()]:
         torch.testing.assert_close(list(zero_losses(copy.deepcopy(model), batches, stage)), expected, rtol=1e-4, atol=0)
         print(f"stage {stage} matches AdamW", flush=True)
+    # A gloo thread that still holds a tensor when Python exits aborts the process (pytorch/pytorch#179291).
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -37,3 +37,6 @@ trainer = transformers.Trainer(model=model, args=arguments, train_dataset=rows)
 trainer.train()
 if trainer.is_world_process_zero():
     print("\nlosses", json.dumps([entry["loss"] for entry in trainer.state.log_history if "loss" in entry]))
+if RANKS > 1:
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
