@@ -21,7 +21,8 @@ class Project {
   Op op(const std::string& text) const { return parse(text).ops.at(0); }
   Strings sources(const std::string& list) const {
     Strings names;
-    for (const fs::path source : op(kHead + "sources = " + list).settings.sources) names.push_back(source.filename());
+    const Op parsed = op(kHead + "sources = " + list);
+    for (const fs::path source : parsed.settings.sources) names.push_back(source.filename());
     return names;
   }
 

@@ -59,7 +59,7 @@ class Compilation {
     place_plan_files(plan_, options_.work);
     for (const Candidate& candidate : candidates) add_steps(*candidate.plan);
     // ninja starts steps in the order given, and the slow ones should not be left for last.
-    std::ranges::stable_partition(steps_, [&](const Step& step) { return slow_.contains(step.output); });
+    std::stable_partition(steps_.begin(), steps_.end(), [&](const Step& step) { return slow_.contains(step.output); });
     const int local_jobs = default_jobs(machine_.resources, uses_aten_);
     jobs_ = options_.jobs > 0 ? options_.jobs : local_jobs;
     if (launchers_ == Launchers::pass_over) jobs_ = std::min(jobs_, local_jobs);

@@ -39,7 +39,8 @@ void PlainPaths::create_in(const fs::path& folder) const {
 
 std::string PlainPaths::restore(std::string text) const {
   for (const auto& [link, target] : links_) {
-    text = replace_all(replace_all(std::move(text), "./" + link, link), link, target.native());
+    const std::string dotted = "./" + link;
+    text = replace_all(replace_all(std::move(text), dotted, link), link, target.native());
   }
   return text;
 }
