@@ -18,8 +18,10 @@ template <typename... Parameters>
 void launch(void (*kernel)(Parameters...), int64_t blocks, Stream stream, Parameters... arguments) {
   if (blocks > INT32_MAX) fail("the tensors need more blocks than one CUDA launch can have");
   void* pointers[] = {&arguments...};
-  const cudaError_t status = cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(blocks)), dim3(kBlockThreads),
-                                              pointers, 0, static_cast<cudaStream_t>(stream.handle));
+  // Older toolkits declare the kernel as `const T*`, from which T cannot be deduced.
+  const cudaError_t status =
+      cudaLaunchKernel<void(Parameters...)>(kernel, dim3(static_cast<unsigned>(blocks)), dim3(kBlockThreads), pointers,
+                                            0, static_cast<cudaStream_t>(stream.handle));
   if (status != cudaSuccess) {
     cudaGetLastError();  // or torch would report it again, against its own next kernel
     fail("a CUDA kernel could not be launched: %s; `opsbuild report` says whether the op fits this GPU",

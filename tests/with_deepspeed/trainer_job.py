@@ -13,6 +13,7 @@ import transformers
 RANKS, ROWS, STEPS = int(os.environ.get("WORLD_SIZE", 1)), 4, 3
 ZERO = {
     "train_micro_batch_size_per_gpu": "auto",
+    "gradient_clipping": "auto",
     "optimizer": {"type": "AdamW", "params": dict.fromkeys(["lr", "betas", "eps", "weight_decay"], "auto")},
     "zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}, "reduce_bucket_size": 5e7},
 }
@@ -23,6 +24,7 @@ model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[-1], **no_dro
 rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(1000, (ROWS, 16))]
 arguments = transformers.TrainingArguments(
     output_dir="trainer",
+    use_cpu=True,  # without it, each rank of a job with no GPU takes itself for the only one
     per_device_train_batch_size=ROWS // RANKS,
     max_steps=STEPS,
     learning_rate=1e-4,

@@ -58,10 +58,15 @@ void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I
 #define blockIdx (emulator::block_index())
 
 template <typename... Parameters>
-cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
-                             size_t /*shared_bytes*/, cudaStream_t /*stream*/) {
+cudaError_t launch_emulated(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments) {
   static_assert((sizeof(Parameters) + ...) <= 4096, "more argument bytes than a launch can carry");
   auto thread = [&] { emulator::call(kernel, arguments, std::index_sequence_for<Parameters...>{}); };
   return emulator::run_grid(
       grid, block, [](void* context) { (*static_cast<decltype(thread)*>(context))(); }, &thread);
+}
+
+template <typename Kernel>
+cudaError_t cudaLaunchKernel(Kernel* kernel, dim3 grid, dim3 block, void** arguments, size_t /*shared_bytes*/,
+                             cudaStream_t /*stream*/) {
+  return launch_emulated(kernel, grid, block, arguments);
 }

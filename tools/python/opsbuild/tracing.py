@@ -122,11 +122,21 @@ def _meta_kernel(shape_only: _Function) -> _Function:
     return kernel
 
 
+def _below_autograd(operator: _Function, args: Sequence[Any]) -> Any:
+    guard = torch._C._AutoDispatchBelowAutograd()
+    if hasattr(guard, "__enter__"):
+        with guard:
+            return operator(*args)
+    try:  # in torch 2.0 it acts for as long as it lives, and a traceback would keep it alive
+        return operator(*args)
+    finally:
+        del guard
+
+
 def _autograd_kernel(operator: _Function, formula: _Function) -> _Function:
     def kernel(*args: Any) -> Any:
         # The operator runs in either case, so that the same arguments are refused with gradients as without.
-        with torch._C._AutoDispatchBelowAutograd():
-            result = operator(*args)
+        result = _below_autograd(operator, args)
         backward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors_in(args))
         return formula(*args) if backward or forward_ad._current_level >= 0 else result
 
