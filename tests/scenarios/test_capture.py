@@ -167,6 +167,16 @@ print(*map(len, at_start), hasattr(cpp_extension.load, "__wrapped__"), type(cpp_
 """
 
 
+BACKEND = """
+import pathlib, op_builder.builder
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    info = pathlib.Path(folder, "demo-1.0.dist-info")
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\\nName: demo\\nVersion: 1.0\\n")
+    return info.name
+"""
+
+
 def test_the_hook_changes_nothing_until_there_are_ops_for_it(captured, tmp_path):
     def seen(**env):
         return captured.execute([sys.executable, "-c", WATCH], env).succeeded().stdout.split()
@@ -174,6 +184,19 @@ def test_the_hook_changes_nothing_until_there_are_ops_for_it(captured, tmp_path)
     assert seen() == ["1", "1", "True", "SourceFileLoader"]
     assert seen(OPSBUILD_DISABLE="1") == ["1", "0", "False", "SourceFileLoader"]
     assert seen(OPSBUILD_PREFIX=tmp_path / "empty")[2] == "False"
+
+
+@pytest.mark.parametrize("isolation", [[], ["--no-build-isolation"]])
+def test_pip_builds_a_package_that_imports_a_module_which_the_hook_waits_for(shop, isolation):
+    """As DeepSpeed's setup.py does."""
+    shop.write("op_builder/__init__.py", "")
+    shop.write("op_builder/builder.py", "class OpBuilder: pass")
+    shop.write("backend.py", BACKEND)
+    project = shop.write(
+        "pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    )
+    pip = [sys.executable, "-m", "pip", "install", "--dry-run", "--no-index", *isolation, project.parent]
+    assert "Would install demo-1.0" in shop.execute(pip).succeeded().stdout
 
 
 def test_a_command_that_fails_in_compiling_is_captured_all_the_same(shop):

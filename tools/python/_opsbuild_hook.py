@@ -59,7 +59,13 @@ class _PatchingLoader:
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         ours, function = _PATCHES[module.__spec__.name]
-        getattr(__import__(ours, fromlist=[function]), function)(module)
+        try:
+            patches = __import__(ours, fromlist=[function])
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != "opsbuild":
+                raise
+            return  # pip's isolated builds, DeepSpeed's among them, hide this environment once Python has started
+        getattr(patches, function)(module)
 
 
 def _is_wanted() -> bool:
