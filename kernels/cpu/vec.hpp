@@ -78,8 +78,8 @@ OPSBUILD_MATH Vec exp2(Vec x) {
   return x < -125.0F ? Vec{} : times_power_of_two(power, x);
 }
 
-// Asks for memory that a later pass or row will touch. Any address may be asked for.
+// Asks for memory that will soon be touched. Any address may be asked for.
 template <typename T>
 OPSBUILD_MATH void prefetch(const T* array, Lanes at) {
-  __builtin_prefetch(array + at.index, 0, 2);
+  __builtin_prefetch(array + at.index);
 }

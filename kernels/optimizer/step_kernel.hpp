@@ -36,6 +36,9 @@ OPSBUILD_MATH float bias_correction(Decay decay, float step) {
   return -expm1f(decay.log_beta * step);
 }
 
+// In elements. A CPU's own prefetcher stops at each page's end, and a long formula leaves it too few loads to follow.
+constexpr int64_t kPrefetchDistance = 256;
+
 template <typename T, typename State, typename Rule>
 OPSBUILD_MATH void apply_as(Rule& rule, const Parameter& parameter, float unscale, Team team) {
   T* const param = static_cast<T*>(parameter.value);
@@ -43,6 +46,12 @@ OPSBUILD_MATH void apply_as(Rule& rule, const Parameter& parameter, float unscal
   State* const first = static_cast<State*>(parameter.state[0]);
   State* const second = static_cast<State*>(parameter.state[1]);
   team.each([&](Lanes at) {
+    const Lanes ahead{at.index + kPrefetchDistance, at.count};
+    prefetch(param, ahead);
+    if constexpr (Rule::kAdvancesState) prefetch(grad, ahead);
+    if constexpr (Rule::kStates > 0) prefetch(first, ahead);
+    if constexpr (Rule::kStates > 1) prefetch(second, ahead);
+
     Values values{};
     values.param = load(param, at);
     if constexpr (Rule::kAdvancesState) values.grad = load(grad, at) * unscale;

@@ -15,9 +15,13 @@
 namespace opsbuild {
 namespace {
 
-// <cmath> and <functional> are where system headers outrun nvcc; cuda_fp16.h needs CCCL, a package of its own.
+// <cmath> and std::function are where system headers outrun nvcc; cuda_fp16.h needs CCCL, a package of its own.
 constexpr const char* kKernelProbe = R"(#include <cmath>
+#if __has_include(<bits/std_function.h>)
+#include <bits/std_function.h>
+#else
 #include <functional>
+#endif
 #include <cuda_fp16.h>
 __global__ void probe(float* x) { x[threadIdx.x] = sqrtf(x[0]); }
 )";
@@ -106,7 +110,8 @@ class ToolkitTrial {
     Strings argv = {paths.of(toolkit.nvcc), "-ccbin", paths.of(toolkit.host_compiler),
                     fmt::format("-std=c++{}", machine_.torch.standard()), request_.to_object ? "-c" : "-cubin"};
     if (!toolkit.archs.empty()) argv.push_back(fmt::format("-arch=sm_{}", toolkit.archs.front().number));
-    append(argv, {"probe.cu", "-o", "probe.out", "-MD", "-MF", "probe.d"});
+    append(argv, {"probe.cu", "-o", "probe.out"});
+    if (!request_.memory.empty()) append(argv, {"-MD", "-MF", "probe.d"});  // for a cubin, one more preprocessor pass
 
     const fs::path memory = request_.memory / (hash_text(toolkit.identity + shell_join(argv)) + ".json");
     const std::optional<Snapshot> remembered = request_.memory.empty() ? std::nullopt : read_as<Snapshot>(memory);
