@@ -7,7 +7,7 @@
 # With no names it wants all the bundled ops. Prolog= in slurm.conf passes neither arguments nor a PATH, and a failure
 # there drains the node. So give it a script of its own, with the command in the jobs' environment and their ops:
 #
-#   OPSBUILD=/opt/venv/bin/opsbuild exec /opt/slurm-prolog.sh --from deepspeed cpu_adam
+#   OPSBUILD=/opt/venv/bin/opsbuild exec /opt/slurm-prolog.sh deepspeed.cpu_adam
 report=$("${OPSBUILD:-opsbuild}" report --strict "$@" 2>&1) && exit 0
 printf 'The ops are not ready on %s:\n%s\n' "${SLURMD_NODENAME:-this node}" "$report" >&2
 exit 1

@@ -159,6 +159,26 @@ def test_generated_sources_archives_backticks_and_what_torch_leaves_behind(shop)
     shop.execute([*program, "one", "1"], NO_COMPILER).said("code/value.h has changed")
 
 
+IN_ONE_FOLDER = """
+import sys
+from torch.utils.cpp_extension import load
+print(load("flagged", sys.argv[1], [f"-DANSWER={sys.argv[2]}"], build_directory=".").answer)
+"""
+
+
+def test_a_served_library_is_not_taken_for_the_result_of_an_earlier_compile(shop):
+    program = [sys.executable, "-c", IN_ONE_FOLDER, shop.write("flagged.cpp", MODULE)]
+    shop.run("capture", "-o", shop.manifest, "--", *program, "2", env=shop.with_ninja()).succeeded()
+    shop.build().succeeded()
+    for answer in "121":
+        assert shop.execute([*program, answer], shop.with_ninja()).succeeded().stdout == f"{answer}\n"
+
+
+def test_a_relative_prefix_in_a_deleted_folder_breaks_no_import(shop):
+    code = "import os, torch; os.mkdir('x'); os.chdir('x'); os.rmdir('../x'); import torch.utils.cpp_extension"
+    shop.execute([sys.executable, "-c", code], {"OPSBUILD_PREFIX": "relative"}).succeeded()
+
+
 WATCH = """
 import sys
 at_start = [name for name in sys.modules if "opsbuild" in name], [f for f in sys.meta_path if "opsbuild" in repr(f)]

@@ -72,7 +72,7 @@ def test_the_plan_decides_the_architectures_and_the_cpu(shop):
 
 
 REFUSALS = """
-import json, pathlib, sys
+import functools, json, pathlib, sys
 from deepspeed.ops.op_builder import CPUAdamBuilder, FusedAdamBuilder
 def refusal(builder):
     try:
@@ -88,6 +88,12 @@ for name in sys.argv[1:]:
     file.write_bytes(original)
 patched = CPUAdamBuilder()
 patched.simd_width = lambda: "-DOTHER"
+wrapped = CPUAdamBuilder()
+wrapped.simd_width = functools.wraps(wrapped.simd_width)(lambda: "-DOTHER")
+foreign = {"__name__": "op_builder.theirs", "Base": type(CPUAdamBuilder())}
+exec("class Theirs(Base): simd_width = lambda self: '-DOTHER'", foreign)
+said["wrapped"], said["foreign"] = refusal(wrapped), refusal(foreign["Theirs"]())
+assert type("Compiles", (foreign["Base"],), {"jit_load": lambda *_, **__: "its own"})().load() == "its own"
 unbuilt = FusedAdamBuilder()
 type(unbuilt).is_compatible = lambda *_: 1 / 0
 assert unbuilt.is_compatible() is False and "division" in unbuilt.error_log
@@ -107,7 +113,8 @@ def test_a_changed_deepspeed_is_never_served_the_old_build(prebuilt):
     said = json.loads(result.succeeded().stdout.splitlines()[-1])
     for file in files:
         assert f"{file} has changed" in said[file] and REBUILD in said[file]
-    assert "OPSBUILD_NO_JIT" in said["patched"] and said["restored"] is None
+    assert all("OPSBUILD_NO_JIT" in said[how] for how in ("patched", "wrapped", "foreign"))
+    assert said["restored"] is None
     assert result.stderr.count("is served from") == 1
 
     prebuilt.write(files[1], "// edited")

@@ -17,10 +17,17 @@ def variable(name: str) -> str:
     return clean_value(os.environ.get(name, ""))
 
 
+def _absolute(path: str) -> str:
+    try:
+        return os.path.expanduser(path) if path[0] in "/~" else os.path.join(os.getcwd(), path)
+    except FileNotFoundError:  # the working folder was deleted, so nothing is in it
+        return path
+
+
 def searched_prefixes() -> list[str]:
     """The entries of OPSBUILD_PREFIX, then the default prefix, then one that `pip install --user` put elsewhere."""
     entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
-    named = [os.path.join(os.getcwd(), e) if e[0] not in "/~" else os.path.expanduser(e) for e in entries if e]
+    named = [_absolute(entry) for entry in entries if entry]
     default = os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix")
     packed = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "opsbuild_prefix")
     return list(dict.fromkeys([*named, default, *filter(os.path.isdir, [packed])]))

@@ -21,7 +21,6 @@ from opsbuild._records import Problem, Record
 
 # A builder's other methods decide what is compiled.
 _LOADING_METHODS = ("load", "jit_load", "is_compatible")
-_OWN_PACKAGES = ("deepspeed.", "op_builder.", "opsbuild.")
 
 _lock = threading.RLock()
 _modules: dict[tuple[str, str], Any] = {}  # by op and accelerator
@@ -95,12 +94,30 @@ def _serve(op: str) -> Any:
         return _modules[key]
 
 
+def _is_installed_builder_file(path: str) -> bool:
+    """Other projects have an op_builder package too, some a fork of DeepSpeed's."""
+    own_file = os.path.join(facts.installed()[0], "ops/op_builder", path.rpartition("/op_builder/")[2])
+    return os.path.isfile(own_file) and filecmp.cmp(path, own_file, shallow=False)
+
+
+def _is_own_module(name: str) -> bool:
+    if name.startswith("op_builder."):
+        return _is_installed_builder_file(getattr(sys.modules.get(name), "__file__", None) or "")
+    return name.startswith(("deepspeed.", "opsbuild."))
+
+
+def _is_own_method(method: Any) -> bool:
+    # functools.wraps copies `__module__`, but not the globals.
+    module = getattr(method, "__globals__", {}).get("__name__") or getattr(method, "__module__", None)
+    return _is_own_module(module or "")
+
+
 def _is_deepspeeds_own(builder: Any) -> bool:
     """Other projects subclass its builders, and users patch them; the same name then means other code."""
-    own_classes = [base for base in type(builder).__mro__ if base.__module__.startswith(_OWN_PACKAGES)]
+    own_classes = [base for base in type(builder).__mro__ if _is_own_module(base.__module__)]
     names = {name for base in own_classes for name in vars(base) if not name.startswith("__")}
     methods = filter(callable, (getattr(builder, name, None) for name in names.difference(_LOADING_METHODS)))
-    return all((getattr(method, "__module__", None) or "").startswith(_OWN_PACKAGES) for method in methods)
+    return all(map(_is_own_method, methods))
 
 
 def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool:
@@ -130,7 +147,7 @@ def _wrap_load(original: Callable[..., Any], *, compiles: bool) -> Callable[...,
     def load(self: Any, *args: Any, **kwargs: Any) -> Any:
         is_own = _is_deepspeeds_own(self)
         compiled = getattr(self, "_loaded_ops", {}).get(self.name)
-        if is_own:
+        if is_own and (compiles or _is_own_method(self.jit_load)):
             try:
                 return compiled or _serve(self.name)
             except OpUnavailable as refusal:
@@ -146,10 +163,7 @@ def _wrap_load(original: Callable[..., Any], *, compiles: bool) -> Callable[...,
 
 def patch_builder(module: Any) -> None:
     builder = getattr(module, "OpBuilder", None)
-    # Other projects have an op_builder package too, some a fork of DeepSpeed's.
-    own_file = os.path.join(facts.installed()[0], "ops/op_builder/builder.py")
-    is_deepspeeds = os.path.isfile(own_file) and filecmp.cmp(module.__file__, own_file, shallow=False)
-    if builder and is_deepspeeds and (_serving.is_watched() or _prebuilt_ops()):
+    if builder and _is_installed_builder_file(module.__file__) and (_serving.is_watched() or _prebuilt_ops()):
         builder.__init__ = _wrap_init(builder.__init__)
         builder.load = _wrap_load(builder.load, compiles=False)
         builder.jit_load = _wrap_load(builder.jit_load, compiles=True)

@@ -96,6 +96,7 @@ def _leave_what_torch_would(call: Call, loaded: Any, library: str, build_directo
     with contextlib.suppress(OSError):
         if build_directory:
             draft = shutil.copy(library, os.path.join(build_directory, f".{uuid.uuid4().hex}"))
+            os.utime(draft, (1, 1))  # or a later compile in this folder would take it for its own result
             os.replace(draft, os.path.join(build_directory, f"{call.name}.so"))
 
 
