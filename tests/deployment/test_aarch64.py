@@ -19,6 +19,7 @@ def test_the_kernel_tests_pass(shop):
         root / "bin/emulated", f'exec qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$0" {root}/bin/python3 "$@"'
     )
 
+    shop.environment["G_SLICE"] = "always-malloc"  # or qemu 7 may deadlock in a forked child
     shop.build("--python", python, "--strict", env={"CXX": "aarch64-linux-gnu-g++"}).succeeded()
     assert "AArch64" in shop.execute(["readelf", "-h", shop.prefix / "lib/libopsbuild_utils.so.1"]).stdout
     tests = sorted((CHECKOUT / "tests/ops").glob("test_kernel_*.py"))

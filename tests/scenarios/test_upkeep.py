@@ -66,6 +66,7 @@ def test_inspect_lists_every_missing_symbol(shop):
         ('(throw std::runtime_error("no licence"), 0)', "no licence"),
         ("(_exit(0), 0)", "exited with status 0"),
         ("sleep(600)", "did not finish within"),
+        ("(signal(SIGALRM, SIG_IGN), sleep(600))", "did not finish within"),
     ],
 )
 def test_inspect_survives_a_library_that_dies_on_loading(shop, code, cause):

@@ -213,9 +213,12 @@ Exit run_build(const Options& options) {
   const Report report = report_now();
   try {
     store_report(report);
-  } catch (const fs::filesystem_error&) {
-    show_report(report, options);  // with the prefix full, this is the only copy
-    throw;
+  } catch (const fs::filesystem_error& error) {
+    if (result.failed.empty()) {
+      show_report(report, options);  // with the prefix full, this is the only copy
+      throw;
+    }
+    print_warning({"the prefix keeps its earlier report: " + error.code().message(), "use the one printed here"});
   }
   show_report(report, options);
   announce_what_a_load_would_meet(report, result);

@@ -13,6 +13,7 @@ import re
 import runpy
 import signal
 import sys
+import time
 import traceback
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operator
     """Never returns. The alarm's default action ends even a hang in native code."""
     status = 1
     try:
-        output = os.open(stem + ".output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        output = os.open(stem + ".output", os.O_WRONLY | os.O_APPEND)
         os.dup2(output, 1)
         os.dup2(output, 2)
         signal.setitimer(signal.ITIMER_REAL, timeout_s)
@@ -113,6 +114,20 @@ def collect(stem: str, status: int) -> dict[str, Any]:
     }
 
 
+def wait_for_one(deadlines: dict[int, float]) -> tuple[int, int]:
+    """A child's pid and status. Its own alarm misses a hang inside the fork, and a check may turn that alarm off."""
+    while True:
+        for pid, deadline in deadlines.items():
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                return pid, status
+            if time.monotonic() > deadline:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+                return pid, signal.SIGALRM
+        time.sleep(0.002)
+
+
 def main() -> None:
     jobs_file, timeout_s, cores = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
     native = import_own_package()
@@ -127,23 +142,23 @@ def main() -> None:
     with open(jobs_file, "rb") as file:
         fields = [os.fsdecode(field) for field in file.read().split(b"\0")]
     jobs = [Job(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
-    running: dict[int, int] = {}
+    running: dict[int, tuple[int, float]] = {}  # each child's job and deadline
     results: dict[int, Any] = {}
 
     def wait_until(at_most: int) -> None:
         while len(running) > at_most:
-            pid, status = os.wait()
-            if pid in running:
-                index = running.pop(pid)
-                results[index] = collect(f"{jobs_file}.{index}", status)
+            pid, status = wait_for_one({pid: deadline for pid, (_, deadline) in running.items()})
+            index, _ = running.pop(pid)
+            results[index] = collect(f"{jobs_file}.{index}", status)
 
     sys.stdout.flush()
     for index, job in enumerate(jobs):
         wait_until(0 if job.check else cores - 1)  # a check may use every core, and all of a GPU
+        open(f"{jobs_file}.{index}.output", "wb").close()
         pid = os.fork()
         if pid == 0:
             run_child(job, f"{jobs_file}.{index}", timeout_s, native, known_operators)
-        running[pid] = index
+        running[pid] = index, time.monotonic() + timeout_s
     wait_until(0)
     with open(jobs_file + ".results", "w") as report:
         json.dump({"loaded": loaded, "results": [results[index] for index in range(len(jobs))]}, report)
