@@ -176,7 +176,7 @@ def test_a_served_library_is_not_taken_for_the_result_of_an_earlier_compile(shop
 
 def test_a_relative_prefix_in_a_deleted_folder_breaks_no_import(shop):
     code = "import os, torch; os.mkdir('x'); os.chdir('x'); os.rmdir('../x'); import torch.utils.cpp_extension"
-    shop.execute([sys.executable, "-c", code], {"OPSBUILD_PREFIX": "relative"}).succeeded()
+    shop.execute([sys.executable, shop.write("job.py", code)], {"OPSBUILD_PREFIX": "relative"}).succeeded()
 
 
 WATCH = """
