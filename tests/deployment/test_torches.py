@@ -68,7 +68,8 @@ def test_toolkits_and_host_compilers(shop, toolkit, compiler):
 
 
 def test_an_old_torch_toolkit_and_gpu(shop):
-    python, home = pip_environment("3.11", "torch==2.1.2", "numpy<2"), conda_environment("cuda-nvcc=12.1")
+    python = pip_environment("3.11", "torch==2.1.2", "numpy<2", "packaging")
+    home = conda_environment("cuda-nvcc=12.1")
     options = ["--python", python, "--cuda-home", home, "--arch", "7.0"]
     shop.build("fused_adam", "fused_lamb", "transformer_inference", *options, cuda=True).succeeded()
     verify(shop, python)
