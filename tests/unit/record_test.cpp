@@ -23,7 +23,7 @@ TEST_CASE("a value of another type, anywhere, is damage") {
   const Json whole = Json::parse(record_text(usual_record()));
   const Json leaves = whole.flatten();
   for (const auto& leaf : leaves.items()) {
-    for (const Json& value : {Json(), Json(-1), Json(1.5), Json::object(), Json::array({1})}) {
+    for (const Json& value : {Json(), Json(-1), Json(1.5), Json(1e21), Json::object(), Json::array({1})}) {
       Json changed = whole;
       changed[Json::json_pointer(leaf.key())] = value;
       INFO(leaf.key() << " = " << value);

@@ -50,14 +50,18 @@ ParsedRecord parse_record(std::string_view text) {
   try {
     if (!is_count(json.at("schema"), INT64_MAX) || json["schema"] == 0) return {{}, RecordFault::damaged};
     if (json["schema"] != kPrefixSchema) return {{}, RecordFault::too_new};
+    // Before the conversion, which is undefined for a number out of range.
+    const Json& checksum = json.at("checksum");
+    if (!is_count(json.at("published_ns"), INT64_MAX) || !is_count(checksum.at("crc32"), UINT32_MAX) ||
+        !is_count(checksum.at("size_bytes"), INT64_MAX)) {
+      return {{}, RecordFault::damaged};
+    }
     Record record = json;
     record.needs.deepspeed = json["needs"].value("deepspeed", "");
     record.needs.accelerator = json["needs"].value("accelerator", "");
     record.preloads = json.value("preloads", Strings());
     if (json.contains("serves")) record.serves = json["serves"].get<Serves>();
-    const bool whole = is_count(json["published_ns"], INT64_MAX) && is_count(json["checksum"]["crc32"], UINT32_MAX) &&
-                       is_count(json["checksum"]["size_bytes"], INT64_MAX) && is_file_name(record.build) &&
-                       is_file_name(record.library) && is_file_name(record.name) &&
+    const bool whole = is_file_name(record.build) && is_file_name(record.library) && is_file_name(record.name) &&
                        std::ranges::all_of(record.needs.gpu_archs, is_written_arch);
     if (whole) return {record};
   } catch (const Json::exception&) {
