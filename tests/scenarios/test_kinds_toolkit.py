@@ -146,3 +146,9 @@ def test_nvcc_header_clash(shop, machine):
     shop.build("--arch", "8.0", cuda=True).failed(versions, "newer CUDA toolkit")
     in_every_file = {"NVCC_APPEND_FLAGS": f"-include {shop.write('glibc.h', clash)}"}
     shop.build("--dry-run", cuda=True, env=in_every_file).failed(["skipped", *versions], "sysroot")
+
+
+def test_an_nvcc_that_is_too_slow(shop, machine, play_nvcc):
+    home = play_nvcc("slow/bin/nvcc", machine["cuda"]["version"], on_compile="sleep 600")
+    result = shop.build("--cuda-home", home, cuda=True, env={"OPSBUILD_PROBE_TIMEOUT": 8})
+    result.failed("did not finish within 8 s", "raise OPSBUILD_PROBE_TIMEOUT")

@@ -114,6 +114,7 @@ class Admission {
 
   void load(const std::vector<Candidate*>& candidates, const Prefix& prefix, Trials& trials) const {
     std::vector<Trial> jobs;
+    jobs.reserve(candidates.size());
     for (const Candidate* candidate : candidates)
       jobs.push_back(load_trial(candidate->record, {staged_, prefix}, machine_));
     const std::vector<TrialResult> results = trials.run(jobs);

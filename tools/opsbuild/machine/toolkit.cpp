@@ -131,6 +131,10 @@ class ToolkitTrial {
   }
 
   Problem explain(const Toolkit& toolkit, const Outcome& outcome, const PlainPaths& paths) const {
+    if (outcome.timed_out_after_s > 0) {
+      return {fmt::format("{} cannot compile a small kernel: {}", toolkit.nvcc.string(), outcome.ending()),
+              "if the machine is only slow or busy, raise OPSBUILD_PROBE_TIMEOUT; else " + toolkit_advice(machine_)};
+    }
     Machine tried = machine_;
     tried.toolkit = toolkit;
     Facts facts = machine_facts(tried, machine_.compiler, scratch_);
