@@ -167,4 +167,4 @@ def test_a_signal_stops_every_child_even_a_deaf_one(built, number):
 
 def test_a_compiler_that_hangs_in_a_probe_is_given_up_on(shop):
     env = {"CXX": shop.script("c++", "exec sleep 600"), "OPSBUILD_PROBE_TIMEOUT": "2"}
-    shop.op().build("demo", env=env).failed("did not finish within 2 s", "CXX=")
+    shop.op().build("demo", env=env).failed("did not finish within 2 s", ["OPSBUILD_PROBE_TIMEOUT", "CXX="])

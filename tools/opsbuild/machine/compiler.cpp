@@ -73,7 +73,12 @@ void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& sc
     compiler.problem = {fmt::format("the C++ compiler {} {}", compiler.path.string(), how),
                         "install g++ again, or name another compiler with CXX="};
   };
+  const auto give_up = [&](const Outcome& outcome) {
+    refuse(outcome.ending());
+    compiler.problem->fix.insert(0, "if the machine is only slow or busy, raise OPSBUILD_PROBE_TIMEOUT; else ");
+  };
   const Outcome banner = run_with({"--version"});
+  if (banner.timed_out_after_s > 0) return give_up(banner);
   if (!banner.ok()) return refuse(banner.summary());
   compiler.is_clang = has_text(banner.output, "clang");
   compiler.version = search("(version|\\)) ([0-9]+\\.[0-9]+(\\.[0-9]+)?)", banner.output).value_or(Strings(3))[2];
@@ -92,7 +97,7 @@ void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& sc
   flags.emplace_back("-v");
   const Outcome outcome = compile(flags);
   if (outcome.ok() && !is_file(scratch / "probe.so")) return refuse("reports success but writes no library");
-  if (outcome.timed_out_after_s > 0) return refuse(outcome.ending());
+  if (outcome.timed_out_after_s > 0) return give_up(outcome);
   if (outcome.ok()) {
     read_search_path(outcome.output, compiler);
     const std::string proper = search("^ (.*/cc1plus) ", outcome.output).value_or(Strings(2))[1];
