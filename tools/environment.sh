@@ -44,7 +44,7 @@ install_opsbuild() {
   local extras=$1 cuda toolkit=()
   shift
   cuda=$("$python" -W ignore -c 'import torch; print(torch.version.cuda or "0")')
-  if [ "${cuda%%.*}" -ge 13 ]; then toolkit=("cuda-toolkit[nvcc,crt,nvvm,cccl,cudart]==$cuda.*"); fi
+  if [ "${cuda%%.*}" -ge 13 ]; then toolkit=("cuda-toolkit[nvcc,crt,nvvm,cccl,cudart,curand,profiler]==$cuda.*"); fi
   CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)} \
     "$python" -m pip install --quiet "$root$extras" "${toolkit[@]}" "$@"
 }

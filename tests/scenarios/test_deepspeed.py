@@ -5,10 +5,11 @@ import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from deepspeed_jobs import DEEPSPEED, OBJECTS, run_on_bare_node, train_on_two_ranks
-from workshop import module_source
+from workshop import KERNEL, module_source
 
 ON_CPU = {"DS_ACCELERATOR": "cpu"}
 REBUILD = "DS_ACCELERATOR=cpu opsbuild build --from deepspeed cpu_adam`"
@@ -66,6 +67,8 @@ def test_the_plan_decides_the_architectures_and_the_cpu(shop):
     assert plans["fused_adam"]["gpu_archs"] == ["7.5", "9.0a+PTX"]
     assert plans["fp_quantizer"]["gpu_archs"] == ["9.0a+PTX"]  # DeepSpeed's own filter drops 7.5
     assert not {"-g", "-march=native", "-lcuda", "-D__AVX512__"} & set().union(*words.values())
+    uses_curand = {name for name in plans if any("curand" in word for word in words[name])}
+    assert "transformer" in uses_curand and not uses_curand & {"transformer_inference", "dc"}  # whose builders ask too
     assert "CUTLASS" in plans["evoformer_attn"]["reason"]
     result.said("pip install deepspeed-kernels")
     assert not shop.prefix.exists()
@@ -166,6 +169,44 @@ def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_c
     prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).succeeded("first.cpp and others", "second.cpp")
     assert "up to date" in prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).stderr
     assert prebuilt.python("opsbuild.load('deepspeed.cpu_adam').__name__", env).endswith(".cpu_adam")
+
+
+SMALL_CUDA_BUILDER = """
+from .builder import CUDAOpBuilder
+class QuantizerBuilder(CUDAOpBuilder):
+    NAME = "quantizer"
+    def __init__(self): super().__init__(name=self.NAME)
+    def absolute_name(self): return "deepspeed.ops.quantizer.quantizer_op"
+    def sources(self): return ["module.cpp", "kernel.cu"]
+    def extra_ldflags(self): return ["-lcurand"]
+    def compute_capability_args(self):  # the rule up to 0.19, and with an nvcc before 12.2
+        arguments = super().compute_capability_args()
+        self.enable_bf16 = "7.5" not in __import__("os").environ["TORCH_CUDA_ARCH_LIST"]
+        return arguments
+"""
+
+
+def test_a_cuda_op_that_lost_its_bf16_to_an_old_gpu_is_not_served_to_newer_ones(shop, fake_driver):
+    site, copy = own_copy(shop)
+    shop.write(copy / "ops/op_builder/quantizer.py", SMALL_CUDA_BUILDER)
+    shop.write(copy / "ops/module.cpp", module_source("quantizer"))
+    shop.write(copy / "ops/kernel.cu", KERNEL + '#ifdef BF16_AVAILABLE\nextern "C" void with_bf16() {}\n#endif\n')
+    build = ["build", "--from", "deepspeed", "quantizer"]
+    old, new = fake_driver("7.5"), fake_driver("9.0")
+
+    shop.run(*build, "--arch", "7.5;9.0", env=site).succeeded("leaves bf16 out of `deepspeed.quantizer`", '"9.0"`')
+    refused = row(shop, "quantizer", {**site, **new})
+    assert refused["status"] == "mismatch" and "bf16" in refused["reason"] and '--arch "9.0"' in refused["fix"]
+
+    # With no GPU and no --arch the list is torch's, which begins at 7.5. That one is dropped, rather than bf16.
+    assert "bf16" not in shop.run(*build, env=site).succeeded().stderr
+    for gpu, has_bf16 in ((old, False), (new, True)):
+        library = Path(row(shop, "quantizer", {**site, **gpu})["library"]).read_bytes()
+        assert (b"with_bf16" in library) == has_bf16
+
+    load = "from deepspeed.ops.op_builder import QuantizerBuilder; QuantizerBuilder().load()"
+    on_cuda = {"DS_ACCELERATOR": "cuda", **site}
+    run_on_bare_node(shop.prefix, "-c", load, **on_cuda).succeeded("opsbuild: deepspeed.quantizer is served from")
 
 
 def test_the_last_build_decides_whose_kernel_is_served(prebuilt, substitute_prefix):

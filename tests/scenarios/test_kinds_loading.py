@@ -1,6 +1,7 @@
 """Failure kinds of torch, ABIs, loading and the CPU. Each test is named after its kind."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -91,6 +92,23 @@ def test_runtime_lib_missing(shop):
     own.unlink()
     shop.expect_refused("mismatch", "it needs libown.so", "LD_LIBRARY_PATH")
     assert "libown.so => NOT FOUND" in shop.run("inspect", shop.library()).failed("libown.so", "install").stdout
+
+
+def test_runtime_lib_in_a_wheel_of_nvidias_that_torch_does_not_open(shop):
+    """As cuRAND is for torch 2.16. This one has a version that no toolkit on the machine can supply."""
+    (shop.folder / "site/nvidia/cu13").mkdir(parents=True)
+    (shop.folder / "site/torch").symlink_to(TORCH)
+    site = {"PYTHONPATH": os.pathsep.join([str(shop.folder / "site"), os.environ.get("PYTHONPATH", "")])}
+    soname = "libcurand.so.99"
+    in_wheel = shop.shared_object(f"site/nvidia/cu13/lib/{soname}", "int own() { return 5; }", f"-Wl,-soname,{soname}")
+    source = 'int own();\nextern "C" int answer() { return own(); }'
+    shop.op(source, link_flags=[str(in_wheel)]).build(env=site).succeeded()
+    call = "import ctypes, opsbuild; print(ctypes.CDLL(opsbuild.load('demo').library).answer())"
+    assert shop.execute([sys.executable, "-c", call], site).succeeded().stdout == "5\n"
+    assert shop.row(env=site)["status"] == "ready"
+    shop.expect_refused("mismatch", f"it needs {soname}", "`pip install 'cuda-toolkit[curand]'`")
+    strangers = shop.shared_object("strangers.so", source, in_wheel)
+    assert f"{soname} => NOT FOUND" in shop.run("inspect", strangers, env=site).failed(soname, "LD_LIBRARY_PATH").stdout
 
 
 def test_runtime_lib_missing_for_another_cuda_major(built_for_cuda):

@@ -12,6 +12,7 @@ TEST_CASE("a record reads back as it was written, and no part of one reads at al
     record.operators = *rc::gen::resize(5, rc::gen::container<Strings>(text_of("a:\"")));
     record.checksum = {*rc::gen::arbitrary<uint32_t>(), *rc::gen::arbitrary<uint32_t>()};
     record.published_ns = *rc::gen::nonNegative<int64_t>();
+    record.needs.without_bf16 = *rc::gen::arbitrary<bool>();
     const std::string text = record_text(record);
     RC_ASSERT((parse_record(text).record == record));
     const std::string part = text.substr(0, *rc::gen::inRange<size_t>(0, text.rfind('}') + 1));

@@ -183,6 +183,7 @@ class Admission {
     if (plan.op.harvested) {
       needs.deepspeed = plan.op.version;
       needs.accelerator = plan.op.harvested->accelerator;
+      needs.without_bf16 = plan.op.harvested->without_bf16;
     }
     return needs;
   }

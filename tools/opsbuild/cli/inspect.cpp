@@ -63,7 +63,7 @@ Inspection inspect(const fs::path& file, const Machine& machine) {
   Trials trials(machine, scratch.path());
   const Trial trial{file, import_name(file, inspection.elf)};
   const TrialResult result = trials.run({trial}).front();
-  inspection.linkage = resolve_linkage(inspection.elf, file, trials.loaded());
+  inspection.linkage = resolve_linkage(inspection.elf, file, trials.loaded(), machine.torch.nvidia_dirs);
   inspection.operators = result.operators;
   if (result.ok) inspection.linkage.missing_symbols.clear();  // whatever we did not see, the loader did
   if (!result.ok) inspection.problem = trials.explain(trial, result, Origin::elsewhere);

@@ -63,6 +63,7 @@ Manifest deepspeed_manifest(const Options& options, const PlanOptions& plan_opti
                             Writing writing, Machine& machine) {
   HarvestRequest request;
   if (machine.cuda_wanted) request.archs = choose_gpu_targets(plan_options.archs, machine).archs;
+  request.archs_are_guessed = plan_options.archs.empty() && machine.driver.gpus.empty();
   request.cpu_flags = instruction_set_flags(plan_options, machine);
   request.kept = prefix.harvests();
   request.keeps = writing == Writing::to_prefix;

@@ -71,6 +71,8 @@ constexpr Diagnosis kCompileDiagnoses[] = {
      MISSING_HEADER("(cublas|cusparse|cusolver|curand|cufft|cufile)(_v2|_api|_kernel|_common|Lt|Xt|Dn|Sp)?\\.h"),
      "{cuda_headers_place} has no `{2}`",
      "{without_cuda}install it: `pip install 'cuda-toolkit[{3}]=={wanted_cuda}.*'`, or conda's lib{3}-dev"},
+    {"cuda-headers-missing", MISSING_HEADER("cuda_profiler_api\\.h"), "{cuda_headers_place} has no `{2}`",
+     "{without_cuda}install it: `pip install 'cuda-toolkit[profiler]=={wanted_cuda}.*'`, or conda's cuda-profiler-api"},
     {"arch-not-in-nvcc", "Unsupported gpu architecture '([a-z0-9_]+)'", "nvcc {cuda} cannot compile for {1}",
      "take that -gencode or -arch out of the op's nvcc_flags, and choose architectures with --arch"},
     {"arch-below-op", "(Feature '[^']*') requires \\.target sm_([0-9]+)([0-9])[af]? or higher",

@@ -28,7 +28,7 @@ std::string function_name(const std::string& symbol) {
 
 class LinkageSolver {
  public:
-  explicit LinkageSolver(const Paths& loaded) {
+  LinkageSolver(const Paths& loaded, Paths wheels) : wheels_(std::move(wheels)) {
     for (const fs::path& file : loaded) {
       const std::optional<Elf> elf = try_read_elf(file, Symbols::skip);
       if (!elf) continue;
@@ -61,7 +61,7 @@ class LinkageSolver {
   static Strings exports(const fs::path& file) { return try_read_elf(file, Symbols::read).value_or(Elf()).defined; }
 
   fs::path locate(const std::string& name, const Elf& elf, const fs::path& library) const {
-    return loaded_.contains(name) ? loaded_.at(name) : find_dependency(name, elf, library);
+    return loaded_.contains(name) ? loaded_.at(name) : find_dependency(name, elf, library, wheels_);
   }
 
   void add_to_scope(const fs::path& file) {
@@ -87,6 +87,7 @@ class LinkageSolver {
     }
   }
 
+  Paths wheels_;
   std::map<std::string, fs::path> loaded_;
   Paths global_;
   std::set<fs::path> scope_;
@@ -95,7 +96,7 @@ class LinkageSolver {
 
 }  // namespace
 
-fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library) {
+fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library, const Paths& wheels) {
   if (has_text(name, "/")) return is_file(name) ? name : "";
   Paths folders = variable_paths("LD_LIBRARY_PATH");
   const std::string origin = library.parent_path();
@@ -106,12 +107,14 @@ fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path
   for (const char* root : {"/lib", "/usr/lib"}) {
     append(folders, {fs::path(root) / (elf.family + "-linux-gnu"), std::string(root) + "64", root});
   }
+  for (const fs::path& wheel : elf.soname.starts_with("libopsbuild_") ? wheels : Paths())
+    folders.push_back(wheel / "lib");
   const auto found = std::ranges::find_if(folders, [&](const fs::path& folder) { return is_file(folder / name); });
   return found == folders.end() ? fs::path() : *found / name;
 }
 
-Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded) {
-  return LinkageSolver(loaded).solve(elf, library);
+Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded, const Paths& wheels) {
+  return LinkageSolver(loaded, wheels).solve(elf, library);
 }
 
 }  // namespace opsbuild

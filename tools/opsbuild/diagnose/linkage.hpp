@@ -9,8 +9,9 @@
 
 namespace opsbuild {
 
-// Where the loader would find `name` for `elf`, which lies at `library`; empty if nowhere.
-fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library);
+// Where the loader would find `name` for `elf`, which lies at `library`; empty if nowhere. For an op of ours,
+// `opsbuild.load` goes on to NVIDIA's wheels, which are `Torch::nvidia_dirs`.
+fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library, const Paths& wheels);
 
 struct Linkage {
   std::vector<std::pair<std::string, fs::path>> needed;  // the path is empty for one that is missing
@@ -22,6 +23,6 @@ struct Linkage {
 };
 
 // `loaded` is what the process has mapped before it opens the library. `elf` has its symbols.
-Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded);
+Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded, const Paths& wheels);
 
 }  // namespace opsbuild

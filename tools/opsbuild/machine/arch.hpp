@@ -25,6 +25,8 @@ struct Arch {
   bool operator==(const Arch&) const = default;
 };
 
+inline constexpr int kFirstGpuWithBf16 = 80;
+
 using Archs = std::vector<Arch>;
 
 // One of 8.0, 80, sm_80, compute_80, 9.0a, 10.0f, with or without +PTX, in any letter case.

@@ -81,6 +81,7 @@ Op read_harvested_op(const Json& entry, const std::string& accelerator, const Ma
   harvested.accelerator = accelerator;
   harvested.exists = entry.value("exists", true);
   harvested.needs_cuda = entry.value("with_cuda", false);
+  harvested.without_bf16 = entry.value("without_bf16", false);
   harvested.builder_files = entry.value("builder_files", Strings());
   harvested.joined = entry.value("joined", Strings());
   harvested.joined_text = entry.value("joined_text", "");
@@ -136,6 +137,7 @@ Manifest harvest_deepspeed(const HarvestRequest& request, Machine& machine) {
                : machine.toolkit.problem ? machine.torch.cuda
                                          : machine.toolkit.version},
       {"archs", arch_texts(cuda ? request.archs : Archs())},
+      {"archs_are_guessed", cuda && request.archs_are_guessed},
       {"cpu_features", machine.compiler.problem
                            ? machine.cpu.features
                            : probe_cpu_features(machine.compiler, request.cpu_flags, scratch.path())}};

@@ -9,11 +9,12 @@
 namespace opsbuild {
 
 struct HarvestRequest {
-  Archs archs;         // empty where no CUDA code can be built
-  Strings cpu_flags;   // the -m flags that the ops will get
-  fs::path kept;       // a folder of earlier answers, since a new one imports torch and DeepSpeed
-  bool keeps = false;  // a new answer is written there
-  Strings needed;      // ops for which a kept refusal is not taken on trust
+  Archs archs;                     // empty where no CUDA code can be built
+  bool archs_are_guessed = false;  // neither --arch nor a visible GPU gave them
+  Strings cpu_flags;               // the -m flags that the ops will get
+  fs::path kept;                   // a folder of earlier answers, since a new one imports torch and DeepSpeed
+  bool keeps = false;              // a new answer is written there
+  Strings needed;                  // ops for which a kept refusal is not taken on trust
 };
 
 // What DS_ACCELERATOR asks of this DeepSpeed; empty if it is unset, or means nothing to it.

@@ -55,14 +55,15 @@ inline constexpr const char* kDeepSpeedOps = "deepspeed.";
 // What DeepSpeed's builders say of an op, beyond what a manifest could.
 struct Harvested {
   std::string accelerator;
-  bool exists = true;       // false for a placeholder, on an accelerator that lacks the op
-  bool needs_cuda = false;  // even with no .cu file
-  Strings builder_files;    // the flags come from these, so they count as sources
-  Strings joined;           // sources that are compiled as one file,
-  std::string joined_text;  // which is this, with paths relative to DeepSpeed
-  Strings companions;       // ops that DeepSpeed loads with this one
-  Strings preloads;         // those of them whose symbols it may use
-  std::string substitute;   // the bundled op that can stand in for it
+  bool exists = true;         // false for a placeholder, on an accelerator that lacks the op
+  bool needs_cuda = false;    // even with no .cu file
+  bool without_bf16 = false;  // its builder leaves that code out, for the sake of an old GPU
+  Strings builder_files;      // the flags come from these, so they count as sources
+  Strings joined;             // sources that are compiled as one file,
+  std::string joined_text;    // which is this, with paths relative to DeepSpeed
+  Strings companions;         // ops that DeepSpeed loads with this one
+  Strings preloads;           // those of them whose symbols it may use
+  std::string substitute;     // the bundled op that can stand in for it
   std::optional<Problem> obstacle;
 };
 

@@ -66,6 +66,7 @@ class CommandWriter {
     append(recipe, op_.link_inputs);
     append(recipe, {machine_.torch.version, machine_.torch.build_id, entry_hash(op_.op), op_.op.check,
                     op_.abi == Abi::stable ? "" : Version(machine_.python.version).two_parts()});
+    if (op_.op.harvested && op_.op.harvested->without_bf16) recipe.emplace_back("without_bf16");  // for its record
     op_.recipe = hash_words(recipe);
   }
 

@@ -17,6 +17,10 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
       return Problem{fmt::format("the linker cannot find lib{}.so", library),
                      fmt::format("write \"{}\" in `libraries`, without the `lib`", library.substr(3))};
     }
+    if (library == "curand") {
+      return Problem{"the linker cannot find libcurand.so",
+                     "install it with `pip install 'cuda-toolkit[curand]'`, or as your toolkit's libcurand-dev"};
+    }
     return Problem{fmt::format("the linker cannot find lib{}.so", library),
                    fmt::format("install its development package (often lib{}-dev), or add its folder to {} as -L",
                                library, op.harvested ? "LDFLAGS" : "link_flags")};
@@ -105,6 +109,24 @@ OpPlan decide(const Op& op, const GpuTargets& targets, const Machine& machine) {
   return plan;
 }
 
+std::optional<Problem> loss_of_bf16(const std::vector<OpPlan>& ops) {
+  Strings names;
+  Archs newer;
+  for (const OpPlan& plan : ops) {
+    if (!plan.op.harvested || !plan.op.harvested->without_bf16 || plan.archs.empty()) continue;
+    names.push_back("`" + plan.op.name + "`");
+    for (const Arch& arch : plan.archs) {
+      if (arch.number >= kFirstGpuWithBf16) append_new(newer, Arch{arch.number, arch.suffix});
+    }
+  }
+  if (newer.empty()) return std::nullopt;
+  return Problem{fmt::format("DeepSpeed leaves bf16 out of {} when it builds for a GPU below 8.0, so this build is "
+                             "served only where there is one",
+                             join_prose(names)),
+                 fmt::format("for the others, build again with `--arch \"{}\"`; the prefix keeps both",
+                             join(arch_texts(newer), ";"))};
+}
+
 }  // namespace
 
 Plan make_plan(const std::vector<Op>& ops, const Machine& machine, const PlanOptions& options) {
@@ -119,6 +141,7 @@ Plan make_plan(const std::vector<Op>& ops, const Machine& machine, const PlanOpt
     }
     plan.ops.push_back(std::move(op_plan));
   }
+  if (const std::optional<Problem> loss = loss_of_bf16(plan.ops)) plan.arch_warnings.push_back(*loss);
   const bool any_cuda = std::ranges::any_of(ops, &Op::can_use_cuda);
   if (any_cuda && machine.torch.cuda.empty() && !machine.torch.problem) {
     plan.arch_note = fmt::format("torch {} was built without CUDA, so CUDA code is left out", machine.torch.version);

@@ -93,6 +93,15 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
   return std::nullopt;
 }
 
+// DeepSpeed's kernels do nothing at all, and say nothing, for a type that they were built without.
+std::optional<Problem> bf16_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
+  if (!needs.without_bf16 || host.gpus.empty() || std::ranges::min(host.gpus) < kFirstGpuWithBf16) return std::nullopt;
+  Archs own;
+  for (const int gpu : host.gpus) own.push_back({gpu, ""});
+  return Problem{"it was built for a GPU below 8.0, so DeepSpeed left out the bf16 code that the GPUs here would use",
+                 fmt::format("add a build with `{} --arch \"{}\"`", rebuild, join(arch_texts(normalized(own)), ";"))};
+}
+
 bool can_use_a_gpu(const Host& host) {
   return !host.gpus.empty() && !host.torch_cuda.empty() &&
          Version(host.driver_cuda).first() >= Version(host.torch_cuda).first();
@@ -138,6 +147,7 @@ std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::s
   if (std::optional<Problem> problem = deepspeed_misfit(needs, host, rebuild)) return problem;
   if (std::optional<Problem> problem = torch_misfit(needs, host, again)) return problem;
   if (std::optional<Problem> problem = system_misfit(needs, host, again)) return problem;
+  if (std::optional<Problem> problem = bf16_misfit(needs, host, rebuild)) return problem;
   return gpu_misfit(needs, host, rebuild);
 }
 

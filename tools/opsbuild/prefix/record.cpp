@@ -42,6 +42,7 @@ std::string record_text(const Record& record) {
   if (!record.needs.deepspeed.empty()) {
     json["needs"].update({{"deepspeed", record.needs.deepspeed}, {"accelerator", record.needs.accelerator}});
   }
+  if (record.needs.without_bf16) json["needs"]["without_bf16"] = true;
   return to_text(json);
 }
 
@@ -59,6 +60,7 @@ ParsedRecord parse_record(std::string_view text) {
     Record record = json;
     record.needs.deepspeed = json["needs"].value("deepspeed", "");
     record.needs.accelerator = json["needs"].value("accelerator", "");
+    record.needs.without_bf16 = json["needs"].value("without_bf16", false);
     record.preloads = json.value("preloads", Strings());
     if (json.contains("serves")) record.serves = json["serves"].get<Serves>();
     const bool whole = is_file_name(record.build) && is_file_name(record.library) && is_file_name(record.name) &&

@@ -29,7 +29,8 @@ struct Needs {
   std::string cuda;  // the version of the nvcc that built it
   Strings gpu_archs;
   std::string deepspeed = {};    // for an op from DeepSpeed: that version,
-  std::string accelerator = {};  // on that accelerator. Both keys are optional
+  std::string accelerator = {};  // on that accelerator,
+  bool without_bf16 = false;     // and maybe only where a GPU is too old for bf16. These three keys are optional
 
   bool operator==(const Needs&) const = default;
 };

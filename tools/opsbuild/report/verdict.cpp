@@ -45,7 +45,11 @@ class RecordedManifests {
 class Judge {
  public:
   Judge(const Site& site, const Machine& machine)
-      : site_(site), prefix_(site.prefix), host_(host_of(machine)), deepspeed_(machine.deepspeed.root) {}
+      : site_(site),
+        prefix_(site.prefix),
+        host_(host_of(machine)),
+        deepspeed_(machine.deepspeed.root),
+        wheels_(machine.torch.nvidia_dirs) {}
 
   Row substituted_row(const std::string& name, const Substitute& substitute, const Op* op) {
     Row result = row(substitute.op, op);
@@ -138,9 +142,11 @@ class Judge {
                      "move the prefix to another file system, or remount that one with `exec`"};
     }
     for (const std::string& name : record.dependencies) {
-      if (!find_dependency(name, try_read_elf(library, Symbols::skip).value_or(Elf()), library).empty()) continue;
+      const Elf elf = try_read_elf(library, Symbols::skip).value_or(Elf());
+      if (!find_dependency(name, elf, library, wheels_).empty()) continue;
       return Problem{fmt::format("it needs {}, which is not on the library path", name),
-                     "install that library, or add its folder to LD_LIBRARY_PATH"};
+                     fmt::format("install that library{}, or add its folder to LD_LIBRARY_PATH",
+                                 name.starts_with("libcurand.") ? " with `pip install 'cuda-toolkit[curand]'`" : "")};
     }
     return std::nullopt;
   }
@@ -165,6 +171,7 @@ class Judge {
   const Prefix& prefix_;
   Host host_;
   fs::path deepspeed_;
+  Paths wheels_;
   FileHashes hashes_;
 };
 

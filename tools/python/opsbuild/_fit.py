@@ -11,6 +11,7 @@ from typing import NamedTuple, Sequence
 from opsbuild._records import Problem, Record
 
 _EMBEDDED_GPUS = (53, 62, 72, 87, 101)  # these share code with no other GPU
+_FIRST_GPU_WITH_BF16 = 80
 _FIRST_DRIVER = {11: "450 or later", 12: "525 or later", 13: "580 or later"}
 
 
@@ -137,6 +138,17 @@ def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
     return None
 
 
+def _bf16_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
+    """DeepSpeed's kernels do nothing at all, and say nothing, for a type that they were built without."""
+    if not needs.get("without_bf16") or min(host.gpus, default=0) < _FIRST_GPU_WITH_BF16:
+        return None
+    own = ";".join(str(_Arch(gpu)) for gpu in sorted(set(host.gpus)))
+    return Problem(
+        "it was built for a GPU below 8.0, so DeepSpeed left out the bf16 code that the GPUs here would use",
+        f'add a build with `{rebuild} --arch "{own}"`',
+    )
+
+
 def misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
     """`rebuild` is the command that builds the op again, for the fix."""
     again = f"build it again with `{rebuild}`"
@@ -144,7 +156,7 @@ def misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
         return Problem(f"it was built for {needs['family']}, but this machine is {host.family}", again)
     if cause := _deepspeed_misfit(needs, host) or _torch_misfit(needs, host):
         return Problem(cause, again)
-    return _system_misfit(needs, host, again) or _gpu_misfit(needs, host, rebuild)
+    return _system_misfit(needs, host, again) or _bf16_misfit(needs, host, rebuild) or _gpu_misfit(needs, host, rebuild)
 
 
 def choose_record(records: Sequence[Record], host: Host, rebuild: str) -> tuple[Record | None, Problem | None]:

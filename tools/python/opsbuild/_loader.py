@@ -122,10 +122,11 @@ def _explain(error: Exception, library: str) -> Problem:
             f"its library is on {mount}, which is mounted noexec",
             "move the prefix to another file system, or remount that one with `exec`",
         )
-    if absent := re.match(r"([^ :]+): cannot open shared object file", str(error)):
+    if absent := _native.absent_library(error):
+        how = " with `pip install 'cuda-toolkit[curand]'`" if absent.startswith("libcurand.") else ""
         return Problem(
-            f"it needs {absent[1]}, which is not on the library path",
-            "install that library, or add its folder to LD_LIBRARY_PATH",
+            f"it needs {absent}, which is not on the library path",
+            f"install that library{how}, or add its folder to LD_LIBRARY_PATH",
         )
     return Problem(
         f"its library no longer loads, so something that it depends on has changed ({error})",

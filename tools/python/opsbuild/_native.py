@@ -6,7 +6,9 @@ import ctypes
 import importlib.machinery
 import importlib.util
 import os
+import re
 import sys
+from pathlib import Path
 from types import ModuleType
 
 # Modules with single-phase initialisation, which Python itself puts in sys.modules.
@@ -46,7 +48,28 @@ def share_symbols(library: str) -> None:
     ctypes.CDLL(library, mode=os.RTLD_GLOBAL)
 
 
+def absent_library(error: Exception) -> str:
+    """The dependency that the dynamic loader says it cannot find; empty for any other error."""
+    absent = re.match(r"([^ :]+): cannot open shared object file", str(error))
+    return absent[1] if absent else ""
+
+
 def open_library(library: str, op: str, module: str) -> ModuleType | None:
+    """NVIDIA's wheels are on no search path, and torch opens only those that it uses itself: of late, not cuRAND."""
+    try:
+        return _open(library, op, module)
+    except (OSError, ImportError) as error:
+        packages = Path(sys.modules["torch"].__file__ or "").parent.parent
+        places = (folder / absent_library(error) for folder in sorted(packages.glob("nvidia/*/lib")))
+        in_wheel = next((str(file) for file in places if file.is_file() and not is_open(str(file))), None)
+        # `inspect` opens other people's libraries, whose own loaders would not look there.
+        if in_wheel is None or not Path(library).name.startswith("libopsbuild_"):
+            raise
+    ctypes.CDLL(in_wheel)
+    return open_library(library, op, module)
+
+
+def _open(library: str, op: str, module: str) -> ModuleType | None:
     """Binds every symbol at once. A Python module gets a private name, so that one called `utils` shadows nothing."""
     if not module:
         ctypes.CDLL(library, mode=os.RTLD_NOW)

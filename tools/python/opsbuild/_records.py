@@ -79,6 +79,7 @@ def parse_record(data: bytes) -> Record | str:
         and ("serves" not in record or _has_shape(record["serves"], _SERVES_SHAPE))
         and _has_shape(record.get("preloads", []), list)
         and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator"))
+        and _has_shape(record["needs"].get("without_bf16", False), bool)
         and all(_FILE_NAME.fullmatch(record[key]) for key in ("name", "build", "library"))
         and all(_ARCH.fullmatch(arch) for arch in record["needs"]["gpu_archs"])
     )

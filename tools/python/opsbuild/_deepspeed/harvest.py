@@ -26,8 +26,9 @@ from opsbuild._jit.call import Call, Source, describe_load
 
 _CUDA_HOME = "/opsbuild/toolkit"  # whatever a builder derives from this is dropped, and the plan's toolkit used
 _PLACEHOLDER = "deepspeed_not_implemented"
+_BF16 = "-DBF16_AVAILABLE"
 
-# The plan decides these, or they have no place among compile flags.
+# The plan decides these, they have no place among compile flags, or they are for debuggers, as -lineinfo is too.
 _DROPPED_FLAGS = re.compile(r"-g|-shared|-fPIC|--threads=.*|-std=.*|-m(arch|cpu)=native|-[lL].*")
 
 _CUDA_HEADER = re.compile(rb'#\s*include\s*[<"][^>"]*(cuda|cublas|curand|cufile|nccl)', re.IGNORECASE)
@@ -83,11 +84,12 @@ def _stage_gpus(cuda: str, archs: list[str]) -> None:
         _everywhere("assert_no_cuda_mismatch", lambda *_args, **_kwargs: True)
 
 
-def _includes_cuda(call: Call) -> bool:
+def _own_text(call: Call) -> bytes:
+    """The sources, and DeepSpeed's headers that they include."""
     seen: set[str] = set()
     own_dirs = [folder for folder in call.include_dirs if folder.startswith(facts.installed()[0])]
     files = [file for s in call.sources for file in (s.path, *joining.own_headers(s.path, own_dirs, seen))]
-    return any(_CUDA_HEADER.search(Source(file).content()) for file in files)
+    return b"\n".join(Source(file).content() for file in files)
 
 
 def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
@@ -110,12 +112,12 @@ class _Harvest:
             self._cuda = self._cuda or "12.0"
         plain = sorted({version(arch)[:2] for arch in question["archs"] or ["8.0"]})
         self._archs = [f"{major}.{minor}" for major, minor in plain]
+        self._archs_are_guessed = question["archs_are_guessed"]
         self._loaded: list[str] = []
         _stage_cpu(question["cpu_features"], builder_class)
-        _stage_gpus(self._cuda, self._archs)
         _everywhere("load", lambda builder, *_args, **_kwargs: self._loaded.append(builder.name))
 
-    def _record(self, builder: Any) -> Call:
+    def _record(self, builder: Any, archs: list[str]) -> Call:
         calls = []
 
         def load(**arguments: Any) -> None:
@@ -123,7 +125,8 @@ class _Harvest:
             calls[0].gpu_archs += re.findall(r"[0-9]+\.[0-9]", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
 
         vars(sys.modules["torch.utils.cpp_extension"])["load"] = load
-        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(self._archs)  # builders write their own cut of it back
+        _stage_gpus(self._cuda, archs)
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(archs)  # builders write their own cut of it back
         builder.jit_load(verbose=True)
         return calls[0]
 
@@ -140,13 +143,26 @@ class _Harvest:
         }
 
     def _settings(self, builder: Any) -> dict[str, Any]:
-        call = self._record(builder)
+        call = self._record(builder, self._archs)
+        text = _own_text(call)
+        # One GPU below 8.0 costs every GPU its bf16 code, except in the newest releases with nvcc 12.2 or later.
+        newer = [arch for arch in self._archs if version(arch)[0] >= 8]
+        without_bf16 = b"BF16_AVAILABLE" in text and call.has_gpu_code and _BF16 not in call.nvcc_flags
+        if without_bf16:
+            for_newer = self._record(builder, newer or ["8.0"])
+            without_bf16 = _BF16 in for_newer.nvcc_flags
+            if without_bf16 and newer and self._archs_are_guessed:
+                call, without_bf16 = for_newer, False
         lowest = min(call.gpu_archs, key=version, default=self._archs[0])
         sources = [source.path for source in call.sources]
         joined, joined_text = joining.join(sources, call.include_dirs, facts.installed()[0])
-        with_cuda = call.has_gpu_code or (call.with_cuda and (not self._sources_decide or _includes_cuda(call)))
+        with_cuda = call.has_gpu_code or (
+            call.with_cuda and (not self._sources_decide or bool(_CUDA_HEADER.search(text)))
+        )
         # Linking libcuda would make an op need a driver just to load.
-        unwanted = ("cuda", "cudart") if with_cuda else ("cuda", "cudart", "cublas", "curand")
+        unwanted = ["cuda", "cudart"] if with_cuda else ["cuda", "cudart", "cublas", "curand"]
+        if b"curand" not in text:  # newer torches come without it
+            unwanted.append("curand")
         return {
             "sources": sources,
             "joined": joined,
@@ -157,6 +173,7 @@ class _Harvest:
             "link_flags": [flag for flag in call.link_flags if _CUDA_HOME not in flag],
             "libraries": [name for name in call.libraries if name not in unwanted],
             "with_cuda": with_cuda,
+            "without_bf16": without_bf16,
             "cuda_left_out": "CUDAOpBuilder" in _kinds(builder) and not self._cuda and not with_cuda,
             "min_arch": lowest if call.has_gpu_code and lowest != self._archs[0] else "",
         }
