@@ -39,6 +39,11 @@ int cuInit(unsigned /*flags*/) {
   return behaviour == "0" && gpus().empty() ? 100 : std::stoi(behaviour);
 }
 
+int cuGetErrorName(int error, const char** name) {
+  *name = error == 100 ? "CUDA_ERROR_NO_DEVICE" : nullptr;
+  return *name == nullptr ? 1 : 0;
+}
+
 int cuDeviceGetCount(int* count) {
   *count = static_cast<int>(gpus().size());
   return 0;

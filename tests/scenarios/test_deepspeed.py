@@ -209,6 +209,45 @@ def test_a_cuda_op_that_lost_its_bf16_to_an_old_gpu_is_not_served_to_newer_ones(
     run_on_bare_node(shop.prefix, "-c", load, **on_cuda).succeeded("opsbuild: deepspeed.quantizer is served from")
 
 
+GDS_SOURCE = """#include <cuda.h>
+int pinned();
+int unwritten();
+extern "C" const char* error_name() {
+  const char* name = "";
+  cuGetErrorName(CUresult(pinned()), &name);
+  return name;
+}
+"""
+ERROR_NAME = """
+import ctypes
+from deepspeed.ops.op_builder import GDSBuilder
+error_name = ctypes.CDLL(GDSBuilder().load().__file__).error_name
+error_name.restype = ctypes.c_char_p
+print(error_name().decode())
+"""
+
+
+def test_an_op_that_asks_the_driver_only_for_error_names_needs_none_to_build(shop, fake_driver):
+    site, copy = own_copy(shop)
+    for op, builder, text in [("gds", "GDS", GDS_SOURCE), ("pin_memory", "PinMemory", "int pinned() { return 100; }")]:
+        file = copy / f"ops/op_builder/{op}.py"
+        file.write_text(f"{file.read_text()}\n{builder}Builder.sources = lambda self: ['{op}.cpp']\n")
+        shop.write(copy / f"ops/{op}.cpp", module_source(op) + text)
+    source, build = copy / "ops/gds.cpp", ["build", "--from", "deepspeed", "gds", "--arch", "9.0"]
+    whole = source.read_text()
+
+    source.write_text(whole + "int f() { return unwritten(); }")  # `pinned` is undefined too, but pin_memory has it
+    shop.run(*build, env=site).failed("needs `unwritten()`, which", "version of DeepSpeed")
+
+    source.write_text(whole)
+    shop.run(*build, env=site).succeeded()
+    (record,) = (shop.prefix / "records/deepspeed.gds").iterdir()
+    assert "driver_error_name" not in record.read_text()  # or a new opsbuild could make it stale
+    for driver, name in (({}, "no NVIDIA driver"), (fake_driver(), "CUDA_ERROR_NO_DEVICE")):
+        result = run_on_bare_node(shop.prefix, "-c", ERROR_NAME, DS_ACCELERATOR="cuda", **site, **driver)
+        assert result.succeeded().stdout.splitlines()[-1] == name
+
+
 def test_the_last_build_decides_whose_kernel_is_served(prebuilt, substitute_prefix):
     build = ["build", "--from", "deepspeed", "cpu_adam", "--build-dir", OBJECTS, "--arch", "8.0"]
     prebuilt.run(*build, "--substitute", env=ON_CPU).succeeded()

@@ -6,6 +6,7 @@
 #include "machine/compiler.hpp"
 #include "prefix/fit.hpp"
 #include "support/console.hpp"
+#include "support/installation.hpp"
 #include "support/version.hpp"
 
 namespace opsbuild {
@@ -39,7 +40,9 @@ Inputs sort_inputs(const Candidate& candidate, const Paths& system) {
     // In conda, the compiler's own folder holds site-packages too.
     const bool is_deepspeeds = plan.op.harvested && holds_it(plan.op.manifest.parent_path());
     const bool is_system = is_shared_library || (!is_deepspeeds && std::ranges::any_of(system, holds_it));
-    if (is_source || (!is_system && file.is_absolute())) {
+    // A new opsbuild must not make DeepSpeed's ops stale through the source that it adds to them.
+    const bool is_ours = plan.op.harvested && file == own_file("python/opsbuild/_deepspeed/driver_error_name.cpp");
+    if (!is_ours && (is_source || (!is_system && file.is_absolute()))) {
       inputs.sources[file.lexically_relative(plan.op.manifest.parent_path())] = entry.second;
     } else {
       inputs.system.insert(entry);
@@ -125,7 +128,8 @@ class Admission {
       Candidate& candidate = *candidates[i];
       Record& record = candidate.record;
       if (!results[i].ok) {
-        candidate.failure = trials.explain(jobs[i], results[i], Origin::manifest);
+        const Origin origin = candidate.plan->op.harvested ? Origin::deepspeed : Origin::manifest;
+        candidate.failure = trials.explain(jobs[i], results[i], origin);
         candidate.log += "load test:\n" + results[i].output + "\n";
         continue;
       }

@@ -98,8 +98,10 @@ std::vector<TrialResult> Trials::run_in_libtorch(const std::vector<Trial>& trial
 
 Problem Trials::explain(const Trial& trial, const TrialResult& result, Origin origin) const {
   LoadFailure failure{trial.library, origin, result.output, read_elf(trial.library, Symbols::read), {}};
-  if (has_text(result.output, "undefined symbol"))
-    failure.linkage = resolve_linkage(failure.elf, trial.library, loaded_, machine_.torch.nvidia_dirs);
+  if (has_text(result.output, "undefined symbol")) {
+    const Paths preloads(trial.preloads.begin(), trial.preloads.end());
+    failure.linkage = resolve_linkage(failure.elf, trial.library, loaded_, machine_.torch.nvidia_dirs, preloads);
+  }
   return explain_load_failure(failure, machine_);
 }
 

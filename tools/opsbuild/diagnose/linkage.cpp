@@ -28,7 +28,8 @@ std::string function_name(const std::string& symbol) {
 
 class LinkageSolver {
  public:
-  LinkageSolver(const Paths& loaded, Paths wheels) : wheels_(std::move(wheels)) {
+  LinkageSolver(const Paths& loaded, Paths wheels, Paths preloads)
+      : wheels_(std::move(wheels)), global_(std::move(preloads)) {
     for (const fs::path& file : loaded) {
       const std::optional<Elf> elf = try_read_elf(file, Symbols::skip);
       if (!elf) continue;
@@ -113,8 +114,9 @@ fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path
   return found == folders.end() ? fs::path() : *found / name;
 }
 
-Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded, const Paths& wheels) {
-  return LinkageSolver(loaded, wheels).solve(elf, library);
+Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded, const Paths& wheels,
+                        const Paths& preloads) {
+  return LinkageSolver(loaded, wheels, preloads).solve(elf, library);
 }
 
 }  // namespace opsbuild

@@ -22,7 +22,9 @@ struct Linkage {
   std::map<std::string, std::string> other_spelling;
 };
 
-// `loaded` is what the process has mapped before it opens the library. `elf` has its symbols.
-Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded, const Paths& wheels);
+// `loaded` is what the process has mapped before it opens the library, and `preloads` what it opens globally for that
+// library's sake. `elf` has its symbols.
+Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded, const Paths& wheels,
+                        const Paths& preloads = {});
 
 }  // namespace opsbuild

@@ -49,6 +49,10 @@ Problem explain_missing_symbols(const LoadFailure& failure, const Machine& machi
   }
 
   const std::string& symbol = missing.front();
+  if (failure.origin == Origin::deepspeed) {
+    return {needs(symbol) + ", which is in nothing that DeepSpeed's builder names",
+            "change the version of DeepSpeed or of torch, or name only the ops that you use", "underlinked"};
+  }
   if (linkage.unlinked_provider.contains(symbol)) {
     const std::string provider = linkage.unlinked_provider.at(symbol).filename();
     const std::string name = search("^lib([^.]+)", provider).value_or(Strings{"", provider})[1];

@@ -8,8 +8,9 @@
 
 namespace opsbuild {
 
-// Where the library comes from decides the advice: a manifest can be edited, a stranger's file only rebuilt.
-enum class Origin { manifest, elsewhere };
+// Where the library comes from decides the advice: a manifest can be edited, DeepSpeed only exchanged, and a
+// stranger's file only rebuilt.
+enum class Origin { manifest, deepspeed, elsewhere };
 
 struct LoadFailure {
   fs::path library;

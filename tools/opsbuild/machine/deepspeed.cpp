@@ -26,7 +26,7 @@ std::string planned_accelerator(const Machine& machine) {
 // The answer rests on DeepSpeed's files, variables and other packages, and each of those is in here.
 std::string answer_key(const Json& question, const Machine& machine) {
   const fs::path script = own_file(kHarvestScript);
-  Strings words = {to_text(question), machine.deepspeed.root, machine.deepspeed.version, machine.torch.version};
+  Strings words = {to_text(question), machine.deepspeed.root, machine.deepspeed.version, machine.torch.version, script};
   for (const fs::path& file : glob(script.parent_path().parent_path(), "_[dj]*/*.py")) words.push_back(hash_file(file));
   Globber globber;
   for (const char* pattern : {"ops/op_builder/**/*.py", "**/*.cpp", "**/*.h"}) {

@@ -32,6 +32,8 @@ _BF16 = "-DBF16_AVAILABLE"
 _DROPPED_FLAGS = re.compile(r"-g|-shared|-fPIC|--threads=.*|-std=.*|-m(arch|cpu)=native|-[lL].*")
 
 _CUDA_HEADER = re.compile(rb'#\s*include\s*[<"][^>"]*(cuda|cublas|curand|cufile|nccl)', re.IGNORECASE)
+_DRIVER_CALL = re.compile(rb"\b(cu(?!File)[A-Z]\w*)\s*\(")
+_DRIVER_ERROR_NAME = os.path.join(os.path.dirname(facts.__file__), "driver_error_name.cpp")
 
 # What a builder's complaint mentions, and how to get that.
 _OUTSIDE_PACKAGES = {
@@ -159,8 +161,12 @@ class _Harvest:
         with_cuda = call.has_gpu_code or (
             call.with_cuda and (not self._sources_decide or bool(_CUDA_HEADER.search(text)))
         )
-        # Linking libcuda would make an op need a driver just to load.
-        unwanted = ["cuda", "cudart"] if with_cuda else ["cuda", "cudart", "cublas", "curand"]
+        unwanted = ["cudart"] if with_cuda else ["cudart", "cublas", "curand"]
+        # Linking libcuda makes an op need a driver just to load.
+        driver_calls = set(_DRIVER_CALL.findall(text)) if with_cuda and "cuda" in call.libraries else set()
+        if driver_calls <= {b"cuGetErrorName"}:
+            unwanted.append("cuda")
+            sources += [_DRIVER_ERROR_NAME] if driver_calls else []
         if b"curand" not in text:  # newer torches come without it
             unwanted.append("curand")
         return {
