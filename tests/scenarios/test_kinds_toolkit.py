@@ -63,8 +63,8 @@ def test_cuda_missing(shop, fake_driver, machine, gpus):
 
 
 def test_cuda_missing_names_the_version_to_install(shop):
-    hidden = shop.private_mounts("for d in /usr/local/cuda* /opt/cuda*; do [ ! -d $d ] || mount -t tmpfs none $d; done")
-    env = {**searching(shop), "PATH": f"{shop.path_with('c++', 'as', 'ld', 'mount')['PATH']}"}
+    hidden = shop.without_system_toolkits()
+    env = {**searching(shop), **shop.path_with("c++", "as", "ld")}
     shop.build("--dry-run", cuda=True, env=env, before=hidden).failed("CUDA", [f"=={FAR_CUDA}.*", "--no-cuda"])
 
 

@@ -290,5 +290,10 @@ class Workshop:
         """A `before` for `run`: the shell script sets mounts up that only the command sees."""
         return [shutil.which("unshare"), "-rm", "/bin/sh", "-ec", f'{script}\nexec "$@"', "sh"]
 
+    def without_system_toolkits(self):
+        """The `before` under which only NVIDIA's wheels are left."""
+        hide = f"{shutil.which('mount')} -t tmpfs none $d"
+        return self.private_mounts(f"for d in /usr/local/cuda* /opt/cuda*; do [ ! -d $d ] || {hide}; done")
+
     def shell_words(self, *arguments):
         return shlex.join(map(str, [self.command, *arguments]))

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# The slow cases with DeepSpeed: its launcher, the Hugging Face Trainer, async_io, and two old releases, each with a
-# torch of its time. Usage: tests/with_deepspeed/run.sh DIR [PYTEST_ARGUMENT...], after tests/run.sh.
-# DIR keeps the downloads, about 10 GB.
+# The slow cases with DeepSpeed: its launcher, the Hugging Face Trainer, async_io, all of its CUDA ops, and two old
+# releases, each with a torch of its time. Usage: tests/with_deepspeed/run.sh DIR [PYTEST_ARGUMENT...], after
+# tests/run.sh. DIR keeps the downloads, about 10 GB, and the CUDA ops' objects.
 set -euo pipefail
 # shellcheck source=tools/environment.sh
 . "$(dirname "$0")/../../tools/environment.sh"
