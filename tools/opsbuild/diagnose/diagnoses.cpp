@@ -62,7 +62,7 @@ constexpr Diagnosis kCompileDiagnoses[] = {
      "the op uses torch's CUDA parts, but torch {torch} was built without CUDA",
      "install a CUDA build of torch, or move the files that need it to the op's [cuda] table"},
     {"cuda-headers-missing",
-     MISSING_HEADER("cuda(_runtime|_runtime_api|_fp[0-9]+|_bf16|_pipeline|_profiler_api)?\\.h|crt/[a-z_]+\\.h"),
+     MISSING_HEADER("cuda(_runtime|_runtime_api|_fp[0-9]+|_bf16|_pipeline)?\\.h|crt/[a-z_]+\\.h"),
      "{cuda_headers_place} has no `{2}`", "{cuda_headers_fix}"},
     {"cuda-headers-missing", MISSING_HEADER("nv/target|(thrust|cub|cuda/std)/[^:']+|cuda/[a-z_]+"),
      "{cuda_headers_place} has no `{2}`, which is part of CCCL",
