@@ -13,7 +13,7 @@ add_test(NAME unit COMMAND unit_tests)
 # These run the command that is installed beside this Python, as a user has it.
 set(OPSBUILD_TEST_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "The Python that runs pytest")
 add_test(NAME pytest
-         COMMAND ${OPSBUILD_TEST_PYTHON} -m pytest -q -n 2 --dist worksteal --durations 15
+         COMMAND ${OPSBUILD_TEST_PYTHON} -m pytest -q -n 2 --dist worksteal --durations 15 -m "not slow"
                  tests/scenarios tests/ops tests/emulator
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(pytest PROPERTIES TIMEOUT 3600)

@@ -13,8 +13,9 @@ files() { git ls-files --cached --others --exclude-standard "$@"; }
 files '*.cpp' '*.hpp' '*.h' '*.cu' '*.cuh' | xargs clang-format-14 --dry-run --Werror
 "$python" -m ruff check
 "$python" -m ruff format --check
-"$python" -m mypy
 files '*.sh' .ci/run | xargs shellcheck -x
+"$python" -m mypy &
+mypy=$!
 
 # Most of clang-tidy's time goes on the libraries' headers, so the command and its unit tests are checked as one file.
 mkdir -p build/lint
@@ -24,9 +25,11 @@ tidy() { xargs -r -P "$(nproc)" -I{} clang-tidy-14 --quiet {} -- -std=c++20 -DND
 # torch's include folder has a fmt of its own, so the command and the ops cannot share their flags.
 torch=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
 echo build/lint/command.cpp | tidy -Itools/opsbuild -DFMT_HEADER_ONLY '-DOPSBUILD_VERSION="0"' '-DTEST_DATA="."' &
+command=$!
 files '*.cpp' ':!tools/opsbuild' ':!tests/unit' ':!tests/fuzz' ':!examples' |
   tidy -I. -Itests/emulator/include -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include" -fopenmp \
     -DUSE_CUDA -DTORCH_TARGET_VERSION=0x020a000000000000
 files 'examples/*.cpp' | tidy -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include"
-wait $!
+wait $mypy
+wait $command
 echo "The linters pass."

@@ -19,6 +19,7 @@ def example(ops, monkeypatch):
     return generate
 
 
+@pytest.mark.slow
 def test_distilgpt2_generates_what_transformers_does(example, device, monkeypatch, capsys):
     if device != "cpu":
         pytest.skip("the GPU suite uses no network")

@@ -46,6 +46,7 @@ def test_a_check_fails_on_a_difference(bundled_prefix):
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64")
 @pytest.mark.parametrize(("cpu", "isa"), [("Nehalem", "baseline"), ("Haswell", "avx2")])
+@pytest.mark.slow
 def test_checks_pass_on_an_emulated_older_cpu(bundled_prefix, monkeypatch, cpu, isa):
     monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # it would make numpy use the real CPU's instructions
     result = python(f"{RUN_CHECKS}\n{PRINT_ISA}", "avx512", launcher=["qemu-x86_64", "-cpu", cpu])

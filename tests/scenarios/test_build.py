@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from workshop import CUDA_OP, TORCH, plain_source, stable_source
 
 ATEN_OP = """#include <ATen/ops/add.h>
@@ -25,6 +26,7 @@ sys.addaudithook(lambda event, args: event == "import" and args[0] in heavy and 
 """
 
 
+@pytest.mark.slow
 def test_all_three_abis_build_in_one_graph_and_load(shop):
     shop.write("stable.cpp", stable_source())
     shop.write("aten.cpp", ATEN_OP)

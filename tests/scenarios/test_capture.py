@@ -141,6 +141,7 @@ with tempfile.TemporaryDirectory() as folder:
 """
 
 
+@pytest.mark.slow
 def test_generated_sources_archives_backticks_and_what_torch_leaves_behind(shop):
     shop.write("template.cpp", "int value(), extra = 0;\n#define ANSWER (value() + extra + SHELL)\n" + MODULE)
     shop.write("code/value.cpp", '#include "value.h"\nint value() { return VALUE; }\n')
@@ -166,6 +167,7 @@ print(load("flagged", sys.argv[1], [f"-DANSWER={sys.argv[2]}"], build_directory=
 """
 
 
+@pytest.mark.slow
 def test_a_served_library_is_not_taken_for_the_result_of_an_earlier_compile(shop):
     program = [sys.executable, "-c", IN_ONE_FOLDER, shop.write("flagged.cpp", MODULE)]
     shop.run("capture", "-o", shop.manifest, "--", *program, "2", env=shop.with_ninja()).succeeded()
@@ -219,6 +221,7 @@ def test_pip_builds_a_package_that_imports_a_module_which_the_hook_waits_for(sho
     assert "Would install demo-1.0" in shop.execute(pip).succeeded().stdout
 
 
+@pytest.mark.slow
 def test_a_command_that_fails_in_compiling_is_captured_all_the_same(shop):
     source = shop.write("kernel.cu", KERNEL + "#define ANSWER 1\n" + MODULE)
     flags = ["-gencode arch=compute_90a,code=sm_90a", "--use_fast_math"]

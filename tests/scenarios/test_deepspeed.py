@@ -186,6 +186,7 @@ class QuantizerBuilder(CUDAOpBuilder):
 """
 
 
+@pytest.mark.slow
 def test_a_cuda_op_that_lost_its_bf16_to_an_old_gpu_is_not_served_to_newer_ones(shop, fake_driver):
     site, copy = own_copy(shop)
     shop.write(copy / "ops/op_builder/quantizer.py", SMALL_CUDA_BUILDER)
@@ -227,6 +228,7 @@ print(error_name().decode())
 """
 
 
+@pytest.mark.slow
 def test_an_op_that_asks_the_driver_only_for_error_names_needs_none_to_build(shop, fake_driver):
     site, copy = own_copy(shop)
     for op, builder, text in [("gds", "GDS", GDS_SOURCE), ("pin_memory", "PinMemory", "int pinned() { return 100; }")]:

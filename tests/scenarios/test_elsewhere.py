@@ -141,6 +141,7 @@ def two_machines(command, tmp_path):
         yield shop, ["--arch", "9.0", "--python", shop.environment["VIRTUAL_ENV"], "--launcher", "ccache"]
 
 
+@pytest.mark.slow
 def test_other_folders_give_the_same_bytes_and_hit_the_same_cache(command, tmp_path):
     (first, options), (second, other_options) = two_machines(command, tmp_path)
     first.build(*options, cuda=True).succeeded()

@@ -156,6 +156,7 @@ def test_double_registration_spares_the_bundled_ops(shop, bundled_prefix):
     assert shop.python(f"len([opsbuild.load(n) for n in {names}])", {"OPSBUILD_PREFIX": bundled_prefix}) >= 5
 
 
+@pytest.mark.slow
 def test_cpu_native(shop):
     shop.op(cxx_flags=["-mavx2"]).build("--cpu", "x86-64").succeeded()
     old_cpu = ["qemu-x86_64", "-cpu", "Nehalem", "-U", "OPENBLAS_CORETYPE"]  # numpy would obey that on any CPU

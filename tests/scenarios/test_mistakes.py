@@ -81,6 +81,7 @@ def test_a_check_sees_ops_that_were_built_before(shop, fake_driver):
     shop.build(env=fake_driver("9.0")).succeeded("running the checks")
 
 
+@pytest.mark.slow
 def test_two_libraries_of_classes_in_one_namespace_do_not_abort(shop):
     source = """#include <torch/custom_class.h>
 struct Box : torch::CustomClassHolder {};

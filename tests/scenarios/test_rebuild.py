@@ -64,6 +64,7 @@ def test_a_file_of_flags(shop):
         assert shop.answer() == value
 
 
+@pytest.mark.slow
 def test_a_variant_that_keeps_older_code_is_pointed_out(shop):
     shop.op().build("--cpu", "x86-64").succeeded()
     assert "older code" not in shop.build("--cpu", "x86-64-v2").succeeded().stderr

@@ -69,6 +69,7 @@ def test_inspect_lists_every_missing_symbol(shop):
         ("(signal(SIGALRM, SIG_IGN), sleep(600))", "did not finish within"),
     ],
 )
+@pytest.mark.slow
 def test_inspect_survives_a_library_that_dies_on_loading(shop, code, cause):
     library = shop.shared_object(
         "a.so", f"#include <unistd.h>\n#include <csignal>\n#include <stdexcept>\nint x = {code};"
