@@ -126,6 +126,14 @@ def test_a_dry_run_prints_commands_and_writes_nothing(shop):
     assert sorted(path.name for path in shop.folder.iterdir()) == ["src"]
 
 
+def test_progress_does_not_call_a_failed_step_done(shop):
+    printed = shop.op(files={"demo.cpp": "int broken = ;\n"}).build().stderr
+    assert "[1/2] could not compile demo.cpp for demo\n" in printed and "] compiled" not in printed
+    shop.write("demo.cpp", plain_source(1))
+    printed = shop.op(files={"twin.cpp": plain_source(2)}, sources=["*.cpp"]).build().stderr
+    assert "[3/3] could not link demo\n" in printed and "] linked" not in printed
+
+
 def test_progress_is_one_line_on_a_terminal_and_plain_in_a_log(shop):
     def on_terminal(**env):
         shop.write("demo.cpp", plain_source(len(env)))

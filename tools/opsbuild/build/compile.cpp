@@ -71,7 +71,7 @@ class Compilation {
 
  private:
   void add_steps(const OpPlan& op) {
-    Step link{op.library, {}, op.link, "linked " + op.op.name, true};
+    Step link{op.library, {}, op.link, op.op.name, true};
     for (const Compile& compile : op.compiles) {
       link.inputs.push_back(compile.object);
       if (!sources_.emplace(compile.object, compile.source).second) continue;
@@ -83,7 +83,7 @@ class Compilation {
       launched_ |= !argv.empty();
       append(argv, compile.portable);
       const std::string name = fs::path(compile.source).filename().string() + (compile.is_joined ? " and others" : "");
-      steps_.push_back({compile.object, {}, argv, fmt::format("compiled {} for {}", name, op.op.name)});
+      steps_.push_back({compile.object, {}, argv, fmt::format("{} for {}", name, op.op.name)});
       uses_aten_ |= op.abi != Abi::stable;
       if (op.abi != Abi::stable || is_cuda_source(name)) slow_.insert(compile.object);
     }

@@ -16,6 +16,12 @@ bool is_compiled_code(const fs::path& file) {
   return bytes.starts_with("\177ELF") || bytes.starts_with("BC\xC0\xDE");
 }
 
+// ninja names a step before it says that the step failed, so this goes by what the step left.
+std::string progress_text(const Step& step, const fs::path& folder) {
+  if (is_compiled_code(folder / step.output)) return (step.is_link ? "linked " : "compiled ") + step.subject;
+  return (step.is_link ? "could not link " : "could not compile ") + step.subject;
+}
+
 }  // namespace
 
 std::string ninja_file(const std::vector<Step>& steps, int parallel_links) {
@@ -72,7 +78,7 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
       current = &steps.at(std::stoul(line.substr(at + mark.size())));
       lines.clear();
       kept_bytes = 0;
-      print_progress(fmt::format("[{}/{}] {}", ++finished, steps.size(), current->description));
+      print_progress(fmt::format("[{}/{}] {}", ++finished, steps.size(), progress_text(*current, folder)));
     } else if (line.starts_with("ninja: ") || current == nullptr) {
       own_words = line;
     } else if ((kept_bytes += line.size()) <= kStepOutputLimitBytes) {

@@ -14,7 +14,7 @@ struct Step {
   std::string output;
   Strings inputs;
   Strings argv;
-  std::string description;
+  std::string subject;  // what is compiled or linked, for the progress line
   bool is_link = false;
 };
 
