@@ -159,14 +159,15 @@ def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_c
     prebuilt.write(copy / "ops/op_builder/cpu/cpu_adam.py", CLASHING_BUILDER)
     comm = copy / "ops/op_builder/cpu/comm.py"
     comm.write_text(comm.read_text() + "\nShareMemCommBuilder.sources = lambda self: ['third.cpp']\n")
-    prebuilt.write(copy / "ops/first.cpp", module_source("cpu_adam"))
-    prebuilt.write(copy / "ops/second.cpp", "namespace {\nint definition;\n}\nint* other() { return &definition; }\n")
+    prebuilt.write(copy / "ops/first.cpp", module_source("cpu_adam") + "typedef int Size;\n")
+    prebuilt.write(copy / "ops/second.cpp", "typedef long Size;\nSize other() { return 1; }\n")
     prebuilt.write(copy / "ops/third.cpp", module_source("deepspeed_shm_comm"))
     env = {**site, **ON_CPU, **prebuilt.with_ninja()}
     result = prebuilt.execute([sys.executable, "-c", FALLBACK], env).succeeded(REBUILD)
     assert result.stderr.count("just in time") == 1 and str(prebuilt.folder / "jit") in result.stdout
 
-    prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).succeeded("first.cpp and others", "second.cpp")
+    result = prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env)
+    result.succeeded("could not compile first.cpp and others", "compiled first.cpp for", "compiled second.cpp for")
     assert "up to date" in prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).stderr
     assert prebuilt.python("opsbuild.load('deepspeed.cpu_adam').__name__", env).endswith(".cpu_adam")
 

@@ -1,6 +1,7 @@
 """Sources that are compiled as one file mean what they would apart."""
 
 import shutil
+from itertools import product
 
 import pytest
 
@@ -30,3 +31,23 @@ def test_macros_pragmas_and_unguarded_headers(shop, compiler):
     files = [shop.write("../joined.cpp", text), *sorted(set(sources) - set(joined))]
     shop.execute([shutil.which(compiler), "-iquote", root, "-I", root / "include", *files, "-o", "program"]).succeeded()
     assert shop.execute(["./program"]).status == 175
+
+
+STATIC, UNNAMED, PUBLIC = "static {}", "namespace {{\n\n{}\n\n}}  // namespace", "{}"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [pair for pair in product([STATIC, UNNAMED, PUBLIC], repeat=2) if pair != (PUBLIC, PUBLIC)]
+)
+def test_a_call_does_not_move_to_another_files_overload(shop, first, second):
+    texts = {
+        "a.cpp": first.format("int which(int) { return 1; }") + "\nint a() { return which(0); }\n",
+        "b.cpp": second.format("int which(long) { return 2; }") + "\nint b() { return which(0); }\n",
+        "main.cpp": "int a(), b();\nint main() { return 10 * a() + b(); }\n",
+    }
+    sources = [str(shop.write(name, text)) for name, text in texts.items()]
+    root = shop.manifest.parent
+    joined, text = join(sources, [], str(root))
+    files = [shop.write("../joined.cpp", text), *sorted(set(sources) - set(joined))]
+    shop.execute([shutil.which("g++"), "-iquote", root, *files, "-o", "program"]).succeeded()
+    assert shop.execute(["./program"]).status == 12 and len(joined) == 2

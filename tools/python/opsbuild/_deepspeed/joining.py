@@ -17,7 +17,11 @@ _OWN_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 _MACRO = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 # Pragmas that last, and signs that a macro of the file's may be a header's too.
 _MEDDLING = re.compile(r"#\s*(pragma\s+(?!omp|unroll|once)|undef\b|ifndef\s+(\w+)\s+#\s*define\s+\2\b)")
-_PRIVATE_NAME = re.compile(r"^(?:static|const|constexpr)\b[^=;(\[{]*?[\s*&](\w+)\s*[=;(\[{]", re.MULTILINE)
+# DeepSpeed's formatter starts every declaration of a namespace in the first column, and labels the namespace's end.
+_DECLARED = r"\b[^=;(\[{]*?[\s*&](\w+)\s*[=;(\[{]"
+_NAME = re.compile(r"^\w+" + _DECLARED, re.MULTILINE)
+_STATIC_NAME = re.compile(r"^(?:static|const|constexpr)" + _DECLARED, re.MULTILINE)
+_UNNAMED_NAMESPACE = re.compile(r"^namespace\s*\{(.*?)(?:^\}\s*// namespace$|\Z)", re.MULTILINE | re.DOTALL)
 _GUARD = re.compile(r"#\s*pragma\s+once|#\s*ifndef\s+(\w+)\s+#\s*define\s+\1\b")
 
 
@@ -29,6 +33,10 @@ def _can_share(text: str) -> bool:
     """A macro that is set before an #include may be meant for that header, which another source has read already."""
     macro = _MACRO.search(text)
     return not _MEDDLING.search(text) and not (macro and _INCLUDE.search(text, macro.end()))
+
+
+def _private_names(text: str) -> set[str]:
+    return {*_STATIC_NAME.findall(text), *_NAME.findall("\n".join(_UNNAMED_NAMESPACE.findall(text)))}
 
 
 def own_headers(path: str, include_dirs: Sequence[str], seen: set[str]) -> Iterator[str]:
@@ -44,12 +52,15 @@ def own_headers(path: str, include_dirs: Sequence[str], seen: set[str]) -> Itera
 def join(sources: Sequence[str], include_dirs: Sequence[str], root: str) -> tuple[list[str], str]:
     """The sources that are joined, and the file's text, which is the same wherever `root` is."""
     joined: list[str] = []
-    taken: set[str] = set()
+    all_private: set[str] = set()
+    all_words: set[str] = set()
     for path in sources:
-        private_names = set(_PRIVATE_NAME.findall(_text(path)))
-        if path.endswith(".cpp") and _can_share(_text(path)) and not private_names & taken:
+        text = _text(path)
+        private, words = _private_names(text), set(re.findall(r"\w+", text))
+        if path.endswith(".cpp") and _can_share(text) and not (private & all_words or words & all_private):
             joined.append(path)
-            taken |= private_names
+            all_private |= private
+            all_words |= words
     if len(joined) < 2:
         return [], ""
     own_dirs = [folder for folder in include_dirs if folder.startswith(root + os.sep)]
