@@ -1,0 +1,1 @@
+"""A stand-in with the parts of DeepSpeed that opsbuild relies on."""
