@@ -16,8 +16,10 @@ RUN pip install --no-cache-dir $PACKAGES
 FROM base AS build
 RUN apt-get update && apt-get install -y --no-install-recommends g++ git ca-certificates
 COPY . source
-# [cuda] brings NVIDIA's compiler at the version of torch's CUDA, so no CUDA base image is needed.
-RUN pip install --no-cache-dir './source[cuda]'
+RUN pip install --no-cache-dir ./source
+# NVIDIA's compiler, at the version of torch's CUDA, so no CUDA base image is needed.
+ARG TOOLKIT="cuda-toolkit[nvcc,crt,nvvm,cccl,cudart,curand,profiler]"
+RUN pip install --no-cache-dir "$TOOLKIT==$(python -c 'import torch; print(torch.version.cuda)').*"
 ARG ARCH="8.0;9.0"
 ARG OPS=""
 ARG BUILD_OPTIONS=""
@@ -25,7 +27,7 @@ RUN opsbuild build --strict --arch "$ARCH" $BUILD_OPTIONS $OPS && opsbuild pack 
 
 FROM base AS run
 COPY --from=build /app/wheels wheels
-RUN pip install --no-cache-dir --no-index --find-links wheels opsbuild
+RUN pip install --no-cache-dir --no-index wheels/opsbuild-*.whl
 # The gate: no image is made unless every op is whole and fits this stage.
 ARG OPS=""
 RUN opsbuild report --strict $OPS

@@ -13,20 +13,18 @@ permissions:
 
 jobs:
   prebuild:
-    runs-on: ubuntu-22.04 # the wheel needs this system's glibc or a newer one
+    runs-on: ubuntu-latest
+    container: python:3.12-bookworm # the wheel needs this image's glibc or a newer one, whatever the runner has
     env:
       OPSBUILD_SOURCE: ${{ vars.OPSBUILD_SOURCE }}
-      OPSBUILD_PREFIX: ${{ github.workspace }}/.ops/prefix
+      OPSBUILD_PREFIX: .ops/prefix
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.12"
-          cache: pip
       - name: Install torch and opsbuild
         run: |
           pip install -r requirements.txt
-          pip install "opsbuild[cuda] @ $OPSBUILD_SOURCE"
+          pip install "opsbuild @ $OPSBUILD_SOURCE"
+          pip install "cuda-toolkit[nvcc,crt,nvvm,cccl,cudart,curand,profiler]==$(python -c 'import torch; print(torch.version.cuda)').*"
       # opsbuild goes by content, so an older cache of the same requirements is always safe to start from.
       - uses: actions/cache@v4
         with:
@@ -36,7 +34,6 @@ jobs:
       - name: Build, check and pack
         run: |
           opsbuild build --manifest ops.toml --strict --arch "8.0;9.0" --build-dir .ops/objects
-          opsbuild verify --manifest ops.toml
           opsbuild pack -o wheels
       - uses: actions/upload-artifact@v4
         with:

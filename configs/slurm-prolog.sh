@@ -2,7 +2,7 @@
 # Stops a job at once, with the cause and the fix, on a node where its ops would not load. Arguments go to
 # `opsbuild report`. In a batch script, once the job's environment is active:
 #
-#   srun --ntasks-per-node=1 slurm-prolog.sh fused_adam cpu_adam || exit
+#   srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 slurm-prolog.sh fused_adam cpu_adam || exit
 #
 # With no names it wants all the bundled ops. Prolog= in slurm.conf passes neither arguments nor a PATH, and a failure
 # there drains the node. So give it a script of its own, with the command in the jobs' environment and their ops:

@@ -1,5 +1,6 @@
 """However it is installed, the command builds an op from outside the checkout, and the op passes its check."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -51,3 +52,38 @@ def test_one_wheel_serves_every_python(shop, version):
     assert shop.report("--python", python)["machine"]["python"]["version"].startswith(f"{version}.")
     modules = "opsbuild._deepspeed.hook, opsbuild._deepspeed.harvest, opsbuild._jit.hook, opsbuild._probes.pack"
     shop.execute([python, "-c", f"import sys; assert '_opsbuild_hook' in sys.modules; import {modules}"]).succeeded()
+
+
+def documented_toolkit_requirement(cuda):
+    line = next(line for line in (CHECKOUT / "README.md").read_text().splitlines() if "cuda-toolkit[" in line)
+    return re.sub(r"\$\(.*\)", cuda, line.split('"')[1])
+
+
+def would_install(python, installer, *requirements):
+    """The versions of the packages that it would add or replace."""
+    if installer == "pip":
+        command = [sys.executable, "-m", "pip", "--python", python, "install", "--dry-run"]
+    else:
+        command = [*UV[:-1], "pip", "install", "--python", python, "--dry-run"]
+    done = subprocess.run([*command, *requirements], capture_output=True, text=True, check=True)
+    planned = done.stdout.partition("Would install")[2] if installer == "pip" else done.stderr
+    return dict(re.findall(r"(?:^ \+ |(?<=\S) |^ )([a-z][\w-]*?)(?:==|-)([0-9][\w.]*)", planned, re.MULTILINE))
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_no_documented_command_touches_torch_or_mismatches_nvcc(shop, installer):
+    subprocess.run([*UV, "venv", shop.folder / "env"], check=True)
+    python = shop.folder / "env/bin/python"
+    for extra in ("", "[cuda]"):
+        assert "torch" not in would_install(python, installer, f"{own_wheel()}{extra}")
+
+    # What pip knows of torch 2.10.0 for CUDA 13.0, which pins the runtime but not the toolkit.
+    (packages,) = shop.folder.glob("env/lib/*/site-packages")
+    metadata = (
+        "Metadata-Version: 2.1\nName: torch\nVersion: 2.10.0+cu130\nRequires-Dist: nvidia-cuda-runtime==13.0.96\n"
+    )
+    shop.write(packages / "torch-2.10.0+cu130.dist-info/METADATA", metadata)
+    install(python, "--no-deps", "nvidia-cuda-runtime==13.0.96")
+    planned = would_install(python, installer, own_wheel(), documented_toolkit_requirement("13.0"))
+    assert not {"torch", "nvidia-cuda-runtime"} & planned.keys()
+    assert all(planned[f"nvidia-{part}"].startswith("13.0.") for part in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl"))
