@@ -2,10 +2,13 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "inputs/directives.hpp"
 #include "machine/arch.hpp"
+#include "machine/search_path.hpp"
 #include "manifest/reader.hpp"
 #include "prefix/fit.hpp"
 #include "support/elf.hpp"
+#include "support/json.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -17,7 +20,9 @@ void require(bool holds) {
 
 void fuzz_elf(std::string_view bytes) {
   const Elf elf = parse_elf(bytes, Symbols::read);
-  highest_version(elf.needed_versions, "GLIBC_");
+  highest_needed_version(elf, "GLIBC_");
+  require(with_symbols_protected(std::string(bytes), [](const std::string&, bool) { return false; }).size() ==
+          bytes.size());
 }
 
 void fuzz_manifest(std::string_view text) {
@@ -26,6 +31,7 @@ void fuzz_manifest(std::string_view text) {
 }
 
 void fuzz_record(std::string_view text) {
+  if (!text.starts_with('\0')) require(parse_json(stored_text(Json(text))) == text);
   const ParsedRecord parsed = parse_record(text);
   if (parsed.fault != RecordFault::none) return;
   require(parse_record(record_text(parsed.record)).record == parsed.record);
@@ -39,8 +45,21 @@ void fuzz_arch(std::string_view text) {
 
 void fuzz_words(std::string_view text) {
   parse_depfile(text);
+  parse_option_file(text);
   clean_value(text);
   if (const std::optional<Strings> words = shell_split(text)) require(shell_split(shell_join(*words)) == words);
+}
+
+void fuzz_directives(std::string_view text) {
+  for (const Include& include : parse_directives(text).includes) require(!include.name.empty());
+  parse_assembler_includes(text);
+}
+
+void fuzz_tool_output(std::string_view text) {
+  parse_include_path(text);
+  library_folders(parse_linker_command(text));
+  parse_linker_inputs(text);
+  parse_thin_archive(text);
 }
 
 }  // namespace
@@ -48,12 +67,11 @@ void fuzz_words(std::string_view text) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace opsbuild;
-  static const auto target = std::map<std::string, void (*)(std::string_view)>{
-      {"elf", fuzz_elf},
-      {"manifest", fuzz_manifest},
-      {"record", fuzz_record},
-      {"arch", fuzz_arch},
-      {"words", fuzz_words}}.at(variable("FUZZ_TARGET"));
+  static const auto target =
+      std::map<std::string, void (*)(std::string_view)>{
+          {"elf", fuzz_elf},     {"manifest", fuzz_manifest},     {"record", fuzz_record},          {"arch", fuzz_arch},
+          {"words", fuzz_words}, {"directives", fuzz_directives}, {"tool_output", fuzz_tool_output}}
+          .at(variable("FUZZ_TARGET"));
   try {
     target({reinterpret_cast<const char*>(data), size});
   } catch (const Error&) {  // a refusal is a right answer

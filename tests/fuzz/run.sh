@@ -5,13 +5,13 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 seconds=${1:-60}
 targets=("${@:2}")
-[ ${#targets[@]} -gt 0 ] || targets=(elf manifest record arch words)
-mkdir -p "$root"/build/fuzz/{project,elf,manifest,record,arch,words}
+[ ${#targets[@]} -gt 0 ] || targets=(elf manifest record arch words directives tool_output)
+mkdir -p "$root"/build/fuzz/{project,elf,manifest,record,arch,words,directives,tool_output}
 cd "$root/build/fuzz"
 
 source=$root/tools/opsbuild
-printf '#include "%s"\n' "$source"/{support,manifest}/*.cpp "$source"/machine/arch.cpp "$source"/prefix/{record,fit}.cpp \
-  "$root/tests/fuzz/parsers.cpp" >all.cpp
+printf '#include "%s"\n' "$source"/{support,manifest}/*.cpp "$source"/machine/{arch,search_path}.cpp \
+  "$source"/prefix/{record,fit}.cpp "$source"/inputs/directives.cpp "$root/tests/fuzz/parsers.cpp" >all.cpp
 # NDEBUG as in the product, so that toml++ makes the same assumptions here.
 clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -DNDEBUG \
   -DFMT_HEADER_ONLY -DTOML_HEADER_ONLY=1 -I"$source" all.cpp -lz -o fuzzer
@@ -23,9 +23,16 @@ for style in gnu sysv; do
 done
 printf '%s\n' 'schema = 1' '[defaults]' 'defines = ["A=1"]' '[op.a]' 'version = "1.0.0"' "abi = 'stable'" \
   'sources = ["*.cpp"]' 'cxx_flags = ["""-O3"""] # note' 'cuda = { min_arch = "8.0", libraries = "m" }' >manifest/seed
-cp "$root"/tests/data/prefix_schema_1/records/demo/*.json record/
+cp "$root"/tests/data/released_*/prefix/records/{captured,gpu,utils}/*.json record/
 echo '8.0;sm_90a+PTX,Ampere compute_100f' >arch/seed
 printf '%s\n' 'a.o: b\ c.h d$$.h "e f" '"'g'" >words/seed
+printf '%s\n' '#include <a.h>' '# include_next "b.h"' '#define C "c.h"' '#include C' '#if __has_include(<d.h>)' \
+  'asm(".incbin \"" "e.bin" "\"");' '.include "f.s"' >directives/seed
+c++ -c -fPIC project/a.cpp -o a.o
+ar rcT thin.a a.o && cp thin.a tool_output/
+c++ -shared a.o -o a.so -Wl,--dependency-file=tool_output/depfile -Wl,--trace >tool_output/trace
+c++ -shared a.o -Lx -### 2>tool_output/command
+c++ -E -v -Iabsent -iquote . -x c++ /dev/null -o a.ii 2>tool_output/search
 
 for target in "${targets[@]}"; do
   FUZZ_TARGET=$target ./fuzzer "$target" -max_total_time="$seconds" -timeout=5 -max_len=16384 2>"$target.log" ||

@@ -288,3 +288,11 @@ def test_lamb_allocates_nothing_like_the_size_of_its_parameters(ops):
         optimizer.step()
     allocated = [event.nbytes() for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     assert 0 < sum(size for size in allocated if size > 0) < param.nbytes / 1000
+
+
+@pytest.mark.parametrize("adamw_mode", [True, False])
+def test_torchs_adam_takes_the_kind_of_weight_decay_from_our_state(adamw_mode):
+    params = [torch.ones(3, requires_grad=True)]
+    theirs = torch.optim.Adam(params, decoupled_weight_decay=not adamw_mode)
+    theirs.load_state_dict(FusedAdam(params, adamw_mode=adamw_mode).state_dict())
+    assert theirs.param_groups[0]["decoupled_weight_decay"] == adamw_mode

@@ -4,12 +4,32 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from quick_workshop import QuickWorkshop, make_tools
 from workshop import CUDA_OP, Workshop
 
 
 @pytest.fixture
 def shop(command, tmp_path):
     return Workshop(command, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def quick_tools(tmp_path_factory):
+    return make_tools(tmp_path_factory.mktemp("quick"))
+
+
+@pytest.fixture
+def quick(command, tmp_path, quick_tools):
+    return QuickWorkshop(command, tmp_path, quick_tools)
+
+
+@pytest.fixture(scope="session")
+def faults(tmp_path_factory):
+    """The variables that preload faults.cpp."""
+    library = tmp_path_factory.mktemp("faults") / "faults.so"
+    source = Path(__file__).with_name("faults.cpp")
+    subprocess.run(["c++", "-std=c++17", "-shared", "-fPIC", source, "-o", library], check=True)
+    return {"LD_PRELOAD": library}
 
 
 @pytest.fixture(scope="session")

@@ -244,9 +244,8 @@ def test_capture_loses_no_file_and_says_why_it_has_nothing(shop):
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.text(" '\"\\$=,a", max_size=6).map("-DX={}".format), max_size=4), st.booleans())
-def test_flags_reach_the_manifest_as_the_shell_would_pass_them(flags, as_one_item):
-
-    typed = [*map(shlex.quote, flags), "-I", "/one", "-isystem/two"]
+def test_flags_reach_the_manifest_as_ninja_and_the_shell_would_pass_them(flags, as_one_item):
+    typed = [*(shlex.quote(flag).replace("$", "$$") for flag in flags), "-I", "/one", "-isystem/two"]
     call = describe_load(
         {"name": "x", "sources": "a.cpp", "extra_cflags": [" ".join(typed)] if as_one_item else typed}, None
     )

@@ -25,7 +25,8 @@ def files_in(folder):
 def test_a_packed_wheel_is_all_that_a_machine_with_torch_needs(shop, bundled_prefix):
     shutil.copytree(bundled_prefix, shop.prefix, symlinks=True)
     shop.op(module_source("demo"), abi="python", jit_name="demo").build().succeeded()
-    wheel = Path(shop.run("pack", "-o", "wheels").succeeded("pip install").stdout.strip())
+    packed = shop.run("pack", "-o", "wheels")
+    wheel = Path(packed.succeeded(f"`pip install --no-index {packed.stdout.strip()}`").stdout.strip())
     python = "cp{}{}".format(*sys.version_info)
     assert f"-{python}-{python}-manylinux_2_" in wheel.name and list(wheel.parent.iterdir()) == [wheel]
     assert Path(shop.run("pack", "-o", "again").stdout.strip()).read_bytes() == wheel.read_bytes()

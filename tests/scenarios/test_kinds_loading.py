@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from quick_workshop import CALLER, given
 from workshop import CUDA_OP, TORCH, module_source, plain_source, stable_source
 
 WITH_TORCH = [f"-I{TORCH}/include", f"-L{TORCH}/lib", "-lc10"]
@@ -106,7 +107,9 @@ def test_runtime_lib_in_a_wheel_of_nvidias_that_torch_does_not_open(shop):
     call = "import ctypes, opsbuild; print(ctypes.CDLL(opsbuild.load('demo').library).answer())"
     assert shop.execute([sys.executable, "-c", call], site).succeeded().stdout == "5\n"
     assert shop.row(env=site)["status"] == "ready"
-    shop.expect_refused("mismatch", f"it needs {soname}", "`pip install 'cuda-toolkit[curand]'`")
+    shop.expect_refused(
+        "mismatch", f"it needs {soname}", f"`pip install 'cuda-toolkit[curand]=={torch.version.cuda}.*'`"
+    )
     strangers = shop.shared_object("strangers.so", source, in_wheel)
     assert f"{soname} => NOT FOUND" in shop.run("inspect", strangers, env=site).failed(soname, "LD_LIBRARY_PATH").stdout
 
@@ -183,3 +186,78 @@ def test_cpu_family_leaves_our_kernels_portable(shop):
     sources = sorted((root / "kernels").glob("*/*_cpu.cpp"))
     assert sources
     shop.execute(["aarch64-linux-gnu-g++", "-std=c++17", "-fsyntax-only", f"-I{root}", *sources]).succeeded()
+
+
+def test_symbol_version(shop):
+    def vendor(version, source="given"):
+        script = shop.write("versions.map", f"{version} {{ global: *; }};")
+        flags = ["-Wl,-soname,libvendor.so", f"-Wl,--version-script={script}"]
+        return shop.shared_object("lib/libvendor.so", f'extern "C" int {source}() {{ return 1; }}', *flags)
+
+    shop.op(
+        CALLER + NEEDS_LIBSTDCXX, link_flags=[str(vendor("VENDOR_2")), f"-Wl,-rpath,{shop.folder}/lib"]
+    ).build().succeeded()
+    versions = json.loads(shop.record_file().read_text())["needs"]["versions"]
+    assert versions["libvendor.so"] == ["VENDOR_2"] and "CXXABI_1.3" in versions["libstdc++.so.6"]
+    vendor("VENDOR_1")
+    shop.expect_refused("mismatch", "it needs VENDOR_2, which the libvendor.so loaded here lacks", "update")
+    shop.run("inspect", shop.library()).failed("it needs VENDOR_2", "update that library")
+    vendor("VENDOR_2", "another")
+    assert "it needs `given`, which the libraries here lack" in shop.row()["reason"]
+    vendor("VENDOR_2")
+    for library, version in (
+        ("libstdc++.so.6", "CXXABI_1.3.99"),
+        ("libc.so.6", "GLIBC_ABI_LATER"),
+        ("libgcc_s.so.1", "GCC_99"),
+    ):
+        shop.edit_record({"versions": {library: [version]}})
+        shop.expect_refused("mismatch", f"it needs {version}, which the {library} loaded here lacks", "update")
+
+
+def test_a_library_of_a_library_that_is_gone(quick):
+    inner = quick.shared_object("lib/libinner.so", given(1), "-Wl,-soname,libinner.so")
+    outer = quick.shared_object("lib/libouter.so", "", "-Wl,--no-as-needed", inner, "-Wl,-rpath,$ORIGIN")
+    quick.op(link_flags=[str(outer)]).build().succeeded()
+    inner.unlink()
+    quick.expect_refused("mismatch", "it needs libinner.so, which is not on the library path", "LD_LIBRARY_PATH")
+
+
+def test_a_build_for_a_free_threaded_python_is_another_variant(shop):
+    shop.op(module_source("demo"), abi="python").build().succeeded()
+    python = "{}.{}".format(*sys.version_info)
+    shop.edit_record({"abiflags": "t"}).expect_refused(
+        "mismatch", f"Python {python}t, but this is Python {python}", "again"
+    )
+    assert f"-cp{python.replace('.', '')}-cp{python.replace('.', '')}t-" in shop.run("pack", "-o", "wheels").stdout
+
+    # The released version did not record the flags.
+    record = json.loads(shop.record_file().read_text())
+    del record["needs"]["abiflags"]
+    shop.record_file().write_text(json.dumps(record))
+    assert shop.row()["status"] == "ready"
+    inputs = shop.library().with_name("inputs.json")
+    inputs.write_text(inputs.read_text().replace(f"/python{python}/Python.h", f"/python{python}t/Python.h"))
+    shop.expect_refused("mismatch", f"Python {python}t, but", "again")
+
+
+def test_executable_stack(quick):
+    quick.write("three.s", ".globl given\ngiven: mov $3, %eax\nret\n")
+    quick.shell("as three.s -o three.o")
+    quick.op(CALLER, link_flags=["three.o"]).build().succeeded()
+    stack = quick.execute(["readelf", "-lW", quick.library()]).stdout.partition("GNU_STACK")[2].splitlines()[0]
+    assert quick.answer() == 3 and " RW " in stack
+    quick.op(link_flags=["-Wl,-z,execstack"]).build().failed("executable stack", "take `-z execstack` out")
+
+
+def test_changes_process(shop):
+    changes = {
+        "floating-point mode": "fesetround(FE_UPWARD)",
+        "handling of signals": "signal(SIGINT, SIG_IGN)",
+        "environment variables": 'setenv("OMP_SCHEDULE", "static", 1)',
+        "working folder": 'chdir("/")',
+        "umask": "umask(0)",
+    }
+    headers = "".join(f"#include <{name}>\n" for name in ("cfenv", "csignal", "cstdlib", "sys/stat.h", "unistd.h"))
+    shop.op(headers + "".join(f"auto v{i} = {call};\n" for i, call in enumerate(changes.values())))
+    shop.build().failed([*changes, "for the whole process"], "--no-check")
+    shop.build("--no-check").succeeded("loading `demo` changes the floating-point mode")

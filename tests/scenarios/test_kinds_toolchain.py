@@ -82,7 +82,7 @@ def test_false_okay(shop):
 
 def test_cxx_missing(shop):
     no_compiler = shop.op().path_with("as", "ld")
-    shop.build(env=no_compiler).succeeded("skipped `demo`: no C++ compiler", "1 skipped")
+    shop.build(env=no_compiler).failed("skipped `demo`: no C++ compiler", "apt install g++").said("1 skipped")
     shop.build("demo", env=no_compiler).failed("no C++ compiler", "apt install g++")
     shop.build("--strict", env=no_compiler).failed("no C++ compiler", "another machine")
     shop.build("demo", env=shop.path_with(**{"g++-12": "g++"})).succeeded()

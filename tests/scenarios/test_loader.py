@@ -86,3 +86,14 @@ def test_a_cpu_only_build_beside_a_gpu_is_a_mismatch_that_still_loads(built, fak
     assert row["status"] == "mismatch" and "only CPU tensors" in row["reason"]
     assert built.answer(env=fake_driver("9.0")) == 42
     assert built.row()["status"] == "ready"
+
+
+def test_a_fork_while_another_thread_is_loading(built):
+    code = """
+import threading, opsbuild._loader
+holder = threading.Thread(target=opsbuild._loader._lock.acquire)
+holder.start(), holder.join()
+if (child := os.fork()) == 0: __import__("signal").alarm(20), os._exit(not opsbuild.load("demo"))
+os.waitpid(child, 0)[1]
+"""
+    assert built.python(code) == 0

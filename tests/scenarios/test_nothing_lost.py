@@ -16,7 +16,6 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from workshop import TORCH, evaluate, plain_source
@@ -26,15 +25,6 @@ KILLS, BUILDERS, LOADERS, ROUNDS = (200, 16, 64, 3) if FULL else (6, 4, 8, 1)
 
 # Load tests then open libtorch and skip Python's seconds of importing, so more kills land on the work itself.
 QUICK = ("--torch", TORCH)
-
-
-@pytest.fixture(scope="module")
-def faults(tmp_path_factory):
-    library = tmp_path_factory.mktemp("faults") / "faults.so"
-    subprocess.run(
-        ["c++", "-std=c++17", "-shared", "-fPIC", Path(__file__).with_name("faults.cpp"), "-o", library], check=True
-    )
-    return {"LD_PRELOAD": library}
 
 
 def expect_old_or_new_then_recovery(shop, old, new, arguments):

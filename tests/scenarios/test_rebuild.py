@@ -1,14 +1,8 @@
 """Every kind of input, when it changes, leads to a new build."""
 
 import pytest
+from quick_workshop import CALLER, READER, given
 from workshop import plain_source
-
-CALLER = 'extern "C" int given();\nextern "C" int answer() { return given(); }\n'
-READER = 'extern "C" int answer() { return VALUE; }\n'
-
-
-def given(value):
-    return f'extern "C" int given() {{ return {value}; }}\n'
 
 
 def test_a_source_whose_compile_follows_output_with_no_line_break(shop):

@@ -17,7 +17,7 @@ def test_verify_runs_the_bundled_checks(shop, bundled_prefix):
 
 
 def test_verify_fails_on_a_wrong_result_even_with_the_sources_gone(shop):
-    shop.op(plain_source(41), {"check.py": CHECK}, check="check.py").build().succeeded()
+    shop.op(plain_source(41), {"check.py": CHECK}, check="check.py").build("--no-check").succeeded()
     shop.run("verify").failed(["check.py", "wrong answer"], "mend")
     shutil.rmtree(shop.manifest.parent)
     shop.run("verify", "demo").failed("wrong answer", "mend")

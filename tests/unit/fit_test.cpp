@@ -6,7 +6,7 @@
 namespace opsbuild {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, family, cpu_features, glibc, glibcxx, torch, torch_build, torch_cuda, python,
-                                   driver_cuda, gpus, deepspeed, accelerator)
+                                   driver_cuda, gpus, deepspeed, accelerator, abiflags, versions, torch_archs)
 
 TEST_CASE("the cases that the loader is held to as well") {
   const Json data = Json::parse(read_file(TEST_DATA "/fit_cases.json"));

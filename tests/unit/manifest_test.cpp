@@ -56,7 +56,7 @@ TEST_CASE("a manifest is read in its own order, with the defaults first") {
   CHECK(zeta.module == "zeta");
   CHECK(zeta.settings.sources == Strings{src + "/b.cpp", src + "/a.cpp"});
   CHECK(zeta.settings.defines == Strings{"FIRST", "TILE=64"});
-  CHECK(zeta.settings.link_flags == Strings{"-L" + src, "-L", src, "-Labsent"});
+  CHECK(zeta.settings.link_flags == Strings{"-L" + src, "-L", src, "-L" + (project.root() / "absent").string()});
   CHECK(zeta.min_arch == "8.0");
   CHECK_FALSE(zeta.requires_cuda());
   CHECK(manifest.ops.at(1).requires_cuda());
@@ -68,6 +68,30 @@ TEST_CASE("patterns") {
   CHECK(project.sources("['src/**/*.cpp']") == Strings{"a.cpp", "b.cpp", "c.cpp"});
   CHECK(project.sources("['./src/deep/../[b-z].?pp', 'src/b.cpp']") == Strings{"b.cpp"});
   CHECK(project.sources("' src/a.cpp '") == Strings{"a.cpp"});
+}
+
+TEST_CASE("`**` follows links, takes each folder once, and passes over no source in silence") {
+  const Project project;
+  write_file(project.root() / "vendor/v.cpp", "");
+  write_file(project.root() / "outside.cpp", "");
+  for (const auto& [link, target] :
+       {std::pair{"linked", "../vendor"}, {"again", "deep"}, {"up", ".."}, {"deep/loop", ".."}}) {
+    fs::create_symlink(target, project.root() / "src" / link);
+  }
+  CHECK(project.sources("['src/**/*.cpp']") == Strings{"a.cpp", "b.cpp", "c.cpp", "v.cpp"});
+  fs::create_symlink("absent.cpp", project.root() / "src/broken.cpp");
+  CHECK_HAS(usage_problem([&] { project.sources("['src/*.cpp']"); }).cause, "broken.cpp, which is a broken link");
+}
+
+TEST_CASE("one define or flag may have blanks in it") {
+  const Project project;
+  for (const std::string define :
+       {"T=unsigned int", "A=(1, B=2)", "S=\"a b=c\"", "F(x)=int y; z=x", "C=a == b", "P=std::pair<A, B>"}) {
+    CHECK(project.op(fmt::format("{}defines = ['{}']", kSmallest, define)).settings.defines == Strings{define});
+  }
+  fs::create_directory(project.root() / "my inc");
+  CHECK(project.op(kSmallest + "cxx_flags = ['-Imy inc']").settings.cxx_flags ==
+        Strings{"-I" + (project.root() / "my inc").string()});
 }
 
 TEST_CASE("however the file was saved or typed, the entry is the same") {
@@ -123,6 +147,13 @@ TEST_CASE("each fault gets its line, its cause and a fix") {
       {kSmallest + "include_dirs = ['inc']", 6, "matches no folder", "relative to"},
       {kSmallest + "min_torch = 2.10", 6, "quotes", "2.1"},
       {kSmallest + "cxx_flags = ['-O3 -g']", 6, "several arguments", "\"-O3\", \"-g\""},
+      {kSmallest + "defines = 'A=1 B=2'", 6, "several defines", "own quotes"},
+      {kSmallest + "defines = 'A=1,B=2'", 6, "several defines", "own quotes"},
+      {kSmallest + "defines = 'A=\"x\"; B=2'", 6, "several defines", "own quotes"},
+      {kSmallest + "defines = 'A=1 WITH_B'", 6, "several defines", "own quotes"},
+      {kSmallest + "cxx_flags = '-DA=1 B=2'", 6, "several arguments", "write"},
+      {with("/a.cpp", "/**.cpp"), 5, "`**` inside a name", "src/**/*.cpp"},
+      {kSmallest + "[defaults]\nabi = 'torch'", 7, "unknown key `abi`", "belongs in each op's own table"},
       {kSmallest + "defines = ['A = 1']", 6, "macro's name", "no space"},
       {kSmallest + "defines = [\"A=\\nB\"]", 6, "line break", "own quotes"},
       {kSmallest + "libraries = ['/lib/x.so']", 6, "not a library's name", "link_flags"},

@@ -118,7 +118,7 @@ TEST_CASE("nvcc is given no character that it would read for itself") {
   }));
 }
 
-TEST_CASE("whatever GPUs are visible, each can run what is planned") {
+TEST_CASE("whatever GPUs are visible, each that torch can use runs what is planned") {
   CHECK(rc::check([] {
     Machine machine = usual_machine();
     for (const int gpu : *rc::gen::nonEmpty(rc::gen::container<std::vector<int>>(rc::gen::inRange(75, 160)))) {
@@ -126,8 +126,12 @@ TEST_CASE("whatever GPUs are visible, each can run what is planned") {
     }
     const GpuTargets targets = choose_gpu_targets({}, machine);
     for (const Gpu& gpu : machine.driver.gpus) {
+      if (!torch_can_use(gpu, machine)) {
+        RC_ASSERT(std::ranges::any_of(targets.warnings, [](const Problem& w) { return has_text(w.cause, "is left out"); }));
+        continue;
+      }
       RC_ASSERT(std::ranges::any_of(targets.archs, [&](const Arch& arch) {
-        return arch.cubin_runs_on(gpu.capability) || arch.ptx_runs_on(gpu.capability);
+        return arch.cubin_runs_on(gpu.capability, "13.0") || arch.ptx_runs_on(gpu.capability);
       }));
     }
   }));

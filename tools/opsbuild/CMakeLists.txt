@@ -2,7 +2,7 @@ include(dependencies.cmake)
 
 # One translation unit for each stage: most of a file's compile time is the libraries' headers.
 add_library(opsbuild_core STATIC)
-foreach(stage support manifest machine diagnose plan prefix build report cli)
+foreach(stage support manifest machine diagnose plan prefix inputs build report cli)
   file(GLOB sources CONFIGURE_DEPENDS ${stage}/*.cpp)
   target_sources(opsbuild_core PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${stage})

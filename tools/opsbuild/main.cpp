@@ -46,6 +46,14 @@ class CommandLine {
     add_site(pack);
     pack.remove_option(pack.get_option("--torch"));
 
+    CLI::App& merge =
+        add("merge", "Publish the builds of other prefixes in this one, safely beside running jobs", run_merge);
+    merge.add_option("SOURCE", options_.sources, "Prefixes to take builds from; a later one wins")
+        ->required()
+        ->type_name("");
+    add_site(merge);
+    merge.add_flag("--dry-run", options_.dry_run, "Only say what would be published");
+
     CLI::App& remove = add("remove", "Withdraw ops, in all their variants", run_remove);
     remove.add_option("OP", options_.ops, "Ops to withdraw")->required()->type_name("");
     add_manifest(remove);
@@ -61,6 +69,7 @@ class CommandLine {
   Exit run(Strings arguments) {
     put_command_first(arguments);
     const std::string command = arguments[0];
+    if (handlers_.contains(command)) refuse_empty_values(*app_.get_subcommand(command), arguments);
     std::reverse(arguments.begin(), arguments.end());  // as CLI11 takes them
     try {
       app_.parse(arguments);
@@ -71,6 +80,9 @@ class CommandLine {
       throw usage_error(error.what(), fmt::format("see `opsbuild {} --help`", command));
     }
     refuse_extras(*app_.get_subcommand(command));
+    if (has_item(options_.sources, "") || (command == "inspect" && options_.file.empty())) {
+      throw usage_error("a path on the command line is empty", kEmptyValueAdvice);
+    }
     probe_timeout_s();  // a bad value is a usage error now, not a failed probe later
     return handlers_.at(command)(with_full_names(options_));
   }
@@ -89,9 +101,6 @@ class CommandLine {
 
   void add_manifest(CLI::App& command) {
     add_text(command, "--manifest", "FILE", options_.manifest, "The ops' TOML manifest [the bundled one]");
-    command.get_option("--manifest")->check([](const std::string& file) {
-      return trim(file).empty() ? "the file's name is empty" : "";
-    });
   }
 
   void add_from(CLI::App& command) {
@@ -140,6 +149,7 @@ class CommandLine {
     add_text(build, "-j,--jobs", "N", options_.jobs, "Compilers at once [MAX_JOBS, as cores and memory allow]");
     add_text(build, "--launcher", "CMD", options_.launcher, "Put before each compile, as ccache [none]");
     add_text(build, "--build-dir", "DIR", options_.build_dir, "Where objects are kept [~/.cache/opsbuild]");
+    build.add_flag("--no-check", options_.no_check, "Publish without running each op's check");
     add_output(build, "Exit 1 if anything is skipped");
     build.add_flag("--dry-run", options_.dry_run, "Print the commands, and build nothing");
     build.add_flag("-v,--verbose", options_.verbose, "Print each command and its output");
@@ -186,6 +196,20 @@ class CommandLine {
     }
   }
 
+  // An unset shell variable gives one, and the option's default may then be the very thing that must not be touched.
+  static void refuse_empty_values(const CLI::App& command, const Strings& arguments) {
+    for (size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
+      const std::string name = arguments[i].substr(0, arguments[i].find('='));
+      const CLI::Option* option = name.starts_with('-') ? command.get_option_no_throw(name) : nullptr;
+      if (option == nullptr || !has_item(Strings{"FILE", "DIR", "EXE", "N", "DAYS"}, option->get_type_name())) continue;
+      if (name == arguments[i] && i + 1 == arguments.size()) continue;
+      if (clean_value(name == arguments[i] ? arguments[i + 1] : arguments[i].substr(name.size() + 1)).empty()) {
+        throw usage_error(fmt::format("the value of {} is empty", name),
+                          fmt::format("{}; see `opsbuild {} --help`", kEmptyValueAdvice, command.get_name()));
+      }
+    }
+  }
+
   static void refuse_extras(const CLI::App& command) {
     Strings extras = command.remaining();
     std::erase(extras, "--");
@@ -198,6 +222,9 @@ class CommandLine {
                                   typed.starts_with('-') ? fmt::format("did you mean {}? ", nearest(typed, names)) : "",
                                   command.get_name()));
   }
+
+  static constexpr const char* kEmptyValueAdvice =
+      "if it comes from a shell variable, set that; for the default, leave it out";
 
   CLI::App app_{"Builds PyTorch's C++/CUDA ops ahead of time, so that no job compiles.", "opsbuild"};
   Options options_;

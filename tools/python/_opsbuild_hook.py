@@ -1,5 +1,6 @@
-"""Started by opsbuild.pth in every Python. It gives prebuilt ops to DeepSpeed and to torch.utils.cpp_extension.
+"""Gives prebuilt ops to DeepSpeed and to torch.utils.cpp_extension.
 
+opsbuild.pth starts it in every Python, or opsbuild.start from Python 3.15 on.
 This file only waits for those modules to be imported. It runs at each start, so it imports nothing but sys and os,
 and where there is no prefix it leaves no trace.
 """
@@ -59,22 +60,52 @@ class _PatchingLoader:
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         ours, function = _PATCHES[module.__spec__.name]
-        try:
-            patches = __import__(ours, fromlist=[function])
-        except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] != "opsbuild":
-                raise
-            return  # pip's isolated builds, DeepSpeed's among them, hide this environment once Python has started
-        getattr(patches, function)(module)
+        patches = _import_ours(ours)
+        if patches is not None:
+            getattr(patches, function)(module)
+
+
+def _import_ours(name: str) -> "ModuleType | None":
+    """Also where the script's folder has an `opsbuild.py` of the user's, which is neither run nor displaced."""
+    import importlib.util
+
+    if name in sys.modules:
+        return sys.modules[name]
+    theirs = sys.modules.get("opsbuild")
+    found = theirs.__spec__ if theirs else importlib.util.find_spec("opsbuild")
+    if not theirs and not found:
+        return None  # pip's isolated builds, DeepSpeed's among them, hide this environment once Python has started
+    if found and found.origin and os.path.isfile(os.path.join(os.path.dirname(found.origin), "_serving.py")):
+        return importlib.import_module(name)
+
+    spec = importlib.util.spec_from_file_location("opsbuild", f"{os.path.dirname(__file__)}/opsbuild/__init__.py")
+    assert spec is not None and spec.loader is not None
+    earlier = sys.modules.get("opsbuild._package")
+    sys.modules["opsbuild"] = sys.modules["opsbuild._package"] = earlier or importlib.util.module_from_spec(spec)
+    try:
+        if not earlier:
+            spec.loader.exec_module(sys.modules["opsbuild"])
+        for late in ("opsbuild.tracing", "opsbuild._deepspeed.adapters"):  # they could not be imported afterwards
+            importlib.import_module(late)
+        return importlib.import_module(name)
+    finally:
+        del sys.modules["opsbuild"]
+        sys.modules.update({"opsbuild": theirs} if theirs else {})
 
 
 def _is_wanted() -> bool:
     if any(map(is_on, ("OPSBUILD_PREFIX", "OPSBUILD_NO_JIT", "OPSBUILD_CAPTURE"))):
         return True
     # The user's own site folder is read before the environment's is on sys.path.
-    environment = f"{sys.prefix}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    python = f"python{sys.version_info[0]}.{sys.version_info[1]}{'t' if 't' in sys.abiflags else ''}"
+    environment = f"{sys.prefix}/lib/{python}/site-packages"
     return any(os.path.isdir(f"{folder}/opsbuild_prefix") for folder in (*sys.path, environment))
 
 
-if not is_on("OPSBUILD_DISABLE") and _is_wanted():
-    sys.meta_path.insert(0, _Finder())
+def start() -> None:
+    is_running = any(isinstance(finder, _Finder) for finder in sys.meta_path)
+    if not is_running and not is_on("OPSBUILD_DISABLE") and _is_wanted():
+        sys.meta_path.insert(0, _Finder())
+
+
+start()  # where no .pth file is read, as from PYTHONPATH, importing this file is enough

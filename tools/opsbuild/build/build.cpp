@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "build/admit.hpp"
 #include "build/compile.hpp"
 #include "prefix/publish.hpp"
 #include "support/console.hpp"
@@ -21,37 +20,18 @@ void announce_takeover(const std::vector<Record>& before, const Record& record) 
                  "to keep both, rename one or use another --prefix"});
 }
 
-// Other machines load those, and no report made here would tell.
-void announce_variants_left_behind(const std::string& op, const Prefix& prefix) {
-  const std::vector<Record> records = prefix.read_records(op).records;
-  const std::optional<Inputs> newest = records.size() < 2 ? std::nullopt : read_inputs(prefix.folder(records[0]));
-  const auto differs = [&](const auto& source) {
-    return newest->sources.contains(source.first) && newest->sources.at(source.first) != source.second;
-  };
-  Strings behind;
-  for (const Record& record : newest ? records : std::vector<Record>()) {
-    const Inputs inputs = read_inputs(prefix.folder(record)).value_or(*newest);
-    if (record.needs.deepspeed != records[0].needs.deepspeed) continue;
-    if (inputs.entry != newest->entry || std::ranges::any_of(inputs.sources, differs)) {
-      behind.push_back(describe_variant(record));
-    }
-  }
-  if (behind.empty()) return;
-  print_warning({fmt::format("`{}` keeps older code for other machines: {}", op, join(behind, "; ")),
-                 fmt::format("build those variants again too, or withdraw all first with `opsbuild remove {}`", op)});
-}
-
 void make_and_publish(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
-                      const Prefix& prefix, const BuildOptions& options, FileHashes& hashes, Strings& published) {
+                      const Prefix& prefix, const BuildOptions& options, FileHashes& hashes, Observer::Time start,
+                      Strings& published) {
   if (machine.ninja_problem) throw Error(*machine.ninja_problem);
   const ScratchFolder work(folder_for_nvcc(options.build_dir));
-  Trials load_tests(machine, work.path());
-  compile_candidates(candidates, plan, machine, {options.build_dir, work.path(), options.jobs, options.verbose},
+  Trials trials(machine, work.path());
+  compile_candidates(candidates, plan, machine, {options.build_dir, work.path(), options.jobs, options.verbose, start},
                      hashes);
 
   const ScratchFolder staging(prefix.staging());
   const Prefix staged(staging.path());
-  admit_candidates(candidates, machine, work.path(), staged, prefix, load_tests);
+  admit_candidates(candidates, {machine, work.path(), staged, prefix, options.checks}, trials);
   for (Candidate& candidate : candidates) {
     if (candidate.failure) continue;
     const std::vector<Record> before = prefix.read_records(candidate.record.name).records;
@@ -89,11 +69,12 @@ void announce_failures(const std::vector<Candidate>& candidates, const Prefix& p
 
 BuildResult build_ops(const Plan& plan, const Machine& machine, const Prefix& prefix, const BuildOptions& options) {
   BuildResult result;
+  const Observer::Time start = std::chrono::system_clock::now();
   FileHashes hashes;
   std::vector<Candidate> candidates;
   for (const OpPlan& op : plan.ops) {
     if (op.skip) continue;
-    if (const std::optional<Record> record = current_record(op, prefix, hashes)) {
+    if (const std::optional<Record> record = current_record(op, prefix, machine, options.checks, hashes)) {
       reaffirm(*record, prefix);
       result.up_to_date.push_back(op.op.name);
     } else {
@@ -110,15 +91,12 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Prefix& pr
     ScratchFolder::remove_abandoned(folder_for_nvcc(options.build_dir));
     ScratchFolder::remove_abandoned(prefix.staging());
     write_compile_commands(plan, options.build_dir);
-    if (!candidates.empty()) make_and_publish(candidates, plan, machine, prefix, options, hashes, result.built);
+    if (!candidates.empty()) make_and_publish(candidates, plan, machine, prefix, options, hashes, start, result.built);
   } catch (const Error& error) {
     if (error.exit() == Exit::usage) throw;
     fail_the_rest(error.problem());
   } catch (const fs::filesystem_error& error) {
     fail_the_rest(file_problem(error));
-  }
-  for (const Strings& ops : {result.built, result.up_to_date}) {
-    for (const std::string& op : ops) announce_variants_left_behind(op, prefix);
   }
   announce_failures(candidates, prefix, result);
   return result;

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "build/admit.hpp"
 #include "plan/plan.hpp"
 #include "prefix/prefix.hpp"
 
@@ -12,6 +13,7 @@ struct BuildOptions {
   fs::path build_dir;
   int jobs = 0;
   bool verbose = false;
+  Checks checks = Checks::run;
 };
 
 struct BuildResult {

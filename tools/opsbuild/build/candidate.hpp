@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "inputs/observer.hpp"
 #include "plan/plan.hpp"
 #include "prefix/record.hpp"
 
@@ -11,7 +12,7 @@ namespace opsbuild {
 
 struct Candidate {
   const OpPlan* plan = nullptr;
-  Snapshot inputs = {};  // every file that went into the library
+  StepInputs inputs = {};
   Record record = {};
   std::optional<Problem> failure = {};
   std::string log = {};

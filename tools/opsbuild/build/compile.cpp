@@ -1,14 +1,14 @@
 #include "build/compile.hpp"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 
-#include <chrono>
 #include <set>
 
 #include "build/ninja_run.hpp"
 #include "build/objects.hpp"
 #include "diagnose/compile.hpp"
+#include "inputs/compile_inputs.hpp"
+#include "inputs/link_inputs.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
@@ -16,20 +16,18 @@
 namespace opsbuild {
 namespace {
 
-using Clock = std::chrono::system_clock;
-
 void place_plan_files(const Plan& plan, const fs::path& folder) {
   plan.links.create_in(folder);
   for (const auto& [name, content] : plan.files) replace_file(folder / name, content);
 }
 
-// By the time of the last change of status, which, unlike the modification time, nothing can set back.
-bool changed_since(const std::string& file, Clock::time_point start) {
-  struct stat status {};
-  if (stat(file.c_str(), &status) != 0) return true;
-  const int64_t changed_ns = status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec;
-  const auto ns = [](Clock::time_point time) { return std::chrono::nanoseconds(time.time_since_epoch()).count(); };
-  return changed_ns >= ns(start) && changed_ns <= ns(Clock::now());
+// Other build tools write a file of that name too, and --build-dir may name their folder.
+bool is_our_compile_database(const fs::path& file) {
+  const Json entries = read_as<Json>(file).value_or(Json());
+  const auto is_ours = [](const Json& entry) {
+    return entry.contains("arguments") && search("-[0-9a-f]{20}\\.o\"$", entry.value("output", Json()).dump());
+  };
+  return entries.is_array() && (entries.empty() || (is_ours(entries.front()) && is_ours(entries.back())));
 }
 
 // The last -std= wins. Returns it, if it is older than the one that torch's headers are written in.
@@ -52,7 +50,7 @@ class Compilation {
         machine_(machine),
         options_(options),
         launchers_(launchers),
-        hashes_(hashes),
+        observer_(plan, machine, options.work, hashes, options.start),
         store_(options.build_dir / "objects", hashes) {}
 
   void run(std::vector<Candidate>& candidates) {
@@ -74,30 +72,21 @@ class Compilation {
     Step link{op.library, {}, op.link, op.op.name, true};
     for (const Compile& compile : op.compiles) {
       link.inputs.push_back(compile.object);
-      if (!sources_.emplace(compile.object, compile.source).second) continue;
-      if (std::optional<Snapshot> inputs = store_.take(compile.object, options_.work)) {
+      if (!compiles_.try_emplace(compile.object, &compile, &op).second) continue;
+      if (std::optional<StepInputs> inputs = store_.take(compile.object, options_.work)) {
         inputs_[compile.object] = std::move(*inputs);
         continue;
       }
       Strings argv = launchers_ == Launchers::use ? compile.launcher : Strings();
       launched_ |= !argv.empty();
-      append(argv, compile.portable);
+      append(argv, with_whole_depfile(compile.portable, options_.work));
       const std::string name = fs::path(compile.source).filename().string() + (compile.is_joined ? " and others" : "");
       steps_.push_back({compile.object, {}, argv, fmt::format("{} for {}", name, op.op.name)});
+      steps_.back().refreshes_cache = store_.has_other_surroundings(compile.object);
       uses_aten_ |= op.abi != Abi::stable;
       if (op.abi != Abi::stable || is_cuda_source(name)) slow_.insert(compile.object);
     }
     steps_.push_back(link);
-  }
-
-  // A file that was saved while the compiler ran may have been read before or after. It gets a hash that matches
-  // nothing, so the op shows as stale and the next build compiles it again.
-  void add_input(const std::string& file, Snapshot& inputs) {
-    // Links stay in the path where they can, since one may be pointed elsewhere later.
-    const fs::path tidy = fs::path(file).lexically_normal();
-    const std::string path = !has_text(file, "/../") || resolved(tidy) == resolved(file) ? tidy : resolved(file);
-    const std::string& hash = hashes_.of(path);
-    inputs[path] = hash.empty() || changed_since(path, start_) ? "changed during the build" : hash;
   }
 
   void take_result(const Step& step, StepResult result) {
@@ -107,19 +96,19 @@ class Compilation {
     const std::string transcript = fmt::format("$ {}\n{}", shell_join(shown), result.output);
     if (options_.verbose) print_note(trim(transcript));
     transcripts_[step.output] = transcript + "\n";
+    if (result.ok && !step.is_link) note_inputs(step.output, result);
     results_[step.output] = result;
-    if (!result.ok || step.is_link) return;
-    const std::optional<std::string> depfile = try_read_file(options_.work / (step.output + ".d"));
-    Snapshot& inputs = inputs_[step.output];
-    add_input(sources_.at(step.output), inputs);
-    for (const std::string& file : parse_depfile(depfile.value_or(""))) {
-      if (const std::string path = plan_.links.restore(file); path.starts_with('/')) add_input(path, inputs);
+  }
+
+  void note_inputs(const std::string& object, StepResult& result) {
+    const auto& [compile, op] = compiles_.at(object);
+    CompileInputs found = finder_.find(*compile, *op);
+    if (!found.overlooked.empty() && launchers_ == Launchers::use && !compile->launcher.empty()) {
+      result = {false, "error: its cache may not have noticed the header " + found.overlooked};
+      return;
     }
-    for (const std::string& argument : step.argv) {
-      if (argument.starts_with("@/")) add_input(argument.substr(1), inputs);
-    }
-    if (!depfile) inputs["the headers of " + step.output] = "unknown";
-    store_.keep(step.output, inputs, options_.work);
+    store_.keep(object, found.inputs, options_.work);
+    inputs_[object] = std::move(found.inputs);
   }
 
   Problem explain(const OpPlan& op, const Strings& argv, const std::string& output) const {
@@ -152,6 +141,20 @@ class Compilation {
     return {known->cause + "\n  " + error, known->fix};
   }
 
+  void gather_inputs(Candidate& candidate) {
+    const OpPlan& op = *candidate.plan;
+    StepInputs& inputs = candidate.inputs;
+    for (const Compile& compile : op.compiles) {
+      if (!inputs_.contains(compile.object)) inputs.own[compile.source] = "unknown";
+      if (inputs_.contains(compile.object)) inputs.add(inputs_.at(compile.object));
+    }
+    inputs.add(find_link_inputs(op, results_.at(op.library).output, observer_));
+    for (const std::string& file : op.op.harvested ? op.op.harvested->builder_files : Strings()) {
+      observer_.add_file(file, Owner::op, inputs);
+    }
+    inputs.drop_repeated_lookups();
+  }
+
   void conclude(Candidate& candidate) {
     const OpPlan& op = *candidate.plan;
     const auto follow = [&](const std::string& output, const Strings& argv) {
@@ -164,19 +167,13 @@ class Compilation {
     for (const Compile& compile : op.compiles) {
       follow(compile.object, compile.argv);
       candidate.failed_joined |= compile.is_joined && candidate.failure;
-      if (inputs_[compile.object].empty()) candidate.inputs[compile.source] = "unknown";
-      candidate.inputs.insert(inputs_[compile.object].begin(), inputs_[compile.object].end());
     }
     const bool compiled = !candidate.failure;
     follow(op.library, op.link);
     if (compiled && candidate.failure && launched_) {  // a launcher may have delivered half an object
       for (const Compile& compile : op.compiles) store_.drop(compile.object);
     }
-    Strings other_inputs = op.link_inputs;
-    if (op.op.harvested) append(other_inputs, op.op.harvested->builder_files);
-    for (const std::string& file : other_inputs) {
-      if (is_file(file)) add_input(file, candidate.inputs);
-    }
+    if (!candidate.failure && results_.contains(op.library)) gather_inputs(candidate);
     if (candidate.failure || results_.contains(op.library)) return;
     candidate.failure =
         diagnose_output(ninja_ending_, machine_facts(machine_, machine_.compiler, options_.work))
@@ -188,9 +185,9 @@ class Compilation {
   const Machine& machine_;
   const CompileOptions& options_;
   Launchers launchers_;
-  FileHashes& hashes_;
+  Observer observer_;
+  CompileInputFinder finder_{observer_};
   ObjectStore store_;
-  Clock::time_point start_ = Clock::now();
 
   std::vector<Step> steps_;
   std::set<std::string> slow_;
@@ -199,8 +196,8 @@ class Compilation {
   int jobs_ = 1;
   std::string ninja_ending_;
   // By a step's output.
-  std::map<std::string, std::string> sources_;
-  std::map<std::string, Snapshot> inputs_;
+  std::map<std::string, std::pair<const Compile*, const OpPlan*>> compiles_;
+  std::map<std::string, StepInputs> inputs_;
   std::map<std::string, StepResult> results_;
   std::map<std::string, std::string> transcripts_;
 };
@@ -267,7 +264,14 @@ void write_compile_commands(const Plan& plan, const fs::path& build_dir) {
                          {"output", compile.object}});
     }
   }
-  replace_file(build_dir / "compile_commands.json", to_text(entries));
+  const fs::path file = build_dir / "compile_commands.json";
+  const std::string text = to_text(entries);
+  const std::string earlier = try_read_stored(file, 1 << 30).value_or("");
+  if (earlier == text) return;
+  if (earlier.empty() || is_our_compile_database(file)) return replace_file(file, text);
+  print_warning({fmt::format("{} is left as it is, because opsbuild did not write it", file.string()),
+                 fmt::format("to get opsbuild's own, give it a folder to itself: `--build-dir {}`",
+                             shell_quote((build_dir / "opsbuild").string()))});
 }
 
 }  // namespace opsbuild

@@ -12,6 +12,7 @@ struct CompileOptions {
   fs::path work;       // new and private; the libraries are left here
   int jobs = 0;        // 0 to follow the cores and the memory
   bool verbose = false;
+  Observer::Time start;  // a file that was changed after this may have been read in either state
 };
 
 // Sets each candidate's inputs, or its failure and log.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "diagnose/compile.hpp"
 #include "machine/compiler.hpp"
 #include "support/console.hpp"
 #include "support/plain_paths.hpp"
@@ -33,8 +34,9 @@ std::string ninja_file(const std::vector<Step>& steps, int parallel_links) {
       parallel_links);
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
+    const std::string variables = step.refreshes_cache ? "CCACHE_RECACHE=1 SCCACHE_RECACHE=1 " : "";
     text += fmt::format("\nbuild {}: run {}\n  argv = {}\n  step = {}\n{}", step.output, join(step.inputs, " "),
-                        ninja_escape(shell_join(step.argv)), index, step.is_link ? "  pool = links\n" : "");
+                        ninja_escape(variables + shell_join(step.argv)), index, step.is_link ? "  pool = links\n" : "");
   }
   return text;
 }
@@ -47,7 +49,8 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
   // Into a pipe, ninja prints one status line when a step ends, and after it all that the step printed.
   const std::string mark = unique_name() + " ";
   command.environment["NINJA_STATUS"] = mark;
-  command.environment["CLICOLOR_FORCE"] = "0";
+  // Colour would hide the "FAILED: " that is looked for below.
+  command.environment.insert({{"CLICOLOR_FORCE", "0"}, {"FORCE_COLOR", "0"}, {"NO_COLOR", "1"}});
   if (parallelism.has_launcher) {
     // sccache's server outlives this folder, and keeps the environment that started it.
     command.environment["TMPDIR"] = is_plain(temporary_root().native()) ? temporary_root() : "/tmp";
@@ -58,8 +61,10 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
   const Step* current = nullptr;
   Strings lines;
   std::string own_words;
-  constexpr size_t kStepOutputLimitBytes = 64 << 20;
+  // A step's output is kept up to this size. After that many warnings, as much again is kept from the next error on.
+  constexpr size_t kStepOutputLimitBytes = 8 << 20;
   size_t kept_bytes = 0;
+  bool has_late_error = false;
   size_t finished = 0;
   const auto end_step = [&] {
     if (current == nullptr) return;
@@ -78,11 +83,16 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
       current = &steps.at(std::stoul(line.substr(at + mark.size())));
       lines.clear();
       kept_bytes = 0;
+      has_late_error = false;
       print_progress(fmt::format("[{}/{}] {}", ++finished, steps.size(), progress_text(*current, folder)));
     } else if (line.starts_with("ninja: ") || current == nullptr) {
       own_words = line;
-    } else if ((kept_bytes += line.size()) <= kStepOutputLimitBytes) {
+    } else if ((kept_bytes += line.size() + 1) <= kStepOutputLimitBytes || line.starts_with("the command exited ")) {
       lines.push_back(line);
+    } else if (!has_late_error && states_error(line)) {
+      append(lines, {"(some output is left out here)", line});
+      has_late_error = true;
+      kept_bytes = 0;
     }
   });
   // A ninja that was killed may have printed the last step's status but not its failure.

@@ -16,6 +16,7 @@ struct Step {
   Strings argv;
   std::string subject;  // what is compiled or linked, for the progress line
   bool is_link = false;
+  bool refreshes_cache = false;  // ccache and sccache are told to compile, whatever they hold
 };
 
 struct StepResult {

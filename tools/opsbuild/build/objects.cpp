@@ -9,16 +9,16 @@ namespace {
 
 struct KeptObject {
   std::string hash;
-  Snapshot inputs;
+  StepInputs inputs;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs)
 
 }  // namespace
 
-std::optional<Snapshot> ObjectStore::take(const std::string& object, const fs::path& work) {
+std::optional<StepInputs> ObjectStore::take(const std::string& object, const fs::path& work) {
   const fs::path note = folder_ / (object + ".json");
   std::optional<KeptObject> kept = read_as<KeptObject>(note);
-  if (!kept || !hashes_.unchanged(kept->inputs)) return std::nullopt;
+  if (!kept || !hashes_.unchanged(kept->inputs.own) || !hashes_.unchanged(kept->inputs.system)) return std::nullopt;
   const std::string bytes = try_read_file(folder_ / object).value_or("");
   if (hash_text(bytes) != kept->hash) return std::nullopt;
   write_file(work / object, bytes);
@@ -29,14 +29,22 @@ std::optional<Snapshot> ObjectStore::take(const std::string& object, const fs::p
   return std::move(kept->inputs);
 }
 
-void ObjectStore::keep(const std::string& object, const Snapshot& inputs, const fs::path& work) {
+void ObjectStore::keep(const std::string& object, const StepInputs& inputs, const fs::path& work) {
   const std::string bytes = read_file(work / object);
   try {
     replace_file(folder_ / object, bytes);
-    replace_file(folder_ / (object + ".json"), to_text(KeptObject{hash_text(bytes), inputs}, -1));
+    replace_file(folder_ / (object + ".json"), stored_text(KeptObject{hash_text(bytes), inputs}));
   } catch (const fs::filesystem_error&) {
     // With no room to keep it, the next build compiles it again.
   }
+}
+
+bool ObjectStore::has_other_surroundings(const std::string& object) {
+  const KeptObject kept = read_as<KeptObject>(folder_ / (object + ".json")).value_or(KeptObject());
+  const auto differs = [&](const auto& entry) {
+    return !is_content_hash(entry.second) && !hashes_.holds(entry.first, entry.second);
+  };
+  return std::ranges::any_of(kept.inputs.own, differs) || std::ranges::any_of(kept.inputs.system, differs);
 }
 
 void ObjectStore::drop(const std::string& object) {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "support/hash.hpp"
+#include "inputs/observer.hpp"
 
 namespace opsbuild {
 
@@ -17,8 +17,11 @@ class ObjectStore {
   ObjectStore(fs::path folder, FileHashes& hashes) : folder_(std::move(folder)), hashes_(hashes) {}
 
   // Puts the object into `work` and returns its inputs, if they are unchanged.
-  std::optional<Snapshot> take(const std::string& object, const fs::path& work);
-  void keep(const std::string& object, const Snapshot& inputs, const fs::path& work);
+  std::optional<StepInputs> take(const std::string& object, const fs::path& work);
+  void keep(const std::string& object, const StepInputs& inputs, const fs::path& work);
+
+  // Whether a file has appeared, or gone, where the kept object's compiler only looked. A compiler cache misses that.
+  bool has_other_surroundings(const std::string& object);
 
   void drop(const std::string& object);
 

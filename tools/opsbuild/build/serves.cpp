@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "machine/search_path.hpp"
+
 namespace opsbuild {
 namespace {
 
@@ -39,12 +41,11 @@ std::optional<Serves> what_it_serves(const OpPlan& plan, const Inputs& inputs) {
   serves.folder = op.harvested ? base : fs::path(settings.sources.front()).lexically_normal().parent_path();
   std::map<fs::path, std::string> checksums;
   for (const auto& [source, hash] : inputs.sources) {
-    const fs::path file = (base / source).lexically_normal();
-    checksums[file] = checksum_as_compiled(file, hash);
+    if (is_content_hash(hash)) checksums[placed_at(base, source)] = checksum_as_compiled(placed_at(base, source), hash);
   }
   if (!op.harvested) {
     for (const std::string& source : settings.sources) {
-      const auto entry = checksums.extract(fs::path(source).lexically_normal());
+      const auto entry = checksums.extract(tidied(source));
       serves.sources.push_back(entry ? entry.mapped() : "changed");
       serves.source_folders.push_back(
           fs::path(source).lexically_normal().parent_path().lexically_relative(serves.folder));
@@ -60,6 +61,22 @@ std::optional<Serves> what_it_serves(const OpPlan& plan, const Inputs& inputs) {
   }
   for (const auto& [file, checksum] : checksums) serves.files[file.lexically_relative(serves.folder)] = checksum;
   return serves;
+}
+
+Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files) {
+  const Settings settings = plan.settings();
+  lookups.base = plan.op.manifest.parent_path();
+  for (const std::string& source : settings.sources) lookups.sources.push_back(tidied(source));
+  for (const Strings& folders : {settings.include_dirs, library_folders(settings.link_flags)}) {
+    for (const std::string& folder : folders) lookups.named_folders.push_back(tidied(folder));
+  }
+  if (plan.op.jit_name.empty() && !plan.op.harvested) return lookups;
+  for (const Lookup& lookup : lookups.own) {
+    const auto file = own_files.find(lookup.found);
+    if (file == own_files.end() || !is_content_hash(file->second) || lookups.checksums.contains(lookup.found)) continue;
+    lookups.checksums[lookup.found] = checksum_as_compiled(lookup.found, file->second);
+  }
+  return lookups;
 }
 
 }  // namespace opsbuild

@@ -5,6 +5,7 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <cfloat>
 #include <csignal>
 
 #include "machine/child_result.hpp"
@@ -35,12 +36,35 @@ Paths loaded_files(const Json& result) {
   return {files.begin(), files.end()};
 }
 
+Json jobs_json(const std::vector<Trial>& trials) {
+  Json jobs = Json::array();
+  for (const Trial& trial : trials) {
+    jobs.push_back({{"library", trial.library.string()},
+                    {"module", trial.module},
+                    {"preloads", trial.preloads},
+                    {"together", jobs_json(trial.together)},
+                    {"check", trial.check.string()},
+                    {"prefixes", trial.prefixes},
+                    {"gpus", trial.gpus ? Json(*trial.gpus) : Json()}});
+  }
+  return jobs;
+}
+
+constexpr const char* kModeChanged = "opsbuild: the floating-point mode has changed";
+
+// Results that differ with the handling of denormal numbers, the direction of rounding, and the x87's precision.
+std::string sample_of_arithmetic() {
+  const volatile double smallest = DBL_MIN;
+  const volatile double one = 1;
+  const volatile long double long_one = 1;
+  return fmt::format("{:a} {:a} {:a} {:a}", smallest / 2 * one, one / 10, -one / 10, long_one / 3);
+}
+
 }  // namespace
 
-Trials::Trials(const Machine& machine, const fs::path& scratch)
-    : machine_(machine), jobs_file_(scratch / ("trials-" + unique_name())) {
+Trials::Trials(const Machine& machine, const fs::path& scratch) : machine_(machine), scratch_(scratch) {
   if (machine.python.executable.empty()) return;
-  Command command{{machine.python.executable, own_file("python/opsbuild/_probes/trials.py"), jobs_file_,
+  Command command{{machine.python.executable, own_file("python/opsbuild/_probes/trials.py"), scratch,
                    std::to_string(trial_timeout_s()), std::to_string(machine.resources.cores)}};
   command.timeout_s = 0;  // it keeps the limits itself: one for importing torch, and one for each trial
   python_.emplace(command);
@@ -52,15 +76,14 @@ std::vector<TrialResult> Trials::run(const std::vector<Trial>& trials) {
 }
 
 std::vector<TrialResult> Trials::run_in_python(const std::vector<Trial>& trials) {
-  // NUL-separated fields, because a path need not be UTF-8.
-  Strings fields;
-  for (const Trial& trial : trials)
-    append(fields, {trial.library, trial.module, trial.check, trial.prefix, join(trial.preloads, "\n")});
-  write_file(jobs_file_, join(fields, std::string_view("\0", 1)));
-  Outcome outcome = python_->wait();
-  if (outcome.signal == SIGALRM) outcome.timed_out_after_s = trial_timeout_s();
-  const Json report = read_as<Json>(jobs_file_.string() + ".results").value_or(Json());
-  if (!report.is_object()) throw torch_does_not_load(machine_, outcome);
+  const std::string name = "trials-" + unique_name();
+  const fs::path results_file = scratch_ / (name + ".results");
+  write_file(scratch_ / name, stored_text(jobs_json(trials)));
+  if (std::optional<Outcome> ended = python_->ask(name, [&] { return is_file(results_file); })) {
+    if (ended->signal == SIGALRM) ended->timed_out_after_s = trial_timeout_s();
+    throw torch_does_not_load(machine_, *ended);
+  }
+  const Json report = parse_json(read_file(results_file));
   loaded_ = loaded_files(report);
   std::vector<TrialResult> results;
   for (const Json& result : report.at("results")) {
@@ -72,7 +95,7 @@ std::vector<TrialResult> Trials::run_in_python(const std::vector<Trial>& trials)
     results.push_back({child.ok() && found.value("finished", false),
                        trim(result["output"].get<std::string>() + "\n" + child.ending()),
                        found.value("operators", Strings()), found.value("namespaces", Strings()),
-                       found.value("gpus", Strings())});
+                       found.value("changes", Strings()), found.value("gpus", Strings())});
   }
   return results;
 }
@@ -85,13 +108,20 @@ std::vector<TrialResult> Trials::run_in_libtorch(const std::vector<Trial>& trial
   std::vector<TrialResult> results;
   for (const Trial& trial : trials) {
     Command command{argv, {}, {}, trial_timeout_s()};
+    command.argv.emplace_back("--");
+    append(command.argv, trial.preloads);
     command.argv.push_back(trial.library);
     const Outcome outcome = opsbuild::run(command);
     const std::optional<Json> report = find_result(outcome.output);
     if (!report) throw torch_does_not_load(machine_, outcome);
     loaded_ = loaded_files(*report);
     const size_t after_report = outcome.output.find('\n', outcome.output.rfind(kResultMark));
-    results.push_back({outcome.ok(), trim(outcome.output.substr(after_report) + "\n" + outcome.ending()), {}, {}, {}});
+    results.push_back({outcome.ok(),
+                       trim(outcome.output.substr(after_report) + "\n" + outcome.ending()),
+                       {},
+                       {},
+                       has_text(outcome.output, kModeChanged) ? Strings{"the floating-point mode"} : Strings(),
+                       {}});
   }
   return results;
 }
@@ -107,6 +137,7 @@ Problem Trials::explain(const Trial& trial, const TrialResult& result, Origin or
 
 Trial load_trial(const Record& record, const std::vector<Prefix>& prefixes, const Machine& machine) {
   Trial trial{prefixes.front().library(record), record.module};
+  if (record.preloads.empty()) return trial;
   Host host = host_of(machine);
   host.accelerator = record.needs.accelerator;
   for (const std::string& op : record.preloads) {
@@ -121,6 +152,33 @@ Trial load_trial(const Record& record, const std::vector<Prefix>& prefixes, cons
   return trial;
 }
 
+Trial check_trial(const Record& record, const fs::path& script, const std::vector<Prefix>& prefixes,
+                  const Machine& machine) {
+  Trial trial;
+  trial.check = script;
+  for (const Prefix& prefix : prefixes) trial.prefixes.push_back(prefix.root());
+  const std::vector<Gpu>& gpus = machine.driver.gpus;
+  const Strings names = split(variable("CUDA_VISIBLE_DEVICES"), ", ");
+  Strings usable;
+  for (size_t index = 0; index < gpus.size(); ++index) {
+    if (torch_can_use(gpus[index], machine))
+      usable.push_back(index < names.size() ? names[index] : std::to_string(index));
+  }
+  if (misfit(record.needs, host_of(machine), "")) usable.clear();
+  if (usable.empty() || usable.size() < gpus.size()) trial.gpus = join(usable, ",");
+  return trial;
+}
+
+bool failed_for_want_of_a_gpu(const Trial& trial, const TrialResult& result, const Record& record) {
+  if (trial.gpus != "") return false;
+  const bool has_only_gpu_code = !has_item(record.backends, "cpu");
+  return search(
+             "Found no NVIDIA driver|No CUDA GPUs are available|not compiled with CUDA|no CUDA-capable device|"
+             "driver version is insufficient|NVIDIA driver on your system is too old",
+             result.output) ||
+         (has_only_gpu_code && search("cuda\\.(is_available|device_count)|from the 'CPU' backend", result.output));
+}
+
 Problem explain_check(const Trial& trial, const TrialResult& result) {
   const Strings lines = split(result.output, "\n");
   constexpr size_t kShownLines = 12;
@@ -133,21 +191,26 @@ Problem explain_check(const Trial& trial, const TrialResult& result) {
 }
 
 int print_libtorch_trial(const Strings& libraries) {
+  Strings loaded;
+  const auto add = [](dl_phdr_info* info, size_t, void* list) {
+    static_cast<Strings*>(list)->emplace_back(info->dlpi_name);
+    return 0;
+  };
+  bool is_torchs = true;
   for (const std::string& library : libraries) {
-    const bool on_trial = &library == &libraries.back();
-    if (on_trial) {
-      Strings loaded;
-      const auto add = [](dl_phdr_info* info, size_t, void* list) {
-        static_cast<Strings*>(list)->emplace_back(info->dlpi_name);
-        return 0;
-      };
+    if (library == "--") {
+      is_torchs = false;
       dl_iterate_phdr(add, &loaded);
       print_data(result_line({{"loaded", loaded}}));
+      continue;
     }
+    const bool on_trial = !is_torchs && &library == &libraries.back();
+    const std::string before = sample_of_arithmetic();
     if (dlopen(library.c_str(), on_trial ? RTLD_NOW : RTLD_LAZY | RTLD_GLOBAL) == nullptr) {
       print_note(dlerror());
       _exit(1);
     }
+    if (on_trial && sample_of_arithmetic() != before) print_note(kModeChanged);
   }
   _exit(0);
 }

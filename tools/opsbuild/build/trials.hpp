@@ -12,13 +12,17 @@
 
 namespace opsbuild {
 
-// Either a library to load or a check to run.
+// One of three: a library to load, several to load one after the other, or a check to run.
 struct Trial {
   fs::path library = {};
   std::string module = {};  // import it under this name, rather than only open it
+  Strings preloads = {};    // libraries to open first, globally
+
+  std::vector<Trial> together = {};
+
   fs::path check = {};
-  fs::path prefix = {};   // the check's OPSBUILD_PREFIX
-  Strings preloads = {};  // libraries to open globally first
+  Strings prefixes = {};                 // where the check's `opsbuild.load` looks first
+  std::optional<std::string> gpus = {};  // its CUDA_VISIBLE_DEVICES, unless it may use them all
 };
 
 struct TrialResult {
@@ -26,7 +30,8 @@ struct TrialResult {
   std::string output;  // its last line says how the child ended
   Strings operators;
   Strings namespaces;
-  Strings gpus;  // those that torch could use during a check, as "sm_90"
+  Strings changes;  // what else loading it has changed in the process, such as "the working folder"
+  Strings gpus;     // those that torch could use during a check, as "sm_90"
 };
 
 class Trials {
@@ -34,7 +39,7 @@ class Trials {
   // Starts to import torch at once, so that this overlaps with compiling. `scratch` is a folder to work in.
   Trials(const Machine& machine, const fs::path& scratch);
 
-  // Call once. Throws if torch itself does not load.
+  // Throws if torch itself does not load.
   std::vector<TrialResult> run(const std::vector<Trial>& trials);
 
   // After `run`: the files that a process has mapped once it has loaded torch.
@@ -48,7 +53,7 @@ class Trials {
   std::vector<TrialResult> run_in_libtorch(const std::vector<Trial>& trials);
 
   const Machine& machine_;
-  fs::path jobs_file_;
+  fs::path scratch_;
   std::optional<Process> python_;
   Paths loaded_;
 };
@@ -56,10 +61,15 @@ class Trials {
 // The load test of a record in `prefixes[0]`. Each op that it preloads comes from the first prefix that has it.
 Trial load_trial(const Record& record, const std::vector<Prefix>& prefixes, const Machine& machine);
 
+// A check gets the GPUs that torch can use if the build has code for them, and else runs on the CPU alone.
+Trial check_trial(const Record& record, const fs::path& script, const std::vector<Prefix>& prefixes,
+                  const Machine& machine);
+
 // For a check that did not pass.
+bool failed_for_want_of_a_gpu(const Trial& trial, const TrialResult& result, const Record& record);
 Problem explain_check(const Trial& trial, const TrialResult& result);
 
-// The child behind --torch: opens the libraries in turn. The last is the one on trial.
+// The child behind --torch: opens torch's libraries and, after a "--", the others. The last is the one on trial.
 int print_libtorch_trial(const Strings& libraries);
 
 }  // namespace opsbuild

@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/selection.hpp"
 #include "prefix/publish.hpp"
+#include "report/loadability.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
@@ -26,6 +27,7 @@ bool announce_skips(const Plan& plan, const Options& options) {
   std::vector<Group> groups;
   std::map<std::string, size_t> by_cause;
   const bool named = !options.ops.empty();
+  const bool builds_nothing = std::ranges::all_of(plan.ops, [](const OpPlan& op) { return op.skip.has_value(); });
   for (const OpPlan& op : plan.ops) {
     const std::optional<Problem>& problem = op.skip ? op.skip : op.cuda_skip;
     if (!problem) continue;
@@ -36,6 +38,7 @@ bool announce_skips(const Plan& plan, const Options& options) {
     // A probe that ran out of disk or memory has not shown that anything is missing.
     const bool accident = problem->kind == "disk-full" || problem->kind == "out-of-memory";
     group.fails |= named || (op.applies && (options.strict || op.loses_cuda || accident));
+    group.fails |= builds_nothing && (op.applies || !options.no_cuda);
   }
   for (const Group& group : groups) {
     Strings what;
@@ -83,7 +86,9 @@ void announce_what_a_load_would_meet(const Report& report, const BuildResult& re
   const Machine& machine = report.machine;
   for (const Row& row : report.rows) {
     const bool chosen_cpu_only = row.record && row.record->cuda_left_out && row.status == Status::mismatch;
-    if (!made.contains(row.name) || !row.problem || chosen_cpu_only) continue;
+    if (made.contains(row.name) || row.orphan) announce_leftovers(row);
+    const bool only_others_are_stale = row.status == Status::stale && !row.is_stale_here;
+    if (!made.contains(row.name) || !row.problem || chosen_cpu_only || only_others_are_stale) continue;
     const bool shadowed = row.status == Status::stale && row.record->backends.back() == "cuda";
     print_warning(
         {fmt::format("`{}` is built, but a load here would {}: {}", row.name,
@@ -102,7 +107,9 @@ void announce_what_a_load_would_meet(const Report& report, const BuildResult& re
   const auto is_ours = [&](const fs::path& prefix) { return resolved(prefix) == resolved(report.prefix); };
   if (std::ranges::none_of(searched_prefixes(machine), is_ours)) {
     print_warning({fmt::format("opsbuild.load does not search {}", report.prefix.string()),
-                   fmt::format("run `export OPSBUILD_PREFIX={}`", shell_quote(report.prefix.string()))});
+                   has_text(report.prefix.native(), ":")
+                       ? "its path has a colon, so make a link to it, and name that in OPSBUILD_PREFIX"
+                       : fmt::format("run `export OPSBUILD_PREFIX={}`", shell_quote(report.prefix.string()))});
   }
 }
 
@@ -171,10 +178,15 @@ Exit run_build(const Options& options) {
   Request request(options);
   const std::vector<Op>& ops = request.selection.ops;
   const int jobs = chosen_jobs(options);
+  require_replaceable_output(options);
   Machine machine = probe_host(options.target);
   machine.cuda_wanted = wants_cuda(machine.torch, options.no_cuda);
   const PlanOptions plan_options = chosen_plan_options(options, machine);
   const Site site = required_site(options, machine);
+  if (const std::optional<Problem> problem = has_loader_variable(site.prefix.root())) {
+    throw usage_error(fmt::format("no op could be loaded from {}: {}", site.prefix.root().string(), problem->cause),
+                      "choose another folder with --prefix");
+  }
   if (options.dry_run) return run_dry(options, request, plan_options, site.prefix, machine);
   if (machine.torch.problem) {
     // With no torch, a default prefix would be litter in a Python that is most likely the wrong one.
@@ -207,7 +219,8 @@ Exit run_build(const Options& options) {
   const Plan plan = make_plan(ops, machine, plan_options);
   announce_targets(plan, machine);
   const bool skip_fails = announce_skips(plan, options);
-  const BuildResult result = build_ops(plan, machine, site.prefix, {build_dir, jobs, options.verbose});
+  const BuildResult result = build_ops(
+      plan, machine, site.prefix, {build_dir, jobs, options.verbose, options.no_check ? Checks::skip : Checks::run});
   remember_substitutes(request.selection, result, machine, site.prefix);
 
   const Report report = report_now();

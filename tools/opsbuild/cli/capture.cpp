@@ -8,19 +8,45 @@
 #include "support/console.hpp"
 #include "support/process.hpp"
 #include "support/quoting.hpp"
+#include "support/signals.hpp"
 
 namespace opsbuild {
 namespace {
 
 // Before the command runs, since that may take hours.
-void require_replaceable(const fs::path& file) {
-  if (const std::string text = try_read_file(file).value_or(""); !text.empty() && !text.starts_with(kCapturedHeading)) {
-    throw usage_error(fmt::format("{} exists, and `opsbuild capture` did not write it", file.string()),
-                      "name another file with -o, or delete that one");
-  }
-  if (is_folder(file)) throw usage_error(file.string() + " is a folder", "give -o a file's name, as in `-o ops.toml`");
+void require_writable(const fs::path& file) {
+  if (const std::optional<Problem> problem = why_not_replaceable(file)) throw Error(*problem, Exit::usage);
   fs::create_directories(file.parent_path());
   if (access(file.parent_path().c_str(), W_OK) != 0) throw file_error(file.parent_path());
+}
+
+Exit write_capture(const Options& options, const ScratchFolder& notes, const Outcome& outcome) {
+  fs::path file = user_path(options.output);
+  const std::string ending = fmt::format("`{}` {}", shell_join(options.command), outcome.ending());
+  if (list_folder(notes.path() / "calls").empty()) {
+    const bool hooked = is_file(notes.path() / "hooked");
+    throw Error({fmt::format("nothing was captured, so {} is not written: {}, and {}", file.string(), ending,
+                             hooked ? "never called torch.utils.cpp_extension.load or load_inline for an op of its own"
+                                    : "no Python that has opsbuild imported torch.utils.cpp_extension"),
+                 hooked ? "run it far enough to load its ops; for DeepSpeed's, use `opsbuild build --from deepspeed`"
+                        : "install opsbuild in the Python that the command runs, and do not pass that -S"});
+  }
+
+  if (const std::optional<Problem> problem = why_not_replaceable(file)) {  // it has appeared meanwhile
+    file.replace_filename(fmt::format("captured-{}.toml", unique_name().substr(0, 8)));
+    print_warning({problem->cause, "the capture is written beside it"});
+  }
+  Strings taken;
+  for (const Op& op : read_bundled_manifest().ops) taken.push_back(op.name);
+  const Captured captured = write_captured_manifest(notes.path() / "calls", file, taken);
+  for (const Problem& warning : captured.warnings) print_warning(warning);
+  print_note(fmt::format("wrote {} to {}; next, run `opsbuild build --manifest {}`", name_list(captured.ops),
+                         file.string(),
+                         shell_quote(file == user_path(options.output) ? options.output : file.string())));
+  if (outcome.ok() || outcome.our_signal != 0) return Exit::good;
+  print_error({ending + ", so it may load more ops than were captured",
+               "if it failed in compiling, build the manifest and capture again: built ops need no compiler"});
+  return Exit::failed;
 }
 
 }  // namespace
@@ -34,31 +60,21 @@ Exit run_capture(const Options& options) {
                       "put the command after `--`, as in `opsbuild capture -o ops.toml -- python train.py`");
   }
   argv[0] = program;
-  require_replaceable(file);
+  require_writable(file);
 
   // Beside the manifest, so that ranks on other nodes reach it if they share that folder.
-  const ScratchFolder notes(file.parent_path());
-  const Outcome outcome = run_in_foreground({argv, {}, {{"OPSBUILD_CAPTURE", notes.path()}}, 0});
-  const std::string ending = fmt::format("`{}` {}", shell_join(options.command), outcome.ending());
-  if (list_folder(notes.path() / "calls").empty()) {
-    const bool hooked = is_file(notes.path() / "hooked");
-    throw Error({fmt::format("nothing was captured, so {} is not written: {}, and {}", file.string(), ending,
-                             hooked ? "never called torch.utils.cpp_extension.load or load_inline for an op of its own"
-                                    : "no Python that has opsbuild imported torch.utils.cpp_extension"),
-                 hooked ? "run it far enough to load its ops; for DeepSpeed's, use `opsbuild build --from deepspeed`"
-                        : "install opsbuild in the Python that the command runs, and do not pass that -S"});
-  }
+  std::optional<ScratchFolder> notes(file.parent_path());
+  const Outcome outcome = run_in_foreground({argv, {}, {{"OPSBUILD_CAPTURE", notes->path()}}, 0});
+  if (outcome.our_signal == 0) return write_capture(options, *notes, outcome);
 
-  Strings taken;
-  for (const Op& op : read_bundled_manifest().ops) taken.push_back(op.name);
-  const Captured captured = write_captured_manifest(notes.path() / "calls", file, taken);
-  for (const Problem& warning : captured.warnings) print_warning(warning);
-  print_note(fmt::format("wrote {} to {}; next, run `opsbuild build --manifest {}`", name_list(captured.ops),
-                         file.string(), shell_quote(options.output)));
-  if (outcome.ok()) return Exit::good;
-  print_error({ending + ", so it may load more ops than were captured",
-               "if it failed in compiling, build the manifest and capture again: built ops need no compiler"});
-  return Exit::failed;
+  // What the command has left running is its own affair, as it would be without us.
+  try {
+    write_capture(options, *notes, outcome);
+  } catch (const Error& error) {
+    print_error(error.problem());
+  }
+  notes.reset();
+  die_of(outcome.our_signal);
 }
 
 }  // namespace opsbuild

@@ -11,6 +11,7 @@ Exit run_verify(const Options& options);
 Exit run_inspect(const Options& options);
 Exit run_capture(const Options& options);
 Exit run_pack(const Options& options);
+Exit run_merge(const Options& options);
 Exit run_remove(const Options& options);
 Exit run_prune(const Options& options);
 
@@ -20,8 +21,12 @@ Exit run_prune(const Options& options);
 Report survey(const Options& options, Manifest manifest, const Site& site, Machine machine);
 // The same from a machine that has been probed.
 Report make_report(const Listing& listing, const Site& site, const Machine& machine, const PlanOptions& plan_options);
+// Warns of what a prefix still holds that its user may not expect: a stale variant, or an op that its manifest lacks.
+void announce_leftovers(const Row& row);
 // report.txt and report.json.
 void store_report(const Report& report);
+// Before any work is done: throws if --output names a file that is no report.
+void require_replaceable_output(const Options& options);
 // To stdout, and to --output.
 void show_report(const Report& report, const Options& options);
 

@@ -35,8 +35,8 @@ std::optional<Problem> evident_problem(const Inspection& inspection, const Machi
   }
   if (inspection.elf.is_program)
     return Problem{"it is a program, not a shared library", "name the extension's .so file"};
-  const auto tag = search("\\.cpython-([0-9])([0-9]+)", inspection.file.filename().string());
-  const std::string python = Version(machine.python.version).two_parts();
+  const auto tag = search("\\.cpython-([0-9])([0-9]+[a-z]*)", inspection.file.filename().string());
+  const std::string python = Version(machine.python.version).two_parts() + machine.python.abiflags;
   if (tag && !machine.python.version.empty() && (*tag)[1] + "." + (*tag)[2] != python) {
     return Problem{
         fmt::format("it is named for Python {}.{}, so Python {} will not import it", (*tag)[1], (*tag)[2], python),
@@ -81,8 +81,8 @@ std::string inspection_text(const Inspection& inspection, const Machine& machine
   line("processor", elf.family);
   line("soname", elf.soname);
   line("python module", join(python_modules(elf), ", "));
-  line("needs glibc", highest_version(elf.needed_versions, "GLIBC_"));
-  line("needs GLIBCXX", highest_version(elf.needed_versions, "GLIBCXX_"));
+  line("needs glibc", highest_needed_version(elf, "GLIBC_"));
+  line("needs GLIBCXX", highest_needed_version(elf, "GLIBCXX_"));
   for (const auto& [name, path] : inspection.linkage.needed)
     line("needs", name + " => " + (path.empty() ? "NOT FOUND" : path.string()));
   const Strings& missing = inspection.linkage.missing_symbols;
@@ -105,8 +105,8 @@ Json inspection_json(const Inspection& inspection) {
           {"file", inspection.file.string()},
           {"loads", !inspection.problem},
           {"family", text_or_null(inspection.elf.family)},
-          {"glibc", text_or_null(highest_version(inspection.elf.needed_versions, "GLIBC_"))},
-          {"glibcxx", text_or_null(highest_version(inspection.elf.needed_versions, "GLIBCXX_"))},
+          {"glibc", text_or_null(highest_needed_version(inspection.elf, "GLIBC_"))},
+          {"glibcxx", text_or_null(highest_needed_version(inspection.elf, "GLIBCXX_"))},
           {"modules", python_modules(inspection.elf)},
           {"needs", needs},
           {"missing_symbols", missing},

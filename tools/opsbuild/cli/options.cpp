@@ -6,13 +6,17 @@
 
 #include "manifest/reader.hpp"
 #include "plan/commands.hpp"
+#include "support/console.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
 
 Manifest chosen_manifest(const Options& options) {
   if (!options.from.empty()) return {};
-  return options.manifest.empty() ? read_bundled_manifest() : read_manifest(user_path(options.manifest));
+  if (options.manifest.empty()) return read_bundled_manifest();
+  Manifest manifest = read_manifest(user_path(options.manifest));
+  for (Op& op : manifest.ops) op.named_manifest = true;
+  return manifest;
 }
 
 Paths searched_prefixes(const Machine& machine) {
@@ -31,6 +35,12 @@ Site chosen_site(const Options& options, const Machine& machine) {
     throw usage_error("--torch needs --prefix, because there is no site-packages to hold the default one",
                       "add `--prefix DIR`");
   }
+  // A colon further up may not be the user's choice, and `build` then says how to name the prefix.
+  if (!options.prefix.empty() && has_text(root.filename().native(), ":")) {
+    throw usage_error(
+        fmt::format("--prefix `{}` has a colon, and in OPSBUILD_PREFIX a colon separates two prefixes", options.prefix),
+        "choose a name with no colon; a prefix that exists can be renamed with `mv`, or named by a link");
+  }
   std::string pasted;
   if (root != usual) pasted += " --prefix " + shell_quote(root.string());
   if (!options.target.python.empty()) pasted += " --python " + shell_quote(options.target.python);
@@ -44,12 +54,22 @@ Site required_site(const Options& options, const Machine& machine) {
   return site;
 }
 
+Strings required_ops(const Site& site) {
+  if (const std::optional<Problem> problem = site.prefix.unreadable()) throw Error(*problem);
+  Strings ops = site.prefix.ops();
+  if (!ops.empty()) return ops;
+  throw Error({fmt::format("the prefix {} holds no ops", site.prefix.root().string()),
+               fmt::format("build them with `opsbuild build{}`", site.options)});
+}
+
 PlanOptions chosen_plan_options(const Options& options, const Machine& machine) {
   PlanOptions chosen;
-  if (!clean_value(options.arch).empty()) {
-    chosen.archs = parse_arch_list(options.arch, "--arch");
-  } else if (machine.cuda_wanted && !variable("TORCH_CUDA_ARCH_LIST").empty()) {
-    chosen.archs = parse_arch_list(variable("TORCH_CUDA_ARCH_LIST"), "TORCH_CUDA_ARCH_LIST");
+  const bool has_option = !clean_value(options.arch).empty();
+  const std::string archs = has_option            ? clean_value(options.arch)
+                            : machine.cuda_wanted ? variable("TORCH_CUDA_ARCH_LIST")
+                                                  : "";
+  if (!archs.empty() && lowercase(archs) != "native") {
+    chosen.archs = parse_arch_list(archs, has_option ? "--arch" : "TORCH_CUDA_ARCH_LIST");
   }
   chosen.cpu = parse_cpu_level(options.cpu, machine.cpu.family);
   const std::string launcher = clean_value(options.launcher);
@@ -67,13 +87,17 @@ PlanOptions chosen_plan_options(const Options& options, const Machine& machine) 
 
 int chosen_jobs(const Options& options) {
   const std::string text = options.jobs.empty() ? variable("MAX_JOBS") : clean_value(options.jobs);
-  if (text.empty()) return 0;
-  if (!search("^0*[1-9][0-9]{0,4}$", text) || has_text(text, "\n")) {
-    throw usage_error(
-        fmt::format("{} is `{}`, which is not a number of jobs", options.jobs.empty() ? "MAX_JOBS" : "--jobs", text),
-        "give a whole number from 1 up, or leave it out");
+  if (search("^0*[1-9][0-9]{0,4}$", text) && !has_text(text, "\n")) return std::stoi(text);
+  if (!options.jobs.empty()) {
+    throw usage_error(fmt::format("--jobs is `{}`, which is not a number of jobs", text),
+                      "give a whole number from 1 up, or leave it out");
   }
-  return std::stoi(text);
+  // torch goes on with any value, so a machine may have one set.
+  if (!has_item(Strings{"", "0", "auto"}, lowercase(text))) {
+    print_warning({fmt::format("MAX_JOBS is `{}`, which is not a number of jobs, so it is ignored", text),
+                   "set it to a whole number, or unset it"});
+  }
+  return 0;
 }
 
 Strings named_ops(const Options& options, const Strings& known, const std::string& where) {

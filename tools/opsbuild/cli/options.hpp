@@ -13,6 +13,7 @@ struct Options {
   Strings ops;
   std::string file;  // inspect
   Strings command;   // capture
+  Strings sources;   // merge
   std::string manifest;
   std::string from;
   bool substitute = false;
@@ -27,6 +28,7 @@ struct Options {
   std::string build_dir;
   std::string output;
   double older_than_days = 7;
+  bool no_check = false;
   bool strict = false;
   bool json = false;
   bool dry_run = false;
@@ -40,6 +42,9 @@ Manifest chosen_manifest(const Options& options);
 Site chosen_site(const Options& options, const Machine& machine);
 // The same, but throws where there is none.
 Site required_site(const Options& options, const Machine& machine);
+
+// The ops that a prefix holds. Throws if it has none, or this user may not look.
+Strings required_ops(const Site& site);
 
 // Where the target's loader looks, in order.
 Paths searched_prefixes(const Machine& machine);

@@ -17,8 +17,10 @@ Strings records_to_pack(const Row& row, const Site& site, const Machine& machine
   const std::string again =
       fmt::format("build it again, or withdraw it with `opsbuild remove {}{}`", row.name, site.options);
   const OpRecords found = site.prefix.read_records(row.substitute.empty() ? row.name : row.substitute);
-  if (found.records.empty() || !found.damaged.empty() || !found.too_new.empty() || row.status == Status::stale) {
-    const Problem problem = row.problem.value_or(Problem{"one of its records cannot be read", again});
+  if (found.records.empty() || !found.damaged.empty() || !found.too_new.empty() || found.unreadable ||
+      row.stale_variant) {
+    const Problem problem =
+        row.stale_variant.value_or(row.problem.value_or(Problem{"one of its records cannot be read", again}));
     throw Error({fmt::format("`{}` cannot be packed: {}", row.name, problem.cause), problem.fix});
   }
   Strings files;
@@ -40,11 +42,8 @@ Exit run_pack(const Options& options) {
   const Machine machine = probe_host(options.target);
   if (machine.python.problem) throw Error(*machine.python.problem);
   const Site site = required_site(options, machine);
-  Listing listing = list_ops({}, site.prefix, machine);
-  if (listing.names.empty()) {
-    throw Error({fmt::format("the prefix {} holds no ops", site.prefix.root().string()),
-                 fmt::format("build them with `opsbuild build{}`", site.options)});
-  }
+  required_ops(site);
+  const Listing listing = list_ops({}, site.prefix, machine);
   Strings records;
   Strings substitutes;
   Strings packed;
@@ -56,6 +55,7 @@ Exit run_pack(const Options& options) {
     }
     for (const std::string& file : records_to_pack(row, site, machine)) append_new(records, file);
     if (!row.substitute.empty()) substitutes.push_back(site.prefix.substitute_file(row.name));
+    announce_leftovers(row);
     packed.push_back(row.name);
   }
   if (packed.empty()) throw Error({"no op in the prefix has a build", "mend the failures above, and build again"});
@@ -63,12 +63,12 @@ Exit run_pack(const Options& options) {
   const fs::path folder = user_path(options.output);
   const ScratchFolder drafts(folder);
   write_file(drafts.path() / "order.json",
-             to_text({{"prefix", site.prefix.root().string()},
-                      {"records", records},
-                      {"substitutes", substitutes},
-                      {"command", own_program().string()},
-                      {"version", OPSBUILD_VERSION},
-                      {"glibc", highest_version(read_elf(own_program(), Symbols::read).needed_versions, "GLIBC_")}}));
+             stored_text({{"prefix", site.prefix.root().string()},
+                          {"records", records},
+                          {"substitutes", substitutes},
+                          {"command", own_program().string()},
+                          {"version", OPSBUILD_VERSION},
+                          {"glibc", highest_needed_version(read_elf(own_program(), Symbols::skip), "GLIBC_")}}));
   const Outcome outcome = run(
       {{machine.python.executable, own_file("python/opsbuild/_probes/pack.py"), "order.json"}, drafts.path(), {}, 0});
   const Json result = find_result(outcome.output).value_or(Json::object());
@@ -79,10 +79,9 @@ Exit run_pack(const Options& options) {
   const std::string name = result["wheel"];
   fs::rename(drafts.path() / name, folder / name);
   print_data((folder / name).string() + "\n");
-  print_note(fmt::format(
-      "packed {} in {:.1f} MB, for {}; install with `pip install --upgrade --no-index --find-links {} opsbuild`",
-      name_list(packed), static_cast<double>(fs::file_size(folder / name)) / 1e6, result.value("requires", ""),
-      shell_quote(options.output)));
+  print_note(fmt::format("packed {} in {:.1f} MB, for {}; install with `pip install --no-index {}`", name_list(packed),
+                         static_cast<double>(fs::file_size(folder / name)) / 1e6, result.value("requires", ""),
+                         shell_quote((folder / name).string())));
   return Exit::good;
 }
 

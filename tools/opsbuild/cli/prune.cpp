@@ -17,8 +17,8 @@ Exit run_prune(const Options& options) {
   }
   constexpr double kCenturyDays = 36500;  // the clock's type holds no more than three
   const std::chrono::duration<double> age(86400 * std::min(options.older_than_days, kCenturyDays));
-  const auto cutoff = fs::file_time_type::clock::now() - std::chrono::duration_cast<fs::file_time_type::duration>(age);
-  const Pruned pruned = prune(site.prefix, cutoff, options.dry_run ? Effect::pretend : Effect::apply);
+  const Pruned pruned = prune(site.prefix, std::chrono::ceil<std::chrono::seconds>(age),
+                              options.dry_run ? Effect::pretend : Effect::apply);
   const char* verb = options.dry_run ? "would delete" : "deleted";
   for (const std::string& build : pruned.builds) print_data(fmt::format("{} {}\n", verb, build));
   print_note(fmt::format("{} {} build{}, {:.1f} MB", verb, pruned.builds.size(), pruned.builds.size() == 1 ? "" : "s",

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "prefix/ownership.hpp"
 #include "prefix/publish.hpp"
 #include "support/console.hpp"
 
@@ -10,6 +11,8 @@ Exit run_remove(const Options& options) {
   const Manifest manifest = chosen_manifest(options);
   const Machine machine = probe_host(options.target);
   const Site site = required_site(options, machine);
+  refuse_users_folder(site.prefix);
+  if (const std::optional<Problem> problem = site.prefix.unreadable()) throw Error(*problem);
   const Strings names = named_ops(options, site.prefix.ops(), "the prefix " + site.prefix.root().string());
   for (const std::string& name : names) {
     if (!options.dry_run) withdraw(name, site.prefix);

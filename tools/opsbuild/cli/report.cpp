@@ -1,8 +1,11 @@
 #include <fmt/format.h>
 
+#include <cstring>
+
 #include "build/build.hpp"
 #include "cli/commands.hpp"
 #include "cli/selection.hpp"
+#include "prefix/ownership.hpp"
 #include "support/console.hpp"
 #include "support/quoting.hpp"
 
@@ -61,8 +64,28 @@ Report survey(const Options& options, Manifest manifest, const Site& site, Machi
 }
 
 void store_report(const Report& report) {
-  replace_file(report.prefix / "report.txt", report_text(report, Colours::off));
-  replace_file(report.prefix / "report.json", report_json(report));
+  const auto store = [](const fs::path& file, const std::string& text) {
+    if (may_replace_report(file)) return replace_file(file, text);
+    print_warning({fmt::format("{} is left as it is, because it is not a report of opsbuild's", file.string()),
+                   "move it away, and the next build writes its report there"});
+  };
+  store(report.prefix / "report.txt", report_text(report, Colours::off));
+  store(report.prefix / "report.json", report_json(report));
+}
+
+void announce_leftovers(const Row& row) {
+  for (const std::optional<Problem>& problem : {row.is_stale_here ? std::nullopt : row.stale_variant, row.orphan}) {
+    if (problem)
+      print_warning({fmt::format("`{}` {}", row.name, problem->cause.substr(std::strlen("it "))), problem->fix});
+  }
+}
+
+void require_replaceable_output(const Options& options) {
+  if (options.output.empty()) return;
+  const fs::path file = user_path(options.output);
+  if (!is_file(file) || is_standard_stream(file) || may_replace_report(file)) return;
+  throw usage_error(fmt::format("{} exists, and is not a report of opsbuild's", file.string()),
+                    "name another file with -o, or delete that one");
 }
 
 void show_report(const Report& report, const Options& options) {
@@ -75,8 +98,17 @@ void show_report(const Report& report, const Options& options) {
 
 Exit run_report(const Options& options) {
   const Manifest manifest = chosen_manifest(options);
+  require_replaceable_output(options);
   const Machine machine = probe_host(options.target);
-  Report report = survey(options, manifest, chosen_site(options, machine), machine);
+  const Site site = chosen_site(options, machine);
+  Report report = survey(options, manifest, site, machine);
+  // Its ops cannot be listed, so any name may be one of them.
+  if (const std::optional<Problem> problem = site.prefix.unreadable(); problem && !options.ops.empty()) {
+    const auto has_row = [&](const std::string& name) { return std::ranges::count(report.rows, name, &Row::name) > 0; };
+    for (const std::string& name : split(join(options.ops, ","), ", ")) {
+      if (!has_row(name)) append(report.rows, judge({{name}, {}}, site, machine));
+    }
+  }
   const std::optional<Problem> unlisted = options.from.empty()           ? std::nullopt
                                           : report.machine.torch.problem ? report.machine.torch.problem
                                                                          : report.machine.deepspeed.problem;

@@ -1,8 +1,9 @@
 #include <fmt/format.h>
 
-#include "build/admit.hpp"
+#include "build/trials.hpp"
 #include "cli/commands.hpp"
 #include "machine/driver.hpp"
+#include "prefix/inputs.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
 
@@ -19,7 +20,7 @@ struct Verification {
 // The manifest's own script may import its neighbours, so the build's copy serves only where that is gone or has
 // moved on with the sources.
 fs::path check_script(const Row& row, const Prefix& prefix) {
-  if (row.op && !row.op->check.empty() && row.status == Status::ready) return row.op->check;
+  if (row.op && !row.op->check.empty() && !row.is_stale_here) return row.op->check;
   const fs::path copy = prefix.folder(*row.record) / kCheckCopy;
   return is_file(copy) ? copy : fs::path();
 }
@@ -32,7 +33,7 @@ void run_trials(std::vector<Verification>& verifications, const Prefix& prefix, 
     const Row& row = verification.row;
     jobs.push_back(load_trial(*row.record, {prefix}, machine));
     const fs::path check = machine.python.executable.empty() ? fs::path() : check_script(row, prefix);
-    if (!check.empty()) jobs.push_back({{}, "", check, prefix.root()});
+    if (!check.empty()) jobs.push_back(check_trial(*row.record, check, {prefix}, machine));
     owners.resize(jobs.size(), &verification);
   }
   const ScratchFolder scratch(temporary_root());
@@ -74,12 +75,8 @@ Exit run_verify(const Options& options) {
   if (machine.driver.problem) print_warning(*machine.driver.problem);
 
   Listing listing = list_ops(manifest, site.prefix, machine);
-  listing.names =
-      options.ops.empty() ? site.prefix.ops() : named_ops(options, listing.names, "the manifest or the prefix");
-  if (listing.names.empty()) {
-    throw Error({fmt::format("the prefix {} holds no ops", site.prefix.root().string()),
-                 fmt::format("build them with `opsbuild build{}`", site.options)});
-  }
+  const bool takes_all = options.ops.empty() || site.prefix.unreadable();
+  listing.names = takes_all ? required_ops(site) : named_ops(options, listing.names, "the manifest or the prefix");
   std::vector<Verification> verifications;
   for (const Row& row : judge(listing, site, machine)) {
     verifications.push_back({row, row.status == Status::stale ? std::nullopt : row.problem, false, {}});

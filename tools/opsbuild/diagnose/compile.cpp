@@ -19,21 +19,6 @@ bool is_warning_or_note(const std::string& line) {
   return has_text(line, "warning: ") || has_text(line, "warning #") || has_text(line, ": note: ");
 }
 
-bool states_error(const std::string& line) {
-  static const Strings kSigns = {"error: ",
-                                 "error #",
-                                 "error   :",
-                                 "fatal   :",
-                                 "Error: ",
-                                 "ld: cannot ",
-                                 "undefined reference",
-                                 "multiple definition",
-                                 "relocation ",
-                                 "unrecognized option"};
-  const auto shown = [&](const std::string& sign) { return has_text(line, sign); };
-  return !is_excerpt(line) && !is_warning_or_note(line) && std::ranges::any_of(kSigns, shown);
-}
-
 std::string shortened(const std::string& line) {
   return line.size() > kShownLineLimit ? line.substr(0, kShownLineLimit) + " ..." : line;
 }
@@ -50,6 +35,21 @@ Strings lines_from_first_error(std::string_view output) {
 }
 
 }  // namespace
+
+bool states_error(const std::string& line) {
+  static const Strings kSigns = {"error: ",
+                                 "error #",
+                                 "error   :",
+                                 "fatal   :",
+                                 "Error: ",
+                                 "ld: cannot ",
+                                 "undefined reference",
+                                 "multiple definition",
+                                 "relocation ",
+                                 "unrecognized option"};
+  const auto shown = [&](const std::string& sign) { return has_text(line, sign); };
+  return !is_excerpt(line) && !is_warning_or_note(line) && std::ranges::any_of(kSigns, shown);
+}
 
 Facts machine_facts(const Machine& machine, const Compiler& compiler, const fs::path& build_dir) {
   const Toolkit& toolkit = machine.toolkit;

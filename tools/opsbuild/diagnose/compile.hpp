@@ -15,6 +15,8 @@ Facts machine_facts(const Machine& machine, const Compiler& compiler, const fs::
 
 std::optional<Problem> diagnose_output(std::string_view output, const Facts& facts);
 
+bool states_error(const std::string& line);
+
 // The first line that states an error, past warnings, notes and include chains; else the last line.
 std::string first_error(std::string_view output);
 

@@ -53,11 +53,12 @@ constexpr Diagnosis kCompileDiagnoses[] = {
      "Unsupported \\.version [0-9.]+; current version is '[0-9.]+'|"
      "CUDA compiler and CUDA toolkit headers are incompatible",
      "the CUDA toolkit in {cuda_home} mixes releases ({cuda_parts}): {0}",
-     "pin every part to one version: `pip install 'cuda-toolkit[nvcc,cccl]=={wanted_cuda}.*'`, or "
+     "pin every part to one version: `pip install 'cuda-toolkit[nvcc,crt,nvvm,cccl,cudart]=={wanted_cuda}.*'`, or "
      "`conda install cuda-version={wanted_cuda}`"},
     {"cuda-mixed-parts", "(cicc|ptxas|cudafe\\+\\+|fatbinary): (command )?not found",
      "the CUDA toolkit in {cuda_home} lacks its `{1}`",
-     "install the whole compiler: `pip install 'cuda-toolkit[nvcc,cccl]=={wanted_cuda}.*'`, or conda's cuda-nvcc"},
+     "install the whole compiler: `pip install 'cuda-toolkit[nvcc,crt,nvvm,cccl,cudart]=={wanted_cuda}.*'`, or conda's "
+     "cuda-nvcc"},
     {"torch-cpu-only", "cuda_cmake_macros\\.h(: No such file|' file not found)|cannot find -l(c10|torch)_cuda",
      "the op uses torch's CUDA parts, but torch {torch} was built without CUDA",
      "install a CUDA build of torch, or move the files that need it to the op's [cuda] table"},
@@ -114,6 +115,14 @@ constexpr Diagnosis kLoadDiagnoses[] = {
      "update that libstdc++ (`conda install -c conda-forge libstdcxx`), or build with the environment's own compiler"},
     {"glibc-old", "version .(GLIBC_[0-9.]+). not found", "it needs {1}, but this system has glibc {glibc}",
      "build it on this system, or on the oldest one that will run it"},
+    {"executable-stack", "cannot enable executable stack",
+     "it, or a library that it needs, asks for an executable stack, which this system refuses",
+     "link it with -Wl,-z,noexecstack; an assembly file with no .note.GNU-stack section is the usual cause"},
+    {"symbol-version", "([^ :]+): version .([A-Za-z0-9_.]+). not found", "it needs {2}, which {1} lacks",
+     "update that library, or build it again on this system"},
+    {"double-registration", "generic_type: type \"([^\"]+)\" is already registered",
+     "it binds the class `{1}`, which another loaded module has bound already",
+     "add py::module_local() to that py::class_, or put the class in a namespace of its own"},
     {"noexec-mount", "failed to map segment from shared object",
      "the system refuses to run code from {library_mount}; it is most likely mounted `noexec`",
      "keep the library on another file system, as with --prefix, or remount that one with `exec`"},
@@ -129,7 +138,8 @@ constexpr Diagnosis kLoadDiagnoses[] = {
     {"runtime-lib-missing",
      "(lib(cublas|cusparse|cusolver|curand|cufft|cufile|nvrtc)[^ :]*): cannot open shared object",
      "it needs {1}, a CUDA library that torch does not load and that is not on the library path",
-     "install it (`pip install 'cuda-toolkit[{2}]'`, or conda's lib{2}) and add its folder to LD_LIBRARY_PATH"},
+     "install it (`pip install 'cuda-toolkit[{2}]=={wanted_cuda}.*'`, or conda's lib{2}) and add its folder to "
+     "LD_LIBRARY_PATH"},
     {"python-mismatch", "(libpython[0-9.]+[a-z]?)\\.so[.0-9]*: cannot open shared object file",
      "it needs {1}, but this is Python {python}", "build it again with this Python"},
     {"runtime-lib-missing", "([^ :]+): cannot open shared object file",

@@ -2,23 +2,10 @@
 
 #include <set>
 
-#include "support/process.hpp"
+#include "machine/libraries.hpp"
 
 namespace opsbuild {
 namespace {
-
-const std::map<std::string, fs::path>& system_libraries() {
-  static const std::map<std::string, fs::path> cache = [] {
-    std::map<std::string, fs::path> found;
-    for (const std::string& line : split(run({{"/sbin/ldconfig", "-p"}}).output, "\n")) {
-      const size_t arrow = line.find(" => ");
-      if (arrow != std::string::npos && has_text(line, "64"))
-        found.emplace(split(line, " \t")[0], line.substr(arrow + 4));
-    }
-    return found;
-  }();
-  return cache;
-}
 
 // The function's qualified name, with no parameters and no ABI tag.
 std::string function_name(const std::string& symbol) {
@@ -62,7 +49,9 @@ class LinkageSolver {
   static Strings exports(const fs::path& file) { return try_read_elf(file, Symbols::read).value_or(Elf()).defined; }
 
   fs::path locate(const std::string& name, const Elf& elf, const fs::path& library) const {
-    return loaded_.contains(name) ? loaded_.at(name) : find_dependency(name, elf, library, wheels_);
+    if (loaded_.contains(name)) return loaded_.at(name);
+    // Other people's loaders do not look in NVIDIA's wheels.
+    return find_dependency(name, elf, library, elf.soname.starts_with("libopsbuild_") ? wheels_ : Paths());
   }
 
   void add_to_scope(const fs::path& file) {
@@ -96,23 +85,6 @@ class LinkageSolver {
 };
 
 }  // namespace
-
-fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library, const Paths& wheels) {
-  if (has_text(name, "/")) return is_file(name) ? name : "";
-  Paths folders = variable_paths("LD_LIBRARY_PATH");
-  const std::string origin = library.parent_path();
-  for (const std::string& entry : elf.run_paths) {
-    folders.emplace_back(replace_all(replace_all(entry, "${ORIGIN}", "$ORIGIN"), "$ORIGIN", origin));
-  }
-  if (system_libraries().contains(name)) folders.push_back(system_libraries().at(name).parent_path());
-  for (const char* root : {"/lib", "/usr/lib"}) {
-    append(folders, {fs::path(root) / (elf.family + "-linux-gnu"), std::string(root) + "64", root});
-  }
-  for (const fs::path& wheel : elf.soname.starts_with("libopsbuild_") ? wheels : Paths())
-    folders.push_back(wheel / "lib");
-  const auto found = std::ranges::find_if(folders, [&](const fs::path& folder) { return is_file(folder / name); });
-  return found == folders.end() ? fs::path() : *found / name;
-}
 
 Linkage resolve_linkage(const Elf& elf, const fs::path& library, const Paths& loaded, const Paths& wheels,
                         const Paths& preloads) {

@@ -9,10 +9,6 @@
 
 namespace opsbuild {
 
-// Where the loader would find `name` for `elf`, which lies at `library`; empty if nowhere. For an op of ours,
-// `opsbuild.load` goes on to NVIDIA's wheels, which are `Torch::nvidia_dirs`.
-fs::path find_dependency(const std::string& name, const Elf& elf, const fs::path& library, const Paths& wheels);
-
 struct Linkage {
   std::vector<std::pair<std::string, fs::path>> needed;  // the path is empty for one that is missing
   Strings missing_symbols;                               // mangled

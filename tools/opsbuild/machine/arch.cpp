@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "support/error.hpp"
+#include "support/version.hpp"
 
 namespace opsbuild {
 
@@ -17,10 +18,24 @@ std::string Arch::text() const {
   return capability() + suffix + (ptx ? "+PTX" : "");
 }
 
-bool Arch::cubin_runs_on(int gpu) const {
-  static const std::vector<int> kEmbedded = {53, 62, 72, 87, 101};  // these share code with no other GPU
-  if (suffix == "a" || has_item(kEmbedded, number) || has_item(kEmbedded, gpu)) return gpu == number;
+// This follows DEVICE_REQUIREMENT in torch/cuda/__init__.py.
+bool Arch::cubin_runs_on(int gpu, std::string_view torch_cuda) const {
+  static const std::vector<int> kEmbedded = {53, 62, 72, 87, 101};  // Jetsons, whose code runs on no other GPU
+  const auto is_thor = [](int capability) { return capability == 101 || capability == 110; };  // it was renumbered
+  if (suffix == "a") return gpu == number;
+  if (is_thor(number) || is_thor(gpu)) return is_thor(number) && is_thor(gpu);
+  const bool runs_others_code = (gpu == 72 || gpu == 87) && !older(torch_cuda, "13.2");
+  if (has_item(kEmbedded, number) || (has_item(kEmbedded, gpu) && !runs_others_code)) return gpu == number;
   return gpu / 10 == number / 10 && gpu >= number;
+}
+
+bool is_usable_gpu(int gpu, const std::vector<int>& all_gpus, const Archs& torch_archs, std::string_view torch_cuda) {
+  const auto has_code = [&](int capability) {
+    return std::ranges::any_of(torch_archs, [&](const Arch& arch) {
+      return arch.cubin_runs_on(capability, torch_cuda) || arch.ptx_runs_on(capability);
+    });
+  };
+  return has_code(gpu) || std::ranges::none_of(all_gpus, has_code);
 }
 
 std::optional<Arch> parse_arch(std::string_view item) {

@@ -18,8 +18,8 @@ struct Arch {
   std::string capability() const;  // "9.0"
   std::string text() const;        // "9.0a+PTX"
 
-  // The machine code runs on a GPU of capability `gpu`, a number like `number`.
-  bool cubin_runs_on(int gpu) const;
+  // The machine code runs on a GPU of capability `gpu`, a number like `number`, under a torch for that CUDA version.
+  bool cubin_runs_on(int gpu, std::string_view torch_cuda) const;
   bool ptx_runs_on(int gpu) const { return ptx && gpu >= number; }
 
   bool operator==(const Arch&) const = default;
@@ -39,6 +39,10 @@ Archs parse_arch_list(std::string_view list, std::string_view source);
 Archs normalized(Archs archs);
 
 Strings arch_texts(const Archs& archs);
+
+// False for a GPU that torch itself has no code for, such as an old display card, as long as torch has code for
+// another.
+bool is_usable_gpu(int gpu, const std::vector<int>& all_gpus, const Archs& torch_archs, std::string_view torch_cuda);
 
 // nvcc's -gencode options.
 Strings gencode_flags(const Archs& archs);

@@ -4,6 +4,8 @@
 
 #include "diagnose/compile.hpp"
 #include "machine/cpu.hpp"
+#include "machine/search_path.hpp"
+#include "manifest/manifest.hpp"
 #include "support/glob.hpp"
 #include "support/hash.hpp"
 #include "support/quoting.hpp"
@@ -42,25 +44,17 @@ std::string read_cxx(Compiler& compiler) {
 }
 
 // Compilers run in a private folder, and the user meant the current one.
-Strings with_absolute_folders(Strings flags) {
+Strings with_absolute_paths(Strings flags) {
   std::string previous;
   for (std::string& flag : flags) {
-    const bool names_folder = (flag.starts_with("-I") || flag.starts_with("-L")) && is_folder(flag.substr(2));
-    if (names_folder) flag = flag.substr(0, 2) + user_path(flag.substr(2)).string();
-    if (has_item(Strings{"-I", "-L", "-isystem", "-iquote", "-include"}, previous) && fs::exists(flag)) {
-      flag = user_path(flag);
+    const std::optional<size_t> folder_at = folder_in_flag(flag, previous);
+    const size_t path_at = folder_at.value_or(flag.starts_with('@') ? 1 : 0);
+    if ((folder_at && !flag.empty()) || is_file(flag.substr(path_at))) {
+      flag = flag.substr(0, path_at) + user_path(flag.substr(path_at)).string();
     }
     previous = flag;
   }
   return flags;
-}
-
-void read_search_path(const std::string& verbose_output, Compiler& compiler) {
-  bool listing = false;
-  for (const std::string& line : split(verbose_output, "\n")) {
-    if (listing && line.starts_with(' ')) append(compiler.include_dirs, {trim(line), resolved(trim(line))});
-    if (!line.starts_with(' ')) listing = line.starts_with("#include");
-  }
 }
 
 void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& scratch) {
@@ -95,14 +89,26 @@ void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& sc
   Strings flags = compiler.cxx_flags;
   append(flags, compiler.link_flags);
   flags.emplace_back("-v");
-  const Outcome outcome = compile(flags);
+  flags.emplace_back("-Wl,--dependency-file=probe.d");
+  Outcome outcome = compile(flags);
+  if (!outcome.ok() &&
+      search("(unrecognized|unknown) .*--dependency-file|--dependency-file.*unknown", outcome.output)) {
+    compiler.linker_writes_depfile = false;  // binutils before 2.35
+    flags.pop_back();
+    outcome = compile(flags);
+  }
   if (outcome.ok() && !is_file(scratch / "probe.so")) return refuse("reports success but writes no library");
   if (outcome.timed_out_after_s > 0) return give_up(outcome);
   if (outcome.ok()) {
-    read_search_path(outcome.output, compiler);
     const std::string proper = search("^ (.*/cc1plus) ", outcome.output).value_or(Strings(2))[1];
-    Strings identity = {banner.output, hash_file(compiler.path), hash_file(proper), variable("LIBRARY_PATH")};
-    identity.insert(identity.end(), compiler.include_dirs.begin(), compiler.include_dirs.end());
+    Strings identity = {banner.output, hash_file(compiler.path), hash_file(proper)};
+    for (const char* name : {"LD_RUN_PATH", "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS"})
+      identity.push_back(variable(name));
+    for (const char* name : kFolderVariables) {
+      identity.emplace_back(name);
+      for (const fs::path& folder : variable_paths(name)) identity.push_back(folder);
+    }
+    append(identity, parse_include_path(outcome.output).angled);
     compiler.identity = hash_words(identity);
     return;
   }
@@ -124,7 +130,7 @@ void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& sc
 Command compiler_command(Strings argv, const fs::path& folder) {
   // A relative TMPDIR keeps the folder's own name, whatever is in it, out of nvcc's inner shell.
   Command command{std::move(argv), folder, {{"LC_ALL", "C"}, {"TMPDIR", "."}}};
-  for (const char* name : {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"}) {
+  for (const char* name : kFolderVariables) {
     const Paths absolute = variable_paths(name);
     if (!absolute.empty()) command.environment[name] = join({absolute.begin(), absolute.end()}, ":");
   }
@@ -135,6 +141,22 @@ Strings compiler_argv(const Compiler& compiler) {
   Strings argv = {compiler.path};
   append(argv, compiler.arguments);
   return argv;
+}
+
+Variables read_variables() {
+  Variables variables;
+  for (const char* name : {"CXX", "CXXFLAGS", "LDFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"}) {
+    Strings words = shell_split(variable(name)).value_or(Strings());
+    if (std::string_view(name) == "CXX") {  // only the flags after the compiler's name
+      words.erase(words.begin(), std::ranges::find_if(words, [](const auto& w) { return w.starts_with('-'); }));
+    }
+    if (!words.empty()) variables[name] = with_absolute_paths(words);
+  }
+  for (const char* name : kFolderVariables) {
+    const std::string option = std::string_view(name) == "LIBRARY_PATH" ? "-L" : "-I";
+    for (const fs::path& folder : variable_paths(name)) variables[name].push_back(option + folder.string());
+  }
+  return variables;
 }
 
 Paths installed_compilers(const Python& python) {
@@ -164,8 +186,8 @@ Compiler probe_compiler(const Machine& machine, const fs::path& scratch) {
   Compiler blank;
   std::string name;
   try {
-    blank.cxx_flags = with_absolute_folders(variable_words("CXXFLAGS"));
-    blank.link_flags = with_absolute_folders(variable_words("LDFLAGS"));
+    blank.cxx_flags = with_absolute_paths(variable_words("CXXFLAGS"));
+    blank.link_flags = with_absolute_paths(variable_words("LDFLAGS"));
     if (!variable("CXX").empty()) name = read_cxx(blank);
   } catch (const Error& error) {
     blank.problem = error.problem();
@@ -208,7 +230,8 @@ Strings probe_cpu_features(const Compiler& compiler, const Strings& flags, const
 LinkedLibrary probe_library(const Machine& machine, const Strings& query, const fs::path& scratch) {
   // CUDA's libraries are often there only as libNAME.so.N, and the toolkit's copy matches the headers in use.
   const std::string name = "lib" + query.back().substr(2);
-  Paths cuda_folders = machine.toolkit.library_dirs;
+  Paths cuda_folders = machine.toolkit.extra_library_dirs;
+  append(cuda_folders, machine.toolkit.library_dirs);
   for (const fs::path& wheel : machine.torch.nvidia_dirs) cuda_folders.push_back(wheel / "lib");
   const auto find_in_cuda = [&]() -> LinkedLibrary {
     for (const char* ending : {".so", ".so.[0-9]*", ".a"}) {

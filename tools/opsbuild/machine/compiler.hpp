@@ -6,8 +6,13 @@
 
 namespace opsbuild {
 
+// The variables that add folders to a compiler's search.
+inline constexpr const char* kFolderVariables[] = {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"};
+
 // CXX if it is set, else the first of `installed_compilers` that works. `scratch` is a folder to work in.
 Compiler probe_compiler(const Machine& machine, const fs::path& scratch);
+
+Variables read_variables();
 
 // The usual names, then conda's, then versioned ones from the newest down.
 Paths installed_compilers(const Python& python);

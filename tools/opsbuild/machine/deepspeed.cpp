@@ -5,6 +5,7 @@
 
 #include "machine/child_result.hpp"
 #include "machine/compiler.hpp"
+#include "prefix/ownership.hpp"
 #include "support/console.hpp"
 #include "support/glob.hpp"
 #include "support/hash.hpp"
@@ -151,10 +152,7 @@ Manifest harvest_deepspeed(const HarvestRequest& request, Machine& machine) {
 
   Json answer = ask_builders(question, machine, scratch.path());
   answer.update({{"key", key}, {"root", machine.deepspeed.root.string()}, {"version", machine.deepspeed.version}});
-  if (request.keeps) {
-    fs::create_directories(request.kept);
-    replace_file(kept_file, to_text(answer));
-  }
+  if (request.keeps && may_replace_note(kept_file)) replace_file(kept_file, to_text(answer));
   return {read_answer(answer, machine)};
 }
 

@@ -8,6 +8,16 @@ int Torch::standard() const {
   return older(version, "2.12") ? 17 : 20;
 }
 
+bool torch_can_use(const Gpu& gpu, const Machine& machine) {
+  std::vector<int> all;
+  for (const Gpu& each : machine.driver.gpus) all.push_back(each.capability);
+  return is_usable_gpu(gpu.capability, all, machine.torch.archs, machine.torch.cuda);
+}
+
+std::string toolkit_install_command(const std::string& parts, const std::string& torch_cuda) {
+  return "pip install 'cuda-toolkit[" + parts + "]==" + torch_cuda + ".*'";
+}
+
 Strings library_query(const std::string& library, const Strings& link_flags) {
   Strings query;
   for (size_t i = 0; i < link_flags.size(); ++i) {

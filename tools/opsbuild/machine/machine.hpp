@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "machine/arch.hpp"
+#include "support/elf.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
 
@@ -18,7 +19,9 @@ namespace opsbuild {
 struct Python {
   fs::path executable;  // empty with --torch
   std::string version;
-  fs::path environment;  // sys.prefix
+  std::string abiflags;       // "t" for a free-threaded Python
+  fs::path environment;       // sys.prefix
+  fs::path base_environment;  // sys.base_prefix
   fs::path site_packages;
   Paths search_path;
   fs::path include_dir;
@@ -65,7 +68,7 @@ struct Compiler {
   bool is_clang = false;
   std::string version;
   std::string identity;  // changes with the compiler's bytes and its search path
-  Paths include_dirs;
+  bool linker_writes_depfile = true;
   std::optional<Problem> problem;
 
   std::string description() const { return (is_clang ? "Clang " : "GCC ") + version; }
@@ -79,6 +82,8 @@ struct Toolkit {
   std::string identity;
   Paths include_dirs;
   Paths library_dirs;
+  Paths extra_include_dirs;  // from CUDA_INC_PATH and CUDNN_HOME, as torch adds them
+  Paths extra_library_dirs;
   fs::path cudart;
   bool has_math_headers = false;  // cuBLAS and cuSPARSE, which ATen's CUDA headers include
   bool takes_seed = false;        // nvcc has -frandom-seed
@@ -120,6 +125,8 @@ struct Runtimes {
   std::string glibc;
   std::string glibcxx;
   fs::path libstdcxx;
+  std::map<std::string, fs::path> libraries;  // all that importing torch loads, by name,
+  SymbolVersions versions;                    // and the versions that each defines
 };
 
 // The result of looking for one of a manifest's `libraries`.
@@ -127,6 +134,9 @@ struct LinkedLibrary {
   fs::path file;              // empty when there is none
   bool link_by_path = false;  // the linker's own search would miss it
 };
+
+// The variables that add flags to a build, such as CXXFLAGS. One that lists folders is given as flags too: CPATH as -I.
+using Variables = std::map<std::string, Strings>;
 
 struct Machine {
   Python python;
@@ -138,11 +148,18 @@ struct Machine {
   Toolkit toolkit;
   Driver driver;
   Cpu cpu;
+  Variables variables;
   Resources resources;
   fs::path ninja;
   std::optional<Problem> ninja_problem;
   std::map<Strings, LinkedLibrary> libraries;  // by `library_query`
 };
+
+// See `is_usable_gpu`.
+bool torch_can_use(const Gpu& gpu, const Machine& machine);
+
+// The command that installs these parts of the CUDA toolkit, at the version of torch's own CUDA.
+std::string toolkit_install_command(const std::string& parts, const std::string& torch_cuda);
 
 // The arguments that make the linker look for `library` as an op with these flags would.
 Strings library_query(const std::string& library, const Strings& link_flags);

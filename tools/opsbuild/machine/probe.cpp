@@ -43,6 +43,7 @@ Machine probe_host(const Target& target) {
   probe_target(target, machine);
   machine.deepspeed.accelerator = named_accelerator(machine.deepspeed);
   machine.cpu = probe_cpu();
+  machine.variables = read_variables();
   machine.resources = probe_resources();
   return machine;
 }

@@ -6,6 +6,7 @@
 #include <link.h>
 
 #include "machine/child_result.hpp"
+#include "machine/libraries.hpp"
 #include "machine/torch.hpp"
 #include "support/console.hpp"
 #include "support/elf.hpp"
@@ -30,16 +31,22 @@ Paths python_candidates() {
 }
 
 void read_runtimes(const Json& facts, Runtimes& runtimes) {
-  runtimes.libstdcxx = facts.value("libstdcxx", "");
-  const Elf library = try_read_elf(runtimes.libstdcxx, Symbols::read).value_or(Elf());
-  runtimes.glibcxx = highest_version(library.defined, "GLIBCXX_");
+  for (const std::string& file : facts.value("runtimes", Strings())) {
+    const Elf library = try_read_elf(file, Symbols::skip).value_or(Elf());
+    if (!library.soname.empty()) runtimes.libraries.emplace(library.soname, file);
+    if (library.soname != "libstdc++.so.6") continue;
+    runtimes.libstdcxx = file;
+    runtimes.glibcxx = highest_version(library.defined_versions, "GLIBCXX_");
+  }
 }
 
 void read_python(const Json& facts, Machine& machine) {
   Python& python = machine.python;
   python.executable = facts.value("executable", python.executable.string());
   python.version = facts.value("version", "");
+  python.abiflags = facts.value("abiflags", "");
   python.environment = facts.value("environment", "");
+  python.base_environment = facts.value("base_environment", "");
   python.site_packages = facts.value("site_packages", "");
   for (const std::string& entry : facts.value("search_path", Strings())) python.search_path.emplace_back(entry);
   python.include_dir = facts.value("include_dir", "");
@@ -115,13 +122,14 @@ void probe_target(const Target& target, Machine& machine) {
     read_runtimes(find_result(run({{own_program(), "__runtimes"}}).output).value_or(Json::object()), machine.runtimes);
   }
   machine.runtimes.glibc = gnu_get_libc_version();
+  find_torchs_libraries(machine);
 }
 
 int print_runtimes() {
   void* const library = dlopen("libstdc++.so.6", RTLD_LAZY);
   link_map* map = nullptr;
   if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) return 1;
-  print_data(result_line({{"libstdcxx", map->l_name}}));
+  print_data(result_line({{"runtimes", Strings{map->l_name}}}));
   return 0;
 }
 

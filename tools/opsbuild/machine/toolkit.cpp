@@ -10,6 +10,7 @@
 #include "support/json.hpp"
 #include "support/plain_paths.hpp"
 #include "support/quoting.hpp"
+#include "support/snapshot.hpp"
 #include "support/version.hpp"
 
 namespace opsbuild {
@@ -66,6 +67,33 @@ std::string part_versions(const Toolkit& toolkit, const fs::path& scratch) {
   return join_prose(parts);
 }
 
+// nvcc reads NVCC_CCBIN, which may be a folder, and torch passes it CC, which may be a command.
+Paths named_host_compilers() {
+  Paths hosts;
+  for (const char* name : {"NVCC_CCBIN", "CC"}) {
+    const std::string value = variable(name);
+    if (value.empty()) continue;
+    fs::path host = find_program(is_folder(value) && has_text(value, "/") ? value + "/gcc" : value);
+    for (const std::string& word : host.empty() ? split(value, " ") : Strings()) {
+      if (word.starts_with('-')) break;
+      host = find_program(word);
+    }
+    if (!host.empty()) hosts.push_back(host);
+  }
+  return hosts;
+}
+
+void add_folders_from_variables(Toolkit& toolkit) {
+  const auto add = [](Paths& folders, const std::string& root, const char* inner) {
+    const fs::path folder = user_path(root + inner);
+    if (!root.empty() && is_folder(folder) && resolved(folder) != "/usr/include") append_new(folders, folder);
+  };
+  const std::string cudnn = variable("CUDNN_HOME").empty() ? variable("CUDNN_PATH") : variable("CUDNN_HOME");
+  add(toolkit.extra_include_dirs, variable("CUDA_INC_PATH"), "/");
+  add(toolkit.extra_include_dirs, cudnn, "/include");
+  for (const char* inner : {"/lib64", "/lib"}) add(toolkit.extra_library_dirs, cudnn, inner);
+}
+
 class ToolkitTrial {
  public:
   ToolkitTrial(const ToolkitRequest& request, const Machine& machine, const fs::path& scratch)
@@ -79,8 +107,14 @@ class ToolkitTrial {
       return;
     }
     read_abilities(toolkit, scratch_);
-    toolkit.host_compiler = machine_.compiler.path;
-    toolkit.problem = compile(toolkit);
+    add_folders_from_variables(toolkit);
+    Paths hosts = named_host_compilers();
+    append_new(hosts, machine_.compiler.path);
+    for (const fs::path& host : hosts) {
+      toolkit.host_compiler = host;
+      toolkit.problem = compile(toolkit);
+      if (!toolkit.problem) break;
+    }
     const bool host_at_fault = toolkit.problem && toolkit.problem->kind.starts_with("nvcc-h");
     if (host_at_fault && variable("CXX").empty()) try_other_hosts(toolkit);
     if (!toolkit.problem && toolkit.cudart.empty()) {
@@ -126,7 +160,7 @@ class ToolkitTrial {
     for (const std::string& header : parse_depfile(try_read_file(scratch_ / "probe.d").value_or(""))) {
       if (header != "probe.cu") read[paths.restore(header)] = hash_file(paths.restore(header));
     }
-    replace_file(memory, to_text(read, -1));
+    replace_file(memory, stored_text(read));
     return std::nullopt;
   }
 
@@ -189,7 +223,7 @@ std::string toolkit_advice(const Machine& machine) {
   if (version.empty()) return "install the CUDA toolkit of torch's CUDA version";
   const bool has_wheels = !older(version, "13") && !machine.python.executable.empty();
   return fmt::format("install CUDA {} with `{}`, name a toolkit with --cuda-home, or pass --no-cuda", version,
-                     has_wheels ? fmt::format("pip install 'cuda-toolkit[nvcc,cccl]=={}.*'", version)
+                     has_wheels ? toolkit_install_command("nvcc,crt,nvvm,cccl,cudart", version)
                                 : fmt::format("conda install -c conda-forge cuda-nvcc={}", version));
 }
 

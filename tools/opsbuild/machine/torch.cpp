@@ -72,16 +72,19 @@ fs::path torch_library(const Torch& torch, const std::string& name) {
 }
 
 void read_torch_files(Torch& torch, const Python& python) {
-  // conda-forge keeps most of torch in the environment's own include/ and lib/.
+  // conda-forge keeps most of torch in the environment's own include/ and lib/, and a venv may stand on top of that.
   const auto add_folder = [&](Paths& folders, const char* name, const char* proof) {
     if (is_folder(torch.root / name)) folders.push_back(torch.root / name);
-    const fs::path shared = python.environment / name;
-    if (!python.environment.empty() && !is_file(torch.root / name / proof) && is_file(shared / proof)) {
-      folders.push_back(shared);
+    if (is_file(torch.root / name / proof)) return true;
+    for (const fs::path& environment : {python.environment, python.base_environment}) {
+      if (environment.empty() || !is_file(environment / name / proof)) continue;
+      folders.push_back(environment / name);
+      return true;
     }
+    return false;
   };
   add_folder(torch.library_dirs, "lib", "libtorch_cpu.so");
-  add_folder(torch.include_dirs, "include", "torch/library.h");
+  const bool has_headers = add_folder(torch.include_dirs, "include", "torch/library.h");
   for (const fs::path& folder : Paths(torch.include_dirs)) {
     for (const char* inner : {"torch/csrc/api/include", "TH", "THC"}) {
       if (is_folder(folder / inner)) torch.include_dirs.push_back(folder / inner);
@@ -93,8 +96,8 @@ void read_torch_files(Torch& torch, const Python& python) {
 
   const std::optional<Elf> core = try_read_elf(torch_library(torch, "libtorch_cpu.so"), Symbols::skip);
   const std::optional<Elf> c10 = try_read_elf(torch_library(torch, "libc10.so"), Symbols::read);
-  if (!core || !c10 || torch.include_dirs.empty()) {
-    const char* part = !core ? "lib/libtorch_cpu.so" : !c10 ? "lib/libc10.so" : "include";
+  if (!core || !c10 || !has_headers) {
+    const char* part = !core ? "lib/libtorch_cpu.so" : !c10 ? "lib/libc10.so" : "include/torch/library.h";
     torch.problem = {fmt::format("the torch in {} is not whole: {} is missing or damaged", torch.root.string(), part),
                      "install torch again"};
     return;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "manifest/manifest.hpp"
+#include "manifest/syntax.hpp"
 #include "support/hash.hpp"
 #include "support/json.hpp"
 
@@ -21,11 +22,30 @@ std::string toml_list(const std::string& key, Strings items) {
   return one_line.size() <= 100 ? one_line : fmt::format("{} = [\n  {},\n]\n", key, join(items, ",\n  "));
 }
 
+// Where a link leads, whether or not a file is there yet.
+fs::path link_target(fs::path file) {
+  std::error_code no_link;
+  for (int links = 0; links < 40 && fs::is_symlink(file, no_link); ++links)
+    file = file.parent_path() / fs::read_symlink(file);
+  return resolved(file.parent_path()) / file.filename();
+}
+
+// The `jit_name` of each op in an earlier capture.
+Strings captured_names(const std::string& text) {
+  Strings names;
+  for (const std::string& line : split(text, "\r\n")) {
+    if (const auto name = search("^ *jit_name *= *[\"'](.*)[\"']", line)) append_new(names, (*name)[1]);
+  }
+  return names;
+}
+
 class CapturedManifest {
  public:
-  CapturedManifest(const fs::path& file, Strings taken)
-      : base_(resolved(file.parent_path())),
-        kept_(base_ / (file.stem().string() + "_sources")),
+  CapturedManifest(const fs::path& file, std::string earlier_text, Strings taken)
+      : base_(link_target(file).parent_path()),
+        kept_(base_ / (link_target(file).stem().string() + "_sources")),
+        has_one_base_(base_ == resolved(file.parent_path())),
+        earlier_text_(std::move(earlier_text)),
         taken_(std::move(taken)) {}
 
   void add(const fs::path& folder) {
@@ -70,11 +90,31 @@ class CapturedManifest {
     const fs::path real = resolved(path.parent_path()) / path.filename();
     const bool is_near =
         is_within(real, base_) || (is_within(real, fs::current_path()) && is_within(base_, fs::current_path()));
-    return is_near ? real.lexically_relative(base_) : path;
+    return is_near && has_one_base_ ? real.lexically_relative(base_) : path;
   }
 
-  Strings place_sources(const Strings& sources, const fs::path& folder, const std::string& op,
-                        Strings& include_dirs) const {
+  // A file that is in the way is replaced only if the earlier manifest has its hash, so that nobody has edited it.
+  fs::path keep_copy(fs::path home, const std::string& content) {
+    const std::string hash = hash_text(content);
+    const auto is_free = [&] {
+      const std::string present = hash_file(home);
+      return !is_taken(home) || present == hash ||
+             (!fs::is_symlink(home) && has_text(earlier_text_, copy_line(home, present)));
+    };
+    for (int number = 2; !is_free() || (is_taken(home.parent_path()) && !is_folder(home.parent_path())); ++number) {
+      const std::string op = home.parent_path().filename();
+      home = kept_ / fmt::format("{}-{}", op.substr(0, op.find('-')), number) / home.filename();
+    }
+    if (hash_file(home) != hash) replace_file(home, content);
+    text += copy_line(home, hash);
+    return home;
+  }
+
+  std::string copy_line(const fs::path& home, const std::string& hash) const {
+    return fmt::format("# capture wrote {}, with the hash {}\n", toml_string(home.lexically_relative(base_)), hash);
+  }
+
+  Strings place_sources(const Strings& sources, const fs::path& folder, const std::string& op, Strings& include_dirs) {
     Strings placed;
     for (const fs::path source : sources) {
       const fs::path copy = folder / std::to_string(placed.size());
@@ -84,7 +124,7 @@ class CapturedManifest {
         if (has_item(placed, written(home)))
           home.replace_filename(copy.filename().string() + "_" + source.filename().string());
         const std::string content = read_file(copy);
-        write_file(home, content);
+        home = keep_copy(home, content);
         // The copy must still find the headers that lay beside the original.
         const bool has_neighbours =
             source.is_absolute() && is_folder(source.parent_path()) && search("# *include *\"", content);
@@ -111,15 +151,41 @@ class CapturedManifest {
 
   fs::path base_;
   fs::path kept_;
+  bool has_one_base_;  // false behind a link from another folder, where a relative path would have two meanings
+  std::string earlier_text_;
   Strings taken_;
 };
 
 }  // namespace
 
+std::optional<Problem> why_not_replaceable(const fs::path& file) {
+  std::error_code absent;
+  if (!fs::exists(file, absent)) return std::nullopt;
+  if (!is_file(file) || is_standard_stream(file)) {
+    return Problem{fmt::format("{} is {}", file.string(), is_folder(file) ? "a folder" : "not a regular file"),
+                   "give -o a file's name, as in `-o ops.toml`"};
+  }
+  const std::string text = try_read_stored(file, kManifestLimitBytes).value_or("");
+  if (fs::is_empty(file) || text.starts_with(kCapturedHeading)) return std::nullopt;
+  return Problem{fmt::format("{} exists, and `opsbuild capture` did not write it", file.string()),
+                 "name another file with -o, or delete that one"};
+}
+
 Captured write_captured_manifest(const fs::path& calls, const fs::path& file, Strings taken) {
-  CapturedManifest manifest(file, std::move(taken));
+  const std::string earlier = try_read_stored(file, kManifestLimitBytes).value_or("");
+  CapturedManifest manifest(file, earlier, std::move(taken));
   for (const fs::path& folder : list_folder(calls)) manifest.add(folder);
-  replace_file(file, manifest.text);
+  replace_file(link_target(file), manifest.text);
+  const Strings kept = captured_names(manifest.text);
+  Strings dropped;
+  for (const std::string& name : captured_names(earlier)) {
+    if (!has_item(kept, name)) dropped.push_back("`" + name + "`");
+  }
+  if (!dropped.empty()) {
+    manifest.result.warnings.push_back(
+        {fmt::format("{} no longer has {}, which this command did not load", file.string(), join_prose(dropped)),
+         "what is built stays in the prefix; to keep a manifest of each program, give each its own file with -o"});
+  }
   return manifest.result;
 }
 

@@ -1,6 +1,7 @@
 // Writes the manifest of the calls to torch.utils.cpp_extension that _jit/capture.py has noted.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,9 @@ struct Captured {
   Strings ops;
   std::vector<Problem> warnings;
 };
+
+// Why `file` may not be written; empty if it is absent, empty, or an earlier capture's, also behind a link.
+std::optional<Problem> why_not_replaceable(const fs::path& file);
 
 // `calls` has a folder for each distinct call, with call.json and a copy of its sources. Sources that were only text,
 // or are gone by now, are kept in a folder beside `file`. No op gets a name that is in `taken`.

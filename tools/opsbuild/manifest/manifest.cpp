@@ -13,6 +13,7 @@ std::string abi_name(Abi abi) {
 Settings merged(Settings first, const Settings& second) {
   for (const ListKey& key : kListKeys) append(first.*key.member, second.*key.member);
   append(first.as_typed, second.as_typed);
+  append(first.as_found, second.as_found);
   std::set<std::string> seen;
   Strings distinct;
   for (const std::string& source : first.sources) {
@@ -47,6 +48,23 @@ std::string entry_hash(const Op& op) {
   add("runtime_dispatch", op.runtime_dispatch ? "true" : "");
   add("cuda", op.cuda ? hash_words(op.cuda->as_typed) : "");
   return hash_words(words);
+}
+
+std::string matches_hash(const Op& op) {
+  Strings words = op.settings.as_found;
+  if (op.cuda) append(words, op.cuda->as_found);
+  return hash_words(words);
+}
+
+std::optional<size_t> folder_in_flag(const std::string& flag, const std::string& previous) {
+  for (const std::string_view option : {"-I", "-L", "-isystem", "-iquote", "-idirafter"}) {
+    if (previous == option) return 0;
+    // After -I, "-" is an option of its own, and "=" stands for the system's root.
+    if (flag.starts_with(option) && flag.size() > option.size() && !has_text("-=", flag.substr(option.size(), 1))) {
+      return option.size();
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace opsbuild

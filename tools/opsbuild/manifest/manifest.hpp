@@ -27,6 +27,7 @@ struct Settings {
   Strings link_flags;
   Strings libraries;
   Strings as_typed;  // each key and item as the manifest has it, with what a pattern matched: see `entry_hash`
+  Strings as_found;  // the paths that `sources` and `include_dirs` matched: see `matches_hash`
 };
 
 struct ListKey {
@@ -46,7 +47,7 @@ Settings merged(Settings first, const Settings& second);
 Strings linked_libraries(const Settings& settings);
 
 inline bool is_cuda_source(const std::string& source) {
-  return source.ends_with(".cu");
+  return source.ends_with(".cu") || source.ends_with(".cuh");
 }
 
 // How the names of DeepSpeed's ops begin. No manifest's op can have such a name.
@@ -82,6 +83,7 @@ struct Op {
   std::string min_arch;
 
   fs::path manifest;
+  bool named_manifest = false;  // the user has named that file, with --manifest
   bool bundled = false;
   std::optional<Harvested> harvested;
 
@@ -96,5 +98,11 @@ struct Manifest {
 
 // A hash of the op's entry that survives reformatting the manifest and moving it with its sources.
 std::string entry_hash(const Op& op);
+
+// A hash of what its patterns match, relative to the manifest. It changes when a file is moved to another folder.
+std::string matches_hash(const Op& op);
+
+// Where in `flag` the path of a folder to search begins, as after -I or -isystem, or 0 if `previous` is such an option.
+std::optional<size_t> folder_in_flag(const std::string& flag, const std::string& previous);
 
 }  // namespace opsbuild

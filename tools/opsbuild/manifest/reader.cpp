@@ -25,6 +25,37 @@ Strings with_list_keys(Strings keys) {
   return keys;
 }
 
+Strings op_keys() {
+  return with_list_keys(
+      {"version", "abi", "module", "jit_name", "min_torch", "fallback_abi", "runtime_dispatch", "check", "cuda"});
+}
+
+// "A=1 B=2", "A=1,B=2", "A=1 B" or "A -O2". What stands in quotes or brackets is part of one value.
+bool looks_like_several_defines(const std::string& define) {
+  std::string outside;
+  int depth = 0;
+  char quote = 0;
+  for (size_t i = 0; i < define.size(); ++i) {
+    const char c = define[i];
+    if (quote != 0) {
+      if (c == '\\') ++i;
+      if (c == quote) quote = 0;
+    } else if (c == '"' || c == '\'') {
+      quote = c;
+    } else if (has_text("([{", {&c, 1}) || has_text(")]}", {&c, 1})) {
+      depth += has_text("([{", {&c, 1}) ? 1 : -1;
+      outside += '#';
+    } else if (depth == 0) {
+      outside += c;
+    }
+  }
+  const bool is_function_like = define.find('(') < define.find('=');  // its body may well be a statement
+  return search("^[^\"'(]*[ \t]-[DUIOWfm][A-Za-z0-9_/]", define) ||
+         (!is_function_like && search("^[^=]*=[^ \t,;]*[ \t,;]+(-D)?[A-Za-z_][A-Za-z0-9_]*=([^=]|$)|"
+                                      "^[^=]*=[0-9][0-9A-Za-z.]*([ \t;]+[A-Z_][A-Z0-9_]*)+$",
+                                      outside));
+}
+
 class ManifestReader {
  public:
   explicit ManifestReader(const fs::path& file) : file_(file), base_(file.parent_path()) {}
@@ -72,9 +103,12 @@ class ManifestReader {
   void check_keys(const toml::table& table, const Strings& known, const std::string& where) const {
     for (const auto& [key, node] : table) {
       if (has_item(known, key.str())) continue;
-      throw manifest_error(
-          file_, key.source().begin.line, fmt::format("unknown key `{}` {}", key.str().substr(0, 100), where),
-          fmt::format("did you mean `{}`? The keys here are {}", nearest(key.str(), known), join_prose(known)));
+      const std::string advice = has_item(op_keys(), key.str()) ? "it belongs in each op's own table, [op.NAME]."
+                                 : key == "min_arch"            ? "it belongs in an op's table [op.NAME.cuda]."
+                                                     : fmt::format("did you mean `{}`?", nearest(key.str(), known));
+      throw manifest_error(file_, key.source().begin.line,
+                           fmt::format("unknown key `{}` {}", key.str().substr(0, 100), where),
+                           fmt::format("{} The keys here are {}", advice, join_prose(known)));
     }
   }
 
@@ -124,7 +158,20 @@ class ManifestReader {
   }
 
   Paths find(const toml::node& node, const std::string& pattern, bool (*wanted)(const fs::path&), const char* kind) {
+    if (search("[^/]\\*\\*|\\*\\*[^/]", pattern) && !is_taken(base_ / pattern)) {
+      fail(node, fmt::format("\"{}\" has `**` inside a name, where it would match only one level", pattern),
+           "give `**` a part of its own, as in \"src/**/*.cpp\"");
+    }
     Paths found = globber_.expand(base_, pattern.starts_with("~/") ? user_path(pattern) : fs::path(pattern));
+    for (const fs::path& folder : globber_.unreadable()) {
+      fail(node, fmt::format("\"{}\" reaches {}, which this user may not read", pattern, folder.string()),
+           "make that folder readable, or narrow the pattern");
+    }
+    for (const fs::path& path : wanted == is_file ? found : Paths()) {
+      if (is_file(path) || is_folder(path)) continue;
+      fail(node, fmt::format("\"{}\" matches {}, which is a broken link or no regular file", pattern, path.string()),
+           "restore the file that it stands for, or delete it");
+    }
     std::erase_if(found, [&](const fs::path& path) { return !wanted(path); });
     if (!found.empty()) return found;
     std::string fix = fmt::format("paths are relative to {}, and letter case counts", base_.string());
@@ -136,7 +183,7 @@ class ManifestReader {
   }
 
   void add_sources(const toml::node& node, const std::string& pattern, Strings& sources) {
-    static const Strings kEndings = {".cpp", ".cc", ".cxx", ".c++", ".C", ".c", ".cu"};
+    static const Strings kEndings = {".cpp", ".cc", ".cxx", ".c++", ".C", ".c", ".cu", ".cuh"};
     for (const fs::path& source : find(node, pattern, is_file, "file")) {
       if (!has_item(kEndings, source.extension().string())) {
         fail(node, fmt::format("{} is not a C++ or CUDA source", source.string()),
@@ -150,9 +197,9 @@ class ManifestReader {
   std::string read_define(const toml::node& node, std::string text) const {
     if (text.starts_with("-D")) text = trim(text.substr(2));
     const std::string name = text.substr(0, text.find_first_of("=("));
-    if (search(kSeveralDefines, text)) {
+    if (looks_like_several_defines(text)) {
       fail(node, fmt::format("\"{}\" looks like several defines, but an item is one", text),
-           "give each its own quotes");
+           "give each its own quotes; if it is one, put its value in brackets or quotes");
     }
     if (!is_identifier(name)) {
       fail(node, fmt::format("the define \"{}\" does not start with a macro's name", text),
@@ -163,26 +210,25 @@ class ManifestReader {
 
   // Compilers run in a private folder, so the paths that a flag plainly names are made absolute.
   std::string read_flag(const toml::node& node, const std::string& text, const std::string& previous) const {
-    if (search(text.starts_with("-D") ? kSeveralDefines : "^-[^ /]* |^-.* --?[A-Za-z][^ /]*( |$)", text)) {
+    const std::optional<size_t> folder_at = folder_in_flag(text, previous);
+    const size_t path_at = folder_at.value_or(text.starts_with('@') ? 1 : 0);
+    const std::string path = tidied(base_ / text.substr(path_at));
+    const bool exists = folder_at ? is_folder(path) : is_file(path);
+    const bool several = text.starts_with("-D") ? looks_like_several_defines(text.substr(2))
+                                                : search("^-[^ /]* |^-.* --?[A-Za-z][^ /]*( |$)", text).has_value();
+    if (several && !exists) {
       fail(node, fmt::format("\"{}\" looks like several arguments, but an item is passed as one", text),
            fmt::format("write \"{}\"", join(split(text, " "), "\", \"")));
     }
-    const size_t path_at = text.starts_with("-I") || text.starts_with("-L") ? 2 : text.starts_with('@') ? 1 : 0;
-    const fs::path path = base_ / text.substr(path_at);
-    const bool names_folder = path_at == 2 || has_item(Strings{"-I", "-L", "-isystem", "-iquote"}, previous);
-    const bool exists = text.size() > path_at && (names_folder ? is_folder(path) : is_file(path));
-    // GCC names system headers by their real paths, so a link that is pointed elsewhere must change the command.
-    return exists && (text[path_at] != '/' || previous == "-isystem")
-               ? text.substr(0, path_at) + resolved(path).string()
-               : text;
+    return (folder_at || exists) && text[path_at] != '/' ? text.substr(0, path_at) + path : text;
   }
 
   void add_item(const toml::node& node, const ListKey& key, Settings& settings) {
     const std::string text = as_text(node, key.name);
     Strings& items = settings.*key.member;
     append(settings.as_typed, {key.name, text});
+    const size_t known = items.size();
     if (key.member == &Settings::sources) {
-      const size_t known = items.size();
       add_sources(node, text, items);
       for (size_t i = known; i < items.size(); ++i) settings.as_typed.push_back(fs::path(items[i]).filename());
     } else if (key.member == &Settings::include_dirs) {
@@ -198,6 +244,12 @@ class ManifestReader {
       items.push_back(search("^lib(.+)\\.(so|a)$", name).value_or(Strings{"", name})[1]);
     } else {
       items.push_back(read_flag(node, text, items.empty() ? "" : items.back()));
+    }
+    if (key.member != &Settings::sources && key.member != &Settings::include_dirs) return;
+    const bool moves_with_manifest = !text.starts_with('/') && !text.starts_with("~/");
+    for (size_t i = known; i < items.size(); ++i) {
+      settings.as_found.push_back(moves_with_manifest ? fs::path(items[i]).lexically_relative(base_).string()
+                                                      : items[i]);
     }
   }
 
@@ -250,10 +302,7 @@ class ManifestReader {
            "use up to 128 letters, digits and `_`, and no digit first");
     }
     const toml::table& table = as_table(node, node.is_value() ? "op.NAME" : "op." + name);
-    check_keys(table,
-               with_list_keys({"version", "abi", "module", "jit_name", "min_torch", "fallback_abi", "runtime_dispatch",
-                               "check", "cuda"}),
-               fmt::format("in [op.{}]", name));
+    check_keys(table, op_keys(), fmt::format("in [op.{}]", name));
     Op op;
     op.name = name;
     op.manifest = file_;
@@ -279,7 +328,6 @@ class ManifestReader {
     return op;
   }
 
-  static constexpr const char* kSeveralDefines = "^[^\"'(]* -[DUIOWfm][A-Za-z0-9_/]";
   static constexpr const char* kAbiAdvice =
       "use abi = \"python\" for PYBIND11_MODULE, \"torch\" for TORCH_LIBRARY, or \"stable\" for STABLE_TORCH_LIBRARY";
 

@@ -63,9 +63,9 @@ class CommandWriter {
     }
     write_link();
     Strings recipe = op_.link;  // its objects are named by their own commands
-    append(recipe, op_.link_inputs);
-    append(recipe, {machine_.torch.version, machine_.torch.build_id, entry_hash(op_.op), op_.op.check,
-                    op_.abi == Abi::stable ? "" : Version(machine_.python.version).two_parts()});
+    append(recipe,
+           {machine_.torch.version, machine_.torch.build_id, entry_hash(op_.op), op_.op.check,
+            op_.abi == Abi::stable ? "" : Version(machine_.python.version).two_parts() + machine_.python.abiflags});
     if (op_.op.harvested && op_.op.harvested->without_bf16) recipe.emplace_back("without_bf16");  // for its record
     op_.recipe = hash_words(recipe);
   }
@@ -94,6 +94,7 @@ class CommandWriter {
     if (op_.abi != Abi::stable && machine_.python.has_headers) folders.push_back(machine_.python.include_dir);
     if (!cuda_) return folders;
     append(folders, machine_.toolkit.include_dirs);
+    append(folders, machine_.toolkit.extra_include_dirs);
     // A toolkit that is only a compiler can borrow cuBLAS's and cuSPARSE's headers from the wheels that torch uses.
     for (const fs::path& wheel : machine_.toolkit.has_math_headers ? Paths() : machine_.torch.nvidia_dirs) {
       append_new(folders, wheel / "include");
@@ -183,7 +184,8 @@ class CommandWriter {
     if (is_cuda_source(source) && machine_.toolkit.takes_seed) {
       argv.push_back("-frandom-seed=s" + hash_text(path.lexically_relative(op_.op.manifest.parent_path()).native()));
     }
-    append(argv, {"-c", !is_cuda_source(source) || is_plain(source) ? source : add_wrapper(path)});
+    const bool nvcc_takes_it = is_plain(source) && source.ends_with(".cu");
+    append(argv, {"-c", !is_cuda_source(source) || nvcc_takes_it ? source : add_wrapper(path)});
     add_compile(source, argv);
   }
 
@@ -246,8 +248,39 @@ class CommandWriter {
     const std::string stem = path.stem().string().substr(0, 64);
     const bool usable = is_plain(stem) && std::isalnum(static_cast<unsigned char>(stem[0])) != 0;
     const std::string object = fmt::format("{}-{}.o", usable ? stem : "source", hash_words(key).substr(0, 20));
+    const size_t flag_count = argv.size() - 2;
     append(argv, {"-o", object, "-MD", "-MF", object + ".d"});
-    op_.compiles.push_back({source, object, argv, portable(argv), launcher});
+    op_.compiles.push_back({source, object, argv, portable(argv), launcher, flag_count});
+  }
+
+  // ninja hands a command to the shell as one argument, which Linux limits to 128 KiB.
+  Strings objects() {
+    constexpr size_t kListedBytesLimit = 32 << 10;
+    Strings names;
+    for (const Compile& compile : op_.compiles) names.push_back(compile.object);
+    const std::string text = join(names, "\n") + "\n";
+    if (text.size() <= kListedBytesLimit) return names;
+    const std::string file = "objects-" + hash_text(text).substr(0, 16) + ".rsp";
+    plan_.files[file] = text;
+    return {"@" + file};
+  }
+
+  // A library that the user names may be there only for what it does when it is loaded, such as registering operators.
+  // CUDA's and torch's do nothing then, and an op that needs an unused one would load on fewer machines.
+  void add_libraries(Strings& argv) const {
+    const std::string as_named = op_.op.harvested ? "-Wl,--as-needed" : "-Wl,--no-as-needed";
+    argv.push_back(as_named);
+    append(argv, settings_.link_flags);
+    append(argv, machine_.compiler.link_flags);
+    for (const fs::path& folder : machine_.torch.library_dirs) argv.push_back("-L" + folder.string());
+    for (const std::string& name : settings_.libraries) {
+      const LinkedLibrary& library = machine_.libraries.at(library_query(name, settings_.link_flags));
+      const bool is_inert =
+          library.link_by_path || name == "cuda" || name.starts_with("torch") || name.starts_with("c10");
+      append(argv,
+             {is_inert ? "-Wl,--as-needed" : as_named, library.link_by_path ? library.file.string() : "-l" + name});
+    }
+    argv.emplace_back("-Wl,--as-needed");
   }
 
   void write_link() {
@@ -258,30 +291,23 @@ class CommandWriter {
     append(argv, compiler.arguments);
     append(argv, compiler.cxx_flags);
     append(argv,
-           {"-shared", "-Wl,-soname," + soname(op_.op.name, op_.op.version), "-Wl,--as-needed", "-o", op_.library});
-    for (const Compile& compile : op_.compiles) argv.push_back(compile.object);
-    append(argv, settings_.link_flags);
-    for (const std::string& flag : settings_.link_flags) {
-      const size_t slash = flag.find('/');
-      if (slash != std::string::npos && !flag.starts_with("-L")) op_.link_inputs.push_back(flag.substr(slash));
+           {"-shared", "-Wl,-soname," + soname(op_.op.name, op_.op.version), "-Wl,-z,noexecstack", "-o", op_.library,
+            compiler.linker_writes_depfile ? "-Wl,--dependency-file=" + op_.library + ".d" : "-Wl,--trace"});
+    append(argv, objects());
+    add_libraries(argv);
+    // With fast maths the compiler links in code that turns denormal numbers off in the whole process. Only a later -O
+    // takes back -Ofast, which a file of options may hold too.
+    if (std::ranges::any_of(argv, [](const std::string& flag) { return flag == "-Ofast" || flag.starts_with("@/"); })) {
+      argv.emplace_back("-O3");
     }
-    append(argv, compiler.link_flags);
-    for (const fs::path& folder : machine_.torch.library_dirs) argv.push_back("-L" + folder.string());
-    for (const std::string& name : settings_.libraries) {
-      const LinkedLibrary& library = machine_.libraries.at(library_query(name, settings_.link_flags));
-      argv.push_back(library.link_by_path ? library.file.string() : "-l" + name);
-    }
-    for (const std::string& name : linked_libraries(settings_)) {
-      const LinkedLibrary& library = machine_.libraries.at(library_query(name, settings_.link_flags));
-      // torch's and CUDA's are too large to hash, and have identities of their own.
-      const bool is_torchs = name.starts_with("torch") || name.starts_with("c10");
-      if (!library.link_by_path && !is_torchs) op_.link_inputs.push_back(library.file);
-    }
+    append(argv, {"-fno-fast-math", "-fno-unsafe-math-optimizations"});
     append(argv, {"-lc10", "-ltorch_cpu", "-ltorch"});
     if (op_.abi == Abi::python) argv.emplace_back("-ltorch_python");
     if (!cuda_) return;
     append(argv, {"-lc10_cuda", "-ltorch_cuda", machine_.toolkit.cudart});
-    for (const fs::path& folder : machine_.toolkit.library_dirs) argv.push_back("-L" + folder.string());
+    for (const Paths& folders : {machine_.toolkit.library_dirs, machine_.toolkit.extra_library_dirs}) {
+      for (const fs::path& folder : folders) argv.push_back("-L" + folder.string());
+    }
   }
 
   OpPlan& op_;

@@ -35,11 +35,11 @@ Problem not_in_nvcc(const Arch& arch, const std::string& whose, const Toolkit& t
 }
 
 // The closest that nvcc has below a GPU that it does not know: machine code of the same major, else PTX.
-std::optional<Arch> stand_in_for(int gpu, const Toolkit& toolkit) {
+std::optional<Arch> stand_in_for(int gpu, const Machine& machine) {
   std::optional<Arch> cubin;
   std::optional<Arch> ptx;
-  for (const Arch& arch : plain_archs(toolkit)) {
-    if (arch.cubin_runs_on(gpu)) cubin = arch;
+  for (const Arch& arch : plain_archs(machine.toolkit)) {
+    if (arch.cubin_runs_on(gpu, machine.torch.cuda)) cubin = arch;
     if (arch.number < gpu) ptx = Arch{arch.number, "", true};
   }
   return cubin ? cubin : ptx;
@@ -50,7 +50,13 @@ void add_visible_gpus(GpuTargets& targets, const Machine& machine) {
   for (size_t index = 0; index < machine.driver.gpus.size(); ++index) {
     const Gpu& gpu = machine.driver.gpus[index];
     const Arch own{gpu.capability, ""};
-    const std::optional<Arch> arch = can_compile(toolkit, own) ? own : stand_in_for(gpu.capability, toolkit);
+    if (!torch_can_use(gpu, machine)) {
+      targets.warnings.push_back({fmt::format("GPU {} ({}, {}) is left out, because torch {} has no code for it", index,
+                                              gpu.name, own.capability(), machine.torch.version),
+                                  "hide it from your jobs with CUDA_VISIBLE_DEVICES"});
+      continue;
+    }
+    const std::optional<Arch> arch = can_compile(toolkit, own) ? own : stand_in_for(gpu.capability, machine);
     if (!arch) {
       targets.problem = not_in_nvcc(own, fmt::format(", the architecture of GPU {} ({})", index, gpu.name), toolkit);
       return;

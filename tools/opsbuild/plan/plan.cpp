@@ -19,7 +19,8 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
     }
     if (library == "curand") {
       return Problem{"the linker cannot find libcurand.so",
-                     "install it with `pip install 'cuda-toolkit[curand]'`, or as your toolkit's libcurand-dev"};
+                     fmt::format("install it with `{}`, or as your toolkit's libcurand-dev",
+                                 toolkit_install_command("curand", machine.torch.cuda))};
     }
     return Problem{fmt::format("the linker cannot find lib{}.so", library),
                    fmt::format("install its development package (often lib{}-dev), or add its folder to {} as -L",
@@ -31,7 +32,7 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
 std::optional<Problem> unmet_need(const OpPlan& plan, const Machine& machine) {
   const Op& op = plan.op;
   if (machine.torch.problem) return machine.torch.problem;
-  if (plan.abi == op.abi && older(machine.torch.version, op.min_torch)) {
+  if (plan.abi == op.abi && before_release(machine.torch.version, op.min_torch)) {
     return Problem{fmt::format("it needs torch {} or later, and this is {}", op.min_torch, machine.torch.version),
                    op.abi == Abi::stable ? "upgrade torch; the stable ABI is not in older ones" : "upgrade torch"};
   }
@@ -62,7 +63,7 @@ Archs archs_from(const Arch& lowest, const Archs& wanted) {
     if (arch.number < lowest.number) continue;
     if (lowest.suffix.empty()) {
       archs.push_back(arch);
-    } else if (!arch.suffix.empty() || lowest.cubin_runs_on(arch.number)) {
+    } else if (!arch.suffix.empty() || lowest.cubin_runs_on(arch.number, "")) {
       archs.push_back({arch.number, arch.suffix.empty() ? lowest.suffix : arch.suffix});
     }
   }
@@ -74,8 +75,9 @@ std::optional<Problem> add_cuda(OpPlan& plan, const GpuTargets& targets, const M
   const Op& op = plan.op;
   plan.loses_cuda = targets.problem.has_value();
   if (targets.problem) return targets.problem;
-  if (op.cuda) {
-    if (auto missing = missing_library(op, merged(op.settings, *op.cuda), machine)) return missing;
+  if (auto missing = op.cuda ? missing_library(op, merged(op.settings, *op.cuda), machine) : std::nullopt) {
+    plan.loses_cuda = !op.harvested;
+    return missing;
   }
   const Arch lowest = parse_arch(op.min_arch).value_or(Arch());
   plan.archs = archs_from(lowest, targets.archs);
@@ -88,7 +90,7 @@ std::optional<Problem> add_cuda(OpPlan& plan, const GpuTargets& targets, const M
 OpPlan decide(const Op& op, const GpuTargets& targets, const Machine& machine) {
   OpPlan plan;
   plan.op = op;
-  plan.abi = op.fallback_abi && older(machine.torch.version, op.min_torch) ? *op.fallback_abi : op.abi;
+  plan.abi = op.fallback_abi && before_release(machine.torch.version, op.min_torch) ? *op.fallback_abi : op.abi;
   if (op.harvested && !op.harvested->exists) {
     plan.applies = false;
     plan.skip = op.harvested->obstacle;
@@ -102,7 +104,7 @@ OpPlan decide(const Op& op, const GpuTargets& targets, const Machine& machine) {
   plan.skip = unmet_need(plan, machine);
   if (!op.can_use_cuda() || !machine.cuda_wanted) return plan;
   if (plan.skip) {
-    plan.loses_cuda = machine.compiler.problem.has_value();
+    plan.loses_cuda = !op.harvested || machine.compiler.problem;  // few jobs use all of DeepSpeed's ops
     return plan;
   }
   (op.requires_cuda() ? plan.skip : plan.cuda_skip) = add_cuda(plan, targets, machine);

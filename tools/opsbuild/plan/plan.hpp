@@ -26,6 +26,7 @@ struct Compile {
   Strings argv;
   Strings portable;  // what is run: the same, with the sources and the environment reached through links
   Strings launcher;
+  size_t flag_count = 0;   // the words of `portable` before those that name the source and the outputs
   bool is_joined = false;  // it compiles several sources as one file, and `source` is the first
 };
 
@@ -37,15 +38,14 @@ struct OpPlan {
   std::optional<Problem> skip;
   std::optional<Problem> cuda_skip;
   bool applies = true;      // false for an op that requires CUDA where none is wanted
-  bool loses_cuda = false;  // the skip is due to the CUDA toolchain
+  bool loses_cuda = false;  // the skip costs it CUDA code that its user has every reason to expect
 
   Archs archs;  // empty when no CUDA code is built
   std::vector<Compile> compiles;
   std::string library;
   Strings link;
-  Strings link_inputs;  // the user's own archives, libraries and scripts
-  Strings cpu_flags;    // the flags that decide which instructions it may use
-  std::string recipe;   // a hash of all of this, and of the compilers and torch
+  Strings cpu_flags;   // the flags that decide which instructions it may use
+  std::string recipe;  // a hash of all of this, and of the compilers and torch
 
   // Where sources are joined: the same op with each compiled by itself, in case they clash.
   std::shared_ptr<const OpPlan> apart;

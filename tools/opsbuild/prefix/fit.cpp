@@ -7,19 +7,27 @@
 namespace opsbuild {
 namespace {
 
-Archs built_archs(const Needs& needs) {
+Archs read_archs(const Strings& texts) {
   Archs archs;
-  for (const std::string& text : needs.gpu_archs) archs.push_back(parse_arch(text).value());
+  for (const std::string& text : texts) archs.push_back(parse_arch(text).value());
   return archs;
 }
 
-bool has_cubin(const Needs& needs, int gpu) {
-  return std::ranges::any_of(built_archs(needs), [&](const Arch& arch) { return arch.cubin_runs_on(gpu); });
+bool has_cubin(const Needs& needs, int gpu, const Host& host) {
+  return std::ranges::any_of(read_archs(needs.gpu_archs),
+                             [&](const Arch& arch) { return arch.cubin_runs_on(gpu, host.torch_cuda); });
+}
+
+std::vector<int> usable_gpus(const Host& host) {
+  std::vector<int> gpus = host.gpus;
+  std::erase_if(gpus,
+                [&](int gpu) { return !is_usable_gpu(gpu, host.gpus, read_archs(host.torch_archs), host.torch_cuda); });
+  return gpus;
 }
 
 std::optional<Problem> torch_misfit(const Needs& needs, const Host& host, const std::string& again) {
   if (host.torch.empty()) return Problem{"it needs torch, and none was found", "install torch"};
-  if (older(host.torch, needs.min_torch)) {
+  if (before_release(host.torch, needs.min_torch)) {
     return Problem{fmt::format("it needs torch {} or later, but this is torch {}", needs.min_torch, host.torch), again};
   }
   if (!needs.torch.empty() && needs.torch != host.torch) {
@@ -28,9 +36,9 @@ std::optional<Problem> torch_misfit(const Needs& needs, const Host& host, const 
   if (!needs.torch.empty() && needs.torch_build != host.torch_build) {
     return Problem{fmt::format("it was built for another build of torch {}", needs.torch), again};
   }
-  if (!needs.python.empty() && needs.python != host.python) {
-    return Problem{fmt::format("it was built for Python {}, but this is {}", needs.python,
-                               host.python.empty() ? "a plain libtorch" : "Python " + host.python),
+  if (!needs.python.empty() && needs.python + needs.abiflags != host.python + host.abiflags) {
+    return Problem{fmt::format("it was built for Python {}, but this is {}", needs.python + needs.abiflags,
+                               host.python.empty() ? "a plain libtorch" : "Python " + host.python + host.abiflags),
                    again};
   }
   if (!needs.cuda.empty() && Version(needs.cuda).first() != Version(host.torch_cuda).first()) {
@@ -68,17 +76,17 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
                                Version(host.driver_cuda).first())};
   }
   if (needs.gpu_archs.empty()) return std::nullopt;  // it only calls CUDA's libraries
-  const Archs archs = built_archs(needs);
+  const Archs archs = read_archs(needs.gpu_archs);
+  std::vector<int> uncovered = usable_gpus(host);
+  std::erase_if(uncovered, [&](int gpu) { return has_cubin(needs, gpu, host); });
   Archs covering;
   for (const Arch& arch : archs) covering.push_back({arch.number, arch.suffix});
-  for (const int gpu : host.gpus) {
-    if (!has_cubin(needs, gpu)) covering.push_back({gpu, ""});
-  }
+  for (const int gpu : uncovered) covering.push_back({gpu, ""});
   const std::string fix =
       fmt::format("add this GPU with `{} --arch \"{}\"`", rebuild, join(arch_texts(normalized(covering)), ";"));
   for (size_t index = 0; index < host.gpus.size(); ++index) {
     const int gpu = host.gpus[index];
-    if (has_cubin(needs, gpu)) continue;
+    if (!has_item(uncovered, gpu)) continue;
     const std::string which = fmt::format("GPU {} (compute capability {})", index, Arch{gpu, ""}.capability());
     if (std::ranges::none_of(archs, [&](const Arch& arch) { return arch.ptx_runs_on(gpu); })) {
       return Problem{fmt::format("it has no code for {}; it was built for {}", which, join_prose(needs.gpu_archs)),
@@ -95,9 +103,10 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
 
 // DeepSpeed's kernels do nothing at all, and say nothing, for a type that they were built without.
 std::optional<Problem> bf16_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
-  if (!needs.without_bf16 || host.gpus.empty() || std::ranges::min(host.gpus) < kFirstGpuWithBf16) return std::nullopt;
+  const std::vector<int> gpus = usable_gpus(host);
+  if (!needs.without_bf16 || gpus.empty() || std::ranges::min(gpus) < kFirstGpuWithBf16) return std::nullopt;
   Archs own;
-  for (const int gpu : host.gpus) own.push_back({gpu, ""});
+  for (const int gpu : gpus) own.push_back({gpu, ""});
   return Problem{"it was built for a GPU below 8.0, so DeepSpeed left out the bf16 code that the GPUs here would use",
                  fmt::format("add a build with `{} --arch \"{}\"`", rebuild, join(arch_texts(normalized(own)), ";"))};
 }
@@ -117,11 +126,27 @@ Host host_of(const Machine& machine) {
       machine.torch.cuda,     machine.python.version.empty() ? "" : Version(machine.python.version).two_parts(),
       machine.driver.cuda,    {}};
   for (const Gpu& gpu : machine.driver.gpus) host.gpus.push_back(gpu.capability);
+  host.abiflags = machine.python.abiflags;
+  host.versions = machine.runtimes.versions;
+  host.torch_archs = arch_texts(machine.torch.archs);
   host.deepspeed = machine.deepspeed.version;
   // With no GPU in sight this may be a build machine, whose jobs run elsewhere.
   host.accelerator =
       machine.deepspeed.accelerator.empty() && can_use_a_gpu(host) ? "cuda" : machine.deepspeed.accelerator;
   return host;
+}
+
+std::optional<Problem> version_misfit(const SymbolVersions& needed, const SymbolVersions& defined,
+                                      const std::string& rebuild) {
+  for (const auto& [library, versions] : needed) {
+    const auto here = defined.find(library);
+    for (const std::string& version : here == defined.end() || here->second.empty() ? Strings() : versions) {
+      if (has_item(here->second, version)) continue;
+      return Problem{fmt::format("it needs {}, which the {} loaded here lacks", version, library),
+                     fmt::format("update that library, or build it again on this system with `{}`", rebuild)};
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Problem> deepspeed_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
@@ -147,14 +172,15 @@ std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::s
   if (std::optional<Problem> problem = deepspeed_misfit(needs, host, rebuild)) return problem;
   if (std::optional<Problem> problem = torch_misfit(needs, host, again)) return problem;
   if (std::optional<Problem> problem = system_misfit(needs, host, again)) return problem;
+  if (std::optional<Problem> problem = version_misfit(needs.versions, host.versions, rebuild)) return problem;
   if (std::optional<Problem> problem = bf16_misfit(needs, host, rebuild)) return problem;
   return gpu_misfit(needs, host, rebuild);
 }
 
 Choice choose_record(const std::vector<Record>& records, const Host& host, const std::string& rebuild) {
   const auto rank = [&](const Record& record) {
-    const auto native = [&](int gpu) { return has_cubin(record.needs, gpu); };
-    return record.needs.cuda.empty() ? 0 : std::ranges::all_of(host.gpus, native) ? 2 : 1;
+    const auto native = [&](int gpu) { return has_cubin(record.needs, gpu, host); };
+    return record.needs.cuda.empty() ? 0 : std::ranges::all_of(usable_gpus(host), native) ? 2 : 1;
   };
   Choice choice;
   Strings reasons;

@@ -25,12 +25,19 @@ struct Host {
   std::vector<int> gpus;         // capabilities, as Arch::number
   std::string deepspeed = {};    // empty with no DeepSpeed
   std::string accelerator = {};  // DeepSpeed's; empty where any will do
+  std::string abiflags = {};
+  SymbolVersions versions = {};  // of the libraries that torch loads
+  Strings torch_archs = {};      // the GPUs that torch itself has code for
 };
 
 Host host_of(const Machine& machine);
 
 // `rebuild` is the command that builds the op again, for the fix.
 std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::string& rebuild);
+
+// The part of that rule which looks at symbol versions. A library that `defined` lacks is left to the dynamic loader.
+std::optional<Problem> version_misfit(const SymbolVersions& needed, const SymbolVersions& defined,
+                                      const std::string& rebuild);
 
 // The part of that rule which holds for a substitute too.
 std::optional<Problem> deepspeed_misfit(const Needs& needs, const Host& host, const std::string& rebuild);

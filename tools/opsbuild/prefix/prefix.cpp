@@ -1,11 +1,14 @@
 #include "prefix/prefix.hpp"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
 #include <set>
 
+#include "prefix/inputs.hpp"
+#include "prefix/ownership.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
 
@@ -18,42 +21,73 @@ Paths json_files(const fs::path& folder) {
   return files;
 }
 
+Paths record_files(const fs::path& folder) {
+  Paths files = json_files(folder);
+  std::erase_if(files, [](const fs::path& file) { return !is_our_record(file); });
+  return files;
+}
+
+Problem may_not_read(const fs::path& path, const fs::path& root) {
+  return {fmt::format("this user may not read {}", path.string()),
+          fmt::format("as its owner, run `chmod -R a+rX {}`", shell_quote(root.string()))};
+}
+
+bool is_denied(const fs::path& folder) {
+  return access(folder.c_str(), R_OK | X_OK) != 0 && errno == EACCES;
+}
+
+// Release 0.1.0 did not record them, but the folder of Python's headers is named after them.
+std::string abiflags_in_inputs(const fs::path& build_folder) {
+  const std::string inputs = try_read_stored(build_folder / kInputsFile, 256 << 20).value_or("");
+  const size_t header = inputs.find("/Python.h\"");
+  if (header == std::string::npos) return "";
+  const size_t folder = inputs.rfind('/', header - 1);
+  return search("^/python3\\.[0-9]+([a-z]+)$", inputs.substr(folder, header - folder)).value_or(Strings(2))[1];
+}
+
 }  // namespace
 
 Strings Prefix::ops() const {
   if (root_.empty()) return {};
   std::set<std::string> names;
   for (const fs::path& folder : list_folder(root_ / "records")) {
-    if (!json_files(folder).empty()) names.insert(folder.filename());
+    if (!record_files(folder).empty() || is_denied(folder)) names.insert(folder.filename());
   }
-  for (const char* kind : {"substitutes", "failures"}) {
-    for (const fs::path& file : json_files(root_ / kind)) names.insert(file.stem());
+  for (const fs::path& file : json_files(root_ / "substitutes")) {
+    if (read_substitute(file.stem())) names.insert(file.stem());
+  }
+  for (const fs::path& file : json_files(root_ / "failures")) {
+    if (read_failure(file.stem())) names.insert(file.stem());
   }
   return {names.begin(), names.end()};
+}
+
+std::optional<Problem> Prefix::unreadable() const {
+  if (root_.empty() || !is_denied(root_ / "records")) return std::nullopt;
+  return may_not_read(root_ / "records", root_);
 }
 
 OpRecords Prefix::read_records(const std::string& op) const {
   OpRecords found;
   if (root_.empty()) return found;
-  const auto note_if_denied = [&](const fs::path& path) {
-    if (errno != EACCES) return;
-    found.unreadable = {fmt::format("this user may not read {}", path.string()),
-                        fmt::format("as its owner, run `chmod -R a+rX {}`", shell_quote(root_.string()))};
-  };
-  if (access(records_of(op).c_str(), R_OK | X_OK) != 0) note_if_denied(records_of(op));
-  for (const fs::path& file : json_files(records_of(op))) {
-    std::string text;
-    const auto keep = [&](std::string_view piece) { text += text.size() > kRecordLimitBytes ? "" : piece; };
-    if (!read_pieces(file, keep) && (errno == EACCES || errno == ENOENT)) {  // ENOENT: withdrawn just now
-      note_if_denied(file);
+  if (is_denied(records_of(op))) found.unreadable = may_not_read(records_of(op), root_);
+  for (const fs::path& file : record_files(records_of(op))) {
+    const std::optional<std::string> text = try_read_stored(file, kRecordLimitBytes);
+    if (!text && (errno == EACCES || errno == ENOENT)) {  // ENOENT: withdrawn just now
+      if (errno == EACCES) found.unreadable = may_not_read(file, root_);
       continue;
     }
-    const ParsedRecord parsed = parse_record(text);
-    if (parsed.fault == RecordFault::none && parsed.record.name == op) {
-      found.records.push_back(parsed.record);
-    } else {
+    ParsedRecord parsed = parse_record(text.value_or(""));
+    Record& record = parsed.record;
+    if (parsed.fault != RecordFault::none || record.name != op) {
       (parsed.fault == RecordFault::too_new ? found.too_new : found.damaged).push_back(file);
+      continue;
     }
+    record.stored_as = file.stem();
+    if (!record.needs.python.empty() && !has_text(*text, "\"abiflags\"")) {
+      record.needs.abiflags = abiflags_in_inputs(folder(record));
+    }
+    found.records.push_back(std::move(record));
   }
   std::ranges::stable_sort(found.records, std::greater<>(), &Record::published_ns);
   return found;
@@ -62,7 +96,7 @@ OpRecords Prefix::read_records(const std::string& op) const {
 std::optional<Failure> Prefix::read_failure(const std::string& op) const {
   if (root_.empty()) return std::nullopt;
   const Json json = read_as<Json>(failure_file(op)).value_or(Json());
-  if (!json.is_object() || !json.value("cause", Json()).is_string() || !json.value("fix", Json()).is_string()) {
+  if (!json.contains("schema") || !json.value("cause", Json()).is_string() || !json.value("fix", Json()).is_string()) {
     return std::nullopt;
   }
   return Failure{{json["cause"], json["fix"]}, failure_log(op)};
@@ -78,12 +112,16 @@ std::optional<Substitute> Prefix::read_substitute(const std::string& op) const {
 
 std::string Prefix::damage(const Record& record) const {
   const fs::path file = library(record);
-  const std::optional<Checksum> found = checksum_file(file);
-  if (!found) return fmt::format("{} cannot be read: {}", file.string(), std::strerror(errno));
-  if (found->size_bytes != record.checksum.size_bytes) {
-    return fmt::format("{} has {} bytes, but {} were published", file.string(), found->size_bytes,
+  const auto unreadable = [&] { return fmt::format("{} cannot be read: {}", file.string(), std::strerror(errno)); };
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0) return unreadable();
+  if (static_cast<uint64_t>(status.st_size) != record.checksum.size_bytes) {
+    return fmt::format("{} has {} bytes, but {} were published", file.string(), status.st_size,
                        record.checksum.size_bytes);
   }
+  const std::optional<Checksum> found =
+      S_ISREG(status.st_mode) ? checksum_file(file) : Checksum{0, ~record.checksum.crc32};
+  if (!found) return unreadable();
   return *found == record.checksum ? "" : file.string() + " does not have the checksum that was published";
 }
 

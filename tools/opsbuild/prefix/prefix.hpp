@@ -1,15 +1,17 @@
 // The layout of a prefix, and reading it. Nothing here writes or locks.
 //
+//   .opsbuild-prefix                 marks the folder as a prefix
 //   report.txt, report.json          public
 //   lib/libopsbuild_<op>.so.<major>  public: a link to the newest build
-//   builds/<op>-<hash>/              immutable, named by its content: the library, inputs.json and the op's check
+//   builds/<op>-<hash>/              immutable, named by its content: the library, and the files of inputs.hpp
 //   records/<op>/<variant>.json      points at a build; replaced by rename
 //   failures/<op>.json, <op>.log     the last attempt, if it failed
 //   substitutes/<op>.json            names the bundled op that DeepSpeed gets in place of this one
 //   harvests/<accelerator>.json      what DeepSpeed's builders last said; it only saves time
+//   retired/<op>-<hash>              says that the build has been unused since its folder's modification time
 //   staging/                         builds on their way in, each laid out as a prefix of its own
 //
-// No file lists the others and none holds the prefix's own path, so prefixes can be moved, and copied into one.
+// No file lists the others and none holds the prefix's own path, so prefixes can be moved and merged.
 #pragma once
 
 #include <optional>
@@ -47,6 +49,8 @@ class Prefix {
 
   const fs::path& root() const { return root_; }
   fs::path builds() const { return root_ / "builds"; }
+  fs::path mark() const { return root_ / ".opsbuild-prefix"; }
+  fs::path retired() const { return root_ / "retired"; }
   fs::path staging() const { return root_ / "staging"; }
   fs::path harvests() const { return root_.empty() ? root_ : root_ / "harvests"; }
   fs::path substitute_file(const std::string& op) const { return root_ / "substitutes" / (op + ".json"); }
@@ -63,6 +67,8 @@ class Prefix {
 
   // Those with a record, a substitute or a failure, sorted.
   Strings ops() const;
+  // Set if this user may not list the ops, and then there seem to be none.
+  std::optional<Problem> unreadable() const;
   OpRecords read_records(const std::string& op) const;
   std::optional<Failure> read_failure(const std::string& op) const;
   std::optional<Substitute> read_substitute(const std::string& op) const;

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <set>
 
+#include "prefix/ownership.hpp"
 #include "support/json.hpp"
 
 namespace opsbuild {
@@ -46,8 +47,8 @@ void update_links(const std::string& op, const std::vector<Record>& before, cons
 }
 
 void forget_failure(const std::string& op, const Prefix& prefix) {
-  fs::remove(prefix.failure_file(op));
-  fs::remove(prefix.failure_log(op));
+  if (may_replace_log(op, prefix)) fs::remove(prefix.failure_log(op));
+  if (may_replace_note(prefix.failure_file(op))) fs::remove(prefix.failure_file(op));
 }
 
 // Staged records are read first: publishing moves a record from there to the prefix, so it is seen in one or both.
@@ -71,14 +72,36 @@ bool is_in_use(const std::string& build, const std::set<std::string>& in_use) {
   return in_use.contains(build) || in_use.contains(build.substr(0, build.rfind('-')));
 }
 
-bool is_build_name(const std::string& name) {
-  return name.size() > 33 && name.find_last_not_of("0123456789abcdef") == name.size() - 33 && name.rbegin()[32] == '-';
+// The note names the folder's inode, so that it says nothing of a copy, which another job may have open.
+std::string retirement_note(const fs::path& folder) {
+  struct stat status {};
+  return stat(folder.c_str(), &status) == 0 ? fmt::format("unused inode {}\n", status.st_ino) : "";
+}
+
+bool is_retired(const std::string& build, const Prefix& prefix) {
+  return try_read_stored(prefix.retired() / build, 64) == retirement_note(prefix.builds() / build);
+}
+
+void retire(const std::string& build, const Prefix& prefix) {
+  touch(prefix.builds() / build);
+  try {
+    replace_file(prefix.retired() / build, retirement_note(prefix.builds() / build));
+  } catch (const fs::filesystem_error&) {
+    // With no room for the note, the build only stays longer.
+  }
+}
+
+void forget_retirement(const std::string& build, const Prefix& prefix) {
+  const fs::path note = prefix.retired() / build;
+  if (try_read_stored(note, 64).value_or("").starts_with("unused inode ")) fs::remove(note);
 }
 
 }  // namespace
 
 void require_usable(const Prefix& prefix) {
+  refuse_users_folder(prefix);
   try {
+    if (!is_file(prefix.mark())) write_file(prefix.mark(), "opsbuild publishes ops in this folder.\n");
     const ScratchFolder trial(prefix.staging());
     write_file(trial.path() / "trial", "trial");
   } catch (const fs::filesystem_error& error) {
@@ -114,8 +137,9 @@ void publish(const Prefix& staged, Record record, const Prefix& prefix) {
     if (error && !same_files(staged.folder(record), folder)) throw fs::filesystem_error("", folder, error);
   }
   for (const Record& earlier : before) {
-    if (variant_name(earlier) == variant_name(record)) touch(prefix.folder(earlier));
+    if (variant_name(earlier) == variant_name(record)) retire(earlier.build, prefix);
   }
+  forget_retirement(record.build, prefix);
   fs::rename(staged.record_file(record), prefix.record_file(record));
   update_links(record.name, before, prefix);
   forget_failure(record.name, prefix);
@@ -132,10 +156,15 @@ void reaffirm(Record record, const Prefix& prefix) {
   forget_failure(record.name, prefix);
 }
 
+void finish_publishing(const std::string& op, const Prefix& prefix) {
+  const FileLock lock = lock_for_change(prefix);
+  update_links(op, {}, prefix);
+}
+
 fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix) {
+  if (!may_replace_log(op, prefix) || !may_replace_note(prefix.failure_file(op))) return {};
   try {
-    fs::create_directories(prefix.failure_file(op).parent_path());
-    replace_file(prefix.failure_log(op), log);
+    replace_file(prefix.failure_log(op), std::string(kLogHeading) + log);
     replace_file(prefix.failure_file(op),
                  to_text({{"schema", kPrefixSchema}, {"cause", problem.cause}, {"fix", problem.fix}}));
     return prefix.failure_log(op);
@@ -145,11 +174,12 @@ fs::path record_failure(const std::string& op, const Problem& problem, const std
 }
 
 void set_substitute(const std::string& op, const std::optional<Substitute>& substitute, const Prefix& prefix) {
+  const bool is_ours = may_replace_note(prefix.substitute_file(op));
   if (!substitute) {
-    fs::remove(prefix.substitute_file(op));
+    if (is_ours) fs::remove(prefix.substitute_file(op));
     return;
   }
-  fs::create_directories(prefix.substitute_file(op).parent_path());
+  if (!is_ours) throw Error({"opsbuild did not write " + prefix.substitute_file(op).string(), "move that file away"});
   replace_file(prefix.substitute_file(op),
                to_text({{"schema", kPrefixSchema}, {"op", substitute->op}, {"deepspeed", substitute->deepspeed}}),
                Flush::to_disk);
@@ -160,18 +190,21 @@ void withdraw(const std::string& op, const Prefix& prefix) {
   set_substitute(op, std::nullopt, prefix);
   const FileLock lock = lock_for_change(prefix);
   const std::vector<Record> before = prefix.read_records(op).records;
-  for (const Record& record : before) touch(prefix.folder(record));
+  for (const Record& record : before) retire(record.build, prefix);
   // The folder stays, because a publisher may be about to rename a record into it.
   for (const fs::path& file : list_folder(prefix.records_of(op))) {
-    if (file.extension() == ".json") fs::remove(file);
+    if (file.extension() == ".json" && is_our_record(file)) fs::remove(file);
   }
   update_links(op, before, prefix);
   forget_failure(op, prefix);
 }
 
-Pruned prune(const Prefix& prefix, fs::file_time_type cutoff, Effect effect) {
+Pruned prune(const Prefix& prefix, std::chrono::seconds age, Effect effect) {
+  const fs::file_time_type cutoff = fs::file_time_type::clock::now() - age;
+  refuse_users_folder(prefix);
   Pruned pruned;
-  if (!is_folder(prefix.staging()) && !is_folder(prefix.root() / "records")) return pruned;
+  if (const std::optional<Problem> problem = prefix.unreadable()) throw Error(*problem);
+  if (!is_prefix(prefix)) return pruned;
   std::optional<ScratchFolder> trash;
   if (effect == Effect::apply) {
     ScratchFolder::remove_abandoned(prefix.staging());
@@ -185,7 +218,11 @@ Pruned prune(const Prefix& prefix, fs::file_time_type cutoff, Effect effect) {
   for (const fs::path& folder : folders) {
     std::error_code gone;
     const std::string name = folder.filename();
-    if (!is_build_name(name) || is_in_use(name, in_use)) continue;
+    if (is_in_use(name, in_use) || !is_our_build(folder)) continue;
+    if (age.count() > 0 && !is_retired(name, prefix)) {
+      if (trash) retire(name, prefix);
+      continue;
+    }
     if (std::is_gt(fs::last_write_time(folder, gone) <=> cutoff) || gone) continue;
     uint64_t size_bytes = 0;
     for (const fs::path& file : list_folder(folder)) size_bytes += is_file(file) ? fs::file_size(file, gone) : 0;
@@ -204,6 +241,10 @@ Pruned prune(const Prefix& prefix, fs::file_time_type cutoff, Effect effect) {
       pruned.builds.push_back(name);
       pruned.size_bytes += size_bytes;
     }
+  }
+  for (const fs::path& note : trash ? list_folder(prefix.retired()) : Paths()) {
+    const std::string name = note.filename();
+    if (in_use_now.contains(name) || !is_folder(prefix.builds() / name)) forget_retirement(name, prefix);
   }
   for (const fs::path& link : trash ? list_folder(prefix.root() / "lib") : Paths()) {
     if (link.filename().string().starts_with("libopsbuild_") && fs::is_symlink(link) && !is_file(link))

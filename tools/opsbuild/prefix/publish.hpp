@@ -2,17 +2,20 @@
 //
 // To publish, the build's folder is renamed in first and its record second. Readers start from the record, so they
 // see the old build or the new one, never a part of either, and need no lock. A crash between the two renames leaves
-// only an unreferenced folder, which `prune` removes. A folder's modification time is when it was last published,
-// replaced or withdrawn.
+// only an unreferenced folder, which `prune` removes.
+//
+// A job may still have a replaced build open, so `prune` waits. It counts from when the build was retired: by being
+// replaced or withdrawn, or else by `prune` first seeing it unused.
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "prefix/prefix.hpp"
 
 namespace opsbuild {
 
-// Throws, with the fix, unless builds can be written to the prefix and loaded from it.
+// Throws, with the fix, unless builds can be written to the prefix and loaded from it. Marks it as a prefix.
 void require_usable(const Prefix& prefix);
 
 // Moves `record` and its build from `staged`, a prefix under `prefix.staging()`. Sets the time of publication.
@@ -21,7 +24,10 @@ void publish(const Prefix& staged, Record record, const Prefix& prefix);
 // For a build that is already in place: makes it the op's newest, and finishes what a killed publisher left undone.
 void reaffirm(Record record, const Prefix& prefix);
 
-// Returns the log's path, or an empty one when the prefix has no room even for that.
+// Does only the latter.
+void finish_publishing(const std::string& op, const Prefix& prefix);
+
+// Returns the log's path, or an empty one when it cannot be kept.
 fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix);
 
 // DeepSpeed gets the substitute in place of `op` from now on; with none, it gets its own again.
@@ -36,7 +42,7 @@ struct Pruned {
 };
 enum class Effect { pretend, apply };
 
-// Deletes the builds that no record has pointed at since `cutoff`, and what killed builders left behind.
-Pruned prune(const Prefix& prefix, fs::file_time_type cutoff, Effect effect);
+// Deletes the builds that have been retired for `age`, and what killed builders left behind.
+Pruned prune(const Prefix& prefix, std::chrono::seconds age, Effect effect);
 
 }  // namespace opsbuild

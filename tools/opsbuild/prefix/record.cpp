@@ -15,7 +15,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, name, version, abi, module, manifest,
                                    needs, backends, cuda_left_out, operators, namespaces, dependencies, tested_on)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Serves, name, folder, sources, source_folders, files, included, cxx_flags,
                                    nvcc_flags, link_flags)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inputs, recipe, entry, sources, system)
 
 namespace {
 
@@ -43,11 +42,15 @@ std::string record_text(const Record& record) {
     json["needs"].update({{"deepspeed", record.needs.deepspeed}, {"accelerator", record.needs.accelerator}});
   }
   if (record.needs.without_bf16) json["needs"]["without_bf16"] = true;
-  return to_text(json);
+  json["needs"]["abiflags"] = record.needs.abiflags;
+  if (!record.needs.versions.empty()) json["needs"]["versions"] = record.needs.versions;
+  if (!record.inherited.empty()) json["inherited"] = record.inherited;
+  if (record.skipped_checks) json["skipped_checks"] = true;
+  return stored_text(json, 2);
 }
 
 ParsedRecord parse_record(std::string_view text) {
-  const Json json = text.size() > kRecordLimitBytes ? Json() : parse_as<Json>(text).value_or(Json());
+  const Json json = text.size() > kRecordLimitBytes ? Json() : parse_json(text);
   try {
     if (!is_count(json.at("schema"), INT64_MAX) || json["schema"] == 0) return {{}, RecordFault::damaged};
     if (json["schema"] != kPrefixSchema) return {{}, RecordFault::too_new};
@@ -61,6 +64,12 @@ ParsedRecord parse_record(std::string_view text) {
     record.needs.deepspeed = json["needs"].value("deepspeed", "");
     record.needs.accelerator = json["needs"].value("accelerator", "");
     record.needs.without_bf16 = json["needs"].value("without_bf16", false);
+    record.needs.abiflags = json["needs"].value("abiflags", "");
+    const Json versions = json["needs"].value("versions", Json::object());
+    if (!versions.is_object()) return {{}, RecordFault::damaged};
+    record.needs.versions = versions.get<SymbolVersions>();
+    record.inherited = json.value("inherited", Strings());
+    record.skipped_checks = json.value("skipped_checks", false);
     record.preloads = json.value("preloads", Strings());
     if (json.contains("serves")) record.serves = json["serves"].get<Serves>();
     const bool whole = is_file_name(record.build) && is_file_name(record.library) && is_file_name(record.name) &&
@@ -73,10 +82,11 @@ ParsedRecord parse_record(std::string_view text) {
 }
 
 std::string variant_name(const Record& record) {
+  if (!record.stored_as.empty()) return record.stored_as;
   const Needs& needs = record.needs;
   const std::string cuda = needs.cuda.empty() ? "cpu" : fmt::format("cu{}", Version(needs.cuda).first());
-  Strings words = {needs.family, join(needs.cpu_features, " "), needs.torch, needs.torch_build,
-                   needs.python, join(needs.gpu_archs, " ")};
+  Strings words = {needs.family,      join(needs.cpu_features, " "), needs.torch,
+                   needs.torch_build, needs.python + needs.abiflags, join(needs.gpu_archs, " ")};
   if (!needs.deepspeed.empty()) append(words, {needs.deepspeed, needs.accelerator});
   const std::string digest = hash_words(words);
   return fmt::format("{}-{}-{}", record.abi, cuda, digest.substr(0, 12));
@@ -85,7 +95,7 @@ std::string variant_name(const Record& record) {
 std::string describe_variant(const Record& record) {
   const Needs& needs = record.needs;
   Strings parts = {needs.torch.empty() ? "the stable ABI" : "torch " + needs.torch};
-  if (!needs.python.empty()) parts.push_back("Python " + needs.python);
+  if (!needs.python.empty()) parts.push_back("Python " + needs.python + needs.abiflags);
   parts.push_back(has_item(needs.cpu_features, "avx512f") ? "AVX-512"
                   : has_item(needs.cpu_features, "avx2")  ? "AVX2"
                                                           : needs.family);
@@ -96,14 +106,6 @@ std::string describe_variant(const Record& record) {
 
 std::string soname(const std::string& name, const std::string& version) {
   return fmt::format("libopsbuild_{}.so.{}", name, Version(version).first());
-}
-
-std::string inputs_text(const Inputs& inputs) {
-  return to_text(inputs, 0);
-}
-
-std::optional<Inputs> read_inputs(const fs::path& build_folder) {
-  return read_as<Inputs>(build_folder / "inputs.json");
 }
 
 }  // namespace opsbuild

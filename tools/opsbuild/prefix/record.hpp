@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "support/elf.hpp"
 #include "support/hash.hpp"
 
 namespace opsbuild {
@@ -31,6 +32,9 @@ struct Needs {
   std::string deepspeed = {};    // for an op from DeepSpeed: that version,
   std::string accelerator = {};  // on that accelerator,
   bool without_bf16 = false;     // and maybe only where a GPU is too old for bf16. These three keys are optional
+  // Records of release 0.1.0 lack these two.
+  std::string abiflags = {};     // of `python`: "t" for a free-threaded one
+  SymbolVersions versions = {};  // every symbol version that it needs, by library
 
   bool operator==(const Needs&) const = default;
 };
@@ -70,6 +74,10 @@ struct Record {
   // These keys are optional.
   Strings preloads = {};  // ops whose symbols it uses, to be opened globally before it
   std::optional<Serves> serves = {};
+  Strings inherited = {};       // those of `operators` that a library of its registers, which other ops may load too
+  bool skipped_checks = false;  // it was built with --no-check
+
+  std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
 
   bool operator==(const Record&) const = default;
 };
@@ -91,16 +99,5 @@ std::string describe_variant(const Record& record);
 
 // libopsbuild_<op>.so.<major>: the SONAME, and the link in lib/.
 std::string soname(const std::string& name, const std::string& version);
-
-// What a build was made from; inputs.json in its folder. Only the command reads it.
-struct Inputs {
-  std::string recipe;  // a hash of its commands, compilers and torch
-  std::string entry;   // `entry_hash`
-  Snapshot sources;    // the op's own files, relative to its manifest
-  Snapshot system;     // all else that the compilers read
-};
-
-std::string inputs_text(const Inputs& inputs);
-std::optional<Inputs> read_inputs(const fs::path& build_folder);
 
 }  // namespace opsbuild

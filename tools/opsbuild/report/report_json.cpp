@@ -83,6 +83,7 @@ Object row_json(const Row& row) {
                               {"accelerator", or_null(shown.needs.accelerator)},
                               {"library", or_null(row.library)}},
                              row.problem);
+  if (row.orphan) json["orphan"] = true;
   json["last_failure"] = nullptr;
   if (row.last_failure)
     json["last_failure"] = with_problem({{"log", row.last_failure->log.string()}}, row.last_failure->problem);

@@ -74,6 +74,7 @@ class TextReport {
     };
     for (const Row& row : report_.rows) {
       if (row.problem && row.status != Status::failed) add(row, *row.problem);
+      if (row.orphan) add(row, *row.orphan);
       if (row.obstacle && row.status != Status::missing && !is_machine_problem(*row.obstacle)) {
         add(row, {"it cannot be built here: " + row.obstacle->cause, row.obstacle->fix});
       }

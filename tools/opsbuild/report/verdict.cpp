@@ -5,10 +5,11 @@
 #include <array>
 #include <set>
 
-#include "diagnose/linkage.hpp"
 #include "machine/deepspeed.hpp"
 #include "manifest/reader.hpp"
 #include "prefix/fit.hpp"
+#include "prefix/staleness.hpp"
+#include "report/loadability.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -37,6 +38,11 @@ class RecordedManifests {
     return ops->second.contains(record.name) ? &ops->second.at(record.name) : nullptr;
   }
 
+  // After `find` has found nothing.
+  bool is_readable(const std::string& manifest) const {
+    return read_.contains(manifest) && !read_.at(manifest).empty();
+  }
+
  private:
   std::vector<Op> harvested_;
   std::map<std::string, std::map<std::string, Op>> read_;
@@ -45,11 +51,7 @@ class RecordedManifests {
 class Judge {
  public:
   Judge(const Site& site, const Machine& machine)
-      : site_(site),
-        prefix_(site.prefix),
-        host_(host_of(machine)),
-        deepspeed_(machine.deepspeed.root),
-        wheels_(machine.torch.nvidia_dirs) {}
+      : site_(site), prefix_(site.prefix), machine_(machine), host_(host_of(machine)) {}
 
   Row substituted_row(const std::string& name, const Substitute& substitute, const Op* op) {
     Row result = row(substitute.op, op);
@@ -110,6 +112,7 @@ class Judge {
     if (found.empty())
       return conclude(Status::missing, Problem{"it has not been built", fmt::format("run `{}`", rebuild)});
     const Choice choice = found.records.empty() ? Choice() : choose_record(found.records, host_, rebuild);
+    find_stale_variant(found.records, choice.record, again, row);
     if (!choice.record) {
       if (found.unreadable) return conclude(Status::damaged, found.unreadable);
       if (!found.too_new.empty()) {
@@ -127,51 +130,49 @@ class Judge {
     if (const std::string damage = prefix_.damage(record); !damage.empty()) {
       return conclude(Status::damaged, Problem{"its library " + damage, again});
     }
-    if (const std::optional<Problem> problem = unloadable(record)) return conclude(Status::mismatch, problem);
-    if (const std::string change = first_change(record, op); !change.empty()) {
-      return conclude(Status::stale, Problem{change + " has changed since it was built", again});
-    }
-    return conclude(Status::ready, std::nullopt);
-  }
-
-  // What only the machine's files can tell; the loader learns the same from dlopen.
-  std::optional<Problem> unloadable(const Record& record) const {
-    const fs::path library = prefix_.library(record);
-    if (is_noexec(library)) {
-      return Problem{fmt::format("its library is on {}, which is mounted noexec", mount_point(library).string()),
-                     "move the prefix to another file system, or remount that one with `exec`"};
-    }
-    for (const std::string& name : record.dependencies) {
-      const Elf elf = try_read_elf(library, Symbols::skip).value_or(Elf());
-      if (!find_dependency(name, elf, library, wheels_).empty()) continue;
-      return Problem{fmt::format("it needs {}, which is not on the library path", name),
-                     fmt::format("install that library{}, or add its folder to LD_LIBRARY_PATH",
-                                 name.starts_with("libcurand.") ? " with `pip install 'cuda-toolkit[curand]'`" : "")};
-    }
-    return std::nullopt;
-  }
-
-  std::string first_change(const Record& record, const Op* op) {
     const std::optional<Inputs> inputs = read_inputs(prefix_.folder(record));
-    const bool from_deepspeed = !record.needs.deepspeed.empty();
-    if (!inputs || (op == nullptr && record.manifest.empty() && !from_deepspeed)) return "";
-    const fs::path manifest = from_deepspeed  ? deepspeed_ / ""
-                              : op != nullptr ? op->manifest
-                                              : fs::path(record.manifest);
-    if (op != nullptr && !from_deepspeed && entry_hash(*op) != inputs->entry)
-      return "its entry in " + manifest.string();
-    for (const auto& [source, hash] : inputs->sources) {
-      std::string file = (manifest.parent_path() / source).lexically_normal();
-      if (!hashes_.of(file).empty() && hashes_.of(file) != hash) return file;
+    if (const auto problem = why_unloadable(row.library, inputs ? inputs->borrowed : Strings(), machine_, rebuild)) {
+      return conclude(Status::mismatch, problem);
     }
-    return "";
+    return conclude(row.stale_variant ? Status::stale : Status::ready, row.stale_variant);
+  }
+
+  // `taken` is the variant that a load would take here, if there is one. Only that is compared with the variables.
+  void find_stale_variant(const std::vector<Record>& records, const std::optional<Record>& taken,
+                          const std::string& again, Row& row) {
+    std::optional<Inputs> newest;
+    for (const Record& record : records) {
+      const bool from_deepspeed = !record.needs.deepspeed.empty();
+      const Op* op = row.op && !from_deepspeed ? &*row.op : nullptr;
+      const bool has_no_source =
+          from_deepspeed ? record.needs.deepspeed != host_.deepspeed : !row.op && record.manifest.empty();
+      const std::optional<Inputs> inputs = has_no_source ? std::nullopt : read_inputs(prefix_.folder(record));
+      if (!inputs) continue;
+      const fs::path manifest = from_deepspeed  ? machine_.deepspeed.root / ""
+                                : op != nullptr ? op->manifest
+                                                : fs::path(record.manifest);
+      const Today today{manifest, op, record == taken ? &machine_.variables : nullptr, newest ? &*newest : nullptr};
+      const std::string cause = why_stale(prefix_.folder(record), *inputs, today, hashes_);
+      if (!newest && records.size() > 1) newest = inputs;
+      if (cause.empty()) continue;
+      if (record == taken || records.size() == 1) {
+        row.stale_variant = {cause, again};
+        row.is_stale_here = true;
+        return;
+      }
+      if (row.stale_variant) continue;
+      row.stale_variant = {
+          fmt::format("it keeps older code for other machines, in its variant for {}: {}", describe_variant(record),
+                      cause),
+          fmt::format("build that variant again too, or withdraw all first with `opsbuild remove {}{}`", row.name,
+                      site_.options)};
+    }
   }
 
   const Site& site_;
   const Prefix& prefix_;
+  const Machine& machine_;
   Host host_;
-  fs::path deepspeed_;
-  Paths wheels_;
   FileHashes hashes_;
 };
 
@@ -191,6 +192,9 @@ Listing list_ops(const Manifest& manifest, const Prefix& prefix, const Machine& 
     if (op == nullptr || op->bundled) {
       const std::vector<Record> records = prefix.read_records(name).records;
       if (!records.empty() && (op == nullptr || !records[0].manifest.empty())) op = recorded.find(records[0]);
+      const bool has_manifest =
+          !records.empty() && !records[0].manifest.empty() && recorded.is_readable(records[0].manifest);
+      if (op == nullptr && has_manifest) listing.orphans.push_back(name);
     }
     if (op != nullptr) listing.ops.push_back(*op);
   };
@@ -211,6 +215,10 @@ std::vector<Row> judge(const Listing& listing, const Site& site, const Machine& 
     const std::optional<Substitute> substitute = site.prefix.read_substitute(name);
     rows.push_back(substitute ? judge.substituted_row(name, *substitute, entries[substitute->op])
                               : judge.row(name, entries[name]));
+    Row& row = rows.back();
+    if (!row.record || !has_item(listing.orphans, name)) continue;
+    row.orphan = {fmt::format("it is no longer in {}, which it was built from", row.record->manifest),
+                  fmt::format("if no job needs it, withdraw it with `opsbuild remove {}{}`", name, site.options)};
   }
   return rows;
 }

@@ -22,6 +22,9 @@ struct Row {
   std::string substitute;        // the bundled op that DeepSpeed gets for it, and that the rest describes
   fs::path library;              // empty unless a load would open one
   std::optional<Problem> problem;
+  std::optional<Problem> stale_variant;  // set if any variant is stale, also one that is for other machines
+  bool is_stale_here = false;            // the one that a load would take is
+  std::optional<Problem> orphan;         // the manifest that it was built from no longer has it
   std::optional<Failure> last_failure;
   bool compatible = false;
   bool applies = true;
@@ -39,6 +42,7 @@ struct Site {
 struct Listing {
   Strings names;
   std::vector<Op> ops;
+  Strings orphans = {};
 };
 Listing list_ops(const Manifest& manifest, const Prefix& prefix, const Machine& machine);
 

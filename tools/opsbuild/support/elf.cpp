@@ -74,16 +74,22 @@ class ElfReader {
     for (const int64_t kind : {DT_RPATH, DT_RUNPATH}) {
       if (tags_.contains(kind)) append(elf_.run_paths, split(text(tag(kind)), ":"));
     }
-    if (tags_.contains(DT_VERNEED)) read_versions();
+    elf_.run_paths_come_first = !tags_.contains(DT_RUNPATH);
+    if (tags_.contains(DT_VERNEED)) read_needed_versions();
+    if (tags_.contains(DT_VERDEF)) read_defined_versions();
     if (symbols == Symbols::read && tags_.contains(DT_SYMTAB)) read_symbols();
     return std::move(elf_);
   }
+
+  // After `read`: where in the file the entry of each of `Elf::defined` lies.
+  const std::vector<size_t>& definition_offsets() const { return definition_offsets_; }
 
  private:
   void read_segments(const Elf64_Ehdr& header) {
     std::string_view dynamic;
     for (uint64_t i = 0; i < header.e_phnum; ++i) {
       const auto segment = read_at<Elf64_Phdr>(bytes_, header.e_phoff + i * sizeof(Elf64_Phdr));
+      if (segment.p_type == PT_GNU_STACK) elf_.wants_executable_stack = (segment.p_flags & PF_X) != 0;
       if (segment.p_type != PT_LOAD && segment.p_type != PT_DYNAMIC && segment.p_type != PT_NOTE) continue;
       if (segment.p_offset > bytes_.size() || bytes_.size() - segment.p_offset < segment.p_filesz) {
         throw ElfError(
@@ -126,18 +132,30 @@ class ElfReader {
     return std::string(strings_.substr(offset, end - offset));
   }
 
-  void read_versions() {
+  void read_needed_versions() {
     const std::string_view needs = table(DT_VERNEED);
     for (uint64_t at = 0;;) {
       const auto library = read_at<Elf64_Verneed>(needs, at);
+      Strings& versions = elf_.needed_versions[text(library.vn_file)];
       for (uint64_t version_at = at + library.vn_aux;;) {
         const auto version = read_at<Elf64_Vernaux>(needs, version_at);
-        elf_.needed_versions.push_back(text(version.vna_name));
+        std::string name = text(version.vna_name);
+        if ((version.vna_flags & VER_FLG_WEAK) == 0) versions.push_back(std::move(name));
         if (version.vna_next == 0) break;
         version_at += version.vna_next;
       }
       if (library.vn_next == 0) break;
       at += library.vn_next;
+    }
+  }
+
+  void read_defined_versions() {
+    const std::string_view definitions = table(DT_VERDEF);
+    for (uint64_t at = 0;;) {
+      const auto version = read_at<Elf64_Verdef>(definitions, at);
+      elf_.defined_versions.push_back(text(read_at<Elf64_Verdaux>(definitions, at + version.vd_aux).vda_name));
+      if (version.vd_next == 0) break;
+      at += version.vd_next;
     }
   }
 
@@ -177,6 +195,8 @@ class ElfReader {
       const unsigned binding = ELF64_ST_BIND(symbol.st_info);
       if (binding == STB_LOCAL || (symbol.st_shndx == SHN_UNDEF && binding == STB_WEAK)) continue;
       (symbol.st_shndx == SHN_UNDEF ? elf_.undefined : elf_.defined).push_back(text(symbol.st_name));
+      if (symbol.st_shndx != SHN_UNDEF)
+        definition_offsets_.push_back(symbols.data() - bytes_.data() + i * sizeof symbol);
     }
   }
 
@@ -186,6 +206,7 @@ class ElfReader {
   std::multimap<int64_t, uint64_t> tags_;
   std::string_view strings_;
   Elf elf_;
+  std::vector<size_t> definition_offsets_;
 };
 
 }  // namespace
@@ -204,6 +225,30 @@ std::optional<Elf> try_read_elf(const fs::path& file, Symbols symbols) {
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
+}
+
+std::string with_symbols_protected(std::string library,
+                                   const std::function<bool(const std::string&, bool)>& stays_open) {
+  ElfReader reader(library);
+  const Strings names = reader.read(Symbols::read).defined;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const size_t offset = reader.definition_offsets()[i];
+    auto symbol = read_at<Elf64_Sym>(library, offset);
+    const unsigned binding = ELF64_ST_BIND(symbol.st_info);
+    const bool is_ordinary = ELF64_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT && symbol.st_shndx != SHN_ABS;
+    if (!is_ordinary || stays_open(names[i], binding != STB_GLOBAL)) continue;
+    // The dynamic loader keeps one definition of a "unique" symbol for the whole process, whatever its visibility.
+    if (binding == STB_GNU_UNIQUE) symbol.st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol.st_info));
+    symbol.st_other |= STV_PROTECTED;
+    std::memcpy(library.data() + offset, &symbol, sizeof symbol);
+  }
+  return library;
+}
+
+std::string highest_needed_version(const Elf& elf, std::string_view prefix) {
+  Strings names;
+  for (const auto& [library, versions] : elf.needed_versions) append(names, versions);
+  return highest_version(names, prefix);
 }
 
 std::string highest_version(const Strings& names, std::string_view prefix) {

@@ -2,6 +2,8 @@
 // which may be stripped. Any bytes are safe input, and the work is linear in their number.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -16,6 +18,9 @@ struct ElfError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A library's name, and symbol versions of it: "libc.so.6" to {"GLIBC_2.34"}.
+using SymbolVersions = std::map<std::string, Strings>;
+
 struct Elf {
   std::string family;  // as `uname -m` spells it
   bool is_program = false;
@@ -23,8 +28,11 @@ struct Elf {
   std::string build_id;
   Strings needed;
   Strings run_paths;
-  Strings needed_versions;  // "GLIBC_2.34"
-  Strings undefined;        // weak ones left out: the loader does not insist on them
+  bool run_paths_come_first = false;  // they are an RPATH, which is searched before LD_LIBRARY_PATH
+  bool wants_executable_stack = false;
+  SymbolVersions needed_versions;
+  Strings defined_versions;
+  Strings undefined;  // weak ones left out: the loader does not insist on them
   Strings defined;
 };
 
@@ -35,8 +43,15 @@ Elf read_elf(const fs::path& file, Symbols symbols);
 // Empty when the file cannot be read or is no shared object.
 std::optional<Elf> try_read_elf(const fs::path& file, Symbols symbols);
 
+// Marks each exported symbol as protected, unless `stays_open` says otherwise. The library's own code then always
+// reaches its own definition of that symbol, and others can still look it up. `is_inline` is true of the symbols that
+// C++ lets many files define: inline functions and variables, templates, and the statics inside them.
+std::string with_symbols_protected(std::string library,
+                                   const std::function<bool(const std::string& name, bool is_inline)>& stays_open);
+
 // The highest number among names like `prefix` + "2.34"; empty if there is none.
 std::string highest_version(const Strings& names, std::string_view prefix);
+std::string highest_needed_version(const Elf& elf, std::string_view prefix);
 
 // A C++ symbol as it was declared; anything else as it is.
 std::string demangle(const std::string& symbol);

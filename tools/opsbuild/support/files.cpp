@@ -81,6 +81,7 @@ bool read_pieces(const fs::path& file, const std::function<void(std::string_view
   for (;;) {
     const ssize_t count = read(fd.get(), buffer.data(), buffer.size());
     if (count <= 0) return count == 0;
+    if (static_cast<size_t>(count) == buffer.size()) throw_if_interrupted();  // small files are read while cleaning up
     sink({buffer.data(), static_cast<size_t>(count)});
   }
 }
@@ -95,6 +96,12 @@ std::string read_file(const fs::path& file) {
   std::optional<std::string> content = try_read_file(file);
   if (!content) throw file_error(file);
   return std::move(*content);
+}
+
+std::optional<std::string> try_read_stored(const fs::path& file, size_t limit_bytes) {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0) return std::nullopt;
+  return S_ISREG(status.st_mode) && static_cast<size_t>(status.st_size) <= limit_bytes ? try_read_file(file) : "";
 }
 
 void write_file(const fs::path& file, std::string_view content, Flush flush) {
@@ -128,6 +135,16 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, unreadable);
 }
 
+bool is_taken(const fs::path& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0;
+}
+
+bool is_standard_stream(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::equivalent(path, "/proc/self/fd/1", unreadable) || fs::equivalent(path, "/proc/self/fd/2", unreadable);
+}
+
 Paths list_folder(const fs::path& folder) {
   Paths entries;
   std::error_code error;
@@ -148,6 +165,41 @@ fs::path resolved(const fs::path& path) {
   std::error_code error;
   const fs::path real = fs::weakly_canonical(path, error);
   return error ? path : real;
+}
+
+std::string tidied(const std::string& path) {
+  if (!has_text(path, "/.") && !has_text(path, "//") && !path.ends_with('/')) return path;
+  std::string tidy;
+  for (const std::string& part : split(path, "/")) {
+    struct stat status {};
+    if (part == ".." && !tidy.ends_with("/..") && lstat(tidy.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
+      tidy.erase(tidy.rfind('/'));
+    } else if (part != ".") {
+      tidy.append("/").append(part);
+    }
+  }
+  return tidy.empty() ? "/" : tidy;
+}
+
+std::string relative_to(const fs::path& base, std::string_view path) {
+  std::string up;
+  std::string_view folder = base.native();
+  if (folder == "/") folder = "";
+  while (!folder.empty() && !(path.starts_with(folder) && path.substr(folder.size(), 1) == "/")) {
+    up += "../";
+    folder = folder.substr(0, folder.rfind('/'));
+  }
+  // What follows may itself go up, from a link. A "./" keeps that apart from the steps above.
+  const std::string_view rest = path.substr(folder.size() + 1);
+  return fmt::format("{}{}{}", up, rest.starts_with("../") ? "./" : "", rest);
+}
+
+std::string placed_at(const fs::path& base, std::string_view relative) {
+  std::string_view folder = base.native();
+  if (folder == "/") folder = "";
+  for (; relative.starts_with("../"); relative.remove_prefix(3)) folder = folder.substr(0, folder.rfind('/'));
+  if (relative.starts_with("./")) relative.remove_prefix(2);
+  return fmt::format("{}/{}", folder, relative);
 }
 
 std::string unique_name() {

@@ -35,6 +35,9 @@ class Descriptor {
 bool read_pieces(const fs::path& file, const std::function<void(std::string_view)>& sink);
 std::optional<std::string> try_read_file(const fs::path& file);
 std::string read_file(const fs::path& file);
+// For a file that opsbuild stored, where anything may lie by now. A pipe, a device or a file over the limit is not
+// read, and gives an empty text.
+std::optional<std::string> try_read_stored(const fs::path& file, size_t limit_bytes);
 
 enum class Flush { no, to_disk };
 // Makes the parent folders too.
@@ -46,9 +49,16 @@ void replace_link(const fs::path& link, const fs::path& target);
 // These answer no, or nothing, where the path cannot be read.
 bool is_file(const fs::path& path);
 bool is_folder(const fs::path& path);
-Paths list_folder(const fs::path& folder);  // sorted
+bool is_taken(const fs::path& path);            // anything at all has that name, even a link that leads nowhere
+bool is_standard_stream(const fs::path& path);  // our stdout or stderr goes there
+Paths list_folder(const fs::path& folder);      // sorted
 bool is_within(const fs::path& path, const fs::path& folder);
 fs::path resolved(const fs::path& path);
+// Without "." and "name/..". Links stay, since one may be pointed elsewhere later, and so does a ".." after a link.
+std::string tidied(const std::string& path);
+// An absolute path as seen from `base`, and back. Both go by the text alone, and keep a final "/".
+std::string relative_to(const fs::path& base, std::string_view path);
+std::string placed_at(const fs::path& base, std::string_view relative);
 
 // A name that no other process, on any machine, picks.
 std::string unique_name();

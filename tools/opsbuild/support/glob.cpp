@@ -1,23 +1,39 @@
 #include "support/glob.hpp"
 
 #include <fnmatch.h>
+#include <unistd.h>
+
+#include <deque>
+#include <set>
 
 namespace opsbuild {
 
 const Strings& Globber::names_in(const fs::path& folder) {
   const auto [listing, is_new] = listings_.try_emplace(folder.string());
   if (is_new) {
+    if (is_folder(folder) && access(folder.c_str(), R_OK | X_OK) != 0) unreadable_.push_back(folder);
     for (const fs::path& entry : list_folder(folder)) listing->second.push_back(entry.filename());
   }
   return listing->second;
 }
 
-void Globber::add_folders_below(const fs::path& folder, Paths& found) {
-  found.push_back(folder);
-  for (const std::string& name : names_in(folder)) {
-    std::error_code unreadable;
-    const bool real_folder = fs::is_directory(fs::symlink_status(folder / name, unreadable));
-    if (real_folder && !name.starts_with('.')) add_folders_below(folder / name, found);
+void Globber::add_folders_below(const fs::path& top, Paths& found) {
+  // Links wait until the real folders are done, so that a folder which is reached both ways keeps its real name.
+  std::deque<fs::path> waiting = {top};
+  std::set<fs::path> seen;
+  const fs::path real_top = resolved(top) / "";
+  while (!waiting.empty()) {
+    const fs::path folder = std::move(waiting.front());
+    waiting.pop_front();
+    const fs::path real = resolved(folder) / "";
+    const bool leads_back = real != real_top && real_top.native().starts_with(real.native());
+    if (leads_back || !seen.insert(real).second) continue;
+    found.push_back(folder);
+    for (const std::string& name : names_in(folder)) {
+      std::error_code unreadable;
+      if (name.starts_with('.') || !is_folder(folder / name)) continue;
+      waiting.insert(fs::is_symlink(folder / name, unreadable) ? waiting.end() : waiting.begin(), folder / name);
+    }
   }
 }
 
@@ -33,7 +49,7 @@ Paths Globber::expand(const fs::path& base, const fs::path& pattern) {
       if (text == "**") {
         add_folders_below(folder, next);
       } else if (fs::exists(folder / part, unreadable)) {
-        next.push_back(text == ".." ? resolved(folder / part) : folder / part);
+        next.push_back(text == ".." ? fs::path(tidied(folder / part)) : folder / part);
       } else if (stem != text) {
         const Strings& names = names_in(folder);
         for (auto it = std::ranges::lower_bound(names, stem); it != names.end() && it->starts_with(stem); ++it) {

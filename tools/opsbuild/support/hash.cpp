@@ -27,7 +27,7 @@ std::string hash_file(const fs::path& file) {
   XXH3_state_t state{};
   XXH3_128bits_reset(&state);
   const auto add = [&](std::string_view piece) { XXH3_128bits_update(&state, piece.data(), piece.size()); };
-  return read_pieces(file, add) ? hex_digits(XXH3_128bits_digest(&state)) : "";
+  return is_file(file) && read_pieces(file, add) ? hex_digits(XXH3_128bits_digest(&state)) : "";
 }
 
 std::optional<Checksum> checksum_file(const fs::path& file) {
@@ -38,16 +38,6 @@ std::optional<Checksum> checksum_file(const fs::path& file) {
   };
   if (!read_pieces(file, add)) return std::nullopt;
   return sum;
-}
-
-const std::string& FileHashes::of(const std::string& file) {
-  const auto [entry, is_new] = known_.try_emplace(file);
-  if (is_new) entry->second = hash_file(file);
-  return entry->second;
-}
-
-bool FileHashes::unchanged(const Snapshot& snapshot) {
-  return std::ranges::all_of(snapshot, [&](const auto& entry) { return of(entry.first) == entry.second; });
 }
 
 }  // namespace opsbuild

@@ -2,11 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 
 #include "support/files.hpp"
 
@@ -15,7 +13,7 @@ namespace opsbuild {
 // 32 hex digits.
 std::string hash_text(std::string_view text);
 std::string hash_words(const Strings& words);
-// Empty when the file cannot be read.
+// Empty unless it is a regular file that can be read.
 std::string hash_file(const fs::path& file);
 
 struct Checksum {
@@ -26,18 +24,5 @@ struct Checksum {
 };
 // Empty, with errno set, when the file cannot be read.
 std::optional<Checksum> checksum_file(const fs::path& file);
-
-// Path to content hash.
-using Snapshot = std::map<std::string, std::string>;
-
-// Reads each file once: thousands of torch headers are shared by every op.
-class FileHashes {
- public:
-  const std::string& of(const std::string& file);
-  bool unchanged(const Snapshot& snapshot);
-
- private:
-  std::unordered_map<std::string, std::string> known_;
-};
 
 }  // namespace opsbuild

@@ -20,15 +20,19 @@ inline Json text_or_null(const std::string& text) {
   return text.empty() ? Json() : Json(text);
 }
 
-// Empty when the text is not JSON of that type. Our files nest three deep, and the library's copies recurse.
+// For files that are read back, whose paths must come back exactly. Text that is not UTF-8 is written as a NUL, which
+// no path holds, and then one character for each byte. `parse_as` and the loader's `as_path` undo that.
+std::string stored_text(const Json& json, int indent = -1);
+
+// Null when the text is not JSON, or nests deeper than our files do.
+Json parse_json(std::string_view text);
+
+// Empty when the text is not JSON of that type.
 template <typename T>
 std::optional<T> parse_as(std::string_view text) {
-  constexpr int kDepthLimit = 16;
-  bool too_deep = false;
-  const auto shallow = [&](int depth, Json::parse_event_t, Json&) { return !(too_deep |= depth > kDepthLimit); };
   try {
-    const Json json = Json::parse(text, shallow);
-    if (too_deep) return std::nullopt;
+    const Json json = parse_json(text);
+    if (json.is_null()) return std::nullopt;
     return json.get<T>();
   } catch (const Json::exception&) {
     return std::nullopt;
@@ -37,7 +41,8 @@ std::optional<T> parse_as(std::string_view text) {
 
 template <typename T>
 std::optional<T> read_as(const fs::path& file) {
-  return parse_as<T>(try_read_file(file).value_or(""));
+  constexpr size_t kLimitBytes = 256 << 20;
+  return parse_as<T>(try_read_stored(file, kLimitBytes).value_or(""));
 }
 
 }  // namespace opsbuild

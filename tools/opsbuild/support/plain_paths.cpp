@@ -45,6 +45,12 @@ std::string PlainPaths::restore(std::string text) const {
   return text;
 }
 
+std::string PlainPaths::real_path(std::string path) const {
+  while (path.starts_with("./")) path.erase(0, 2);
+  const auto link = links_.find(path.substr(0, path.find('/')));
+  return link == links_.end() ? path : link->second.native() + path.substr(link->first.size());
+}
+
 fs::path folder_for_nvcc(const fs::path& preferred) {
   for (const fs::path& folder : {preferred, temporary_root()}) {
     if (resolved(folder).native().find_first_of("$`\\\"") == std::string::npos) return folder;

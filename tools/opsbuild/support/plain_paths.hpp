@@ -26,6 +26,8 @@ class PlainPaths {
 
   // `text` with the real paths in place of the links.
   std::string restore(std::string text) const;
+  // The same for one path, which can have a link only at its start.
+  std::string real_path(std::string path) const;
 
  private:
   std::map<std::string, fs::path> links_;

@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,10 +21,21 @@ namespace opsbuild {
 namespace {
 
 constexpr size_t kOutputLimitBytes = 16 << 20;
+constexpr size_t kLineEndBytes = 64 << 10;  // what is kept of each end of a very long line
 
 void open_pipe(Descriptor& read_end, Descriptor& write_end) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
+  read_end.reset(ends[0]);
+  write_end.reset(ends[1]);
+}
+
+// A socket, because writing to one whose reader has died can be done with no SIGPIPE.
+void open_input(Descriptor& read_end, Descriptor& write_end) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw std::system_error(errno, std::generic_category(), "socketpair");
+  }
   read_end.reset(ends[0]);
   write_end.reset(ends[1]);
 }
@@ -67,20 +79,32 @@ std::string Outcome::summary() const {
 Outcome run_in_foreground(const Command& command) {
   Strings arguments = command.argv;
   Strings entries = child_environment(command.environment);
+  const std::vector<char*> argv = c_array(arguments);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t ignored_by_us;
+  sigemptyset(&ignored_by_us);
+  sigaddset(&ignored_by_us, SIGXFSZ);
+  posix_spawnattr_setsigdefault(&attributes, &ignored_by_us);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+
+  SignalRelay relay;
   Outcome outcome;
   pid_t pid = -1;
-  const std::vector<char*> argv = c_array(arguments);
-  if (const int error = posix_spawn(&pid, argv[0], nullptr, nullptr, argv.data(), c_array(entries).data())) {
+  const int error = posix_spawn(&pid, argv[0], nullptr, &attributes, argv.data(), c_array(entries).data());
+  posix_spawnattr_destroy(&attributes);
+  if (error != 0) {
     outcome.start_error = std::strerror(error);
     return outcome;
   }
   int status = 0;
   while (waitpid(pid, &status, WNOHANG) == 0) {
-    throw_if_interrupted();
+    relay.pass_on(pid);
     usleep(20'000);
   }
   outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   outcome.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+  outcome.our_signal = relay.stop_signal();
   return outcome;
 }
 
@@ -91,7 +115,7 @@ Process::Process(const Command& command) : timeout_s_(command.timeout_s) {
   const std::vector<char*> argv = c_array(arguments);
   const std::vector<char*> envp = c_array(entries);
   Descriptor child_input, child_output, failure, child_failure;
-  open_pipe(child_input, input_);
+  open_input(child_input, input_);
   open_pipe(output_, child_output);
   open_pipe(failure, child_failure);
 
@@ -132,6 +156,15 @@ void Process::stop() {
 
 Outcome Process::wait(const LineHandler& on_line) {
   input_.reset();
+  return follow(on_line, [] { return false; }).value();
+}
+
+std::optional<Outcome> Process::ask(const std::string& line, const std::function<bool()>& is_answered) {
+  send(input_.get(), (line + "\n").data(), line.size() + 1, MSG_NOSIGNAL);
+  return follow({}, is_answered);
+}
+
+std::optional<Outcome> Process::follow(const LineHandler& on_line, const std::function<bool()>& is_answered) {
   Outcome outcome;
   outcome.start_error = start_error_;
   const auto start = std::chrono::steady_clock::now();
@@ -149,6 +182,9 @@ Outcome Process::wait(const LineHandler& on_line) {
       handled = end + 1;
     }
     outcome.output.erase(0, handled);
+    if (on_line && outcome.output.size() > 2 * kLineEndBytes) {
+      outcome.output.erase(kLineEndBytes, outcome.output.size() - 2 * kLineEndBytes);
+    }
     return true;
   };
 
@@ -156,6 +192,7 @@ Outcome Process::wait(const LineHandler& on_line) {
   int status = 0;
   while (!reap(status)) {
     throw_if_interrupted();
+    if (is_answered()) return std::nullopt;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (timeout_s_ > 0 && elapsed.count() > timeout_s_) {
       outcome.timed_out_after_s = timeout_s_;

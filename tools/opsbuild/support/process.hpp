@@ -24,6 +24,7 @@ struct Outcome {
   int signal = 0;
   double timed_out_after_s = 0;
   std::string start_error;
+  int our_signal = 0;  // from `run_in_foreground`: we were told to stop while it ran, by this signal
 
   bool ok() const { return exit_status == 0 && signal == 0 && timed_out_after_s == 0 && start_error.empty(); }
   // Follows a program's name: "crashed with SIGSEGV (Segmentation fault)".
@@ -36,16 +37,21 @@ class Process {
  public:
   using LineHandler = std::function<void(const std::string&)>;
 
-  // Starts at once. Its standard input stays open and empty until `wait`, so it can prepare and then block on it.
+  // Starts at once. Its standard input stays open until `wait`, so it can prepare and then block on it.
   explicit Process(const Command& command);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { stop(); }
 
-  // Lines that go to `on_line` are not kept. The time limit counts from here. Throws Interrupted on Ctrl-C.
+  // Lines that go to `on_line` are not kept, and a very long one loses its middle. The time limit counts from here.
+  // Throws Interrupted on Ctrl-C.
   Outcome wait(const LineHandler& on_line = {});
 
+  // Sends the child a line, and waits until `is_answered`. Returns an outcome only if the child has ended instead.
+  std::optional<Outcome> ask(const std::string& line, const std::function<bool()>& is_answered);
+
  private:
+  std::optional<Outcome> follow(const LineHandler& on_line, const std::function<bool()>& is_answered);
   bool reap(int& status);
   void stop();
 
@@ -56,7 +62,8 @@ class Process {
   std::string start_error_;
 };
 
-// With our own standard streams and process group, as a shell would run it, and with no time limit.
+// With our own standard streams and process group, as a shell would run it, and with no time limit. Signals that are
+// sent to us reach it, once, and it decides when to end.
 Outcome run_in_foreground(const Command& command);
 
 inline Outcome run(const Command& command) {

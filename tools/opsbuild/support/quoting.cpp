@@ -95,4 +95,26 @@ Strings parse_depfile(std::string_view text) {
   return paths;
 }
 
+Strings parse_option_file(std::string_view text) {
+  Strings words;
+  bool in_word = false;
+  char quote = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (quote == 0 && std::isspace(static_cast<unsigned char>(c)) != 0) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (c == '\\') {
+      words.back() += text.substr(++i, 1);
+    } else if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
+      quote = quote == 0 ? c : '\0';
+    } else {
+      words.back() += c;
+    }
+  }
+  return words;
+}
+
 }  // namespace opsbuild

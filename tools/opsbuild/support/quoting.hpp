@@ -22,4 +22,7 @@ std::string ninja_escape(std::string_view text);
 // The prerequisites in a depfile, as `-MD` writes it.
 Strings parse_depfile(std::string_view text);
 
+// The words in a compiler's or linker's file of options. There a backslash escapes any character, even within quotes.
+Strings parse_option_file(std::string_view text);
+
 }  // namespace opsbuild

@@ -1,6 +1,7 @@
 #include "support/signals.hpp"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +14,8 @@ namespace opsbuild {
 namespace {
 
 std::atomic<int> received_signal{0};
+std::atomic<uint64_t> signals_to_relay{0};  // one bit for each
+std::atomic<int> relayed_stop_signal{0};
 
 std::vector<pid_t> own_children() {
   std::vector<pid_t> children;
@@ -54,9 +57,64 @@ void exit_interrupted() {
     usleep(5000);
     for (const pid_t child : children) waitpid(child, nullptr, WNOHANG);
   }
-  std::signal(received_signal, SIG_DFL);
-  raise(received_signal);
-  _exit(128 + received_signal);  // PID 1 of a container survives its own signal
+  die_of(received_signal);
+}
+
+void die_of(int signal) {
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+  _exit(128 + signal);  // PID 1 of a container survives its own signal
+}
+
+SignalRelay::SignalRelay() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    earlier_handlers_[number] = std::signal(number, [](int received) {
+      signals_to_relay |= uint64_t{1} << received;
+      if (received == SIGINT || received == SIGTERM || received == SIGHUP) relayed_stop_signal = received;
+    });
+    if (earlier_handlers_[number] == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+  replace_witness();
+}
+
+SignalRelay::~SignalRelay() {
+  dismiss_witness();
+  for (const auto& [number, handler] : earlier_handlers_) std::signal(number, handler);
+}
+
+void SignalRelay::dismiss_witness() {
+  if (witness_ <= 0) return;
+  kill(witness_, SIGKILL);
+  waitpid(witness_, nullptr, 0);
+}
+
+void SignalRelay::replace_witness() {
+  witness_ = fork();
+  if (witness_ != 0) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  // It reads a pipe that it holds open itself, and so waits for ever. Being a shell, it is spared by `pkill opsbuild`.
+  int ends[2];
+  if (pipe(ends) == 0 && dup2(ends[0], STDIN_FILENO) >= 0) execl("/bin/sh", "sh", "-c", "read line", nullptr);
+  _exit(0);
+}
+
+void SignalRelay::pass_on(pid_t child) {
+  if (signals_to_relay == 0) return;
+  usleep(100'000);  // a scheduler signals the processes of a job one by one
+  const uint64_t signals = signals_to_relay.exchange(0);
+  int status = 0;
+  const bool witness_died = witness_ > 0 && waitpid(witness_, &status, WNOHANG) == witness_;
+  if (witness_died) replace_witness();
+  if (witness_died && WIFSIGNALED(status) && (signals >> WTERMSIG(status) & 1) != 0) return;
+  for (const auto& [number, handler] : earlier_handlers_) {
+    if ((signals >> number & 1) != 0) kill(child, number);
+  }
+}
+
+int SignalRelay::stop_signal() const {
+  return relayed_stop_signal;
 }
 
 }  // namespace opsbuild

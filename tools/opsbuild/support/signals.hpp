@@ -1,6 +1,10 @@
 // Ctrl-C, SIGTERM and SIGHUP become an exception, so that destructors clean up and no child outlives us.
 #pragma once
 
+#include <sys/types.h>
+
+#include <map>
+
 namespace opsbuild {
 
 // Not a std::exception: nothing that turns a failed probe into a line of the report may catch it.
@@ -13,5 +17,32 @@ void throw_if_interrupted();
 
 // Kills whatever still descends from this process, then dies of the signal that interrupted it.
 [[noreturn]] void exit_interrupted();
+
+[[noreturn]] void die_of(int signal);
+
+// While one exists, signals do not interrupt us, and are passed on to a child in our process group.
+//
+// Ctrl-C, `timeout` and schedulers signal the whole group, so the child has that signal already, and a second one would
+// break into its handler. No signal says to whom else it went. So an idle shell stands in the group as a witness, and a
+// signal is passed on only if the witness has survived it.
+class SignalRelay {
+ public:
+  SignalRelay();
+  SignalRelay(const SignalRelay&) = delete;
+  SignalRelay& operator=(const SignalRelay&) = delete;
+  ~SignalRelay();
+
+  // Call often.
+  void pass_on(pid_t child);
+  // The last SIGINT, SIGTERM or SIGHUP that we received; 0 if there was none.
+  int stop_signal() const;
+
+ private:
+  void replace_witness();
+  void dismiss_witness();
+
+  pid_t witness_ = -1;
+  std::map<int, void (*)(int)> earlier_handlers_;
+};
 
 }  // namespace opsbuild

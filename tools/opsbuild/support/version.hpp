@@ -1,6 +1,7 @@
 // Dotted version numbers, compared as numbers: 2.9 < 2.10, and 2.10 == 2.10.0.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <compare>
@@ -34,6 +35,13 @@ class Version {
 
 inline bool older(std::string_view version, std::string_view than) {
   return std::is_lt(Version(version) <=> Version(than));
+}
+
+// As `older`, by Python's rule for packages: "2.10.0a0", "2.10.0rc1" and "2.10.0.dev3" all come before 2.10.
+inline bool before_release(std::string_view version, std::string_view release) {
+  if (Version(version) != Version(release)) return older(version, release);
+  const std::string_view rest = version.substr(std::min(version.find_first_not_of("0123456789."), version.size()));
+  return rest.starts_with('a') || rest.starts_with('b') || rest.starts_with("rc") || rest.starts_with("dev");
 }
 
 }  // namespace opsbuild

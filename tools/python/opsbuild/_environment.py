@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import sysconfig
 
+# Set while the command runs an op's check, in place of OPSBUILD_PREFIX, which cannot hold every path.
+prefixes_under_test: list[str] = []
+
 
 def clean_value(value: str) -> str:
     text = value.strip(" \t\r\n")
@@ -27,7 +30,7 @@ def _absolute(path: str) -> str:
 def searched_prefixes() -> list[str]:
     """The entries of OPSBUILD_PREFIX, then the default prefix, then one that `pip install --user` put elsewhere."""
     entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
-    named = [_absolute(entry) for entry in entries if entry]
+    named = prefixes_under_test or [_absolute(entry) for entry in entries if entry]
     default = os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix")
     packed = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "opsbuild_prefix")
     return list(dict.fromkeys([*named, default, *filter(os.path.isdir, [packed])]))

@@ -6,11 +6,12 @@ The command's fit.cpp is the same rule, word for word. tests/data/fit_cases.json
 from __future__ import annotations
 
 import re
-from typing import NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 from opsbuild._records import Problem, Record
 
-_EMBEDDED_GPUS = (53, 62, 72, 87, 101)  # these share code with no other GPU
+_EMBEDDED_GPUS = (53, 62, 72, 87, 101)  # Jetsons, whose code runs on no other GPU
+_THOR = (101, 110)  # it was renumbered
 _FIRST_GPU_WITH_BF16 = 80
 _FIRST_DRIVER = {11: "450 or later", 12: "525 or later", 13: "580 or later"}
 
@@ -28,6 +29,9 @@ class Host(NamedTuple):
     gpus: Sequence[int] = ()  # capabilities: 90 for 9.0
     deepspeed: str = ""
     accelerator: str = ""  # DeepSpeed's; empty where any will do
+    abiflags: str = ""
+    versions: Mapping[str, Sequence[str]] = {}  # of the libraries that torch loads
+    torch_archs: Sequence[str] = ()  # the GPUs that torch itself has code for
 
 
 class _Arch(NamedTuple):
@@ -38,10 +42,18 @@ class _Arch(NamedTuple):
     def __str__(self) -> str:
         return f"{self.number // 10}.{self.number % 10}{self.suffix}"
 
-    def cubin_runs_on(self, gpu: int) -> bool:
-        if self.suffix == "a" or self.number in _EMBEDDED_GPUS or gpu in _EMBEDDED_GPUS:
+    def cubin_runs_on(self, gpu: int, torch_cuda: str) -> bool:
+        if self.suffix == "a":
+            return gpu == self.number
+        if self.number in _THOR or gpu in _THOR:
+            return self.number in _THOR and gpu in _THOR
+        runs_others_code = gpu in (72, 87) and version(torch_cuda) >= (13, 2)
+        if self.number in _EMBEDDED_GPUS or (gpu in _EMBEDDED_GPUS and not runs_others_code):
             return gpu == self.number
         return gpu // 10 == self.number // 10 and gpu >= self.number
+
+    def ptx_runs_on(self, gpu: int) -> bool:
+        return self.ptx and gpu >= self.number
 
 
 def version(text: str) -> tuple[int, ...]:
@@ -50,19 +62,35 @@ def version(text: str) -> tuple[int, ...]:
     return tuple(int(part or 0) for part in match.groups()) if match else (0, 0, 0)
 
 
+def before_release(text: str, release: str) -> bool:
+    """By Python's rule for packages: "2.10.0a0", "2.10.0rc1" and "2.10.0.dev3" all come before 2.10."""
+    if version(text) != version(release):
+        return version(text) < version(release)
+    return text.lstrip("0123456789.").startswith(("a", "b", "rc", "dev"))
+
+
 def _prose(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
 
 
-def _archs(needs: Record) -> list[_Arch]:
+def _archs(texts: Sequence[str]) -> list[_Arch]:
     return [
         _Arch(10 * version(text)[0] + version(text)[1], text.partition("+")[0].lstrip("0123456789."), "+" in text)
-        for text in needs["gpu_archs"]
+        for text in texts
     ]
 
 
-def _has_cubin(needs: Record, gpu: int) -> bool:
-    return any(arch.cubin_runs_on(gpu) for arch in _archs(needs))
+def _has_cubin(needs: Record, gpu: int, host: Host) -> bool:
+    return any(arch.cubin_runs_on(gpu, host.torch_cuda) for arch in _archs(needs["gpu_archs"]))
+
+
+def usable_gpus(host: Host) -> list[int]:
+    """Less any that torch itself has no code for, such as an old display card, as long as it has code for another."""
+    archs = _archs(host.torch_archs)
+    usable = [
+        gpu for gpu in host.gpus if any(a.cubin_runs_on(gpu, host.torch_cuda) or a.ptx_runs_on(gpu) for a in archs)
+    ]
+    return usable or list(host.gpus)
 
 
 def can_use_a_gpu(host: Host) -> bool:
@@ -79,14 +107,15 @@ def _deepspeed_misfit(needs: Record, host: Host) -> str:
 
 
 def _torch_misfit(needs: Record, host: Host) -> str:
-    if version(host.torch) < version(needs["min_torch"]):
+    if before_release(host.torch, needs["min_torch"]):
         return f"it needs torch {needs['min_torch']} or later, but this is torch {host.torch}"
     if needs["torch"] and needs["torch"] != host.torch:
         return f"it was built for torch {needs['torch']}, but this is torch {host.torch}"
     if needs["torch"] and needs["torch_build"] != host.torch_build:
         return f"it was built for another build of torch {needs['torch']}"
-    if needs["python"] and needs["python"] != host.python:
-        return f"it was built for Python {needs['python']}, but this is Python {host.python}"
+    built, used = needs["python"] + needs.get("abiflags", ""), host.python + host.abiflags
+    if needs["python"] and built != used:
+        return f"it was built for Python {built}, but this is Python {used}"
     if needs["cuda"] and version(needs["cuda"])[0] != version(host.torch_cuda)[0]:
         has = f"CUDA {host.torch_cuda}" if host.torch_cuda else "no CUDA"
         return f"it was built with CUDA {needs['cuda']}, but torch {host.torch} has {has}"
@@ -109,6 +138,23 @@ def _system_misfit(needs: Record, host: Host, again: str) -> Problem | None:
     return None
 
 
+def lacking_version(name: str, library: str, rebuild: str) -> Problem:
+    return Problem(
+        f"it needs {name}, which the {library} loaded here lacks",
+        f"update that library, or build it again on this system with `{rebuild}`",
+    )
+
+
+def _version_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
+    """A library that is not loaded yet is left to the dynamic loader."""
+    for library, names in sorted(needs.get("versions", {}).items()):
+        defined = host.versions.get(library)
+        for name in names:
+            if defined and name not in defined:
+                return lacking_version(name, library, rebuild)
+    return None
+
+
 def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
     if not needs["cuda"] or not host.gpus:
         return None
@@ -119,15 +165,16 @@ def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
             f"update the NVIDIA driver to {_FIRST_DRIVER.get(major, 'a newer one')}, "
             f"or install a torch built with CUDA {driver_major}",
         )
-    archs = _archs(needs)
+    archs = _archs(needs["gpu_archs"])
     if not archs:  # it only calls CUDA's libraries
         return None
-    uncovered = [(index, gpu) for index, gpu in enumerate(host.gpus) if not _has_cubin(needs, gpu)]
+    usable = usable_gpus(host)
+    uncovered = [(i, gpu) for i, gpu in enumerate(host.gpus) if gpu in usable and not _has_cubin(needs, gpu, host)]
     covering = sorted({arch._replace(ptx=False) for arch in archs} | {_Arch(gpu) for _, gpu in uncovered})
     fix = f'add this GPU with `{rebuild} --arch "{";".join(map(str, covering))}"`'
     for index, gpu in uncovered:
         which = f"GPU {index} (compute capability {_Arch(gpu)})"
-        if not any(arch.ptx and gpu >= arch.number for arch in archs):
+        if not any(arch.ptx_runs_on(gpu) for arch in archs):
             return Problem(f"it has no code for {which}; it was built for {_prose(needs['gpu_archs'])}", fix)
         if version(host.driver_cuda) < version(needs["cuda"]):
             return Problem(
@@ -140,9 +187,9 @@ def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
 
 def _bf16_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
     """DeepSpeed's kernels do nothing at all, and say nothing, for a type that they were built without."""
-    if not needs.get("without_bf16") or min(host.gpus, default=0) < _FIRST_GPU_WITH_BF16:
+    if not needs.get("without_bf16") or min(usable_gpus(host), default=0) < _FIRST_GPU_WITH_BF16:
         return None
-    own = ";".join(str(_Arch(gpu)) for gpu in sorted(set(host.gpus)))
+    own = ";".join(str(_Arch(gpu)) for gpu in sorted(set(usable_gpus(host))))
     return Problem(
         "it was built for a GPU below 8.0, so DeepSpeed left out the bf16 code that the GPUs here would use",
         f'add a build with `{rebuild} --arch "{own}"`',
@@ -156,7 +203,12 @@ def misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
         return Problem(f"it was built for {needs['family']}, but this machine is {host.family}", again)
     if cause := _deepspeed_misfit(needs, host) or _torch_misfit(needs, host):
         return Problem(cause, again)
-    return _system_misfit(needs, host, again) or _bf16_misfit(needs, host, rebuild) or _gpu_misfit(needs, host, rebuild)
+    return (
+        _system_misfit(needs, host, again)
+        or _version_misfit(needs, host, rebuild)
+        or _bf16_misfit(needs, host, rebuild)
+        or _gpu_misfit(needs, host, rebuild)
+    )
 
 
 def choose_record(records: Sequence[Record], host: Host, rebuild: str) -> tuple[Record | None, Problem | None]:
@@ -166,7 +218,8 @@ def choose_record(records: Sequence[Record], host: Host, rebuild: str) -> tuple[
     """
 
     def rank(record: Record) -> int:
-        return 1 + all(_has_cubin(record["needs"], gpu) for gpu in host.gpus) if record["needs"]["cuda"] else 0
+        needs = record["needs"]
+        return 1 + all(_has_cubin(needs, gpu, host) for gpu in usable_gpus(host)) if needs["cuda"] else 0
 
     verdicts = [(record, misfit(record["needs"], host, rebuild)) for record in records]
     problems = [problem for _, problem in verdicts if problem]

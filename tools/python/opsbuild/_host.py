@@ -7,10 +7,12 @@ import ctypes
 import functools
 import os
 import re
-import struct
 import subprocess
 import sys
+import warnings
+from typing import Iterable
 
+from opsbuild import _elf
 from opsbuild._environment import probe_timeout_s
 from opsbuild._fit import Host, version
 from opsbuild._native import mapped_files
@@ -41,60 +43,70 @@ def cpu_features() -> list[str]:
     return [feature for feature in features if not feature.startswith(denied)]
 
 
-def _build_id(library: str) -> str:
-    note_segment, build_id_note = 4, 3
-    with open(library, "rb") as file:
-        table_at, count = struct.unpack("<32xQ16xH", file.read(58))
-        file.seek(table_at)
-        for kind, offset, size, alignment in struct.iter_unpack("<I4xQ16xQ8xQ", file.read(56 * count)):
-            if kind != note_segment:
-                continue
-            file.seek(offset)
-            notes, at, padding = file.read(size), 0, 7 if alignment == 8 else 3
-            while at + 12 <= len(notes):
-                name_size, value_size, note = struct.unpack_from("<III", notes, at)
-                value_at = (at + 12 + name_size + padding) & ~padding
-                if note == build_id_note and notes[at + 12 : at + 15] == b"GNU":
-                    return notes[value_at : value_at + value_size].hex()
-                at = (value_at + value_size + padding) & ~padding
-    return ""
+@functools.lru_cache(maxsize=None)
+def _files_of_torch() -> dict[str, str]:
+    """By name. One that an upgrade has replaced under this process is no longer there to read, and is left out."""
+    return {os.path.basename(path): path for path in mapped_files() if not path.endswith(" (deleted)")}
 
 
-def _glibcxx(library: str) -> str:
-    with open(library, "rb") as file:
-        found = re.findall(rb"GLIBCXX_([0-9.]+)\0", file.read())
-    return max((number.decode() for number in found), key=version, default="")
+@functools.lru_cache(maxsize=None)
+def _versions_in(soname: str) -> list[str]:
+    """Empty for a library that is not loaded."""
+    files = (path for name, path in _files_of_torch().items() if name == soname or name.startswith(soname + "."))
+    with contextlib.suppress(OSError, StopIteration):
+        return _elf.defined_versions(next(files))
+    return []
 
 
 @functools.lru_cache(maxsize=None)
 def _without_gpus() -> Host:
-    torch_version = sys.modules["torch"].version
-    facts = {"libtorch_cpu.so": "", "libstdc++.so": ""}
-    for path in mapped_files():
-        # A file that an upgrade has replaced under this process is no longer there to read.
-        with contextlib.suppress(OSError):
-            if os.path.basename(path) == "libtorch_cpu.so":
-                facts["libtorch_cpu.so"] = _build_id(path)
-            elif os.path.basename(path).startswith("libstdc++.so"):
-                facts["libstdc++.so"] = _glibcxx(path)
+    torch = sys.modules["torch"]
+    torch_build = ""
+    with contextlib.suppress(OSError, KeyError):
+        torch_build = _elf.build_id(_files_of_torch()["libtorch_cpu.so"])
+    glibcxx = (name.partition("_")[2] for name in _versions_in("libstdc++.so.6") if name.startswith("GLIBCXX_3"))
     return Host(
         family=os.uname().machine,
         cpu_features=cpu_features(),
         glibc=(os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2],
-        glibcxx=facts["libstdc++.so"],
-        torch=str(torch_version.__version__),
-        torch_build=facts["libtorch_cpu.so"],
-        torch_cuda=torch_version.cuda or "",
+        glibcxx=max(glibcxx, key=version, default=""),
+        torch=str(torch.version.__version__),
+        torch_build=torch_build,
+        torch_cuda=torch.version.cuda or "",
         python=f"{sys.version_info[0]}.{sys.version_info[1]}",
+        abiflags=sys.abiflags,
     )
+
+
+def _torch_archs() -> list[str]:
+    flags = getattr(sys.modules["torch"]._C, "_cuda_getArchFlags", str)() or ""
+    found = re.findall(r"(sm|compute)_([0-9]+)([0-9][af]?)", flags)
+    return [f"{major}.{minor}{'+PTX' if kind == 'compute' else ''}" for kind, major, minor in found]
+
+
+def _interpreter() -> str:
+    """In a frozen or embedding program, `sys.executable` is that program, which must not be started again."""
+    own = "" if getattr(sys, "frozen", False) else sys.executable or ""
+    installed = f"{sys.base_prefix}/bin/python{sys.version_info[0]}.{sys.version_info[1]}"
+    candidates = (
+        path for path in (own, installed) if re.fullmatch(r"(python|pypy)[0-9.]*[dt]*", os.path.basename(path))
+    )
+    return next((path for path in candidates if os.access(path, os.X_OK)), "")
 
 
 @functools.lru_cache(maxsize=None)
 def _driver_and_gpus() -> tuple[str, list[int]]:
     """Asked of a child: starting the driver here would break every later fork, and a sick driver hangs."""
-    script = os.path.join(os.path.dirname(__file__), "_probes", "driver.py")
+    script, python = os.path.join(os.path.dirname(__file__), "_probes", "driver.py"), _interpreter()
+    if not python or not os.path.isfile(script):
+        warnings.warn(
+            "opsbuild has not checked that its ops have code for this machine's GPUs, because this program has no "
+            "Python interpreter to ask the driver with\nhint: run `opsbuild report --strict` on this machine",
+            stacklevel=1,
+        )
+        return "", []
     try:
-        command = [sys.executable, "-I", "-S", script]
+        command = [python, "-I", "-S", script]
         output = subprocess.run(command, capture_output=True, timeout=probe_timeout_s(), check=False).stdout
     except (OSError, subprocess.SubprocessError):
         return "", []
@@ -102,9 +114,10 @@ def _driver_and_gpus() -> tuple[str, list[int]]:
     return (match[1].decode(), [int(gpu) for gpu in match[2].split()]) if match else ("", [])
 
 
-def probe_host(*, gpus_matter: bool) -> Host:
-    host = _without_gpus()
-    if not gpus_matter or not host.torch_cuda:
+def probe_host(*, gpus_matter: bool, libraries: Iterable[str] = ()) -> Host:
+    """`libraries` are those whose symbol versions matter."""
+    host = _without_gpus()._replace(versions={name: _versions_in(name) for name in libraries})
+    if not gpus_matter or not host.torch_cuda or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return host
     driver_cuda, gpus = _driver_and_gpus()
-    return host._replace(driver_cuda=driver_cuda, gpus=gpus)
+    return host._replace(driver_cuda=driver_cuda, gpus=gpus, torch_archs=_torch_archs() if gpus else ())

@@ -11,18 +11,20 @@ import threading
 import warnings
 from typing import Any, Callable, Optional, TypeVar
 
-from opsbuild import OpUnavailable, _native, _records
+from opsbuild import OpUnavailable, _native, _records, load
 from opsbuild._deepspeed import facts
 from opsbuild._environment import searched_prefixes
-from opsbuild._fit import Host, can_use_a_gpu, choose_record
+from opsbuild._fit import Host, can_use_a_gpu, choose_record, lacking_version
 from opsbuild._host import probe_host
 from opsbuild._records import OpRecords, Problem, Record
 
 _OP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
 _lock = threading.RLock()
+# A thread that was loading at the time of a fork does not exist in the child, and would never let go.
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 
-# Given a record and the command that rebuilds its op, says why the hook may not serve that build.
-Objection = Callable[[Record, str], Optional[Problem]]
+# Given a prefix, a record there and the command that rebuilds its op, says why the hook may not serve that build.
+Objection = Callable[[str, Record, str], Optional[Problem]]
 _Result = TypeVar("_Result")
 
 
@@ -33,14 +35,27 @@ class Operators:
         self.backends = tuple(record["backends"])
         self.library = library
         self._op = record["name"]
-        self._names = [name.partition("::")[2] for name in operators]
-        for namespace, _, name in (qualified.partition("::") for qualified in operators):
-            setattr(self, name, getattr(getattr(sys.modules["torch"].ops, namespace), name))
+        self._qualified: dict[str, list[str]] = {}
+        for qualified in operators:
+            self._qualified.setdefault(qualified.partition("::")[2], []).append(qualified)
+        for name, (qualified, *others) in self._qualified.items():
+            if not others:
+                setattr(self, name, getattr(getattr(sys.modules["torch"].ops, qualified.partition("::")[0]), name))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") and name not in vars(self).get("_qualified", ()):
             raise AttributeError(name)
-        raise AttributeError(f"the op `{self._op}` has no operator `{name}`; it has {', '.join(self._names) or 'none'}")
+        if name in self._qualified:
+            both = " and ".join(self._qualified[name])
+            paths = " or ".join("torch.ops." + qualified.replace("::", ".") for qualified in self._qualified[name])
+            raise AttributeError(f"the op `{self._op}` has several operators named `{name}`, {both}; call {paths}")
+        raise AttributeError(
+            f"the op `{self._op}` has no operator `{name}`; it has {', '.join(self._qualified) or 'none'}"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A saved model holds the op's name, and loads it again."""
+        return load, (self._op,)
 
     def __repr__(self) -> str:
         return f"<op {self._op} from {self.library}>"
@@ -61,7 +76,10 @@ def _host_for(records: list[Record]) -> Host:
     from_deepspeed = any(record["needs"].get("deepspeed") for record in records)
     accelerator = facts.accelerator() if from_deepspeed else ""
     uses_cuda = any(record["needs"]["cuda"] or record["cuda_left_out"] for record in records)
-    host = probe_host(gpus_matter=(uses_cuda and accelerator != "cpu") or (from_deepspeed and not accelerator))
+    host = probe_host(
+        gpus_matter=(uses_cuda and accelerator != "cpu") or (from_deepspeed and not accelerator),
+        libraries={name for record in records for name in record["needs"].get("versions", ())},
+    )
     if not from_deepspeed:
         return host
     return host._replace(deepspeed=facts.installed()[1], accelerator=accelerator or "cuda" * can_use_a_gpu(host))
@@ -79,8 +97,8 @@ def _choose(name: str, prefix: str, found: OpRecords, objection: Objection | Non
     again = f"build it again with `{rebuild}`"
     record, problem = choose_record(found.records, host, rebuild) if host else (None, None)
     if host and record and objection:
-        if change := objection(record, rebuild):
-            current = [other for other in found.records if not objection(other, rebuild)]
+        if change := objection(prefix, record, rebuild):
+            current = [other for other in found.records if not objection(prefix, other, rebuild)]
             record, problem = choose_record(current, host, rebuild)
             if record is None:
                 raise OpUnavailable(name, "stale", *change)
@@ -101,7 +119,9 @@ def _choose(name: str, prefix: str, found: OpRecords, objection: Objection | Non
 
 def _refuse_double_registration(record: Record, library: str) -> None:
     """Registering an operator or a namespace twice aborts the process, from inside dlopen."""
-    taken = sorted(_native.registered_operators().intersection(record["operators"]))
+    is_loaded = any(map(_native.is_open, record["dependencies"] if record.get("inherited") else []))
+    new = set(record["operators"]).difference(record["inherited"] if is_loaded else [])
+    taken = sorted(_native.registered_operators() & new)
     claimed = [namespace for namespace in record["namespaces"] if _native.is_defined(namespace)]
     if (taken or claimed) and not _native.is_open(library):
         what = f"registers the operator {taken[0]}" if taken else f"defines the namespace `{claimed[0]}`"
@@ -113,7 +133,7 @@ def _refuse_double_registration(record: Record, library: str) -> None:
         )
 
 
-def _explain(error: Exception, library: str) -> Problem:
+def _explain(error: Exception, library: str, rebuild: str) -> Problem:
     if os.statvfs(library).f_flag & os.ST_NOEXEC:
         mount = os.path.realpath(library)
         while not os.path.ismount(mount):
@@ -122,8 +142,21 @@ def _explain(error: Exception, library: str) -> Problem:
             f"its library is on {mount}, which is mounted noexec",
             "move the prefix to another file system, or remount that one with `exec`",
         )
+    if variable := re.search(r"\$(ORIGIN|LIB|PLATFORM)\b|\$\{(ORIGIN|LIB|PLATFORM)\}", library):
+        cause = f"its path has `{variable[0]}` in it, which the dynamic loader takes for a variable"
+        return Problem(cause, "rename that folder")
+    if lacking := re.search(r"([^/:]+): version .([^']+)' not found", str(error)):
+        return lacking_version(lacking[2], lacking[1], rebuild)
+    if "cannot enable executable stack" in str(error):
+        return Problem("it needs an executable stack, which this system refuses", f"build it again with `{rebuild}`")
+    if bound := re.search(r'generic_type: type "(.+)" is already registered', str(error)):
+        return Problem(
+            f"it binds the class `{bound[1]}`, which another loaded module has bound already",
+            "add py::module_local() to that py::class_, or put the class in a namespace of its own",
+        )
     if absent := _native.absent_library(error):
-        how = " with `pip install 'cuda-toolkit[curand]'`" if absent.startswith("libcurand.") else ""
+        toolkit = f"cuda-toolkit[curand]=={sys.modules['torch'].version.cuda}.*"
+        how = f" with `pip install '{toolkit}'`" if absent.startswith("libcurand.") else ""
         return Problem(
             f"it needs {absent}, which is not on the library path",
             f"install that library{how}, or add its folder to LD_LIBRARY_PATH",
@@ -140,16 +173,18 @@ def open_build(prefix: str, record: Record) -> Any:
     # A build for a plain libtorch could not list its operators.
     before = None if record["operators"] else _native.registered_operators()
     try:
-        module = _native.open_library(library, name, record["module"])
+        with _native.floating_point_mode_kept():
+            module = _native.open_library(library, name, record["module"])
     except (OSError, ImportError) as error:
         if damage := _records.damage(prefix, record):
             raise OpUnavailable(name, "damaged", f"its library {damage}", "build it again") from None
-        raise OpUnavailable(name, "mismatch", *_explain(error, library)) from None
+        problem = _explain(error, library, _rebuild_command(name, record, None, prefix))
+        raise OpUnavailable(name, "mismatch", *problem) from None
     operators = record["operators"] if before is None else sorted(_native.registered_operators() - before)
     if any(operator.startswith("opsbuild::") for operator in operators):
-        from opsbuild import tracing
+        from opsbuild.tracing import register
 
-        tracing.register(operators)
+        register(operators)
     return module or Operators(record, library, operators)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib.machinery
 import importlib.util
@@ -10,6 +11,7 @@ import re
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Iterator
 
 # Modules with single-phase initialisation, which Python itself puts in sys.modules.
 self_registered: set[str] = set()
@@ -42,6 +44,17 @@ def is_defined(namespace: str) -> bool:
         return True
     del claim
     return False
+
+
+@contextlib.contextmanager
+def floating_point_mode_kept() -> Iterator[None]:
+    """A library that was linked with -ffast-math turns denormal numbers off when it is opened."""
+    libm, mode = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(64)
+    libm.fegetenv(mode)
+    try:
+        yield
+    finally:
+        libm.fesetenv(mode)
 
 
 def share_symbols(library: str) -> None:

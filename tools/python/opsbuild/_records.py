@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import stat
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, Dict, NamedTuple
@@ -34,6 +35,7 @@ _SERVES_SHAPE: dict[str, Any] = {
     **dict.fromkeys(["sources", "source_folders", "cxx_flags", "nvcc_flags", "link_flags"], list),
 }
 _FILE_NAME = re.compile(r"[^./\0][^/\0]*")
+_VARIANT = re.compile(r"(stable|torch|python)-c.*-[0-9a-f]{12}\.json")
 _ARCH = re.compile(r"([3-9]\.[0-9]|9\.[0-9]a|[1-9][0-9]\.[0-9][af]?)(\+PTX)?")
 
 
@@ -59,9 +61,28 @@ def _has_shape(value: Any, shape: Any) -> bool:
     return isinstance(value, shape) and all(isinstance(item, str) for item in items)
 
 
+def as_path(text: str) -> str:
+    """The command stores a path that is not UTF-8 as a NUL, and then one character for each byte."""
+    return os.fsdecode(text[1:].encode("latin-1", "replace")) if text.startswith("\0") else text
+
+
+def _with_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {as_path(key): _with_paths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_paths(item) for item in value]
+    return as_path(value) if isinstance(value, str) else value
+
+
+def parse_stored(data: bytes) -> Any:
+    """JSON that the command has written."""
+    value = json.loads(data)
+    return _with_paths(value) if b'"\\u0000' in data else value
+
+
 def _parse_object(data: bytes) -> Record:
     try:
-        value = json.loads(data) if len(data) <= _LIMIT_BYTES else None
+        value = parse_stored(data)
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
@@ -78,7 +99,11 @@ def parse_record(data: bytes) -> Record | str:
         _has_shape(record, _SHAPE)
         and ("serves" not in record or _has_shape(record["serves"], _SERVES_SHAPE))
         and _has_shape(record.get("preloads", []), list)
-        and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator"))
+        and _has_shape(record.get("inherited", []), list)
+        and _has_shape(record.get("skipped_checks", False), bool)
+        and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator", "abiflags"))
+        and isinstance(versions := record["needs"].get("versions", {}), dict)
+        and all(_has_shape(names, list) for names in versions.values())
         and _has_shape(record["needs"].get("without_bf16", False), bool)
         and all(_FILE_NAME.fullmatch(record[key]) for key in ("name", "build", "library"))
         and all(_ARCH.fullmatch(arch) for arch in record["needs"]["gpu_archs"])
@@ -86,37 +111,70 @@ def parse_record(data: bytes) -> Record | str:
     return record if whole else "damaged"
 
 
-def _read(path: str) -> bytes:
+def _read(path: str, limit_bytes: int = _LIMIT_BYTES) -> bytes:
+    """Empty for a pipe, a device or a file over the limit, which is not read."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > limit_bytes:
+        return b""
     with open(path, "rb") as file:
-        return file.read(_LIMIT_BYTES + 1)
+        return file.read()
+
+
+def read_build_file(prefix: str, record: Record, name: str) -> bytes:
+    """Empty if the build has no such file."""
+    try:
+        return _read(os.path.join(prefix, "builds", record["build"], name), 256 << 20)
+    except OSError:
+        return b""
+
+
+def _may_not_read(path: str, prefix: str) -> Problem:
+    return Problem(f"this user may not read {path}", f"as its owner, run `chmod -R a+rX {shlex.quote(prefix)}`")
+
+
+def unreadable(prefix: str) -> Problem | None:
+    """Set if this user may not read some of the prefix's records, and then those ops seem not to be there."""
+    folder = os.path.join(prefix, "records")
+    try:
+        return next(filter(None, (read_records(prefix, op).unreadable for op in os.listdir(folder))), None)
+    except OSError as error:
+        return _may_not_read(folder, prefix) if isinstance(error, PermissionError) else None
+
+
+def add_abiflags(prefix: str, record: Record) -> None:
+    """Release 0.1.0 did not record them, but the folder of Python's headers is named after them."""
+    if record["needs"]["python"] and "abiflags" not in record["needs"]:
+        before, header, _ = read_build_file(prefix, record, "inputs.json").partition(b'/Python.h"')
+        flags = re.search(rb"/python3\.[0-9]+([a-z]+)$", before[-32:]) if header else None
+        record["needs"]["abiflags"] = flags[1].decode() if flags else ""
 
 
 def read_records(prefix: str, op: str) -> OpRecords:
     found = OpRecords()
     folder = os.path.join(prefix, "records", op)
 
-    def note_denied(path: str) -> None:
-        found.unreadable = Problem(
-            f"this user may not read {path}", f"as its owner, run `chmod -R a+rX {shlex.quote(prefix)}`"
-        )
-
     try:
         names = sorted(name for name in os.listdir(folder) if name.endswith(".json") and not name.startswith("."))
     except OSError as error:
         if isinstance(error, PermissionError):
-            note_denied(folder)
+            found.unreadable = _may_not_read(folder, prefix)
         return found
     for path in (os.path.join(folder, name) for name in names):
+        is_named_as_ours = _VARIANT.fullmatch(os.path.basename(path))
         try:
-            record = parse_record(_read(path))
+            data = _read(path)
         except FileNotFoundError:  # withdrawn just now
             continue
         except PermissionError:
-            note_denied(path)
+            found.unreadable = _may_not_read(path, prefix) if is_named_as_ours else found.unreadable
             continue
         except OSError:
-            record = "damaged"
+            data = b""
+        if not is_named_as_ours and not {"library", "checksum"} <= _parse_object(data).keys():
+            continue  # a file of the user's
+        record = parse_record(data)
         if isinstance(record, dict) and record["name"] == op:
+            add_abiflags(prefix, record)
             found.records.append(record)
         else:
             (found.too_new if record == "too_new" else found.damaged).append(path)
@@ -166,15 +224,15 @@ def library_path(prefix: str, record: Record) -> str:
 def damage(prefix: str, record: Record) -> str:
     """How the library differs from what was published, to follow "its library"; empty if it does not."""
     path = library_path(prefix, record)
-    size_bytes = crc32 = 0
+    published, crc32 = record["checksum"], 0
     try:
-        with open(path, "rb") as file:
-            while piece := file.read(1 << 20):
-                size_bytes += len(piece)
-                crc32 = zlib.crc32(piece, crc32)
+        status = os.stat(path)
+        if status.st_size != published["size_bytes"]:
+            return f"{path} has {status.st_size} bytes, but {published['size_bytes']} were published"
+        if stat.S_ISREG(status.st_mode):
+            with open(path, "rb") as file:
+                while piece := file.read(1 << 20):
+                    crc32 = zlib.crc32(piece, crc32)
     except OSError as error:
         return f"{path} cannot be read: {error.strerror}"
-    published = record["checksum"]
-    if size_bytes != published["size_bytes"]:
-        return f"{path} has {size_bytes} bytes, but {published['size_bytes']} were published"
     return "" if crc32 == published["crc32"] else f"{path} does not have the checksum that was published"

@@ -156,6 +156,9 @@ class _Harvest:
             if without_bf16 and newer and self._archs_are_guessed:
                 call, without_bf16 = for_newer, False
         lowest = min(call.gpu_archs, key=version, default=self._archs[0])
+        # Up to 0.18.7, evoformer_attn is compiled for the class of one GPU, and its kernels refuse any lower class.
+        for one_gpu in re.findall(r"-DGPU_ARCH=([0-9]+)", " ".join(call.nvcc_flags)):
+            lowest = max(lowest, "8.0" if int(one_gpu) >= 80 else "7.5" if int(one_gpu) >= 75 else "7.0", key=version)
         sources = [source.path for source in call.sources]
         joined, joined_text = joining.join(sources, call.include_dirs, facts.installed()[0])
         with_cuda = call.has_gpu_code or (

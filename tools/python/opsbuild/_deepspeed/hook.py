@@ -12,7 +12,7 @@ import threading
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import opsbuild
-from opsbuild import OpUnavailable, _loader, _records, _serving
+from opsbuild import OpUnavailable, _loader, _lookups, _records, _serving
 from opsbuild._deepspeed import facts
 from opsbuild._environment import searched_prefixes
 from opsbuild._fit import can_use_a_gpu, version
@@ -23,6 +23,7 @@ from opsbuild._records import Problem, Record
 _LOADING_METHODS = ("load", "jit_load", "is_compatible")
 
 _lock = threading.RLock()
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 _modules: dict[tuple[str, str], Any] = {}  # by op and accelerator
 
 
@@ -37,9 +38,13 @@ def _prebuilt_ops() -> set[str]:
     return {name[len(facts.OP_PREFIX) :] for name in names if name.startswith(facts.OP_PREFIX)}
 
 
-def _objection(record: Record, rebuild: str) -> Problem | None:
-    if changed := _serving.first_changed(facts.installed()[0], record.get("serves", {}).get("files", {})):
-        return Problem(f"{changed} has changed since it was built", f"build it again with `{rebuild}`")
+def _objection(prefix: str, record: Record, rebuild: str) -> Problem | None:
+    folder, again = facts.installed()[0], f"build it again with `{rebuild}`"
+    if changed := _serving.first_changed(folder, record.get("serves", {}).get("files", {})):
+        return Problem(f"{changed} has changed since it was built", again)
+    lookups = _lookups.read(prefix, record)
+    if lookups and (difference := _lookups.first_difference(lookups, _lookups.places_after_move(lookups, folder))):
+        return Problem(difference, again)
     # These releases choose between two forms of a CPU optimizer, and the one for CUDA calls cuBLAS when it is made.
     has_two_forms = record["name"].startswith("deepspeed.cpu_") and version(facts.installed()[1]) < (0, 14, 3)
     if has_two_forms and record["needs"]["cuda"] and not can_use_a_gpu(probe_host(gpus_matter=True)):
@@ -69,7 +74,7 @@ def _find(op: str) -> _Offer:
         raise OpUnavailable(name, "mismatch", cause, again)
     if op not in facts.SUBSTITUTES:
         raise OpUnavailable(name, "mismatch", "it was published by a newer opsbuild", "upgrade opsbuild")
-    return _Offer(*_loader.find(substitute["op"], lambda _record, _rebuild: None), True)
+    return _Offer(*_loader.find(substitute["op"], lambda *_: None), True)
 
 
 def _is_offered(op: str) -> bool:

@@ -39,7 +39,7 @@ class Call:
 
     @property
     def has_gpu_code(self) -> bool:
-        return any(source.path.endswith(".cu") for source in self.sources)
+        return any(source.path.endswith((".cu", ".cuh")) for source in self.sources)
 
 
 def _listed(value: Any) -> list[str]:
@@ -47,9 +47,10 @@ def _listed(value: Any) -> list[str]:
 
 
 def _words(flags: Any) -> list[str]:
-    """torch joins the flags with spaces and hands them to a shell."""
-    text = " ".join(_listed(flags))
-    if "`" not in text:
+    """torch joins the flags with spaces and writes them into a ninja file, where `$$` gives the shell one `$`."""
+    written = " ".join(_listed(flags))
+    text = written.replace("$$", "$")
+    if "`" not in text and text == written:
         return shlex.split(text)
     printed = subprocess.run(["/bin/sh", "-c", f"printf '%s\\0' {text}"], capture_output=True, check=False).stdout
     return [os.fsdecode(word) for word in printed.split(b"\0") if word]
@@ -85,7 +86,8 @@ def _describe(arguments: Mapping[str, Any], sources: list[Source], cuda_home: st
 
     # The toolkit's folders are left to `opsbuild build`, which may well choose another toolkit.
     includes = _listed(arguments.get("extra_include_paths"))
-    includes += _take(call.cxx_flags, ["-I", "-isystem"]) + _take(call.nvcc_flags, ["-I", "-isystem"])
+    for option in ("-I", "-isystem"):  # a compiler searches them in this order, wherever they stand
+        includes += _take(call.cxx_flags, [option]) + _take(call.nvcc_flags, [option])
     searched = _take(call.link_flags, ["-L"])
     own_toolkit = None if cuda_home in ("/usr", "/") else cuda_home
     of_toolkit = [os.path.join(own_toolkit, part) for part in ("include", "lib64", "targets")] if own_toolkit else []

@@ -1,4 +1,4 @@
-"""Answers torch.utils.cpp_extension.load and load_inline with a build that has the same sources and flags."""
+"""Answers torch.utils.cpp_extension.load and its kin with a build that has the same sources and flags."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ import uuid
 from types import ModuleType
 from typing import Any, Callable, Mapping
 
-from opsbuild import OpUnavailable, _loader, _native, _records, _serving
+from _opsbuild_hook import is_on
+from opsbuild import OpUnavailable, _loader, _lookups, _native, _records, _serving
 from opsbuild._environment import searched_prefixes, variable
 from opsbuild._jit import capture
 from opsbuild._jit.call import Call, describe_load, describe_load_inline
@@ -21,6 +22,14 @@ from opsbuild._records import Problem, Record
 
 _Describe = Callable[[Mapping[str, Any], "str | None"], Call]
 _served: dict[str, Any] = {}  # by library
+
+# What starts a compiler in torch.utils.cpp_extension, below the functions that can be answered.
+_COMPILING_FUNCTIONS = (
+    "_write_ninja_file_and_build_library",
+    "_write_ninja_file_and_compile_objects",
+    "_run_ninja_build",
+    "_check_and_build_extension_h_precompiler_headers",
+)
 
 
 def _ops_by_jit_name() -> dict[str, list[str]]:
@@ -63,7 +72,20 @@ def _changed_file(call: Call, checksums: list[str], serves: Record) -> str:
     return ""
 
 
-def _objection(call: Call, checksums: list[str], record: Record, rebuild: str) -> Problem | None:
+def _reaches_other_files(call: Call, checksums: list[str], prefix: str, record: Record) -> str:
+    lookups = _lookups.read(prefix, record)
+    if lookups is None:
+        return ""
+    paths: dict[str, list[str]] = {}  # by checksum, since the sources may have other names and another order by now
+    for source, checksum in zip(call.sources, checksums):
+        paths.setdefault(checksum, []).append(source.path if source.text is None else "")
+    sources = {then: paths[checksum].pop(0) for then, checksum in zip(lookups["sources"], record["serves"]["sources"])}
+    include_dirs = call.include_dirs + _lookups.folders_in_variables("CPATH", "CPLUS_INCLUDE_PATH")
+    library_dirs = [flag[2:] for flag in call.link_flags if flag.startswith("-L")]
+    return _lookups.first_difference(lookups, _lookups.Places(sources, include_dirs, library_dirs))
+
+
+def _objection(call: Call, checksums: list[str], prefix: str, record: Record, rebuild: str) -> Problem | None:
     serves = record.get("serves")
     anew = _capture_fix(record["manifest"])
     if not serves or serves["name"] != call.name or bool(record["module"]) != call.is_python_module:
@@ -86,6 +108,8 @@ def _objection(call: Call, checksums: list[str], record: Record, rebuild: str) -
         return Problem(f"{what} has changed since it was built", again if in_place and source.text is None else anew)
     if changed := _changed_file(call, checksums, serves):
         return Problem(f"{changed} has changed since it was built", again)
+    if difference := _reaches_other_files(call, checksums, prefix, record):
+        return Problem(difference, anew)
     return None
 
 
@@ -103,6 +127,8 @@ def _leave_what_torch_would(call: Call, loaded: Any, library: str, build_directo
 def _not_built(name: str) -> OpUnavailable:
     for failure in filter(None, (_records.read_failure(prefix, name) for prefix in searched_prefixes())):
         return OpUnavailable(name, "failed", f"its build failed: {failure.cause}", failure.fix)
+    for problem in filter(None, map(_records.unreadable, searched_prefixes())):
+        return OpUnavailable(name, "damaged", *problem)
     return OpUnavailable(name, "missing", "it has not been built", _capture_fix())
 
 
@@ -145,13 +171,38 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
         except OpUnavailable as refusal:
             if not variable("OPSBUILD_CAPTURE"):
                 _serving.allow_compiling(refusal)
-        return original(*map(_own_copy, args), **{key: _own_copy(value) for key, value in kwargs.items()})
+        with _serving.already_told():  # `load` goes on to `_jit_compile`
+            return original(*map(_own_copy, args), **{key: _own_copy(value) for key, value in kwargs.items()})
 
     return answer
 
 
+def _forbidding(original: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def compile_if_allowed(*args: Any, **kwargs: Any) -> Any:
+        if is_on("OPSBUILD_NO_JIT") and not variable("OPSBUILD_CAPTURE"):
+            cause = f"the program has called torch's {name}, and OPSBUILD_NO_JIT forbids compiling"
+            fix = "no prebuilt op can answer that call; unset OPSBUILD_NO_JIT for this command"
+            raise OpUnavailable(name, "missing", cause, fix)
+        return original(*args, **kwargs)
+
+    return compile_if_allowed
+
+
 def patch_cpp_extension(module: Any) -> None:
-    if _serving.is_watched() or _ops_by_jit_name():
-        capture.note_hooked()
-        module.load = _answering(module.load, describe_load, module)
-        module.load_inline = _answering(module.load_inline, describe_load_inline, module)
+    if not (_serving.is_watched() or _ops_by_jit_name() or any(map(_records.unreadable, searched_prefixes()))):
+        return
+    capture.note_hooked()
+    for name, describe in (
+        ("load", describe_load),
+        ("load_inline", describe_load_inline),
+        ("_jit_compile", describe_load),
+    ):
+        if hasattr(module, name):
+            setattr(module, name, _answering(getattr(module, name), describe, module))
+    for name in filter(vars(module).__contains__, _COMPILING_FUNCTIONS):
+        setattr(module, name, _forbidding(getattr(module, name), name))
+    # Without ninja, setuptools runs the compiler itself. Newer torches complete this class on its first use.
+    extension = vars(module).get("BuildExtension") or vars(module).get("_BUILD_EXTENSION_CLASS")
+    if extension is not None:
+        extension.build_extensions = _forbidding(extension.build_extensions, "BuildExtension")

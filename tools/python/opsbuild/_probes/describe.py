@@ -28,8 +28,13 @@ def constants_in(path: str) -> dict[str, Any]:
 
 
 def describe_torch() -> dict[str, str]:
+    # An editable install keeps its Python files in the checkout, and what was built in site-packages.
     root = package_folder("torch")
-    constants = constants_in(os.path.join(root, "version.py")) if root else {}
+    spec = importlib.util.find_spec("torch")
+    folders = [root, *(spec.submodule_search_locations or [])] if spec and root else []
+    files = (os.path.join(folder, "version.py") for folder in folders)
+    constants = constants_in(next(filter(os.path.isfile, files), ""))
+    root = next((folder for folder in folders if os.path.isfile(os.path.join(folder, "lib/libtorch_cpu.so"))), root)
     facts = {name.strip("_"): str(constants.get(name) or "") for name in ("__version__", "cuda", "hip")}
     return {"root": root, **facts}
 
@@ -46,16 +51,16 @@ def describe_deepspeed() -> dict[str, str]:
     }
 
 
-def libstdcxx() -> str:
-    """The one that this Python loads, which in conda is the environment's and not the compiler's."""
-    with contextlib.suppress(ImportError, OSError), open("/proc/self/maps", "rb") as maps:
+def runtimes() -> list[str]:
+    """The C and C++ runtimes that this Python loads, which in conda are the environment's and not the compiler's."""
+    with contextlib.suppress(ImportError, OSError):
         import ctypes
 
         ctypes.CDLL("libstdc++.so.6")
-        for line in maps:
-            if b"/libstdc++.so" in line:
-                return os.fsdecode(line[line.index(b"/") : -1])
-    return ""
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        names = (b"/libstdc++.so", b"/libgcc_s.so", b"/libc.so", b"/libm.so", b"/libpython")
+        return sorted({os.fsdecode(line[line.index(b"/") : -1]) for line in maps if any(n in line for n in names)})
+    return []
 
 
 def main() -> None:
@@ -64,13 +69,15 @@ def main() -> None:
     facts = {
         "executable": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
+        "abiflags": sys.abiflags,
         "environment": sys.prefix,
+        "base_environment": sys.base_prefix,
         "site_packages": sysconfig.get_path("platlib"),
         "search_path": [os.path.abspath(entry) for entry in sys.path if os.path.isdir(entry)],
         # Debian's own scheme would say /usr/local/include.
         "include_dir": sysconfig.get_path("include", scheme="posix_prefix"),
         "loader": package_folder("opsbuild"),
-        "libstdcxx": libstdcxx(),
+        "runtimes": runtimes(),
         "torch": describe_torch(),
         "deepspeed": describe_deepspeed(),
     }

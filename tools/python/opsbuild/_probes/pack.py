@@ -21,8 +21,8 @@ from typing import Any, Iterator, Sequence
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))  # the command's own copy of the package
 
-from opsbuild._fit import version
-from opsbuild._records import Record
+from opsbuild._fit import before_release, version
+from opsbuild._records import Record, add_abiflags, parse_stored
 
 _PREFIX = "opsbuild_prefix"
 
@@ -48,7 +48,7 @@ def torch_requirement(records: Sequence[Record]) -> str:
     ops = _by_op(records)
 
     def fits(needs: Record, release: str) -> bool:
-        return _release(needs) == release if needs["torch"] else version(release) >= version(needs["min_torch"])
+        return _release(needs) == release if needs["torch"] else not before_release(release, needs["min_torch"])
 
     named = {_release(needs) or needs["min_torch"] for variants in ops for needs in variants}
     common = sorted((r for r in named if all(any(fits(n, r) for n in variants) for variants in ops)), key=version)
@@ -64,17 +64,19 @@ def torch_requirement(records: Sequence[Record]) -> str:
 
 def python_tags(records: Sequence[Record]) -> list[str]:
     """Each as "PYTHON-ABI"."""
-    tied = [{needs["python"] for needs in variants} for variants in _by_op(records)]
+    tied = [{needs["python"] + needs.get("abiflags", "") for needs in variants} for variants in _by_op(records)]
     tied = [pythons for pythons in tied if "" not in pythons]
     if not tied:
         return ["py3-none"]
-    names = [f"cp{python.replace('.', '')}" for python in sorted(set.intersection(*tied), key=version)]
+    names = [f"cp{python.replace('.', '')}" for python in sorted(sorted(set.intersection(*tied)), key=version)]
     if not names:
         raise NoCommonGround(
             f"no one Python fits all the ops; they were built for {', '.join(sorted(set.union(*tied), key=version))}",
             "build them all with the same Python, or withdraw some with `opsbuild remove`",
         )
-    return [f"{name}-{name if len(names) == 1 else 'none'}" for name in names]
+    # The ABI's flags, such as the "t" of a free-threaded Python, are only in the second part.
+    interpreters = [name.rstrip("dt") for name in names]
+    return list(dict.fromkeys(f"{python}-{names[0] if len(names) == 1 else 'none'}" for python in interpreters))
 
 
 def _files_below(folder: Path, place: str) -> Iterator[tuple[str, Path]]:
@@ -86,7 +88,7 @@ def _files_below(folder: Path, place: str) -> Iterator[tuple[str, Path]]:
 def _contents(order: dict[str, Any], records: Sequence[Record], data: str) -> dict[str, Path]:
     prefix, command = Path(order["prefix"]), Path(order["command"])
     share = command.parent.parent / "share/opsbuild"
-    files = {name: share / "python" / name for name in ("_opsbuild_hook.py", "opsbuild.pth")}
+    files = {name: share / "python" / name for name in ("_opsbuild_hook.py", "opsbuild.pth", "opsbuild.start")}
     files[f"{data}/scripts/opsbuild"] = command
     files.update(_files_below(share / "python/opsbuild", "opsbuild"))
     files.update(_files_below(share, f"{data}/data/share/opsbuild"))
@@ -112,7 +114,9 @@ def _write_wheel(name: str, contents: dict[str, bytes], record_file: str) -> Non
 
 
 def pack(order: dict[str, Any]) -> dict[str, str]:
-    records = [json.loads(Path(file).read_bytes()) for file in order["records"]]
+    records = [parse_stored(Path(file).read_bytes()) for file in order["records"]]
+    for record in records:
+        add_abiflags(order["prefix"], record)
     requirement, pythons = torch_requirement(records), python_tags(records)
     glibc = max(map(version, [order["glibc"], "2.17", *(record["needs"]["glibc"] for record in records)]))
     platform = f"manylinux_{glibc[0]}_{glibc[1]}_{records[0]['needs']['family']}"
@@ -144,7 +148,7 @@ def pack(order: dict[str, Any]) -> dict[str, str]:
 
 if __name__ == "__main__":
     try:
-        result = pack(json.loads(Path(sys.argv[1]).read_bytes()))
+        result = pack(parse_stored(Path(sys.argv[1]).read_bytes()))
     except NoCommonGround as problem:
         result = dict(zip(("cause", "fix"), problem.args))
     print("\nopsbuild-result:" + json.dumps(result))

@@ -1,6 +1,7 @@
 """Runs load tests and checks for the command: imports torch once, then forks a child for each.
 
-Usage: trials.py JOBS TIMEOUT_S CORES. It reads JOBS when its standard input closes, and writes JOBS.results.
+Usage: trials.py FOLDER TIMEOUT_S CORES. Each line of its standard input names a file of jobs in FOLDER, and it answers
+with a file of that name and the ending ".results".
 """
 
 from __future__ import annotations
@@ -21,11 +22,15 @@ _KEPT_OUTPUT_BYTES = 16 << 10
 
 
 class Job(NamedTuple):
+    """The command's `Trial`."""
+
     library: str
     module: str
+    preloads: list[str]
+    together: list[dict[str, Any]]
     check: str
-    prefix: str
-    preloads: str  # one to a line
+    prefixes: list[str]
+    gpus: str | None
 
 
 def import_own_package() -> Any:
@@ -48,17 +53,40 @@ def class_namespaces() -> set[str]:
 
 
 def load(job: Job, native: Any, known_operators: set[str]) -> dict[str, Any]:
-    for library in job.preloads.splitlines():
+    for library in job.preloads:
         native.share_symbols(library)
+    if job.preloads:
+        known_operators = native.registered_operators()
     known_namespaces = {name.partition("::")[0] for name in known_operators} | class_namespaces()
+    snapshot = importlib.import_module("opsbuild._probes.process_state").snapshot
+    before = snapshot()
     native.open_library(job.library, "trial", job.module)
+    changes = [part for part, state in snapshot().items() if state != before[part]]
     operators = sorted(native.registered_operators() - known_operators)
     namespaces = ({name.partition("::")[0] for name in operators} | class_namespaces()) - known_namespaces
-    return {"operators": operators, "namespaces": sorted(filter(native.is_defined, namespaces))}
+    return {"operators": operators, "namespaces": sorted(filter(native.is_defined, namespaces)), "changes": changes}
+
+
+def load_together(jobs: list[Job], native: Any) -> dict[str, Any]:
+    """The command reads what is printed, which is all that a crash would leave."""
+    for index, job in enumerate(jobs):
+        print(f"opsbuild: loading {index}", flush=True)
+        try:
+            for library in job.preloads:
+                native.share_symbols(library)
+            native.open_library(job.library, f"trial{index}", job.module)
+        except Exception as error:
+            print(f"{error}\nopsbuild: refused", flush=True)
+    return {}
 
 
 def check(job: Job) -> dict[str, Any]:
-    os.environ["OPSBUILD_PREFIX"] = job.prefix
+    importlib.import_module("opsbuild._environment").prefixes_under_test[:] = job.prefixes
+    # For the programs that the check starts. A colon in a path would split it.
+    links = [f"/proc/{os.getpid()}/fd/{os.open(p, os.O_PATH)}" if ":" in p else p for p in job.prefixes]
+    os.environ["OPSBUILD_PREFIX"] = ":".join(links)
+    if job.gpus is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = job.gpus
     sys.argv = [job.check]
     sys.path.insert(0, os.path.dirname(job.check))
     try:
@@ -77,10 +105,14 @@ def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operator
     status = 1
     try:
         output = os.open(stem + ".output", os.O_WRONLY | os.O_APPEND)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
         signal.setitimer(signal.ITIMER_REAL, timeout_s)
-        found = check(job) if job.check else load(job, native, known_operators)
+        if job.together:
+            found = load_together([Job(**each) for each in job.together], native)
+        else:
+            found = check(job) if job.check else load(job, native, known_operators)
         with open(stem + ".found", "w") as file:
             json.dump({"finished": True, **found}, file)
         status = 0
@@ -91,16 +123,19 @@ def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operator
             print(end.code, file=sys.stderr)
     except BaseException as error:
         sys.stdout.flush()
-        print(traceback.format_exc() if job.check else error, file=sys.stderr)
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != job.check:  # those before it are ours
+            frames = frames.tb_next
+        print("".join(traceback.format_exception(type(error), error, frames)) if job.check else error, file=sys.stderr)
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
 
 
-def collect(stem: str, status: int) -> dict[str, Any]:
+def collect(stem: str, status: int, kept_bytes: int) -> dict[str, Any]:
     with open(stem + ".output", "rb") as file:
-        file.seek(max(0, os.path.getsize(stem + ".output") - _KEPT_OUTPUT_BYTES))
+        file.seek(max(0, os.path.getsize(stem + ".output") - kept_bytes))
         output = file.read().decode(errors="replace")
     found = {}
     if status == 0 and os.path.exists(stem + ".found"):
@@ -128,20 +163,9 @@ def wait_for_one(deadlines: dict[int, float]) -> tuple[int, int]:
         time.sleep(0.002)
 
 
-def main() -> None:
-    jobs_file, timeout_s, cores = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
-    native = import_own_package()
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_REAL, timeout_s)
-    importlib.import_module("torch")
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    known_operators = native.registered_operators()
-    loaded = [os.fsencode(path).decode(errors="replace") for path in native.mapped_files()]
-
-    sys.stdin.read()
+def run_jobs(jobs_file: str, timeout_s: float, cores: int, native: Any, known_operators: set[str]) -> list[Any]:
     with open(jobs_file, "rb") as file:
-        fields = [os.fsdecode(field) for field in file.read().split(b"\0")]
-    jobs = [Job(*fields[at : at + 5]) for at in range(0, len(fields), 5)]
+        jobs = [Job(**job) for job in importlib.import_module("opsbuild._records").parse_stored(file.read())]
     running: dict[int, tuple[int, float]] = {}  # each child's job and deadline
     results: dict[int, Any] = {}
 
@@ -149,7 +173,8 @@ def main() -> None:
         while len(running) > at_most:
             pid, status = wait_for_one({pid: deadline for pid, (_, deadline) in running.items()})
             index, _ = running.pop(pid)
-            results[index] = collect(f"{jobs_file}.{index}", status)
+            kept_bytes = _KEPT_OUTPUT_BYTES * (1 + len(jobs[index].together))
+            results[index] = collect(f"{jobs_file}.{index}", status, kept_bytes)
 
     sys.stdout.flush()
     for index, job in enumerate(jobs):
@@ -160,8 +185,25 @@ def main() -> None:
             run_child(job, f"{jobs_file}.{index}", timeout_s, native, known_operators)
         running[pid] = index, time.monotonic() + timeout_s
     wait_until(0)
-    with open(jobs_file + ".results", "w") as report:
-        json.dump({"loaded": loaded, "results": [results[index] for index in range(len(jobs))]}, report)
+    return [results[index] for index in range(len(jobs))]
+
+
+def main() -> None:
+    folder, timeout_s, cores = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
+    native = import_own_package()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, timeout_s)
+    importlib.import_module("torch")
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    known_operators = native.registered_operators()
+    loaded = [os.fsencode(path).decode(errors="replace") for path in native.mapped_files()]
+
+    for line in sys.stdin:
+        jobs_file = os.path.join(folder, line.strip())
+        results = run_jobs(jobs_file, timeout_s, cores, native, known_operators)
+        with open(jobs_file + ".draft", "w") as report:
+            json.dump({"loaded": loaded, "results": results}, report)
+        os.rename(jobs_file + ".draft", jobs_file + ".results")
     os._exit(0)  # unloading torch takes longer than all the load tests
 
 

@@ -43,6 +43,12 @@ class _Adam(MomentsOptimizer):
         group["adamw_mode"] = group.pop("decoupled_weight_decay", group["adamw_mode"])
         return group
 
+    def state_dict(self) -> dict[str, Any]:
+        saved = super().state_dict()
+        for group in saved["param_groups"]:
+            group["decoupled_weight_decay"] = bool(group["adamw_mode"])  # or torch.optim.Adam would turn to L2 decay
+        return saved
+
     def _settings(self, group: Group) -> tuple[Any, ...]:
         return (*super()._settings(group), bool(group["adamw_mode"]), bool(group["bias_correction"]))
 

@@ -1,0 +1,105 @@
+"""What the released version stored still opens. The stored files must never be edited to make this pass."""
+
+import json
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+RELEASED = Path(__file__).parents[1] / "data/released_24e1894"
+OPS = ["captured", "deepspeed.tiny", "deepspeed.utils", "gpu", "utils"]
+DEEPSPEED_JOB = """
+import torch
+from deepspeed.ops.op_builder.all_ops import ALL_OPS
+print(ALL_OPS["tiny"].load().answer, ALL_OPS["utils"].load().flatten([torch.ones(2), torch.zeros(1)]).tolist())
+"""
+
+
+@pytest.fixture
+def released(shop, machine):
+    """A copy of the prefix, and of the sources that it was built from.
+
+    Its Python modules use nothing of torch and only Python's limited API. So the records of those that are tied to one
+    torch and Python are given this machine's, and nothing else in them is touched.
+    """
+    from opsbuild._host import probe_host
+
+    shutil.copytree(RELEASED / "prefix", shop.prefix, symlinks=True)
+    shutil.copytree(RELEASED / "sources", shop.manifest.parent)
+    host = shop.in_child(_host, probe_host)
+    for file in shop.prefix.glob("records/*/python-*.json"):
+        record = json.loads(file.read_text())
+        record["needs"].update(torch=host.torch, torch_build=host.torch_build, python=host.python)
+        file.write_text(json.dumps(record))
+    path = [str(shop.manifest.parent / "site"), *filter(None, [shop.environment.get("PYTHONPATH")])]
+    shop.environment.update(PYTHONPATH=":".join(path), DS_ACCELERATOR="cpu", OPSBUILD_NO_JIT="1")
+    return shop
+
+
+def _host(probe_host):
+    return probe_host(gpus_matter=False)
+
+
+def expect_all_load(shop, env=None):
+    assert shop.answer("gpu", env) == 42 and shop.python("opsbuild.load('gpu').backends", env) == ("cpu", "cuda")
+    program = f"exec(open(__file__ := {str(shop.manifest.with_name('program.py'))!r}).read())"
+    assert shop.execute([sys.executable, "-c", f"{program}\n{DEEPSPEED_JOB}"], env).succeeded().stdout == (
+        "43\n44 [1.0, 1.0, 0.0]\n"
+    )
+
+
+def test_it_is_reported_loaded_and_served(released):
+    rows = {row["name"]: row for row in released.report()["ops"]}
+    assert [rows[name]["status"] for name in ("captured", "deepspeed.tiny", "gpu")] == ["ready"] * 3
+    # The bundled op is stale once its sources have moved on, and loads all the same.
+    assert rows["deepspeed.utils"]["status"] == rows["utils"]["status"] in ("ready", "stale")
+    assert rows["gpu"]["gpu_archs"] == ["9.0+PTX"] and rows["deepspeed.utils"]["substitute"] == "utils"
+    expect_all_load(released)
+    released.write("include/answer.h", "#define ANSWER 0\n")
+    released.execute([sys.executable, released.manifest.with_name("program.py")]).said("answer.h has changed")
+
+
+def test_it_is_merged_and_packed(released):
+    released.run("merge", released.prefix, "--prefix", "merged").succeeded("published 4 builds")
+    expect_all_load(released, {"OPSBUILD_PREFIX": released.folder / "merged"})
+    if released.row("utils")["status"] == "stale":
+        released.run("build", "--no-cuda", "--cpu", "x86-64", "utils").succeeded()
+    names = zipfile.ZipFile(released.run("pack", "-o", "wheels").succeeded().stdout.strip()).namelist()
+    assert {
+        Path(name).parts[2].replace(".json", "") for name in names if "/records/" in name or "/substitutes/" in name
+    } == set(OPS)
+
+
+def test_it_is_built_on_and_pruned(released):
+    released.run("prune", "--older-than", "0").succeeded("0 builds")
+    (record,) = released.prefix.glob("records/gpu/*")
+    manifest = released.manifest.with_name("gpu.toml")
+    result = released.run("build", "--manifest", manifest, "--cpu", "x86-64", "--arch", "9.0").succeeded("1 built")
+    assert list(released.prefix.glob("records/gpu/*")) == [record] and "left as it is" not in result.stderr
+    released.run("remove", *OPS).succeeded()
+    released.run("prune").succeeded("0 builds")
+    released.run("prune", "--older-than", "0").succeeded("deleted 5 builds")
+
+
+def _differences_after_one_more_step():
+    import torch
+
+    import opsbuild
+
+    differences = {}
+    for name, saved in torch.load(RELEASED / "optimizers.pt").items():
+        optimizer = getattr(opsbuild.optim, name)(saved["params"])
+        optimizer.load_state_dict(saved["state"])
+        for param in saved["params"]:
+            param.grad = torch.linspace(0, 3, 5, dtype=param.dtype)
+        optimizer.step()
+        pairs = zip(saved["params"], saved["params_after_one_more_step"])
+        differences[name] = max((param - wanted).abs().max().item() for param, wanted in pairs)
+    return differences
+
+
+def test_its_optimizers_state_gives_the_same_next_step(shop, bundled_prefix):
+    differences = shop.in_child(_differences_after_one_more_step, env={"OPSBUILD_PREFIX": bundled_prefix})
+    assert len(differences) == 6 and max(differences.values()) < 1e-6, differences

@@ -1,0 +1,181 @@
+#include "build/staging.hpp"
+
+#include <fmt/format.h>
+
+#include "build/serves.hpp"
+#include "diagnose/load.hpp"
+#include "machine/compiler.hpp"
+#include "machine/libraries.hpp"
+#include "support/installation.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+Inputs inputs_of(const Candidate& candidate, const Machine& machine) {
+  const Op& op = candidate.plan->op;
+  Inputs inputs{candidate.plan->recipe,  entry_hash(op),   {},
+                candidate.inputs.system, matches_hash(op), machine.variables};
+  // A new opsbuild must not make DeepSpeed's ops stale through the source that it adds to them.
+  const fs::path ours =
+      op.harvested ? own_file("python/opsbuild/_deepspeed/driver_error_name.cpp").parent_path() : fs::path();
+  for (const auto& [path, state] : candidate.inputs.own) {
+    if (!ours.empty() && is_within(path, ours)) {
+      inputs.system[path] = state;
+      continue;
+    }
+    inputs.sources[relative_to(op.manifest.parent_path(), path)] = state;
+  }
+  return inputs;
+}
+
+Strings borrowed_symbols(const Elf& elf, const std::vector<Elf>& dependencies) {
+  const std::unordered_set<std::string> wanted(elf.undefined.begin(), elf.undefined.end());
+  Strings borrowed;
+  for (const Elf& dependency : dependencies) {
+    std::ranges::copy_if(dependency.defined, std::back_inserter(borrowed),
+                         [&](const std::string& s) { return wanted.contains(s); });
+  }
+  return borrowed;
+}
+
+std::optional<Problem> breach_of_stable_abi(const Elf& elf) {
+  Strings symbols;
+  for (const std::string& symbol : elf.undefined) {
+    if (is_torch_cxx_symbol(symbol)) symbols.push_back(demangle(symbol));
+  }
+  if (has_item(elf.needed, "libtorch_python.so")) symbols.emplace_back("libtorch_python.so");
+  if (symbols.empty()) return std::nullopt;
+  return Problem{fmt::format("it says abi = \"stable\", but uses `{}`{}, from outside torch's stable ABI", symbols[0],
+                             symbols.size() > 1 ? fmt::format(" and {} more", symbols.size() - 1) : ""),
+                 "set abi = \"torch\", or use only torch/csrc/stable and torch/headeronly"};
+}
+
+// The symbol table names each of nvcc's temporary sources, as "tmpxft_<process id>_...cudafe1.cpp". Nothing reads
+// those names, and they alone would make each build's bytes differ.
+std::string without_process_ids(std::string library) {
+  constexpr std::string_view kStart("\0tmpxft_", 8);
+  constexpr size_t kDigits = 8;
+  for (size_t at = library.find(kStart); at != std::string::npos; at = library.find(kStart, at + 1)) {
+    const std::string_view name = library.c_str() + at + kStart.size();
+    if (name.ends_with(".cudafe1.cpp")) library.replace(at + kStart.size(), kDigits, kDigits, '0');
+  }
+  return library;
+}
+
+}  // namespace
+
+void Stager::stage(Candidate& candidate) {
+  const OpPlan& plan = *candidate.plan;
+  const Op& op = plan.op;
+  const std::string linked = without_process_ids(read_file(work_ / plan.library));
+  const Elf elf = parse_elf(linked, Symbols::read);
+  if (plan.abi == Abi::stable) candidate.failure = breach_of_stable_abi(elf);
+  if (elf.wants_executable_stack) {
+    candidate.failure = {
+        "it asks for an executable stack, which weakens the whole process, and which glibc 2.41 refuses",
+        "take `-z execstack` out of its link_flags and LDFLAGS"};
+  }
+  if (candidate.failure) return;
+  std::vector<Elf> dependencies;
+  for (Dependency& found : added_dependencies(work_ / plan.library, machine_.runtimes.libraries,
+                                              machine_.torch.nvidia_dirs, Symbols::read)) {
+    dependencies.push_back(std::move(found.elf));
+  }
+
+  Inputs inputs = inputs_of(candidate, machine_);
+  inputs.borrowed = borrowed_symbols(elf, dependencies);
+  std::map<std::string, std::string> files = {
+      {plan.library, with_symbols_to_itself(linked, elf, dependencies)},
+      {kInputsFile, inputs_text(inputs)},
+      {kLookupsFile, stored_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own))}};
+  if (!op.check.empty()) files[kCheckCopy] = read_file(op.check);
+  Strings hashes;
+  for (const auto& [name, content] : files) append(hashes, {name, hash_text(content)});
+
+  Record& record = candidate.record;
+  record.name = op.name;
+  record.version = op.version;
+  record.abi = abi_name(plan.abi);
+  record.module = plan.abi == Abi::python ? op.module : "";
+  record.manifest = op.bundled || op.harvested ? "" : op.manifest.string();
+  record.build = op.name + "-" + hash_words(hashes);
+  record.library = plan.library;
+  record.needs = needs_of(plan, elf);
+  record.serves = what_it_serves(plan, inputs);
+  if (!op.has_cuda_sources()) record.backends.emplace_back("cpu");
+  if (!plan.archs.empty()) record.backends.emplace_back("cuda");
+  record.cuda_left_out = op.cuda && plan.archs.empty();
+  record.dependencies = elf.needed;
+  for (const auto& [name, content] : files) write_file(staged_.folder(record) / name, content, Flush::to_disk);
+  record.checksum = checksum_file(staged_.library(record)).value();
+  if (!op.harvested) return;
+  record.preloads = op.harvested->preloads;
+  write_file(staged_.record_file(record), record_text(record));  // for the load tests of those that preload it
+}
+
+// By default the dynamic loader lets any library that came earlier replace an op's functions and variables: a function
+// named `step` becomes glibc's, and two ops share the static variables of their inline functions. No linker flag ends
+// that and also keeps sharing what must be shared, so each symbol is decided on here.
+std::string Stager::with_symbols_to_itself(std::string library, const Elf& elf, const std::vector<Elf>& dependencies) {
+  static const Strings kAllocator = {"malloc", "calloc",         "realloc",           "reallocarray",
+                                     "free",   "posix_memalign", "aligned_alloc",     "memalign",
+                                     "valloc", "pvalloc",        "malloc_usable_size"};
+  Strings partners = {"libc10.so", "libtorch_cpu.so"};
+  for (const std::string& name : elf.needed) {
+    if (name != "libc.so.6" && name != "libm.so.6") append_new(partners, name);
+  }
+  std::unordered_set<std::string_view> of_dependencies;
+  for (const Elf& dependency : dependencies)
+    of_dependencies.insert(dependency.defined.begin(), dependency.defined.end());
+  return with_symbols_protected(std::move(library), [&](const std::string& symbol, bool is_inline) {
+    // Memory and the C++ runtime's objects pass between libraries, so the process needs one definition of each.
+    if (has_item(kAllocator, symbol) || exports_of("libstdc++.so.6").contains(symbol)) return true;
+    // So it does of what the op has from the headers of a library that it links, such as torch's registries.
+    const auto has_it = [&](const std::string& partner) { return exports_of(partner).contains(symbol); };
+    return is_inline && (of_dependencies.contains(symbol) || std::ranges::any_of(partners, has_it));
+  });
+}
+
+const std::unordered_set<std::string>& Stager::exports_of(const std::string& loaded_library) {
+  const auto [entry, is_new] = exports_.try_emplace(loaded_library);
+  const auto file = machine_.runtimes.libraries.find(loaded_library);
+  if (is_new && file != machine_.runtimes.libraries.end()) {
+    const Strings symbols = try_read_elf(file->second, Symbols::read).value_or(Elf()).defined;
+    entry->second.insert(symbols.begin(), symbols.end());
+  }
+  return entry->second;
+}
+
+Needs Stager::needs_of(const OpPlan& plan, const Elf& elf) {
+  if (!features_.contains(plan.cpu_flags)) {
+    features_[plan.cpu_flags] = probe_cpu_features(machine_.compiler, plan.cpu_flags, work_);
+  }
+  Needs needs;
+  needs.family = elf.family;
+  needs.cpu_features = features_[plan.cpu_flags];
+  needs.glibc = highest_needed_version(elf, "GLIBC_");
+  needs.glibcxx = highest_needed_version(elf, "GLIBCXX_");
+  needs.versions = elf.needed_versions;
+  if (plan.abi == Abi::stable) {
+    needs.min_torch = plan.op.min_torch;
+  } else {
+    needs.torch = machine_.torch.version;
+    needs.torch_build = machine_.torch.build_id;
+  }
+  // Whatever its `abi`, a library that calls into Python is tied to that Python.
+  if (plan.abi == Abi::python || std::ranges::any_of(elf.undefined, is_python_symbol)) {
+    needs.python = Version(machine_.python.version).two_parts();
+    needs.abiflags = machine_.python.abiflags;
+  }
+  if (!plan.archs.empty()) needs.cuda = machine_.toolkit.version;
+  if (plan.has_gpu_code()) needs.gpu_archs = arch_texts(plan.archs);
+  if (plan.op.harvested) {
+    needs.deepspeed = plan.op.version;
+    needs.accelerator = plan.op.harvested->accelerator;
+    needs.without_bf16 = plan.op.harvested->without_bf16;
+  }
+  return needs;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,136 @@
+#include "inputs/link_inputs.hpp"
+
+#include "inputs/directives.hpp"
+#include "machine/compiler.hpp"
+#include "machine/search_path.hpp"
+#include "support/elf.hpp"
+
+namespace opsbuild {
+namespace {
+
+// The file names that `-lNAME` stands for, in the order that the linker tries them.
+Strings file_names(const std::string& library) {
+  return library.starts_with(':') ? Strings{library.substr(1)}
+                                  : Strings{"lib" + library + ".so", "lib" + library + ".a"};
+}
+
+class LibrarySearch {
+ public:
+  LibrarySearch(const OpPlan& op, Observer& observer)
+      : op_(op), observer_(observer), command_(expand_option_files(op.link, observer.work())) {}
+
+  StepInputs run(const std::string& output) {
+    observer_.learn_folders_of(compiler_argv(observer_.machine().compiler));
+    const std::string listing = try_read_file(observer_.work() / (op_.library + ".d")).value_or(output);
+    for (const std::string& name : parse_linker_inputs(listing)) {
+      const std::string path = observer_.real_path(name);
+      if (observer_.id_of(path)) read_.emplace(*observer_.id_of(path), path);
+    }
+    if (read_.empty()) inputs_.system["the inputs of " + op_.library] = "unknown";
+    const Strings linker_words = ask_for_linker_command();
+    read_search_path(linker_words);
+    for (const std::string& library : libraries_asked_for(linker_words)) look_up(library);
+    for (const auto& [id, path] : read_) add_input(path);
+    observer_.add_named_files(command_, inputs_);
+    return std::move(inputs_);
+  }
+
+ private:
+  // Without what names this op, so that ops with the same flags share the answer.
+  Strings ask_for_linker_command() {
+    Strings argv = command_.words;
+    std::erase_if(argv, [&](const std::string& word) {
+      return word == "-o" || has_text(word, "libopsbuild_" + op_.op.name + ".so") ||
+             (word.ends_with(".o") && !has_text(word, "/"));
+    });
+    append(argv, {"-###", "/dev/null"});
+    return expand_option_files(parse_linker_command(observer_.output_of(argv)), observer_.work()).words;
+  }
+
+  void read_search_path(const Strings& linker_words) {
+    Strings names = library_folders(linker_words);
+    for (const fs::path& folder : variable_paths("LIBRARY_PATH")) {
+      if (!is_folder(folder)) names.insert(names.begin(), folder);  // GCC leaves it out
+    }
+    std::set<std::string> seen;
+    for (const std::string& name : names) {
+      const std::string folder = observer_.real_path(name);
+      if (folder.empty() || !seen.insert(folder).second) continue;
+      folders_.push_back({folder, observer_.owner_of_folder(folder)});
+      (folders_.back().owner == Owner::op ? inputs_.lookups.library_folders : inputs_.lookups.system_folders)
+          .push_back(folder);
+    }
+  }
+
+  // Those that the command names, and those that a linker script may have asked for.
+  std::set<std::string> libraries_asked_for(const Strings& linker_words) const {
+    std::set<std::string> libraries;
+    for (size_t i = 1; i < linker_words.size(); ++i) {
+      const std::string& word = linker_words[i];
+      if (linker_words[i - 1] == "-l" || linker_words[i - 1] == "--library") libraries.insert(word);
+      if (word.starts_with("-l") && word.size() > 2) libraries.insert(word.substr(2));
+      if (word.starts_with("--library=")) libraries.insert(word.substr(10));
+    }
+    for (const auto& [id, path] : read_) {
+      if (has_item(linker_words, path) || observer_.owner_of_file(path) == Owner::system) continue;
+      const std::string file = fs::path(path).filename();
+      libraries.insert(search("^lib(.+)\\.(so|a)$", file).value_or(Strings{"", ":" + file})[1]);
+    }
+    return libraries;
+  }
+
+  void look_up(const std::string& library) {
+    Lookup lookup{.asker = "", .names = file_names(library), .is_library = true};
+    for (const SearchFolder& folder : folders_) {
+      for (const std::string& name : lookup.names) {
+        const std::string path = tidied(folder.path + "/" + name);
+        const std::optional<Observer::FileId> id = observer_.id_of(path);
+        if (!id) observer_.add_absence(folder, name, inputs_);
+        if (!id || !read_.contains(*id)) continue;  // one that exists may be ruled out, as by -Bstatic
+        if (folder.owner == Owner::op) {
+          add_input(path);
+          lookup.found = path;
+          if (name.ends_with(".a") && observer_.id_of(tidied(folder.path + "/" + lookup.names[0])))
+            lookup.names = {name};
+        }
+        if (folder.owner == Owner::op || is_named_by_op(library)) inputs_.lookups.own.push_back(lookup);
+        return;
+      }
+    }
+  }
+
+  bool is_named_by_op(const std::string& library) const {
+    return has_item(command_.words, "-l" + library) && !library.starts_with("torch") && !library.starts_with("c10");
+  }
+
+  // An op holds no code of a shared library, only its name. So other content calls for a link, but makes it not stale.
+  void add_input(const std::string& path) {
+    constexpr uint64_t kHashedLimitBytes = 16 << 20;  // torch's and CUDA's have identities of their own
+    const Owner owner = observer_.owner_of_file(path);
+    if (const std::optional<Elf> shared = try_read_elf(path, Symbols::skip)) {
+      const bool is_hashed = owner == Owner::op || fs::file_size(path) <= kHashedLimitBytes;
+      if (owner == Owner::op || !is_hashed) (is_hashed ? inputs_.own : inputs_.system)[path] = kSoname + shared->soname;
+      if (is_hashed) observer_.add_file(path, Owner::system, inputs_);
+      return;
+    }
+    observer_.add_file(path, owner, inputs_);
+    for (const std::string& member : parse_thin_archive(MappedFile(path).bytes())) {
+      observer_.add_file(tidied(fs::path(path).parent_path() / member), owner, inputs_);
+    }
+  }
+
+  const OpPlan& op_;
+  Observer& observer_;
+  ExpandedCommand command_;
+  std::map<Observer::FileId, std::string> read_;
+  std::vector<SearchFolder> folders_;
+  StepInputs inputs_;
+};
+
+}  // namespace
+
+StepInputs find_link_inputs(const OpPlan& op, const std::string& output, Observer& observer) {
+  return LibrarySearch(op, observer).run(output);
+}
+
+}  // namespace opsbuild

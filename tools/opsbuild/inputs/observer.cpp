@@ -1,0 +1,159 @@
+#include "inputs/observer.hpp"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <unordered_set>
+
+#include "machine/compiler.hpp"
+#include "machine/search_path.hpp"
+
+namespace opsbuild {
+namespace {
+
+constexpr const char* kLocalHeaders = "/usr/local/include";  // the compiler searches it, but the user fills it
+
+std::string key_of(const Lookup& lookup) {
+  return fmt::format("{}\n{}\n{}\n{}{}{}", lookup.asker, lookup.names[0], lookup.found, lookup.is_quoted,
+                     lookup.is_next, lookup.is_optional);
+}
+
+}  // namespace
+
+void StepInputs::add(const StepInputs& other) {
+  for (const auto& [path, state] : other.own) add_state(own, path, state);
+  for (const auto& [path, state] : other.system) add_state(system, path, state);
+  append(lookups.own, other.lookups.own);
+  lookups.system_names.insert(other.lookups.system_names.begin(), other.lookups.system_names.end());
+  for (const auto folders :
+       {&Lookups::quoted_folders, &Lookups::include_folders, &Lookups::library_folders, &Lookups::system_folders}) {
+    for (const std::string& folder : other.lookups.*folders) append_new(lookups.*folders, folder);
+  }
+}
+
+void StepInputs::drop_repeated_lookups() {
+  std::unordered_set<std::string> seen;
+  std::erase_if(lookups.own, [&](const Lookup& lookup) { return !seen.insert(key_of(lookup)).second; });
+}
+
+Observer::Observer(const Plan& plan, const Machine& machine, fs::path work, FileHashes& hashes, Time start)
+    : plan_(plan), machine_(machine), work_(std::move(work)), hashes_(hashes), start_(start) {
+  Paths includes = machine.torch.include_dirs;
+  append(includes, machine.toolkit.include_dirs);
+  append(includes, machine.toolkit.extra_include_dirs);
+  if (!machine.python.include_dir.empty()) includes.push_back(machine.python.include_dir);
+  Paths libraries = {"/lib64", "/usr/lib64"};
+  append(libraries, machine.torch.library_dirs);
+  append(libraries, machine.toolkit.library_dirs);
+  append(libraries, machine.toolkit.extra_library_dirs);
+  for (const fs::path& wheel : machine.torch.nvidia_dirs) {
+    includes.push_back(wheel / "include");
+    libraries.push_back(wheel / "lib");
+  }
+  for (const fs::path& folder : includes) system_include_folders_.insert(resolved(folder));
+  for (const fs::path& folder : libraries) system_library_folders_.insert(resolved(folder));
+}
+
+std::string Observer::real_path(const std::string& path) const {
+  const std::string real = plan_.links.real_path(path);
+  return real.starts_with('/') && !is_within(real, work_) ? tidied(real) : "";
+}
+
+const std::optional<Observer::FileId>& Observer::id_of(const std::string& path) {
+  const auto [entry, is_new] = ids_.try_emplace(path);
+  struct stat status {};
+  if (is_new && stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode))
+    entry->second = {status.st_dev, status.st_ino};
+  return entry->second;
+}
+
+const std::string& Observer::output_of(const Strings& argv) {
+  const auto [entry, is_new] = outputs_.try_emplace(argv);
+  if (!is_new) return entry->second;
+  Command command = compiler_command(argv, work_);
+  command.timeout_s = 0;  // as for the step itself
+  return entry->second = run(command).output;
+}
+
+void Observer::learn_folders_of(const Strings& compiler) {
+  if (!known_compilers_.insert(compiler).second) return;
+  const auto ask = [&](const Strings& arguments) {
+    Command command = compiler_command(compiler, work_);
+    command.timeout_s = 0;
+    append(command.argv, arguments);
+    for (const char* name : kFolderVariables) command.environment[name] = "";
+    return run(command).output;
+  };
+  const IncludePath path = parse_include_path(ask({"-E", "-v", "-x", "c++", "/dev/null"}));
+  for (const Strings& folders : {path.angled, path.passed_over}) {
+    for (const std::string& folder : folders) system_include_folders_.insert(resolved(work_ / folder));
+  }
+  for (const std::string& folder : library_folders(parse_linker_command(ask({"-###", "-shared", "/dev/null"})))) {
+    system_library_folders_.insert(resolved(work_ / folder));
+  }
+}
+
+Owner Observer::owner_of_folder(const std::string& folder) const {
+  const fs::path real = resolved(folder);
+  const bool is_listed = system_include_folders_.contains(real) || system_library_folders_.contains(real);
+  return is_listed && real != kLocalHeaders ? Owner::system : Owner::op;
+}
+
+Owner Observer::owner_of_file(const std::string& file) const {
+  fs::path folder = resolved(fs::path(file).parent_path());
+  if (system_library_folders_.contains(folder)) return Owner::system;
+  while (folder.has_relative_path() && !system_include_folders_.contains(folder)) folder = folder.parent_path();
+  return folder.has_relative_path() ? owner_of_folder(folder) : Owner::op;
+}
+
+// By the time of the last change of status, which, unlike the modification time, nothing can set back.
+bool Observer::changed_during_build(const std::string& file) const {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0) return true;
+  const int64_t changed_ns = status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec;
+  const auto ns = [](Time time) { return std::chrono::nanoseconds(time.time_since_epoch()).count(); };
+  return changed_ns >= ns(start_) && changed_ns <= ns(std::chrono::system_clock::now());
+}
+
+std::string Observer::state_as_read(const std::string& file) {
+  const std::string& hash = hashes_.of(file);
+  return hash.empty() || changed_during_build(file) ? kChangedDuringBuild : hash;
+}
+
+void Observer::add_file(const std::string& file, Owner owner, StepInputs& inputs) {
+  add_state(owner == Owner::op ? inputs.own : inputs.system, file, state_as_read(file));
+}
+
+void Observer::add_absence(const SearchFolder& folder, const std::string& name, StepInputs& inputs) {
+  // Other machines have other things under /usr/local, and that must not make an op stale there.
+  Snapshot& snapshot = folder.owner == Owner::op && folder.path != kLocalHeaders ? inputs.own : inputs.system;
+  const std::string path = fmt::format("{}/{}", folder.path, name);
+  for (size_t slash = folder.path.size(); slash != std::string::npos; slash = path.find('/', slash + 1)) {
+    if (!hashes_.exists(path.substr(0, slash + 1)))
+      return add_state(snapshot, tidied(path.substr(0, slash)) + "/", kAbsent);
+  }
+  add_state(snapshot, tidied(path), kAbsent);
+}
+
+void Observer::add_named_files(const ExpandedCommand& command, StepInputs& inputs) {
+  for (const fs::path& file : command.files) {
+    const std::string path = real_path(is_within(file, work_) ? file.lexically_relative(work_) : file);
+    if (!path.empty()) add_file(path, Owner::op, inputs);
+  }
+  Strings words = command.words;
+  append(words, command.inner_words);
+  for (size_t i = 1; i < words.size(); ++i) {
+    if (words[i].starts_with("-D") || words[i - 1] == "-ccbin" || !has_text(words[i], "/")) continue;
+    Strings pieces = split(words[i], ",=");
+    append(pieces, {words[i], words[i].substr(words[i].find('/'))});
+    for (const std::string& piece : pieces) {
+      const std::string path = real_path(piece);
+      // A file that has just been written is an output, such as a linker's map.
+      const bool is_input = id_of(path) && !changed_during_build(path);
+      if (is_input && !inputs.own.contains(path) && !inputs.system.contains(path))
+        add_file(path, owner_of_file(path), inputs);
+    }
+  }
+}
+
+}  // namespace opsbuild

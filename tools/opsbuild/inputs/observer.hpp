@@ -1,0 +1,82 @@
+// What finding the inputs of a compile and of a link have in common: where the steps ran, which folders are the
+// system's, and the state of a path as a step saw it.
+#pragma once
+
+#include <chrono>
+#include <set>
+
+#include "inputs/option_files.hpp"
+#include "plan/plan.hpp"
+#include "prefix/inputs.hpp"
+
+namespace opsbuild {
+
+// The inputs of one step, or of all of an op's. Paths are absolute.
+struct StepInputs {
+  Snapshot own;
+  Snapshot system;
+  Lookups lookups;
+
+  void add(const StepInputs& other);
+  void drop_repeated_lookups();
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepInputs, own, system, lookups)
+
+enum class Owner { op, system };
+
+struct SearchFolder {
+  std::string path;
+  Owner owner = Owner::op;
+};
+
+class Observer {
+ public:
+  using FileId = std::pair<uint64_t, uint64_t>;  // the same through any link
+  using Time = std::chrono::system_clock::time_point;
+
+  // `start` is no later than the first use of `hashes`.
+  Observer(const Plan& plan, const Machine& machine, fs::path work, FileHashes& hashes, Time start);
+
+  const Machine& machine() const { return machine_; }
+  const fs::path& work() const { return work_; }
+  FileHashes& hashes() { return hashes_; }
+
+  // A path as a tool in the work folder names it. Empty for a file of the build's own, such as an object.
+  std::string real_path(const std::string& path) const;
+  // Empty unless it is a regular file.
+  const std::optional<FileId>& id_of(const std::string& path);
+  // What the command prints when it runs in the work folder. Each is run once.
+  const std::string& output_of(const Strings& argv);
+
+  // Asks the compiler for its own folders, once, and counts them as the system's.
+  void learn_folders_of(const Strings& compiler);
+  Owner owner_of_folder(const std::string& folder) const;
+  // For a file that no search led to.
+  Owner owner_of_file(const std::string& file) const;
+
+  // The file's hash. One that was saved while the build ran may have been read before or after, so it gets a state that
+  // nothing has: the op then shows as stale, and the next build compiles it again.
+  std::string state_as_read(const std::string& file);
+  bool changed_during_build(const std::string& file) const;
+
+  void add_file(const std::string& file, Owner owner, StepInputs& inputs);
+  // Notes that `folder` has no `name`, by the first part of that path which is missing. One entry then stands for the
+  // thousands of headers under ATen/.
+  void add_absence(const SearchFolder& folder, const std::string& name, StepInputs& inputs);
+  // The command's files of options, and any other file that a flag names, such as a plugin or a linker script.
+  void add_named_files(const ExpandedCommand& command, StepInputs& inputs);
+
+ private:
+  const Plan& plan_;
+  const Machine& machine_;
+  fs::path work_;
+  FileHashes& hashes_;
+  Time start_;
+  std::set<fs::path> system_include_folders_;
+  std::set<fs::path> system_library_folders_;
+  std::set<Strings> known_compilers_;
+  std::map<Strings, std::string> outputs_;
+  std::unordered_map<std::string, std::optional<FileId>> ids_;
+};
+
+}  // namespace opsbuild

@@ -1,0 +1,76 @@
+// What a build was made from: inputs.json and lookups.json in its folder.
+//
+// A build depends on the files that its tools read, and also on the places where they looked for one and found none. A
+// header that appears in such a place hides the one that was read.
+//
+// A file is the op's own unless it comes from the folders of the compiler, torch, Python or CUDA, which make up the
+// system. A change to the system calls for a new build, but makes no op stale: another compiler is no fault of the
+// op's.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "machine/machine.hpp"
+#include "support/json.hpp"
+#include "support/snapshot.hpp"
+
+namespace opsbuild {
+
+// Only the command reads this.
+struct Inputs {
+  std::string recipe;  // a hash of its commands, compilers and torch
+  std::string entry;   // `entry_hash`
+  Snapshot sources;    // the op's own files, relative to its manifest
+  Snapshot system;
+  // Builds of release 0.1.0 lack these.
+  std::string matches = {};  // `matches_hash`
+  std::optional<Variables> variables = {};
+  Strings borrowed = {};  // the symbols that it takes from libraries which torch does not load
+};
+
+// One search for a header or a library, in which a file of the op's own was the asker or the answer.
+struct Lookup {
+  std::string asker;  // empty for the command line, or a header of the system
+  Strings names;      // a library has two: libNAME.so and libNAME.a
+  bool is_library = false;
+  bool is_quoted = false;    // the search begins beside the asker
+  bool is_next = false;      // #include_next
+  bool is_optional = false;  // as in __has_include: the code compiles either way, but not to the same
+  std::string found = {};    // empty if nothing was, or a file of the system
+  bool hides = false;        // without that file, the search would have found another
+
+  bool operator==(const Lookup&) const = default;
+};
+
+// Enough to repeat the searches, from other folders too. _lookups.py does so for the hook. Paths are absolute.
+struct Lookups {
+  std::vector<Lookup> own;
+  std::set<std::string> system_names;  // the system's headers ask each other for these, and -I folders come first
+  // The op's own folders, in the order of the search.
+  Strings quoted_folders;
+  Strings include_folders;
+  Strings library_folders;
+  Strings system_folders;
+
+  // The rest is filled in once the op is linked.
+  std::string base;       // the manifest's folder
+  Strings sources;        // in the order of `Serves::sources`
+  Strings named_folders;  // its include_dirs and -L folders, for which a call to torch brings its own
+  std::map<std::string, std::string> checksums;  // of what was found, as in `Serves`; only if the hook serves the op
+};
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookup, asker, names, is_library, is_quoted, is_next, is_optional, found, hides)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookups, own, system_names, quoted_folders, include_folders, library_folders,
+                                   system_folders, base, sources, named_folders, checksums)
+
+inline constexpr const char* kInputsFile = "inputs.json";
+inline constexpr const char* kLookupsFile = "lookups.json";
+// The op's check, as a build's folder keeps it for machines without the sources.
+inline constexpr const char* kCheckCopy = "check.py";
+
+std::string inputs_text(const Inputs& inputs);
+std::optional<Inputs> read_inputs(const fs::path& build_folder);
+
+}  // namespace opsbuild

@@ -1,0 +1,123 @@
+#include "prefix/merge.hpp"
+
+#include <fmt/format.h>
+
+#include "manifest/manifest.hpp"
+#include "prefix/ownership.hpp"
+
+namespace opsbuild {
+namespace {
+
+struct Offer {
+  const Prefix* source;
+  Record record;
+};
+
+std::optional<Record> same_variant(const Record& record, const Prefix& prefix) {
+  for (const Record& other : prefix.read_records(record.name).records) {
+    if (variant_name(other) == variant_name(record)) return other;
+  }
+  return std::nullopt;
+}
+
+class Merger {
+ public:
+  Merger(const Prefix& prefix, Effect effect) : prefix_(prefix), effect_(effect) {}
+
+  void read(const Prefix& source) {
+    for (const std::string& op : source.ops()) {
+      const OpRecords found = source.read_records(op);
+      const std::string about = fmt::format("`{}` in {}", op, source.root().string());
+      if (found.unreadable) result.errors.push_back(*found.unreadable);
+      if (!found.too_new.empty())
+        result.errors.push_back({about + " was published by a newer opsbuild", "upgrade opsbuild"});
+      for (const fs::path& file : found.damaged) {
+        result.errors.push_back({fmt::format("the record {} is damaged", file.string()), "build that op again there"});
+      }
+      if (const std::optional<Failure> failure = source.read_failure(op)) {
+        result.warnings.push_back(
+            {fmt::format("the last build of {} failed: {}", about, failure->problem.cause), failure->problem.fix});
+      }
+      for (const Record& record : found.records)
+        offers_.insert_or_assign({op, variant_name(record)}, Offer{&source, record});
+      const std::optional<Substitute> substitute = source.read_substitute(op);
+      if (substitute || (op.starts_with(kDeepSpeedOps) && !found.records.empty())) substitutes_[op] = substitute;
+    }
+    for (const fs::path& file : list_folder(source.harvests())) {
+      if (file.extension() == ".json" && may_replace_note(file)) harvests_[file.filename()] = file;
+    }
+  }
+
+  void publish_all() {
+    std::vector<Offer> offers;
+    for (const auto& [variant, offer] : offers_) offers.push_back(offer);
+    // The newest goes in last, and so still wins where several variants fit.
+    std::ranges::stable_sort(offers, {}, [](const Offer& offer) { return offer.record.published_ns; });
+    for (const Offer& offer : offers) take(offer);
+    if (effect_ == Effect::pretend) return;
+    for (const auto& [op, substitute] : substitutes_) {
+      if (!prefix_.read_records(substitute ? substitute->op : op).records.empty())
+        set_substitute(op, substitute, prefix_);
+    }
+    for (const auto& [name, file] : harvests_) {
+      if (may_replace_note(prefix_.harvests() / name)) replace_file(prefix_.harvests() / name, read_file(file));
+    }
+  }
+
+  Merged result;
+
+ private:
+  // Returns how the copy is damaged; empty if it is whole.
+  std::string copy_and_publish(const Offer& offer) const {
+    std::string damage = offer.source->damage(offer.record);
+    if (!damage.empty() || effect_ == Effect::pretend) return damage;
+    const ScratchFolder staging(prefix_.staging());
+    const Prefix staged(staging.path());
+    const fs::path folder = offer.source->folder(offer.record);
+    for (const fs::path& file : list_folder(folder)) {
+      if (!is_file(file) || file.filename().c_str()[0] == '.') continue;
+      const std::optional<std::string> content = try_read_file(file);
+      if (!content) return fmt::format("is in {}, which cannot be read whole", folder.string());
+      write_file(staged.folder(offer.record) / file.filename(), *content, Flush::to_disk);
+    }
+    damage = staged.damage(offer.record);
+    if (damage.empty()) publish(staged, offer.record, prefix_);
+    return damage;
+  }
+
+  void take(const Offer& offer) {
+    const Record& record = offer.record;
+    const std::string what = fmt::format("{} ({})", record.name, describe_variant(record));
+    std::optional<Record> present = same_variant(record, prefix_);
+    if (present && present->build == record.build && present->tested_on == record.tested_on &&
+        present->skipped_checks == record.skipped_checks && prefix_.damage(*present).empty()) {
+      if (effect_ == Effect::apply) finish_publishing(record.name, prefix_);
+      ++result.unchanged;
+      return;
+    }
+    const std::string damage = copy_and_publish(offer);
+    if (damage.empty()) return result.published.push_back(what);
+    // The source may have been built again and pruned while we read it.
+    const std::optional<Record> now = same_variant(record, *offer.source);
+    if (now && now->build != record.build) return take({offer.source, *now});
+    result.errors.push_back({fmt::format("{} is left out: its library {}", what, damage),
+                             fmt::format("build it again in {}", offer.source->root().string())});
+  }
+
+  const Prefix& prefix_;
+  Effect effect_;
+  std::map<std::pair<std::string, std::string>, Offer> offers_;  // by op and variant
+  std::map<std::string, std::optional<Substitute>> substitutes_;
+  std::map<std::string, fs::path> harvests_;
+};
+
+}  // namespace
+
+Merged merge_prefixes(const std::vector<Prefix>& sources, const Prefix& prefix, Effect effect) {
+  Merger merger(prefix, effect);
+  for (const Prefix& source : sources) merger.read(source);
+  merger.publish_all();
+  return merger.result;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,163 @@
+#include "prefix/staleness.hpp"
+
+#include <fmt/format.h>
+
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+// A variable's words, less those that only tune the code, such as -O3, -g, -march and warnings.
+struct Setting {
+  Strings flags;
+  Strings include_folders;
+  Strings library_folders;
+};
+
+Setting read_setting(const Strings& words) {
+  Setting setting;
+  std::string previous;
+  for (const std::string& word : words) {
+    if (const std::optional<size_t> at = folder_in_flag(word, previous)) {
+      const bool is_for_libraries = (*at == 0 ? previous : word).starts_with("-L");
+      (is_for_libraries ? setting.library_folders : setting.include_folders).push_back(tidied(word.substr(*at)));
+    } else if (!folder_in_flag("", word) && !search("^-(O|g|m|pipe$|W[^lpa]|W[lpa][^,])", word)) {
+      setting.flags.push_back(word);
+    }
+    previous = word;
+  }
+  return setting;
+}
+
+class Comparison {
+ public:
+  Comparison(const fs::path& folder, const Inputs& inputs, const Today& today, FileHashes& hashes)
+      : folder_(folder), inputs_(inputs), today_(today), base_(today.manifest.parent_path()), hashes_(hashes) {}
+
+  std::string changed_entry() const {
+    if (today_.op != nullptr && today_.op->harvested) return "";  // its builder's files stand for its entry
+    const std::string entry = today_.op != nullptr       ? entry_hash(*today_.op)
+                              : today_.newest != nullptr ? today_.newest->entry
+                                                         : inputs_.entry;
+    if (entry != inputs_.entry)
+      return fmt::format("its entry in {} has changed since it was built", today_.manifest.string());
+    if (today_.op == nullptr || inputs_.matches.empty() || inputs_.matches == matches_hash(*today_.op)) return "";
+    return fmt::format("its patterns in {} match other files or folders than when it was built",
+                       today_.manifest.string());
+  }
+
+  std::string changed_file() {
+    for (const auto& [name, state] : inputs_.sources) {
+      const std::string path = placed_at(base_, name);
+      if (hashes_.holds(path, state)) continue;
+      if (state == kAbsent) return path + " is new since it was built, in a place where the build looked for a file";
+      if (!hashes_.of(path).empty() || differs_in_newest(name, state)) return path + " has changed since it was built";
+      if (!hashes_.exists(path) && can_do_without(name))
+        return path + " is gone, and a build would now go on without it";
+    }
+    return "";
+  }
+
+  std::string changed_variable() {
+    // The bundled ops and DeepSpeed's are judged on nodes whose environment has nothing to do with the build's.
+    const bool is_users = today_.op != nullptr && !today_.op->bundled && !today_.op->harvested;
+    if (!is_users || today_.variables == nullptr || !inputs_.variables) return "";
+    Variables then = *inputs_.variables;
+    Variables now = *today_.variables;
+    for (const auto& entry : now) then[entry.first];
+    for (const auto& [name, words] : then) {
+      // Variables are often set for one command, and `--manifest` is how a user asks what a build would do here.
+      if (words == now[name] || (now[name].empty() && !today_.op->named_manifest)) continue;
+      const Setting before = read_setting(words);
+      const Setting after = read_setting(now[name]);
+      if (before.flags == after.flags && !leads_elsewhere(before, after)) continue;
+      const auto shown = [](const Strings& flags) { return flags.empty() ? "nothing" : "`" + shell_join(flags) + "`"; };
+      return fmt::format("{} has changed since it was built: it added {} then, and adds {} now", name, shown(words),
+                         shown(now[name]));
+    }
+    return "";
+  }
+
+ private:
+  // Few comparisons need them, and they are the larger file.
+  const Lookups& lookups() {
+    if (!lookups_) lookups_ = read_as<Lookups>(folder_ / kLookupsFile).value_or(Lookups());
+    return *lookups_;
+  }
+
+  // Where a path of the build's lies today, if the manifest has moved with its sources.
+  std::string moved(const std::string& path) {
+    return base_ == lookups().base ? path : placed_at(base_, relative_to(lookups().base, path));
+  }
+
+  bool differs_in_newest(const std::string& name, const std::string& state) const {
+    if (today_.newest == nullptr || !is_content_hash(state)) return false;
+    const auto theirs = today_.newest->sources.find(name);
+    return theirs != today_.newest->sources.end() && is_content_hash(theirs->second) && theirs->second != state;
+  }
+
+  std::string first_in(const Strings& folders, const Strings& names) {
+    for (const std::string& folder : folders) {
+      for (const std::string& name : names) {
+        if (std::string path = fmt::format("{}/{}", folder, name); hashes_.exists(path)) return path;
+      }
+    }
+    return "";
+  }
+
+  // Whether the search still succeeds, or need not, when `lost_folders` are no longer part of it.
+  bool has_other_answer(const Lookup& lookup, const Strings& lost_folders) {
+    if (!lookup.asker.empty() && !hashes_.exists(moved(lookup.asker))) return false;
+    Strings folders = lookup.is_library ? lookups().library_folders : lookups().include_folders;
+    if (lookup.is_quoted) append(folders, lookups().quoted_folders);
+    std::erase_if(folders, [&](const std::string& folder) { return has_item(lost_folders, folder); });
+    for (std::string& folder : folders) folder = moved(folder);
+    append(folders, lookups().system_folders);
+    return lookup.is_optional || !first_in(folders, lookup.names).empty();
+  }
+
+  bool can_do_without(const std::string& name) {
+    const std::string as_built = placed_at(lookups().base, name);
+    const auto is_here = [&](const std::string& source) { return hashes_.exists(moved(source)); };
+    return std::ranges::any_of(lookups().sources, is_here) &&
+           std::ranges::any_of(lookups().own, [&](const Lookup& lookup) {
+             return lookup.found == as_built && has_other_answer(lookup, {});
+           });
+  }
+
+  // `module load` and the like change these lists all the time, mostly by folders that hold nothing of the op's.
+  bool leads_elsewhere(const Setting& before, const Setting& after) {
+    const auto differs = [&](const Lookup& lookup) {
+      const Strings& old_folders = lookup.is_library ? before.library_folders : before.include_folders;
+      const std::string then = first_in(old_folders, lookup.names);
+      const std::string now = first_in(lookup.is_library ? after.library_folders : after.include_folders, lookup.names);
+      if (now.empty()) return !then.empty() && tidied(then) == lookup.found && has_other_answer(lookup, old_folders);
+      const std::string in_system = first_in(lookups().system_folders, lookup.names);
+      const std::string read = !then.empty() ? then : !lookup.found.empty() ? moved(lookup.found) : in_system;
+      return now != read && hashes_.of(now) != hashes_.of(read);
+    };
+    return std::ranges::any_of(lookups().own, differs) ||
+           std::ranges::any_of(lookups().system_names, [&](const std::string& name) {
+             return differs({"", {name}});
+           });
+  }
+
+  const fs::path& folder_;
+  const Inputs& inputs_;
+  const Today& today_;
+  fs::path base_;
+  FileHashes& hashes_;
+  std::optional<Lookups> lookups_;
+};
+
+}  // namespace
+
+std::string why_stale(const fs::path& folder, const Inputs& inputs, const Today& today, FileHashes& hashes) {
+  Comparison comparison(folder, inputs, today, hashes);
+  std::string cause = comparison.changed_entry();
+  if (cause.empty()) cause = comparison.changed_file();
+  if (cause.empty()) cause = comparison.changed_variable();
+  return cause;
+}
+
+}  // namespace opsbuild

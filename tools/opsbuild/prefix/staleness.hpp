@@ -1,0 +1,25 @@
+// Whether a build was made from today's inputs. `build`, `report`, `verify` and `pack` all ask here.
+//
+// A machine that only runs an op may lack its sources, its headers and its variables. So what is merely missing does
+// not count, unless a build here would go on without it and make other code.
+#pragma once
+
+#include <string>
+
+#include "manifest/manifest.hpp"
+#include "prefix/inputs.hpp"
+
+namespace opsbuild {
+
+// What a build is compared with. Whatever is null is not compared.
+struct Today {
+  fs::path manifest;
+  const Op* op = nullptr;                // its entry there
+  const Variables* variables = nullptr;  // the environment's
+  const Inputs* newest = nullptr;        // of the op's newest variant, which speaks for what is not here
+};
+
+// Why the build in `folder` is stale, as a clause; empty if it is not.
+std::string why_stale(const fs::path& folder, const Inputs& inputs, const Today& today, FileHashes& hashes);
+
+}  // namespace opsbuild

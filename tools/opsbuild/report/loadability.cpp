@@ -1,0 +1,70 @@
+#include "report/loadability.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "machine/libraries.hpp"
+#include "prefix/fit.hpp"
+#include "support/version.hpp"
+
+namespace opsbuild {
+
+std::optional<Problem> has_loader_variable(const fs::path& path) {
+  const auto found =
+      search("(\\$(ORIGIN|LIB|PLATFORM))([^A-Za-z0-9_]|$)|(\\$\\{(ORIGIN|LIB|PLATFORM)\\})", path.native());
+  if (!found) return std::nullopt;
+  return Problem{
+      fmt::format("its path has `{}{}` in it, which the dynamic loader takes for a variable", (*found)[1], (*found)[4]),
+      "rename that folder"};
+}
+
+std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Machine& machine,
+                                      const std::string& rebuild) {
+  if (is_noexec(library)) {
+    return Problem{fmt::format("its library is on {}, which is mounted noexec", mount_point(library).string()),
+                   "move the prefix to another file system, or remount that one with `exec`"};
+  }
+  if (std::optional<Problem> problem = has_loader_variable(library)) return problem;
+
+  std::vector<Dependency> libraries = added_dependencies(library, machine.runtimes.libraries, machine.torch.nvidia_dirs,
+                                                         borrowed.empty() ? Symbols::skip : Symbols::read);
+  SymbolVersions versions = machine.runtimes.versions;
+  std::set<std::string> missing(borrowed.begin(), borrowed.end());
+  for (const Dependency& found : libraries) {
+    if (found.file.empty()) {
+      const std::string how = found.name.starts_with("libcurand.")
+                                  ? fmt::format(" with `{}`", toolkit_install_command("curand", machine.torch.cuda))
+                                  : "";
+      return Problem{fmt::format("it needs {}, which is not on the library path", found.name),
+                     fmt::format("install that library{}, or add its folder to LD_LIBRARY_PATH", how)};
+    }
+    if (found.elf.family.empty()) {
+      return Problem{fmt::format("it needs {}, and {} is damaged or no library", found.name, found.file.string()),
+                     "install that library again"};
+    }
+    versions[found.name] = found.elf.defined_versions;
+    for (const std::string& symbol : found.elf.defined) missing.erase(symbol);
+  }
+
+  libraries.insert(libraries.begin(), {"", library, try_read_elf(library, Symbols::skip).value_or(Elf())});
+  for (const Dependency& found : libraries) {
+    if (std::optional<Problem> problem = version_misfit(found.elf.needed_versions, versions, rebuild)) return problem;
+    if (found.elf.wants_executable_stack && !older(machine.runtimes.glibc, "2.41") &&
+        !has_text(variable("GLIBC_TUNABLES"), "rtld.execstack=2")) {
+      return Problem{"it needs an executable stack, which this system refuses",
+                     fmt::format("build it again with `{}`", rebuild)};
+    }
+  }
+  // With this torch, a symbol may come from a library that torch loads.
+  for (const auto& [name, file] : missing.empty() ? std::map<std::string, fs::path>() : machine.runtimes.libraries) {
+    if (!has_item(libraries.front().elf.needed, name)) continue;
+    const Elf elf = try_read_elf(file, Symbols::read).value_or(Elf());
+    for (const std::string& symbol : elf.defined) missing.erase(symbol);
+  }
+  if (missing.empty()) return std::nullopt;
+  return Problem{fmt::format("it needs `{}`, which the libraries here lack", demangle(*missing.begin())),
+                 fmt::format("install the version that it was built with, or build it again with `{}`", rebuild)};
+}
+
+}  // namespace opsbuild

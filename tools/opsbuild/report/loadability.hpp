@@ -1,0 +1,16 @@
+// What keeps a library from loading here that only this machine's files can tell. `opsbuild.load` learns the same from
+// the dynamic loader, and says it in the same words.
+#pragma once
+
+#include "machine/machine.hpp"
+
+namespace opsbuild {
+
+// `borrowed` is `Inputs::borrowed`, and `rebuild` the command that builds the op again.
+std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Machine& machine,
+                                      const std::string& rebuild);
+
+// The dynamic loader reads $ORIGIN, $LIB and $PLATFORM in a path as variables, with no way to escape them.
+std::optional<Problem> has_loader_variable(const fs::path& path);
+
+}  // namespace opsbuild
