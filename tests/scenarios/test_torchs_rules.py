@@ -7,6 +7,9 @@ import venv
 import pytest
 from workshop import CUDA_OP, KERNEL, TORCH
 
+from opsbuild._deepspeed.harvest import lowest_arch
+from opsbuild._jit.call import Call
+
 
 @pytest.fixture
 def planner(shop):
@@ -102,3 +105,8 @@ def test_a_program_that_embeds_python_is_not_started_again(built_for_cuda, fake_
     with pytest.raises(UserWarning, match="has not checked"):
         shop.python(f"{embed}sys.base_prefix = '/absent'\nwarnings.simplefilter('error')\nopsbuild.load('demo')", env)
     assert not (shop.folder / "started").exists()
+
+
+@pytest.mark.parametrize(("flags", "lowest"), [([], "7.5"), (["-DGPU_ARCH=75"], "7.5"), (["-DGPU_ARCH=90"], "8.0")])
+def test_an_op_that_deepspeed_compiles_for_one_class_of_gpu(flags, lowest):
+    assert lowest_arch(Call("evoformer_attn", [], True, True, nvcc_flags=flags, gpu_archs=["7.5", "9.0"]), "7.5") == lowest

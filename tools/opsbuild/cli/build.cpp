@@ -8,7 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/selection.hpp"
 #include "prefix/publish.hpp"
-#include "report/loadability.hpp"
+#include "prefix/loadability.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"

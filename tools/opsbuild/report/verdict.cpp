@@ -9,7 +9,7 @@
 #include "manifest/reader.hpp"
 #include "prefix/fit.hpp"
 #include "prefix/staleness.hpp"
-#include "report/loadability.hpp"
+#include "prefix/loadability.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {

@@ -104,6 +104,13 @@ def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
     }
 
 
+def lowest_arch(call: Call, planned: str) -> str:
+    """Up to 0.18.7, evoformer_attn is compiled for the class of one GPU, and its kernels refuse any lower class."""
+    one_gpu = [int(number) for number in re.findall(r"-DGPU_ARCH=([0-9]+)", " ".join(call.nvcc_flags))]
+    classes = ["8.0" if gpu >= 80 else "7.5" if gpu >= 75 else "7.0" for gpu in one_gpu]
+    return max([min(call.gpu_archs, key=version, default=planned), *classes], key=version)
+
+
 class _Harvest:
     def __init__(self, question: dict[str, Any], builder_class: Any) -> None:
         self._accelerator, self._cuda = question["accelerator"], question["cuda"]
@@ -155,10 +162,7 @@ class _Harvest:
             without_bf16 = _BF16 in for_newer.nvcc_flags
             if without_bf16 and newer and self._archs_are_guessed:
                 call, without_bf16 = for_newer, False
-        lowest = min(call.gpu_archs, key=version, default=self._archs[0])
-        # Up to 0.18.7, evoformer_attn is compiled for the class of one GPU, and its kernels refuse any lower class.
-        for one_gpu in re.findall(r"-DGPU_ARCH=([0-9]+)", " ".join(call.nvcc_flags)):
-            lowest = max(lowest, "8.0" if int(one_gpu) >= 80 else "7.5" if int(one_gpu) >= 75 else "7.0", key=version)
+        lowest = lowest_arch(call, self._archs[0])
         sources = [source.path for source in call.sources]
         joined, joined_text = joining.join(sources, call.include_dirs, facts.installed()[0])
         with_cuda = call.has_gpu_code or (

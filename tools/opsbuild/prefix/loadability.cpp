@@ -1,4 +1,4 @@
-#include "report/loadability.hpp"
+#include "prefix/loadability.hpp"
 
 #include <fmt/format.h>
 
