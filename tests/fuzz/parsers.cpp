@@ -19,9 +19,10 @@ void require(bool holds) {
 }
 
 void fuzz_elf(std::string_view bytes) {
+  asks_for_executable_stack(bytes);
   const Elf elf = parse_elf(bytes, Symbols::read);
   highest_needed_version(elf, "GLIBC_");
-  require(with_symbols_protected(std::string(bytes), [](const std::string&, bool) { return false; }).size() ==
+  require(with_reach_of_symbols(std::string(bytes), [](const std::string&, bool) { return Reach::own; }).size() ==
           bytes.size());
 }
 

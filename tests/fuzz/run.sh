@@ -29,6 +29,7 @@ printf '%s\n' 'a.o: b\ c.h d$$.h "e f" '"'g'" >words/seed
 printf '%s\n' '#include <a.h>' '# include_next "b.h"' '#define C "c.h"' '#include C' '#if __has_include(<d.h>)' \
   'asm(".incbin \"" "e.bin" "\"");' '.include "f.s"' >directives/seed
 c++ -c -fPIC project/a.cpp -o a.o
+cp a.o elf/
 ar rcT thin.a a.o && cp thin.a tool_output/
 c++ -shared a.o -o a.so -Wl,--dependency-file=tool_output/depfile -Wl,--trace >tool_output/trace
 c++ -shared a.o -Lx -### 2>tool_output/command

@@ -73,3 +73,21 @@ def test_a_kept_source_replaces_only_an_unedited_one_of_ours(shop, job):
     ours.write_text("edited")
     shop.run(*job("ops.toml", "k", "int c;")).succeeded()
     assert (theirs.read_text(), ours.read_text()) == ("mine", "edited")
+
+
+def test_an_edited_manifest_is_kept(shop, job):
+    manifest = shop.folder / "ops.toml"
+    for _ in range(2):
+        assert "warning" not in shop.run(*job("ops.toml", "k", "int a;")).succeeded().stderr
+    manifest.write_text(edited := manifest.read_text() + 'check = "mine.py"\n')
+    shop.run(*job("ops.toml", "k", "int a;")).succeeded("may have been edited")
+    assert [file.read_text() for file in shop.folder.glob("ops.toml.*.old")] == [edited]
+
+
+def test_ctrl_c_reaches_a_command_that_has_left_the_process_group(shop, job):
+    words = job("ops.toml", "k", "int a;", "wait")
+    argv = [shop.command, *words[:4], "timeout", "100", *words[4:]]
+    process = subprocess.Popen(argv, env=shop.variables(), cwd=shop.folder, start_new_session=True)
+    wait_for((shop.folder / "training").exists, "the job's start")
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(60) == -signal.SIGINT and (shop.folder / "checkpoint").exists()

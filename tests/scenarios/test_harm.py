@@ -140,7 +140,9 @@ def test_a_failed_check_keeps_the_last_good_build_even_with_no_gpu(shop):
     assert shop.answer() == 42
     assert "running the checks" not in shop.build("--no-check").succeeded("1 built").stderr
     assert shop.answer() == 41
+    shop.run("pack", "-o", "wheels").succeeded("has not passed its checks")
     shop.build().failed("wrong answer", "mend")
+    shop.run("pack", "-o", "wheels").succeeded("its last build, which failed")
 
 
 def test_a_check_that_needs_a_gpu_is_left_for_verify(shop):
@@ -164,3 +166,46 @@ def test_a_check_gets_the_op_that_it_is_for_whatever_the_prefix_is_called(shop):
     shop.folder.mkdir()
     shop.write("demo.cpp", plain_source(41))
     shop.build("--prefix", "ops").failed("wrong answer", "mend")
+
+
+def test_an_op_shares_a_static_with_another_op_that_it_links(quick):
+    header = "inline int& registry() { static int n; return n; }\n"
+    quick.ops(core=f'{header}extern "C" int given() {{ return registry(); }}').build().succeeded()
+    source = f'{header}extern "C" int given();\nextern "C" int answer() {{ registry() = 7; return given(); }}'
+    library = quick.prefix / "lib/libopsbuild_core.so.1"
+    quick.op(source, link_flags=[str(library), f"-Wl,-rpath,{library.parent}"]).build().succeeded()
+    assert quick.answer() == 7
+
+
+@pytest.mark.parametrize(("attribute", "answer"), [("", 399), ("__attribute__((weak))", 9999)])
+def test_an_op_replaces_only_a_weak_function_of_its_library(quick, attribute, answer):
+    helper = 'extern "C" {} int helper() {{ return {}; }}\n'
+    vendor = quick.shared_object("lib/libvendor.so", helper.format(attribute, 3) + given("helper()"))
+    source = helper.format("", 99) + CALLER.replace("return given()", "return given() * 100 + helper()")
+    quick.op(source, link_flags=[str(vendor)]).build().succeeded()
+    assert quick.answer() == answer
+
+
+def test_an_unused_library_in_ldflags_is_not_needed(quick):
+    vendor = quick.shared_object("lib/libvendor.so", given(1))
+    quick.op().build(env={"LDFLAGS": f"-L{vendor.parent} -lvendor"}).succeeded()
+
+
+def test_code_that_runs_on_the_stack_is_refused_only_if_it_is_used(quick):
+    nested = (
+        "int call(int (*f)()) { return f(); }\nint given() { int n = 3; int get() { return n; } return call(get); }"
+    )
+    quick.write("nested.c", nested)
+    quick.shell("cc -c -fPIC nested.c; ar rc libnested.a nested.o")
+    quick.op(link_flags=["libnested.a"]).build().succeeded()
+    quick.op(CALLER, link_flags=["libnested.a"]).build().failed("executable stack", "nested C or Fortran function")
+
+
+def test_an_op_that_would_crash_a_job_at_its_end_and_one_that_replaces_a_kernel_of_torchs(shop):
+    crash = "#include <csignal>\nstruct Late { ~Late() { raise(SIGSEGV); } } late;"
+    override = """#include <torch/csrc/stable/library.h>
+static void boxed(StableIValue*, uint64_t, uint64_t) {}
+STABLE_TORCH_LIBRARY_IMPL(aten, CPU, m) { m.impl("abs", &boxed); }
+"""
+    result = shop.ops(a=crash, b=override).build().failed("when a job ends crashed with SIGSEGV", "static destructors")
+    result.said("takes over aten::abs (CPU: registered at b.cpp:3)")

@@ -261,3 +261,16 @@ def test_changes_process(shop):
     shop.op(headers + "".join(f"auto v{i} = {call};\n" for i, call in enumerate(changes.values())))
     shop.build().failed([*changes, "for the whole process"], "--no-check")
     shop.build("--no-check").succeeded("loading `demo` changes the floating-point mode")
+
+
+def test_a_symbol_that_a_library_of_a_library_has_lost_or_has_at_another_version(quick):
+    def inner(versions):
+        flags = ["-Wl,-soname,libinner.so", f"-Wl,--version-script={quick.write('versions.map', versions)}"]
+        return quick.shared_object("lib/libinner.so", 'extern "C" int deep() { return 1; }', *flags)
+
+    source = f'extern "C" int deep();\n{given("deep()")}'
+    outer = quick.shared_object("lib/libouter.so", source, inner("V1 {}; V2 { deep; };"), "-Wl,-rpath,$ORIGIN")
+    quick.op(CALLER, link_flags=[str(outer)]).build().succeeded()
+    for versions, symbol in (("V1 { deep; }; V2 {};", "deep@V2"), ("V1 { local: *; }; V2 {};", "deep")):
+        inner(versions)
+        assert f"it needs `{symbol}`" in quick.row()["reason"] and quick.build().status == 1

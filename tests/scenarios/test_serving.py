@@ -7,7 +7,8 @@ import shutil
 import sys
 
 import pytest
-from quick_workshop import CALLER, READER
+from quick_workshop import CALLER, READER, given
+from workshop import TORCH
 
 from opsbuild._jit.call import describe_load
 
@@ -123,9 +124,9 @@ def _other_ways_in(source, folder):
     os.chdir(folder)  # setuptools reads the project that it finds there
     module, said = _hooked(), {}
 
-    def call(function, **given):
+    def call(function, **named):
         unset = {name: None for name in inspect.signature(function).parameters}
-        return function(**{**unset, **given, **({"build_directory": folder} if "build_directory" in unset else {})})
+        return function(**{**unset, **named, **({"build_directory": folder} if "build_directory" in unset else {})})
 
     said["served"] = ctypes.CDLL(call(module._jit_compile, name="demo", sources=[source])).answer()
     extension = module.BuildExtension.with_options(use_ninja=False)
@@ -168,3 +169,47 @@ def test_flags_pass_through_ninja_and_the_shell_as_in_torch():
     call = describe_load({"name": "x", "sources": ["a.cuh"], **flags}, None)
     assert (call.link_flags, call.cxx_flags) == (["-Wl,-rpath,$ORIGIN/lib"], ["-DA", "-DB"])
     assert call.has_gpu_code and call.include_dirs == ["/i", "/s"]
+
+
+def test_a_folder_that_the_compiler_searches_after_torchs_hides_nothing(quick):
+    quick.op(f"#include <torch/library.h>\n#define VALUE 1\n{READER}", {"late/torch/library.h": ""}, jit_name="demo")
+    env = {"CPLUS_INCLUDE_PATH": quick.manifest.parent / "late"}
+    quick.build(env=env).succeeded()
+    assert served(quick, ["demo.cpp"], ["demo.cpp", TORCH / "include"], env=env) == [1, 1]
+
+
+def test_a_cuda_call_is_served_unless_nvcc_would_look_elsewhere(shop):
+    files = {"k.cu": f"#include <cuda_runtime.h>\n#include <v.h>\n{READER}", "c/v.h": "#define VALUE 1", "g/v.h": ""}
+    shop.op(None, files, jit_name="demo", sources=["k.cu"], include_dirs=["c", "g"])
+    shop.build("--arch", "8.0", cuda=True).succeeded()
+    src = shop.manifest.parent
+    same = {"sources": str(src / "k.cu"), "extra_include_paths": [str(src / "c"), str(src / "g")]}
+    apart = {"sources": str(src / "k.cu"), "extra_cflags": [f"-I{src}/c"], "extra_cuda_cflags": [f"-I{src}/g"]}
+    first, second = shop.in_child(_answers, [same, apart], env=NO_JIT)
+    assert first == 1 and "g/v.h has changed" in second
+
+
+def test_what_a_variable_added_to_the_build_and_torch_would_not(quick):
+    source = f"#include <zlib.h>\n#ifndef VALUE\n#define VALUE ZLIB_VERNUM\n#endif\n{READER}"
+    quick.op(source, {"../v/zlib.h": "#define ZLIB_VERNUM 7"}, jit_name="demo")
+    quick.build(env={"CXXFLAGS": "-DVALUE=2"}).succeeded()
+    assert "-DVALUE=2 from CXXFLAGS" in served(quick, ["demo.cpp"])[0]
+    cpath = {"CPATH": quick.folder / "v"}
+    quick.build(env={**cpath, "CXXFLAGS": "-O3 -D_FORTIFY_SOURCE=2"}).succeeded()
+    assert served(quick, ["demo.cpp"], env=cpath) == [7] and "the system's zlib.h" in served(quick, ["demo.cpp"])[0]
+    quick.library().with_name("lookups.json").write_text("{")
+    assert "lookups.json is damaged" in served(quick, ["demo.cpp"], env=cpath)[0]
+
+
+def test_a_shared_library_that_has_another_name_by_now(quick):
+    def install(version):
+        quick.shared_object(f"src/libg.so.{version}", given(version), f"-Wl,-soname,libg.so.{version}")
+        quick.shell(f"ln -sf libg.so.{version} libg.so")
+
+    src = quick.manifest.parent
+    install(1)
+    quick.op(CALLER, jit_name="demo", link_flags=[f"-Wl,-rpath,{src}", "-L."], libraries=["g"]).build().succeeded()
+    calls = [{"sources": str(src / "demo.cpp"), "extra_ldflags": [f"-Wl,-rpath,{src}", f"-L{src}", "-lg"]}]
+    assert quick.in_child(_answers, calls, env=NO_JIT) == [1]
+    install(2)
+    assert "libg.so would now be linked" in quick.in_child(_answers, calls, env=NO_JIT)[0]

@@ -222,3 +222,47 @@ def test_an_op_that_its_manifest_no_longer_has_is_pointed_out(quick):
     quick.ops(a=plain_source()).build().succeeded(*warning)
     quick.run("pack", "-o", "wheels").succeeded(*warning)
     assert quick.row("b")["orphan"] and "orphan" not in quick.row("a")
+
+
+def test_new_folders_and_files_that_no_search_would_find(quick):
+    source = f'#include <vector>\n#include "config.h"\n// Keep the #include order.\n{READER}'
+    source += f'#define LOG "{quick.folder}/run.log"\n'
+    quick.op(source, {"config.h": define(1), "../module/config.h": ""}, include_dirs=["."])
+    env = {"LIBRARY_PATH": quick.folder / "driver", "LDFLAGS": f"-L{quick.prefix}/lib"}
+    quick.build(env=env).succeeded()
+    quick.shell("mkdir debug ../driver; touch debug/notes.txt ../run.log")
+    assert quick.row(env={**env, "CPATH": "module"})["status"] == "ready"
+    quick.write("debug/debug.h", "")
+    assert "debug/debug.h is new" in quick.row(env=env)["reason"]
+
+
+def test_a_folder_that_cxx_names(quick):
+    quick.op(FROM_HEADER, {"inc/value.h": define(1)})
+    env = {"CXX": f"g++ -I{quick.manifest.parent}/inc"}
+    quick.expect_rebuilt(1, lambda: quick.write("inc/value.h", define(2)), 2, env)
+
+
+def test_a_folder_that_a_variable_gives_in_another_way(quick):
+    quick.op(FROM_HEADER, {"../a/value.h": define(1), "../z/value.h": define(2)})
+    quick.expect_rebuilt(1, lambda: None, 2, {"CXXFLAGS": "-Ia -Iz"}, {"CXXFLAGS": "-isystem a -Iz"})
+
+
+def test_a_header_outside_a_project_that_has_moved(quick):
+    def move_and_edit():
+        quick.manifest = shutil.copytree(quick.manifest.parent, quick.folder / "deeper/src") / "ops.toml"
+        quick.write(quick.folder / "outside/value.h", define(2))
+
+    quick.op(FROM_HEADER, {"../outside/value.h": define(1)}, include_dirs=[str(quick.folder / "outside")])
+    quick.expect_rebuilt(1, move_and_edit, 2)
+
+
+def test_the_header_of_assembly_among_the_link_flags(quick):
+    files = {"given.S": '#include "value.h"\n.globl given\ngiven: mov $(VALUE), %eax\nret\n', "value.h": define(1)}
+    quick.op(CALLER, files, link_flags=["given.S"]).expect_rebuilt(1, lambda: quick.write("value.h", define(2)), 2)
+
+
+def test_a_pattern_does_not_follow_the_links_of_a_build_folder(quick):
+    quick.op(files={"../above.cpp": "no C++"}, sources=["**/*.cpp"])
+    (quick.tools / "of_torchs.cpp").write_text("no C++")
+    for said in ("1 built", "1 up to date"):
+        quick.build("--build-dir", "src/build").succeeded(said)

@@ -109,4 +109,6 @@ def test_a_program_that_embeds_python_is_not_started_again(built_for_cuda, fake_
 
 @pytest.mark.parametrize(("flags", "lowest"), [([], "7.5"), (["-DGPU_ARCH=75"], "7.5"), (["-DGPU_ARCH=90"], "8.0")])
 def test_an_op_that_deepspeed_compiles_for_one_class_of_gpu(flags, lowest):
-    assert lowest_arch(Call("evoformer_attn", [], True, True, nvcc_flags=flags, gpu_archs=["7.5", "9.0"]), "7.5") == lowest
+    assert (
+        lowest_arch(Call("evoformer_attn", [], True, True, nvcc_flags=flags, gpu_archs=["7.5", "9.0"]), "7.5") == lowest
+    )

@@ -33,14 +33,18 @@ def test_the_users_files_inside_a_prefix_are_left_alone(quick):
     files = write_users_files(
         quick, [*THEIRS, "failures/demo.json", "records/demo/notes.json", "substitutes/demo.json"]
     )
+    (quick.prefix / "lib/libopsbuild_demo.so").symlink_to("libopsbuild_demo.so.1")
+    files += write_users_files(quick, ["lib/libopsbuild_demo.so.2"])
     quick.op("no C++").build().failed("demo.cpp", "mend")
-    quick.op(plain_source(7)).build().succeeded("report.txt is left as it is")
+    quick.op(plain_source(7), version="2").build().succeeded("report.txt is left as it is")
     assert [row["name"] for row in quick.report()["ops"]] == ["demo"] and quick.refusal("run1").status == "missing"
     quick.run("pack", "-o", "wheels").succeeded()
     quick.upkeep("remove", "run1").failed("no op `run1`", "demo", 2)
     quick.upkeep("remove", "demo").succeeded()
     quick.upkeep("prune", "--older-than", "0").succeeded("deleted 2 builds")
-    assert all(file.read_text() == CONTENT for file in files)
+    assert (
+        all(file.read_text() == CONTENT for file in files) and (quick.prefix / "lib/libopsbuild_demo.so").is_symlink()
+    )
 
 
 def test_another_tools_compile_commands_are_kept(quick):

@@ -6,6 +6,7 @@
 #include "build/staging.hpp"
 #include "machine/libraries.hpp"
 #include "prefix/fit.hpp"
+#include "prefix/loadability.hpp"
 #include "prefix/staleness.hpp"
 #include "support/console.hpp"
 
@@ -99,6 +100,7 @@ void run_checks(const Candidates& loaded, const Admission& admission, Trials& tr
     without_gpus.gpus.clear();
     const std::optional<Problem> obstacle = misfit(candidate->record.needs, without_gpus, "");
     if (obstacle || admission.machine.python.executable.empty()) {
+      candidate->record.skipped_checks = !obstacle;
       print_note(fmt::format("note: the check of `{}` is not run, because {}", op.name,
                              obstacle ? obstacle->cause : "--torch gives no Python"));
       continue;
@@ -127,7 +129,7 @@ void run_checks(const Candidates& loaded, const Admission& admission, Trials& tr
 }  // namespace
 
 void admit_candidates(std::vector<Candidate>& candidates, const Admission& admission, Trials& trials) {
-  Stager stager(admission.machine, admission.work, admission.staged);
+  Stager stager(admission.machine, admission.work, admission.staged, admission.checks == Checks::skip);
   for (Candidate* candidate : still_standing(candidates)) {
     try {
       stager.stage(*candidate);
@@ -157,9 +159,9 @@ std::optional<Record> current_record(const OpPlan& plan, const Prefix& prefix, c
     const bool current = inputs && inputs->recipe == plan.recipe && std::ranges::all_of(inputs->sources, is_as_built) &&
                          hashes.unchanged(inputs->system) && prefix.damage(record).empty() &&
                          is_file(folder / kLookupsFile) && hash_file(folder / kCheckCopy) == hashes.of(plan.op.check) &&
-                         (checks == Checks::skip || !record.skipped_checks) &&
+                         (checks == Checks::skip || machine.python.executable.empty() || !record.skipped_checks) &&
                          why_stale(folder, *inputs, {plan.op.manifest, &plan.op, &machine.variables}, hashes).empty();
-    if (current) return record;
+    if (current && !why_unloadable(prefix.library(record), inputs->borrowed, machine, "")) return record;
   }
   return std::nullopt;
 }

@@ -85,7 +85,15 @@ void compare_records(std::vector<Member>& members, const Machine& machine, std::
 void load_together(const std::vector<Member>& members, Trials& trials, std::vector<Problem>& clashes) {
   Trial all;
   for (const Member& member : members) all.together.push_back(member.trial);
+  all.settled = std::ranges::count(members, false, &Member::is_fresh);
   const TrialResult result = trials.run({all}).front();
+  if (!result.changes.empty()) {
+    clashes.push_back(
+        {fmt::format("an op that was just built takes over {}{}, which torch or another op defines",
+                     result.changes.front(),
+                     result.changes.size() > 1 ? fmt::format(" and {} more", result.changes.size() - 1) : ""),
+         "unless that is meant, register the kernel under an operator of its own"});
+  }
   // The child prints this line before each library, and what follows is the loader's or torch's complaint.
   const Strings parts = split(replace_all(result.output, "opsbuild: loading ", "\x01"), "\x01");
   for (const std::string& part : parts) {
@@ -94,11 +102,7 @@ void load_together(const std::vector<Member>& members, Trials& trials, std::vect
       continue;
     const Member& member = members[index];
     const std::string name = member.record.name;
-    if (has_text(part, "Overriding a previously registered kernel")) {
-      clashes.push_back({fmt::format("`{}` replaces a kernel of {} that was registered before it", name,
-                                     search("operator: ([^(]*)", part).value_or(Strings{"", "an operator"})[1]),
-                         "register each kernel in one op only, unless that is meant"});
-    } else if (has_text(part, "opsbuild: refused") || (!result.ok && &part == &parts.back())) {
+    if (has_text(part, "opsbuild: refused") || (!result.ok && &part == &parts.back())) {
       TrialResult own;
       own.output = replace_all(part.substr(part.find('\n') + 1), "opsbuild: refused", "");
       const Problem problem = trials.explain(member.trial, own, Origin::manifest);
@@ -131,7 +135,7 @@ std::vector<Problem> find_clashes(const std::vector<Record>& fresh, const Prefix
   }
   std::vector<Member> members = gather_members(fresh, staged, prefix, machine);
   compare_records(members, machine, clashes);
-  if (members.size() > 1 && !machine.python.executable.empty()) load_together(members, trials, clashes);
+  if (!machine.python.executable.empty()) load_together(members, trials, clashes);
   return clashes;
 }
 

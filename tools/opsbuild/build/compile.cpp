@@ -40,6 +40,8 @@ std::string older_standard(const Strings& argv, const Torch& torch) {
   return is_older ? last : "";
 }
 
+constexpr const char* kOverlooked = "the launcher's cache may not have noticed the header";
+
 enum class Launchers { use, pass_over };
 
 class Compilation {
@@ -104,7 +106,7 @@ class Compilation {
     const auto& [compile, op] = compiles_.at(object);
     CompileInputs found = finder_.find(*compile, *op);
     if (!found.overlooked.empty() && launchers_ == Launchers::use && !compile->launcher.empty()) {
-      result = {false, "error: its cache may not have noticed the header " + found.overlooked};
+      result = {false, fmt::format("error: {} {}", kOverlooked, found.overlooked)};
       return;
     }
     store_.keep(object, found.inputs, options_.work);
@@ -141,6 +143,19 @@ class Compilation {
     return {known->cause + "\n  " + error, known->fix};
   }
 
+  // -z noexecstack is meant for assembly that merely lacks the note. It also overrules code that does run on the stack,
+  // which would then crash. Only the linker knows whether such a member of an archive is used, so it links once more.
+  void allow_stack_that_code_needs(const OpPlan& op, const Snapshot& files) {
+    const auto asks = [](const auto& file) {
+      return (file.first.ends_with(".a") || file.first.ends_with(".o")) && is_file(file.first) &&
+             asks_for_executable_stack(MappedFile(file.first).bytes());
+    };
+    if (std::ranges::none_of(files, asks)) return;
+    Strings argv = op.link;
+    std::erase(argv, "-Wl,-z,noexecstack");
+    observer_.output_of(argv);
+  }
+
   void gather_inputs(Candidate& candidate) {
     const OpPlan& op = *candidate.plan;
     StepInputs& inputs = candidate.inputs;
@@ -149,6 +164,7 @@ class Compilation {
       if (inputs_.contains(compile.object)) inputs.add(inputs_.at(compile.object));
     }
     inputs.add(find_link_inputs(op, results_.at(op.library).output, observer_));
+    allow_stack_that_code_needs(op, inputs.own);
     for (const std::string& file : op.op.harvested ? op.op.harvested->builder_files : Strings()) {
       observer_.add_file(file, Owner::op, inputs);
     }
@@ -234,7 +250,7 @@ void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, co
     retry(batch, if_launched,
           [&](auto& again) { Compilation(plan, machine, options, Launchers::pass_over, hashes).run(again); });
     const auto cleared = std::ranges::find_if(suspects, [](const auto& suspect) { return !suspect.first->failure; });
-    if (cleared == suspects.end()) return;
+    if (cleared == suspects.end() || has_text(cleared->second, kOverlooked)) return;
     print_warning({"the launcher failed, so some files were compiled without it: " + first_line(cleared->second),
                    "the ops are whole; to get the speed back, check its cache or its workers"});
   };

@@ -29,6 +29,29 @@ Strings followed_by(Strings flags, const std::string& option, const Strings& val
   return flags;
 }
 
+// Environments such as conda's set many flags for every build, so a macro counts only if the op's own files have its
+// name.
+void note_variables(const Variables& variables, const Snapshot& own_files, Lookups& lookups) {
+  const auto is_mentioned = [&](const std::string& macro) {
+    return std::ranges::any_of(own_files, [&](const auto& file) {
+      return is_content_hash(file.second) && has_text(try_read_file(file.first).value_or(""), macro);
+    });
+  };
+  for (const auto& [name, words] : variables) {
+    for (size_t i = 0; i < words.size(); ++i) {
+      const std::string& word = words[i];
+      if (const auto at = folder_in_flag(word, i == 0 ? "" : words[i - 1]))
+        lookups.variable_folders.push_back(tidied(word.substr(*at)));
+      if (name != "CXXFLAGS" || (!word.starts_with("-D") && !word.starts_with("-U") && word != "-include")) continue;
+      const std::string value =
+          (word.size() == 2 || word == "-include") && i + 1 < words.size() ? words[i + 1] : word.substr(2);
+      if (word == "-include" || is_mentioned(value.substr(0, value.find_first_of("=(")))) {
+        lookups.variable_flags.push_back(word == "-include" ? word + " " + value : word.substr(0, 2) + value);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Serves> what_it_serves(const OpPlan& plan, const Inputs& inputs) {
@@ -63,7 +86,7 @@ std::optional<Serves> what_it_serves(const OpPlan& plan, const Inputs& inputs) {
   return serves;
 }
 
-Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files) {
+Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files, const Variables& variables) {
   const Settings settings = plan.settings();
   lookups.base = plan.op.manifest.parent_path();
   for (const std::string& source : settings.sources) lookups.sources.push_back(tidied(source));
@@ -73,9 +96,11 @@ Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& o
   if (plan.op.jit_name.empty() && !plan.op.harvested) return lookups;
   for (const Lookup& lookup : lookups.own) {
     const auto file = own_files.find(lookup.found);
-    if (file == own_files.end() || !is_content_hash(file->second) || lookups.checksums.contains(lookup.found)) continue;
-    lookups.checksums[lookup.found] = checksum_as_compiled(lookup.found, file->second);
+    if (file == own_files.end() || file->second == kPresent || lookups.checksums.contains(lookup.found)) continue;
+    lookups.checksums[lookup.found] =
+        is_content_hash(file->second) ? checksum_as_compiled(lookup.found, file->second) : file->second;
   }
+  if (!plan.op.harvested) note_variables(variables, own_files, lookups);
   return lookups;
 }
 

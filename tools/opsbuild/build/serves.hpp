@@ -13,6 +13,6 @@ namespace opsbuild {
 std::optional<Serves> what_it_serves(const OpPlan& plan, const Inputs& inputs);
 
 // Fills in the part of the lookups that is about the whole op.
-Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files);
+Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files, const Variables& variables);
 
 }  // namespace opsbuild

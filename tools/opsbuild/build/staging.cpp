@@ -29,12 +29,21 @@ Inputs inputs_of(const Candidate& candidate, const Machine& machine) {
   return inputs;
 }
 
+// Also those that the libraries take from each other.
 Strings borrowed_symbols(const Elf& elf, const std::vector<Elf>& dependencies) {
-  const std::unordered_set<std::string> wanted(elf.undefined.begin(), elf.undefined.end());
+  std::unordered_set<std::string_view> wanted;
+  const auto want = [&](const Elf& user) {
+    wanted.insert(user.undefined.begin(), user.undefined.end());
+    wanted.insert(user.versioned_undefined.begin(), user.versioned_undefined.end());
+  };
+  want(elf);
+  std::ranges::for_each(dependencies, want);
   Strings borrowed;
   for (const Elf& dependency : dependencies) {
-    std::ranges::copy_if(dependency.defined, std::back_inserter(borrowed),
-                         [&](const std::string& s) { return wanted.contains(s); });
+    for (const Strings* symbols : {&dependency.defined, &dependency.versioned_defined}) {
+      std::ranges::copy_if(*symbols, std::back_inserter(borrowed),
+                           [&](const std::string& s) { return wanted.erase(s) > 0; });
+    }
   }
   return borrowed;
 }
@@ -71,10 +80,12 @@ void Stager::stage(Candidate& candidate) {
   const std::string linked = without_process_ids(read_file(work_ / plan.library));
   const Elf elf = parse_elf(linked, Symbols::read);
   if (plan.abi == Abi::stable) candidate.failure = breach_of_stable_abi(elf);
-  if (elf.wants_executable_stack) {
+  if (elf.wants_executable_stack && !allows_changes_) {
     candidate.failure = {
         "it asks for an executable stack, which weakens the whole process, and which glibc 2.41 refuses",
-        "take `-z execstack` out of its link_flags and LDFLAGS"};
+        "take `-z execstack` out of its link_flags and LDFLAGS, and pass no nested C or Fortran function as "
+        "a callback; or pass --no-check",
+        "executable-stack"};
   }
   if (candidate.failure) return;
   std::vector<Elf> dependencies;
@@ -88,7 +99,8 @@ void Stager::stage(Candidate& candidate) {
   std::map<std::string, std::string> files = {
       {plan.library, with_symbols_to_itself(linked, elf, dependencies)},
       {kInputsFile, inputs_text(inputs)},
-      {kLookupsFile, stored_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own))}};
+      {kLookupsFile,
+       stored_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own, machine_.variables))}};
   if (!op.check.empty()) files[kCheckCopy] = read_file(op.check);
   Strings hashes;
   for (const auto& [name, content] : files) append(hashes, {name, hash_text(content)});
@@ -125,15 +137,23 @@ std::string Stager::with_symbols_to_itself(std::string library, const Elf& elf, 
   for (const std::string& name : elf.needed) {
     if (name != "libc.so.6" && name != "libm.so.6") append_new(partners, name);
   }
-  std::unordered_set<std::string_view> of_dependencies;
-  for (const Elf& dependency : dependencies)
-    of_dependencies.insert(dependency.defined.begin(), dependency.defined.end());
-  return with_symbols_protected(std::move(library), [&](const std::string& symbol, bool is_inline) {
+  std::unordered_set<std::string_view> of_other_ops, of_libraries, weak_in_libraries;
+  for (const Elf& dependency : dependencies) {
+    const bool is_op = dependency.soname.starts_with("libopsbuild_");
+    (is_op ? of_other_ops : of_libraries).insert(dependency.defined.begin(), dependency.defined.end());
+    weak_in_libraries.insert(dependency.defined_weakly.begin(), dependency.defined_weakly.end());
+  }
+  return with_reach_of_symbols(std::move(library), [&](const std::string& symbol, bool is_inline) {
     // Memory and the C++ runtime's objects pass between libraries, so the process needs one definition of each.
-    if (has_item(kAllocator, symbol) || exports_of("libstdc++.so.6").contains(symbol)) return true;
-    // So it does of what the op has from the headers of a library that it links, such as torch's registries.
+    if (has_item(kAllocator, symbol) || exports_of("libstdc++.so.6").contains(symbol)) return Reach::first_in_process;
+    // A library that is loaded for the op's sake looks in the op first, and would call the op's function for its own.
+    if (!is_inline)
+      return of_libraries.contains(symbol) && !weak_in_libraries.contains(symbol) ? Reach::own_and_hidden : Reach::own;
+    // There must also be only one of what the op has from the headers of a library that it links, such as torch's
+    // registries. Another op insists on its own.
     const auto has_it = [&](const std::string& partner) { return exports_of(partner).contains(symbol); };
-    return is_inline && (of_dependencies.contains(symbol) || std::ranges::any_of(partners, has_it));
+    if (of_libraries.contains(symbol) || std::ranges::any_of(partners, has_it)) return Reach::first_in_process;
+    return of_other_ops.contains(symbol) ? Reach::another_librarys : Reach::own;
   });
 }
 

@@ -12,8 +12,9 @@ namespace opsbuild {
 class Stager {
  public:
   // The libraries are in `work`. `staged` is on the file system of the prefix that they are meant for.
-  Stager(const Machine& machine, const fs::path& work, const Prefix& staged)
-      : machine_(machine), work_(work), staged_(staged) {}
+  // With `allows_changes`, a library may ask for an executable stack.
+  Stager(const Machine& machine, const fs::path& work, const Prefix& staged, bool allows_changes)
+      : machine_(machine), work_(work), staged_(staged), allows_changes_(allows_changes) {}
 
   // Sets the candidate's record, less what only loading it can tell, or its failure.
   void stage(Candidate& candidate);
@@ -26,6 +27,7 @@ class Stager {
   const Machine& machine_;
   const fs::path& work_;
   const Prefix& staged_;
+  bool allows_changes_;
   std::map<Strings, Strings> features_;
   std::map<std::string, std::unordered_set<std::string>> exports_;
 };

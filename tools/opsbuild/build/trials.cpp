@@ -43,6 +43,7 @@ Json jobs_json(const std::vector<Trial>& trials) {
                     {"module", trial.module},
                     {"preloads", trial.preloads},
                     {"together", jobs_json(trial.together)},
+                    {"settled", trial.settled},
                     {"check", trial.check.string()},
                     {"prefixes", trial.prefixes},
                     {"gpus", trial.gpus ? Json(*trial.gpus) : Json()}});

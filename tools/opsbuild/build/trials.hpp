@@ -19,6 +19,7 @@ struct Trial {
   Strings preloads = {};    // libraries to open first, globally
 
   std::vector<Trial> together = {};
+  size_t settled = 0;  // that many of them come first, and are not watched for the kernels that they replace
 
   fs::path check = {};
   Strings prefixes = {};                 // where the check's `opsbuild.load` looks first

@@ -8,7 +8,6 @@
 #include "cli/commands.hpp"
 #include "cli/selection.hpp"
 #include "prefix/publish.hpp"
-#include "prefix/loadability.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
@@ -183,10 +182,6 @@ Exit run_build(const Options& options) {
   machine.cuda_wanted = wants_cuda(machine.torch, options.no_cuda);
   const PlanOptions plan_options = chosen_plan_options(options, machine);
   const Site site = required_site(options, machine);
-  if (const std::optional<Problem> problem = has_loader_variable(site.prefix.root())) {
-    throw usage_error(fmt::format("no op could be loaded from {}: {}", site.prefix.root().string(), problem->cause),
-                      "choose another folder with --prefix");
-  }
   if (options.dry_run) return run_dry(options, request, plan_options, site.prefix, machine);
   if (machine.torch.problem) {
     // With no torch, a default prefix would be litter in a Python that is most likely the wrong one.

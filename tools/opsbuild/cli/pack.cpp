@@ -56,6 +56,14 @@ Exit run_pack(const Options& options) {
     for (const std::string& file : records_to_pack(row, site, machine)) append_new(records, file);
     if (!row.substitute.empty()) substitutes.push_back(site.prefix.substitute_file(row.name));
     announce_leftovers(row);
+    if (row.last_failure) {
+      print_warning({fmt::format("`{}` is packed as it was before its last build, which failed: {}", row.name,
+                                 row.last_failure->problem.cause),
+                     row.last_failure->problem.fix});
+    } else if (row.record && row.record->skipped_checks) {
+      print_warning({fmt::format("`{}` is packed, though it has not passed its checks", row.name),
+                     "build it without --no-check"});
+    }
     packed.push_back(row.name);
   }
   if (packed.empty()) throw Error({"no op in the prefix has a build", "mend the failures above, and build again"});

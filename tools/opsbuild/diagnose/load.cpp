@@ -117,6 +117,10 @@ Problem explain_load_failure(const LoadFailure& failure, const Machine& machine)
   } else {
     facts["module_fix"] = fmt::format("rename the file to {}.so", modules.front());
   }
+  if (has_text(failure.output, "opsbuild: running its exit handlers")) {
+    return {fmt::format("it loads, but the code that it runs when a job ends {}", last_line(failure.output)),
+            "look at its static destructors and its atexit functions"};
+  }
   if (std::optional<Problem> known = match_diagnosis(load_diagnoses(), failure.output, facts)) return *known;
   if (has_text(failure.output, "undefined symbol") && !failure.linkage.missing_symbols.empty()) {
     return explain_missing_symbols(failure, machine);

@@ -94,6 +94,10 @@ class HeaderSearch {
     };
     add(path.quoted, quoted_, inputs_.lookups.quoted_folders);
     add(path.angled, angled_, inputs_.lookups.include_folders);
+    const auto first_of_system = std::ranges::find(angled_, Owner::system, &SearchFolder::owner);
+    for (auto folder = first_of_system; folder != angled_.end(); ++folder) {
+      if (folder->owner == Owner::op) inputs_.lookups.late_folders.push_back(folder->path);
+    }
     add(path.passed_over, passed_over_, inputs_.lookups.include_folders);
   }
 
@@ -135,6 +139,7 @@ class HeaderSearch {
       if (file.owner == Owner::system) continue;
       append(macro_values_, directives.macro_values);
       if (directives.uses_macro_as_name) macro_users_.push_back(file);
+      if (directives.tests_macro_as_name) macro_testers_.insert(file.path);
     }
   }
 
@@ -215,16 +220,17 @@ class HeaderSearch {
     }
 
     if (is_own || asker.owner == Owner::op) {
-      inputs_.lookups.own.push_back({asker.owner == Owner::op ? asker.path : "",
-                                     {include.name},
-                                     false,
-                                     include.is_quoted,
-                                     include.is_next,
-                                     include.is_optional,
-                                     is_own ? path : "",
-                                     is_own && std::any_of(hit + 1, folders.end(), [&](const SearchFolder& f) {
-                                       return f.owner == Owner::system && has_it(f);
-                                     })});
+      const auto system_has_it = [&](const SearchFolder& folder) {
+        return folder.owner == Owner::system && has_it(folder);
+      };
+      inputs_.lookups.own.push_back({.asker = asker.owner == Owner::op ? asker.path : "",
+                                     .names = {include.name},
+                                     .is_quoted = include.is_quoted,
+                                     .is_next = include.is_next,
+                                     // What the system's headers can do without is no concern of the op's.
+                                     .is_optional = include.is_optional && asker.owner == Owner::op,
+                                     .found = is_own ? path : "",
+                                     .hides = std::any_of(hit, folders.end(), system_has_it)});
     } else if (!include.is_next && !(include.is_quoted && hit == folders.begin())) {
       inputs_.lookups.system_names.insert(include.name);
     }
@@ -245,7 +251,7 @@ class HeaderSearch {
     }
     for (const File& user : std::vector(macro_users_)) {
       for (Include value : std::vector(macro_values_)) {
-        value.is_optional = true;
+        value.is_optional = macro_testers_.contains(user.path);
         look_up(value, user);
       }
     }
@@ -286,11 +292,17 @@ class HeaderSearch {
     const std::string output = compile_.object + ".ii";
     append(argv, {"-E", "-P", "-x", "c++", compile_.source, "-o", output});
     observer_.output_of(argv);
-    std::vector<SearchFolder> folders = angled_;
-    for (const std::string& word : argv) {
-      for (const std::string& piece : word.starts_with("-Wa,") ? split(word, ",") : Strings()) {
-        if (piece.starts_with("-I/") || piece.starts_with('/')) folders.push_back({piece.substr(piece.find('/'))});
-      }
+    // The assembler gets the compiler's -I folders and its own. Their order differs between compilers, so all count.
+    Strings words;
+    for (const std::string& word : argv) append(words, word.starts_with("-Wa,") ? split(word, ",") : Strings{word});
+    std::vector<SearchFolder> folders;
+    for (size_t i = 1; i < words.size(); ++i) {
+      const bool is_joined = words[i].starts_with("-I");
+      const std::string folder =
+          is_joined || words[i - 1] == "-I" ? observer_.real_path(words[i].substr(is_joined ? 2 : 0)) : "";
+      if (folder.empty()) continue;
+      folders.push_back({folder, observer_.owner_of_folder(folder)});
+      if (folders.back().owner == Owner::op) append_new(inputs_.lookups.include_folders, folder);
     }
     Strings names = parse_assembler_includes(try_read_file(observer_.work() / output).value_or(""));
     for (size_t i = 0; i < names.size(); ++i) {
@@ -304,7 +316,6 @@ class HeaderSearch {
         observer_.add_file(path, folder.owner, inputs_);
         inputs_.lookups.own.push_back({.asker = "", .names = {name}, .found = path});
         for (const std::string& inner : parse_assembler_includes(MappedFile(path).bytes())) append_new(names, inner);
-        break;
       }
     }
   }
@@ -325,6 +336,7 @@ class HeaderSearch {
   std::deque<File> waiting_;
   std::vector<Include> macro_values_;
   std::vector<File> macro_users_;
+  std::set<std::string> macro_testers_;
   bool may_include_in_assembly_ = false;
 
   StepInputs inputs_;

@@ -32,7 +32,7 @@ void read_condition(std::string_view text, Directives& directives) {
       include->is_next = before.ends_with("_next");
       directives.includes.push_back(*include);
     } else if (before.ends_with("has_include")) {
-      directives.uses_macro_as_name = true;
+      directives.uses_macro_as_name = directives.tests_macro_as_name = true;
     }
   }
 }

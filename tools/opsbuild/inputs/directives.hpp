@@ -23,7 +23,8 @@ struct Include {
 struct Directives {
   std::vector<Include> includes;
   std::vector<Include> macro_values;  // macros that could be a header's name, as in `#define CONFIG "config.h"`
-  bool uses_macro_as_name = false;    // `#include CONFIG`, or `__has_include(CONFIG)`
+  bool tests_macro_as_name = false;   // `__has_include(CONFIG)`
+  bool uses_macro_as_name = false;    // that, or `#include CONFIG`
   bool may_include_in_assembly = false;
 };
 

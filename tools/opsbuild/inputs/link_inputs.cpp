@@ -4,6 +4,7 @@
 #include "machine/compiler.hpp"
 #include "machine/search_path.hpp"
 #include "support/elf.hpp"
+#include "support/quoting.hpp"
 
 namespace opsbuild {
 namespace {
@@ -31,6 +32,7 @@ class LibrarySearch {
     read_search_path(linker_words);
     for (const std::string& library : libraries_asked_for(linker_words)) look_up(library);
     for (const auto& [id, path] : read_) add_input(path);
+    add_headers_of_sources();
     observer_.add_named_files(command_, inputs_);
     return std::move(inputs_);
   }
@@ -95,6 +97,24 @@ class LibrarySearch {
         }
         if (folder.owner == Owner::op || is_named_by_op(library)) inputs_.lookups.own.push_back(lookup);
         return;
+      }
+    }
+  }
+
+  // The compiler also takes a source among the link's flags, which is how users bring in assembly.
+  void add_headers_of_sources() {
+    const auto is_source = [](const std::string& word) {
+      return word.starts_with('/') && search("\\.(S|c|cc|cpp|cxx)$", word);
+    };
+    if (std::ranges::none_of(command_.words, is_source)) return;
+    Strings argv = command_.words;
+    argv.erase(std::ranges::find(argv, "-o"), std::ranges::find(argv, op_.library) + 1);
+    argv.emplace_back("-M");
+    for (const std::string& rule : split(replace_all(observer_.output_of(argv), "\\\n", " "), "\n")) {
+      for (const std::string& name : parse_depfile(rule)) {
+        const std::string path = observer_.real_path(name);
+        if (observer_.id_of(path) && !read_.contains(*observer_.id_of(path)))
+          observer_.add_file(path, observer_.owner_of_file(path), inputs_);
       }
     }
   }

@@ -18,6 +18,16 @@ std::string key_of(const Lookup& lookup) {
                      lookup.is_next, lookup.is_optional);
 }
 
+// CXX may have flags after the compiler's name, and the folders in those are the user's.
+Strings without_folders(const Strings& words) {
+  Strings rest;
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (!folder_in_flag(words[i], i == 0 ? "" : words[i - 1]) && !folder_in_flag("", words[i]))
+      rest.push_back(words[i]);
+  }
+  return rest;
+}
+
 }  // namespace
 
 void StepInputs::add(const StepInputs& other) {
@@ -25,8 +35,8 @@ void StepInputs::add(const StepInputs& other) {
   for (const auto& [path, state] : other.system) add_state(system, path, state);
   append(lookups.own, other.lookups.own);
   lookups.system_names.insert(other.lookups.system_names.begin(), other.lookups.system_names.end());
-  for (const auto folders :
-       {&Lookups::quoted_folders, &Lookups::include_folders, &Lookups::library_folders, &Lookups::system_folders}) {
+  for (const auto folders : {&Lookups::quoted_folders, &Lookups::include_folders, &Lookups::late_folders,
+                             &Lookups::library_folders, &Lookups::system_folders}) {
     for (const std::string& folder : other.lookups.*folders) append_new(lookups.*folders, folder);
   }
 }
@@ -78,7 +88,7 @@ const std::string& Observer::output_of(const Strings& argv) {
 void Observer::learn_folders_of(const Strings& compiler) {
   if (!known_compilers_.insert(compiler).second) return;
   const auto ask = [&](const Strings& arguments) {
-    Command command = compiler_command(compiler, work_);
+    Command command = compiler_command(without_folders(compiler), work_);
     command.timeout_s = 0;
     append(command.argv, arguments);
     for (const char* name : kFolderVariables) command.environment[name] = "";

@@ -30,6 +30,13 @@ fs::path link_target(fs::path file) {
   return resolved(file.parent_path()) / file.filename();
 }
 
+// The last line tells a manifest that is as it was written from one that the user has edited.
+constexpr std::string_view kSeal = "\n# The hash of the lines above: ";
+
+std::string sealed(const std::string& text) {
+  return fmt::format("{}{}{}\n", text, kSeal, hash_text(text));
+}
+
 // The `jit_name` of each op in an earlier capture.
 Strings captured_names(const std::string& text) {
   Strings names;
@@ -175,7 +182,13 @@ Captured write_captured_manifest(const fs::path& calls, const fs::path& file, St
   const std::string earlier = try_read_stored(file, kManifestLimitBytes).value_or("");
   CapturedManifest manifest(file, earlier, std::move(taken));
   for (const fs::path& folder : list_folder(calls)) manifest.add(folder);
-  replace_file(link_target(file), manifest.text);
+  if (!earlier.empty() && earlier != sealed(earlier.substr(0, earlier.rfind(kSeal)))) {
+    const fs::path copy = link_target(file).native() + "." + hash_text(earlier).substr(0, 8) + ".old";
+    replace_file(copy, earlier);
+    manifest.result.warnings.push_back({fmt::format("{} may have been edited since it was captured", file.string()),
+                                        fmt::format("it is kept as {}; carry any edits over", copy.string())});
+  }
+  replace_file(link_target(file), sealed(manifest.text));
   const Strings kept = captured_names(manifest.text);
   Strings dropped;
   for (const std::string& name : captured_names(earlier)) {

@@ -271,6 +271,7 @@ class CommandWriter {
     const std::string as_named = op_.op.harvested ? "-Wl,--as-needed" : "-Wl,--no-as-needed";
     argv.push_back(as_named);
     append(argv, settings_.link_flags);
+    argv.emplace_back("-Wl,--as-needed");  // LDFLAGS is set for a whole machine
     append(argv, machine_.compiler.link_flags);
     for (const fs::path& folder : machine_.torch.library_dirs) argv.push_back("-L" + folder.string());
     for (const std::string& name : settings_.libraries) {

@@ -39,7 +39,7 @@ struct Lookup {
   bool is_next = false;      // #include_next
   bool is_optional = false;  // as in __has_include: the code compiles either way, but not to the same
   std::string found = {};    // empty if nothing was, or a file of the system
-  bool hides = false;        // without that file, the search would have found another
+  bool hides = false;        // the system has a file of that name
 
   bool operator==(const Lookup&) const = default;
 };
@@ -51,6 +51,7 @@ struct Lookups {
   // The op's own folders, in the order of the search.
   Strings quoted_folders;
   Strings include_folders;
+  Strings late_folders;  // those of the include folders that come after one of the system's
   Strings library_folders;
   Strings system_folders;
 
@@ -59,11 +60,15 @@ struct Lookups {
   Strings sources;        // in the order of `Serves::sources`
   Strings named_folders;  // its include_dirs and -L folders, for which a call to torch brings its own
   std::map<std::string, std::string> checksums;  // of what was found, as in `Serves`; only if the hook serves the op
+  // What variables added, which a compile by torch would not have unless they are set for it too.
+  Strings variable_folders;
+  Strings variable_flags;  // only those that bear on the op's own files
 };
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookup, asker, names, is_library, is_quoted, is_next, is_optional, found, hides)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookups, own, system_names, quoted_folders, include_folders, library_folders,
-                                   system_folders, base, sources, named_folders, checksums)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookups, own, system_names, quoted_folders, include_folders, late_folders,
+                                   library_folders, system_folders, base, sources, named_folders, checksums,
+                                   variable_folders, variable_flags)
 
 inline constexpr const char* kInputsFile = "inputs.json";
 inline constexpr const char* kLookupsFile = "lookups.json";

@@ -9,6 +9,19 @@
 #include "support/version.hpp"
 
 namespace opsbuild {
+namespace {
+
+void strike_out_symbols_of(const Elf& library, std::set<std::string>& missing) {
+  for (const std::string& symbol : library.versioned_defined) missing.erase(symbol);
+  for (const std::string& symbol : missing.empty() ? Strings() : library.defined) {
+    missing.erase(symbol);
+    // A library with no versions at all serves every version.
+    if (library.defined_versions.empty())
+      missing.erase(missing.lower_bound(symbol + "@"), missing.lower_bound(symbol + "A"));
+  }
+}
+
+}  // namespace
 
 std::optional<Problem> has_loader_variable(const fs::path& path) {
   const auto found =
@@ -44,7 +57,7 @@ std::optional<Problem> why_unloadable(const fs::path& library, const Strings& bo
                      "install that library again"};
     }
     versions[found.name] = found.elf.defined_versions;
-    for (const std::string& symbol : found.elf.defined) missing.erase(symbol);
+    strike_out_symbols_of(found.elf, missing);
   }
 
   libraries.insert(libraries.begin(), {"", library, try_read_elf(library, Symbols::skip).value_or(Elf())});
@@ -58,9 +71,10 @@ std::optional<Problem> why_unloadable(const fs::path& library, const Strings& bo
   }
   // With this torch, a symbol may come from a library that torch loads.
   for (const auto& [name, file] : missing.empty() ? std::map<std::string, fs::path>() : machine.runtimes.libraries) {
-    if (!has_item(libraries.front().elf.needed, name)) continue;
-    const Elf elf = try_read_elf(file, Symbols::read).value_or(Elf());
-    for (const std::string& symbol : elf.defined) missing.erase(symbol);
+    if (std::ranges::none_of(libraries,
+                             [&soname = name](const Dependency& user) { return has_item(user.elf.needed, soname); }))
+      continue;
+    strike_out_symbols_of(try_read_elf(file, Symbols::read).value_or(Elf()), missing);
   }
   if (missing.empty()) return std::nullopt;
   return Problem{fmt::format("it needs `{}`, which the libraries here lack", demangle(*missing.begin())),

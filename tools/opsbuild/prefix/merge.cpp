@@ -35,8 +35,9 @@ class Merger {
         result.errors.push_back({fmt::format("the record {} is damaged", file.string()), "build that op again there"});
       }
       if (const std::optional<Failure> failure = source.read_failure(op)) {
-        result.warnings.push_back(
-            {fmt::format("the last build of {} failed: {}", about, failure->problem.cause), failure->problem.fix});
+        (found.records.empty() ? result.errors : result.warnings)
+            .push_back(
+                {fmt::format("the last build of {} failed: {}", about, failure->problem.cause), failure->problem.fix});
       }
       for (const Record& record : found.records)
         offers_.insert_or_assign({op, variant_name(record)}, Offer{&source, record});

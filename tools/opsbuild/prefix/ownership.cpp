@@ -63,6 +63,14 @@ bool may_replace_note(const fs::path& file) {
          has_keys(file, {"schema", "op", "deepspeed"}) || has_keys(file, {"key", "accelerator", "ops"});
 }
 
+bool may_replace_link(const fs::path& link) {
+  std::error_code no_link;
+  if (const fs::path target = fs::read_symlink(link, no_link); !no_link)
+    return target.native().starts_with("../builds/");
+  // A copy of the prefix may have the library itself in the link's place.
+  return holds_nothing(link) || try_read_elf(link, Symbols::skip).value_or(Elf()).soname == link.filename();
+}
+
 bool may_replace_log(const std::string& op, const Prefix& prefix) {
   if (holds_nothing(prefix.failure_log(op))) return true;
   const std::string log = try_read_stored(prefix.failure_log(op), 1 << 30).value_or("");

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <set>
 
+#include "prefix/loadability.hpp"
 #include "prefix/ownership.hpp"
 #include "support/json.hpp"
 
@@ -39,10 +40,12 @@ void update_links(const std::string& op, const std::vector<Record>& before, cons
     std::error_code absent;
     const fs::path target = fs::path("../builds") / record.build / record.library;
     const bool newest = current.insert(prefix.link(record)).second;
-    if (newest && fs::read_symlink(prefix.link(record), absent) != target) replace_link(prefix.link(record), target);
+    const bool is_outdated = newest && fs::read_symlink(prefix.link(record), absent) != target;
+    if (is_outdated && may_replace_link(prefix.link(record))) replace_link(prefix.link(record), target);
   }
   for (const Record& record : before) {
-    if (!current.contains(prefix.link(record))) fs::remove(prefix.link(record));
+    if (!current.contains(prefix.link(record)) && may_replace_link(prefix.link(record)))
+      fs::remove(prefix.link(record));
   }
 }
 
@@ -99,6 +102,10 @@ void forget_retirement(const std::string& build, const Prefix& prefix) {
 }  // namespace
 
 void require_usable(const Prefix& prefix) {
+  if (const std::optional<Problem> problem = has_loader_variable(prefix.root())) {
+    throw usage_error(fmt::format("no op could be loaded from {}: {}", prefix.root().string(), problem->cause),
+                      "choose another folder with --prefix");
+  }
   refuse_users_folder(prefix);
   try {
     if (!is_file(prefix.mark())) write_file(prefix.mark(), "opsbuild publishes ops in this folder.\n");
@@ -247,7 +254,8 @@ Pruned prune(const Prefix& prefix, std::chrono::seconds age, Effect effect) {
     if (in_use_now.contains(name) || !is_folder(prefix.builds() / name)) forget_retirement(name, prefix);
   }
   for (const fs::path& link : trash ? list_folder(prefix.root() / "lib") : Paths()) {
-    if (link.filename().string().starts_with("libopsbuild_") && fs::is_symlink(link) && !is_file(link))
+    if (link.filename().string().starts_with("libopsbuild_") && fs::is_symlink(link) && !is_file(link) &&
+        may_replace_link(link))
       fs::remove(link);
   }
   return pruned;

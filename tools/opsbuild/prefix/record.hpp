@@ -75,7 +75,7 @@ struct Record {
   Strings preloads = {};  // ops whose symbols it uses, to be opened globally before it
   std::optional<Serves> serves = {};
   Strings inherited = {};       // those of `operators` that a library of its registers, which other ops may load too
-  bool skipped_checks = false;  // it was built with --no-check
+  bool skipped_checks = false;  // it was built with --no-check, or with no Python to run its check
 
   std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
 

@@ -12,6 +12,7 @@ struct Setting {
   Strings flags;
   Strings include_folders;
   Strings library_folders;
+  std::map<std::string, std::string> options;  // how each folder is given: -I, -isystem and so on
 };
 
 Setting read_setting(const Strings& words) {
@@ -19,13 +20,17 @@ Setting read_setting(const Strings& words) {
   std::string previous;
   for (const std::string& word : words) {
     if (const std::optional<size_t> at = folder_in_flag(word, previous)) {
-      const bool is_for_libraries = (*at == 0 ? previous : word).starts_with("-L");
-      (is_for_libraries ? setting.library_folders : setting.include_folders).push_back(tidied(word.substr(*at)));
+      const std::string option = *at == 0 ? previous : word.substr(0, *at);
+      const std::string folder = tidied(word.substr(*at));
+      (option == "-L" ? setting.library_folders : setting.include_folders).push_back(folder);
+      setting.options[folder] += option;
     } else if (!folder_in_flag("", word) && !search("^-(O|g|m|pipe$|W[^lpa]|W[lpa][^,])", word)) {
       setting.flags.push_back(word);
     }
     previous = word;
   }
+  std::ranges::stable_partition(setting.include_folders,
+                                [&](const std::string& f) { return setting.options[f] == "-I"; });
   return setting;
 }
 
@@ -50,8 +55,17 @@ class Comparison {
     for (const auto& [name, state] : inputs_.sources) {
       const std::string path = placed_at(base_, name);
       if (hashes_.holds(path, state)) continue;
-      if (state == kAbsent) return path + " is new since it was built, in a place where the build looked for a file";
+      if (state == kAbsent) {
+        const std::string file = path.ends_with('/') ? wanted_file_in(path) : path;
+        if (file.empty()) continue;
+        return file + " is new since it was built, in a place where the build looked for a file";
+      }
       if (!hashes_.of(path).empty() || differs_in_newest(name, state)) return path + " has changed since it was built";
+      // The manifest may have moved, and a file outside its folder stayed where it was.
+      const std::string unmoved =
+          name.starts_with("../") && today_.op != nullptr ? placed_at(lookups().base, name) : path;
+      if (!hashes_.of(unmoved).empty() && !hashes_.holds(unmoved, state))
+        return unmoved + " has changed since it was built";
       if (!hashes_.exists(path) && can_do_without(name))
         return path + " is gone, and a build would now go on without it";
     }
@@ -105,6 +119,20 @@ class Comparison {
     return "";
   }
 
+  // A file in a folder that is new since the build, and that one of its searches would find; empty if there is none.
+  std::string wanted_file_in(const std::string& folder) {
+    std::set<std::string> names = lookups().system_names;
+    for (const Lookup& lookup : lookups().own) names.insert(lookup.names.begin(), lookup.names.end());
+    for (const std::string& name : names) {
+      for (size_t cut = 0; cut != std::string::npos; cut = name.find('/', cut + 1)) {
+        if (cut > 0 && !folder.ends_with("/" + fs::path(name.substr(0, cut)).filename().string() + "/")) continue;
+        const std::string rest = name.substr(cut == 0 ? 0 : cut + 1);
+        if (std::string file = first_in({tidied(folder)}, {rest, rest + ".gch"}); !file.empty()) return file;
+      }
+    }
+    return "";
+  }
+
   // Whether the search still succeeds, or need not, when `lost_folders` are no longer part of it.
   bool has_other_answer(const Lookup& lookup, const Strings& lost_folders) {
     if (!lookup.asker.empty() && !hashes_.exists(moved(lookup.asker))) return false;
@@ -127,7 +155,13 @@ class Comparison {
 
   // `module load` and the like change these lists all the time, mostly by folders that hold nothing of the op's.
   bool leads_elsewhere(const Setting& before, const Setting& after) {
+    for (const auto& [folder, option] : before.options) {
+      if (after.options.contains(folder) && after.options.at(folder) != option) return true;
+    }
     const auto differs = [&](const Lookup& lookup) {
+      const bool is_beside_asker =
+          lookup.is_quoted && lookup.found == tidied(fs::path(lookup.asker).parent_path() / lookup.names[0]);
+      if (is_beside_asker) return false;  // no folder comes before that one
       const Strings& old_folders = lookup.is_library ? before.library_folders : before.include_folders;
       const std::string then = first_in(old_folders, lookup.names);
       const std::string now = first_in(lookup.is_library ? after.library_folders : after.include_folders, lookup.names);

@@ -140,6 +140,7 @@ class ElfReader {
       for (uint64_t version_at = at + library.vn_aux;;) {
         const auto version = read_at<Elf64_Vernaux>(needs, version_at);
         std::string name = text(version.vna_name);
+        version_names_[version.vna_other] = name;
         if ((version.vna_flags & VER_FLG_WEAK) == 0) versions.push_back(std::move(name));
         if (version.vna_next == 0) break;
         version_at += version.vna_next;
@@ -154,6 +155,7 @@ class ElfReader {
     for (uint64_t at = 0;;) {
       const auto version = read_at<Elf64_Verdef>(definitions, at);
       elf_.defined_versions.push_back(text(read_at<Elf64_Verdaux>(definitions, at + version.vd_aux).vda_name));
+      version_names_[version.vd_ndx] = elf_.defined_versions.back();
       if (version.vd_next == 0) break;
       at += version.vd_next;
     }
@@ -187,6 +189,16 @@ class ElfReader {
     return count;
   }
 
+  void note_version(uint64_t index, const std::string& name, Strings& versioned) {
+    constexpr unsigned kIndexBits = 0x7fff;
+    if (!tags_.contains(DT_VERSYM)) return;
+    const auto version = version_names_.find(read_at<Elf64_Half>(table(DT_VERSYM), 2 * index) & kIndexBits);
+    if (version == version_names_.end() || version->first <= VER_NDX_GLOBAL) return;
+    if (version->second.size() > text_budget_) throw ElfError("is damaged: its names are far longer than the file");
+    text_budget_ -= version->second.size();
+    versioned.push_back(name + "@" + version->second);
+  }
+
   void read_symbols() {
     const std::string_view symbols = table(DT_SYMTAB);
     const uint64_t count = std::max(count_hashed_symbols(), count_relocated_symbols());
@@ -194,9 +206,11 @@ class ElfReader {
       const auto symbol = read_at<Elf64_Sym>(symbols, i * sizeof(Elf64_Sym));
       const unsigned binding = ELF64_ST_BIND(symbol.st_info);
       if (binding == STB_LOCAL || (symbol.st_shndx == SHN_UNDEF && binding == STB_WEAK)) continue;
-      (symbol.st_shndx == SHN_UNDEF ? elf_.undefined : elf_.defined).push_back(text(symbol.st_name));
-      if (symbol.st_shndx != SHN_UNDEF)
-        definition_offsets_.push_back(symbols.data() - bytes_.data() + i * sizeof symbol);
+      const bool is_defined = symbol.st_shndx != SHN_UNDEF;
+      const std::string& name = (is_defined ? elf_.defined : elf_.undefined).emplace_back(text(symbol.st_name));
+      note_version(i, name, is_defined ? elf_.versioned_defined : elf_.versioned_undefined);
+      if (is_defined) definition_offsets_.push_back(symbols.data() - bytes_.data() + i * sizeof symbol);
+      if (is_defined && binding != STB_GLOBAL) elf_.defined_weakly.push_back(name);
     }
   }
 
@@ -207,6 +221,7 @@ class ElfReader {
   std::string_view strings_;
   Elf elf_;
   std::vector<size_t> definition_offsets_;
+  std::map<unsigned, std::string> version_names_;
 };
 
 }  // namespace
@@ -227,8 +242,7 @@ std::optional<Elf> try_read_elf(const fs::path& file, Symbols symbols) {
   }
 }
 
-std::string with_symbols_protected(std::string library,
-                                   const std::function<bool(const std::string&, bool)>& stays_open) {
+std::string with_reach_of_symbols(std::string library, const std::function<Reach(const std::string&, bool)>& reach_of) {
   ElfReader reader(library);
   const Strings names = reader.read(Symbols::read).defined;
   for (size_t i = 0; i < names.size(); ++i) {
@@ -236,13 +250,36 @@ std::string with_symbols_protected(std::string library,
     auto symbol = read_at<Elf64_Sym>(library, offset);
     const unsigned binding = ELF64_ST_BIND(symbol.st_info);
     const bool is_ordinary = ELF64_ST_VISIBILITY(symbol.st_other) == STV_DEFAULT && symbol.st_shndx != SHN_ABS;
-    if (!is_ordinary || stays_open(names[i], binding != STB_GLOBAL)) continue;
+    const Reach reach = is_ordinary ? reach_of(names[i], binding != STB_GLOBAL) : Reach::first_in_process;
+    if (reach == Reach::first_in_process) continue;
     // The dynamic loader keeps one definition of a "unique" symbol for the whole process, whatever its visibility.
     if (binding == STB_GNU_UNIQUE) symbol.st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol.st_info));
-    symbol.st_other |= STV_PROTECTED;
+    if (reach == Reach::another_librarys) {
+      symbol.st_shndx = SHN_UNDEF;
+      symbol.st_value = 0;
+    } else {
+      symbol.st_other |= reach == Reach::own ? STV_PROTECTED : STV_HIDDEN;
+    }
     std::memcpy(library.data() + offset, &symbol, sizeof symbol);
   }
   return library;
+}
+
+bool asks_for_executable_stack(std::string_view bytes) {
+  // The note is the only section that is executable and yet is not loaded.
+  uint64_t budget = bytes.size() / sizeof(Elf64_Shdr);
+  for (size_t at = bytes.find(ELFMAG); at != std::string_view::npos; at = bytes.find(ELFMAG, at + 1)) {
+    try {
+      const auto header = read_at<Elf64_Ehdr>(bytes, at);
+      for (uint64_t i = 0; header.e_type == ET_REL && i < header.e_shnum && budget > 0; ++i, --budget) {
+        const auto section = read_at<Elf64_Shdr>(bytes.substr(at), header.e_shoff + i * sizeof(Elf64_Shdr));
+        if (section.sh_size == 0 && section.sh_flags == SHF_EXECINSTR) return true;
+      }
+    } catch (const ElfError&) {
+      // Those four bytes were only data.
+    }
+  }
+  return false;
 }
 
 std::string highest_needed_version(const Elf& elf, std::string_view prefix) {

@@ -34,6 +34,10 @@ struct Elf {
   Strings defined_versions;
   Strings undefined;  // weak ones left out: the loader does not insist on them
   Strings defined;
+  Strings defined_weakly;  // those of them that are inline, or meant to be replaced
+  // The undefined and the defined symbols that have a version, as "name@VERSION".
+  Strings versioned_undefined;
+  Strings versioned_defined;
 };
 
 enum class Symbols { skip, read };
@@ -43,11 +47,21 @@ Elf read_elf(const fs::path& file, Symbols symbols);
 // Empty when the file cannot be read or is no shared object.
 std::optional<Elf> try_read_elf(const fs::path& file, Symbols symbols);
 
-// Marks each exported symbol as protected, unless `stays_open` says otherwise. The library's own code then always
-// reaches its own definition of that symbol, and others can still look it up. `is_inline` is true of the symbols that
-// C++ lets many files define: inline functions and variables, templates, and the statics inside them.
-std::string with_symbols_protected(std::string library,
-                                   const std::function<bool(const std::string& name, bool is_inline)>& stays_open);
+// Whose definition of a symbol the library's own code uses, and whether others can look the library's up.
+enum class Reach {
+  first_in_process,  // as the linker leaves it
+  own,
+  own_and_hidden,
+  another_librarys,  // its own definition is dropped
+};
+
+// `is_inline` is true of the symbols that C++ lets many files define: inline functions and variables, templates, and
+// the statics inside them.
+std::string with_reach_of_symbols(std::string library,
+                                  const std::function<Reach(const std::string& name, bool is_inline)>& reach_of);
+
+// Whether an object file, or one in an archive, says that its code needs an executable stack.
+bool asks_for_executable_stack(std::string_view bytes);
 
 // The highest number among names like `prefix` + "2.34"; empty if there is none.
 std::string highest_version(const Strings& names, std::string_view prefix);

@@ -31,7 +31,9 @@ void Globber::add_folders_below(const fs::path& top, Paths& found) {
     found.push_back(folder);
     for (const std::string& name : names_in(folder)) {
       std::error_code unreadable;
-      if (name.starts_with('.') || !is_folder(folder / name)) continue;
+      if (name.starts_with('.') || name == "__pycache__" || !is_folder(folder / name)) continue;
+      // A build folder inside the project has our own links, to torch among others.
+      if (fs::is_symlink(folder / name, unreadable) && search("^opsbuild\\.|^link-[0-9a-f]{16}", name)) continue;
       waiting.insert(fs::is_symlink(folder / name, unreadable) ? waiting.end() : waiting.begin(), folder / name);
     }
   }

@@ -107,7 +107,8 @@ void SignalRelay::pass_on(pid_t child) {
   int status = 0;
   const bool witness_died = witness_ > 0 && waitpid(witness_, &status, WNOHANG) == witness_;
   if (witness_died) replace_witness();
-  if (witness_died && WIFSIGNALED(status) && (signals >> WTERMSIG(status) & 1) != 0) return;
+  const bool went_to_group = witness_died && WIFSIGNALED(status) && (signals >> WTERMSIG(status) & 1) != 0;
+  if (went_to_group && getpgid(child) == getpgrp()) return;  // `timeout`, for one, leaves the group
   for (const auto& [number, handler] : earlier_handlers_) {
     if ((signals >> number & 1) != 0) kill(child, number);
   }

@@ -1,12 +1,14 @@
-"""The two facts that the loader reads from a library's file. Both are found through its program headers."""
+"""The few facts that the loader reads from a library's file. All are found through its program headers."""
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import struct
 from typing import NamedTuple
 
 _LOAD, _DYNAMIC, _NOTE = 1, 2, 4
+_STRINGS, _SONAME, _VERSIONS, _VERSION_COUNT = 5, 14, 0x6FFFFFFC, 0x6FFFFFFD
 
 
 class _Segment(NamedTuple):
@@ -42,27 +44,41 @@ def build_id(library: str) -> str:
     return ""
 
 
+class _Dynamic:
+    """A library's dynamic section."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data, self._segments = data, _segments(data)
+        own = next(segment for segment in self._segments if segment.kind == _DYNAMIC)
+        self.tags = dict(struct.iter_unpack("<qQ", data[own.offset : own.offset + own.size]))
+        self._strings_at = self.offset_of(_STRINGS)
+
+    def offset_of(self, tag: int) -> int:
+        address: int = self.tags[tag]
+        loaded = (segment for segment in self._segments if segment.kind == _LOAD)
+        return next(address - s.address + s.offset for s in loaded if 0 <= address - s.address < s.size)
+
+    def text(self, index: int) -> str:
+        return self._data[self._strings_at + index : self._data.find(b"\0", self._strings_at + index)].decode()
+
+
+def soname(library: str) -> str:
+    """Empty also for a file that is no library."""
+    with contextlib.suppress(ValueError, KeyError, StopIteration, struct.error), _mapped(library) as data:
+        dynamic = _Dynamic(data)
+        return dynamic.text(dynamic.tags[_SONAME])
+    return ""
+
+
 def defined_versions(library: str) -> list[str]:
     """The symbol versions that it defines, such as "GLIBCXX_3.4.30"."""
-    strings_tag, versions_tag, count_tag = 5, 0x6FFFFFFC, 0x6FFFFFFD
     with _mapped(library) as data:
-        segments = _segments(data)
-
-        def offset(address: int) -> int:
-            return next(
-                address - s.address + s.offset
-                for s in segments
-                if s.kind == _LOAD and 0 <= address - s.address < s.size
-            )
-
-        dynamic = next(segment for segment in segments if segment.kind == _DYNAMIC)
-        tags = dict(struct.iter_unpack("<qQ", data[dynamic.offset : dynamic.offset + dynamic.size]))
-        if versions_tag not in tags:
+        dynamic = _Dynamic(data)
+        if _VERSIONS not in dynamic.tags:
             return []
-        names, strings_at, at = [], offset(tags[strings_tag]), offset(tags[versions_tag])
-        for _ in range(tags[count_tag]):
+        names, at = [], dynamic.offset_of(_VERSIONS)
+        for _ in range(dynamic.tags[_VERSION_COUNT]):
             to_name, to_next = struct.unpack_from("<12xII", data, at)
-            name_at = strings_at + struct.unpack_from("<I", data, at + to_name)[0]
-            names.append(data[name_at : data.find(b"\0", name_at)].decode())
+            names.append(dynamic.text(struct.unpack_from("<I", data, at + to_name)[0]))
             at += to_next
         return names

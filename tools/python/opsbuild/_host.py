@@ -54,7 +54,7 @@ def _versions_in(soname: str) -> list[str]:
     """Empty for a library that is not loaded."""
     files = (path for name, path in _files_of_torch().items() if name == soname or name.startswith(soname + "."))
     with contextlib.suppress(OSError, StopIteration):
-        return _elf.defined_versions(next(files))
+        return _elf.defined_versions(next(path for path in files if _elf.soname(path) == soname))
     return []
 
 

@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
+import sysconfig
+from pathlib import Path
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
-from opsbuild import _records, _serving
+from opsbuild import _elf, _records, _serving
 from opsbuild._environment import variable
 from opsbuild._records import Record
 
@@ -20,18 +23,21 @@ _TOOLCHAIN_HEADERS = ("torch/library.h", "torch/all.h", "Python.h", "cuda_runtim
 class Places(NamedTuple):
     """Where a compile would look now."""
 
-    sources: Mapping[str, str]  # from each source's path in the build; empty for one that has no folder
+    # From each source's path in the build, to one that is empty if it has no folder. "" stands for the command line.
+    sources: Mapping[str, str]
     include_dirs: Sequence[str]
     library_dirs: Sequence[str]
     moved: Callable[[str], str] = str  # where any other path of the build lies now
+    lost_folders: Sequence[str] = ()  # a variable gave them to the build, and would not now
 
 
-def read(prefix: str, record: Record) -> Record | None:
-    """Builds of release 0.1.0 have none."""
+def _read(prefix: str, record: Record) -> Record | None:
+    """Builds of release 0.1.0 have none. A file that is damaged gives one with no keys."""
+    data = _records.read_build_file(prefix, record, "lookups.json")
     with contextlib.suppress(ValueError, RecursionError):
-        lookups: Record = _records.parse_stored(_records.read_build_file(prefix, record, "lookups.json"))
+        lookups: Record = _records.parse_stored(data)
         return lookups
-    return None
+    return {} if os.path.exists(os.path.join(prefix, "builds", record["build"], "lookups.json")) else None
 
 
 def places_after_move(lookups: Record, base: str) -> Places:
@@ -41,7 +47,7 @@ def places_after_move(lookups: Record, base: str) -> Places:
         return base + path[len(lookups["base"]) :] if f"{path}/".startswith(f"{lookups['base']}/") else path
 
     named = [moved(folder) for folder in lookups["named_folders"]]
-    return Places({source: moved(source) for source in lookups["sources"]}, named, named, moved)
+    return Places({"": "", **{source: moved(source) for source in lookups["sources"]}}, named, named, moved)
 
 
 def folders_in_variables(*names: str) -> list[str]:
@@ -54,41 +60,60 @@ def _first_file(folders: Iterable[str], names: Sequence[str]) -> str:
     return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders for name in names)), "")
 
 
+def _todays_system_folders() -> set[str]:
+    """A call may name these, as from `include_paths()`. On this machine they need not be where the build had them."""
+    torch = Path(sys.modules["torch"].__file__ or "").parent
+    roots = [
+        folder for folder in (torch / "include", Path(sys.prefix, "include")) if (folder / "torch/library.h").is_file()
+    ]
+    inner = [root / name for root in roots for name in ("", "torch/csrc/api/include", "TH", "THC")]
+    others = [torch / "lib", sysconfig.get_path("include"), *torch.parent.glob("nvidia/*/include")]
+    return {os.path.realpath(folder) for folder in (*inner, *others)}
+
+
 class _Search:
     def __init__(self, lookups: Record, places: Places) -> None:
         self._lookups, self._places = lookups, places
-        system = {os.path.realpath(folder) for folder in lookups["system_folders"]}
+        system = {os.path.realpath(folder) for folder in lookups["system_folders"]} | _todays_system_folders()
+        # The compiler comes to these only after the system's folders, which this machine may not even have.
+        self._late = [places.moved(folder) for folder in lookups["late_folders"]]
+        late = set(map(os.path.realpath, self._late))
 
-        def searched(named: Sequence[str], key: str) -> list[str]:
+        def searched(named: Sequence[str], key: str, left_out: set[str]) -> list[str]:
             """The call's folders, then those that flags or variables added to the build."""
             others = [places.moved(folder) for folder in lookups[key] if folder not in lookups["named_folders"]]
-            return [folder for folder in (*named, *others) if os.path.realpath(folder) not in system]
+            return [folder for folder in (*named, *others) if os.path.realpath(folder) not in left_out]
 
-        self._quoted = searched([], "quoted_folders")
-        self._angled = searched(places.include_dirs, "include_folders")
-        self._libraries = searched(places.library_dirs, "library_folders")
+        self._quoted = searched([], "quoted_folders", system)
+        self._angled = searched(places.include_dirs, "include_folders", system | late)
+        self._libraries = searched(places.library_dirs, "library_folders", system)
 
     def _folders(self, lookup: Record, asker: str) -> list[str]:
         if lookup["is_library"]:
             return self._libraries
         if os.path.isabs(lookup["names"][0]):
             return ["/"]
-        folders = (self._quoted if lookup["is_quoted"] else []) + self._angled
+        was_the_systems = lookup["hides"] and not lookup["found"]
+        folders = (self._quoted if lookup["is_quoted"] else []) + self._angled + ([] if was_the_systems else self._late)
         if lookup["is_next"]:
             return folders[next((at + 1 for at, f in enumerate(folders) if asker.startswith(f"{f}/")), 0) :]
         return [os.path.dirname(asker), *folders] if lookup["is_quoted"] and asker else folders
 
     def _difference(self, lookup: Record, found: str) -> str:
         then, name = lookup["found"], lookup["names"][-1]
-        published = self._lookups["checksums"].get(then)
-        is_shared = found.endswith(".so") and lookup["is_library"]  # at run time, only its name counts
+        published = self._lookups["checksums"].get(then, "")
+        was_shared = published.startswith("soname:")
+        if found and lookup["is_library"] and (was_shared or found.endswith(".so")):
+            # An op holds only the name of a shared library.
+            is_same = not then or published == f"soname:{_elf.soname(found)}" or not _serving.differs(found, published)
+            return "" if is_same else f"{found} would now be linked, which is not the library that the build had"
         if found and not then:
-            return "" if is_shared else f"{found} would now be used, and the build did not have it"
-        if found and is_shared != (lookup["is_library"] and then.endswith(".so")):
-            return f"{found} would now be linked, and the build had {then}"
+            return f"{found} would now be used, and the build did not have it"
+        if found and lookup["hides"] and any(then.startswith(f"{folder}/") for folder in self._places.lost_folders):
+            return f"the system's {name} would now be used, and the build had {then} through a variable"
         if found:
             return f"{found} has changed since it was built" if published and _serving.differs(found, published) else ""
-        if not then or (lookup["is_library"] and not published):
+        if not then or was_shared:
             return ""
         # A file that is gone altogether does not count: images are often stripped of what only a compiler needs.
         if lookup["is_optional"] or lookup["hides"] or os.path.isfile(self._places.moved(then)):
@@ -99,7 +124,7 @@ class _Search:
         by_asker: dict[str, list[Any]] = {}
         for lookup in self._lookups["own"]:
             by_asker.setdefault(lookup["asker"], []).append(lookup)
-        askers = [*self._places.sources.items(), ("", "")]  # each by its path in the build, and its path now
+        askers = list(self._places.sources.items())  # each by its path in the build, and its path now
         seen = set(askers)
         for then, now in askers:
             for lookup in by_asker.get(then, []):
@@ -117,10 +142,15 @@ class _Search:
         return ""
 
 
-def first_difference(lookups: Record, places: Places) -> str:
+def first_difference(prefix: str, record: Record, places_for: Callable[[Record], Iterable[Places]]) -> str:
     """Why a compile now would not read what the build did, as a clause; empty if it would."""
+    lookups = _read(prefix, record)
+    if lookups is None:
+        return ""
     try:
-        return _Search(lookups, places).first_difference()
+        for flag in lookups["variable_flags"]:
+            return f"it was built with {flag} from CXXFLAGS, which torch would not pass"
+        return next(filter(None, (_Search(lookups, places).first_difference() for places in places_for(lookups))), "")
     except (KeyError, TypeError, AttributeError, IndexError):
         return "its lookups.json is damaged"
     except OSError as error:

@@ -42,8 +42,9 @@ def _objection(prefix: str, record: Record, rebuild: str) -> Problem | None:
     folder, again = facts.installed()[0], f"build it again with `{rebuild}`"
     if changed := _serving.first_changed(folder, record.get("serves", {}).get("files", {})):
         return Problem(f"{changed} has changed since it was built", again)
-    lookups = _lookups.read(prefix, record)
-    if lookups and (difference := _lookups.first_difference(lookups, _lookups.places_after_move(lookups, folder))):
+    if difference := _lookups.first_difference(
+        prefix, record, lambda built: [_lookups.places_after_move(built, folder)]
+    ):
         return Problem(difference, again)
     # These releases choose between two forms of a CPU optimizer, and the one for CUDA calls cuBLAS when it is made.
     has_two_forms = record["name"].startswith("deepspeed.cpu_") and version(facts.installed()[1]) < (0, 14, 3)

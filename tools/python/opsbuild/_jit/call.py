@@ -30,7 +30,9 @@ class Call:
     sources: list[Source]
     is_python_module: bool
     with_cuda: bool
-    include_dirs: list[str] = field(default_factory=list)
+    include_dirs: list[str] = field(default_factory=list)  # those of the next two together
+    cxx_include_dirs: list[str] = field(default_factory=list)
+    nvcc_include_dirs: list[str] = field(default_factory=list)
     cxx_flags: list[str] = field(default_factory=list)
     nvcc_flags: list[str] = field(default_factory=list)
     link_flags: list[str] = field(default_factory=list)
@@ -85,15 +87,24 @@ def _describe(arguments: Mapping[str, Any], sources: list[Source], cuda_home: st
         call.libraries = list(dict.fromkeys(_take(call.link_flags, ["-l"])))  # their place among the flags is free
 
     # The toolkit's folders are left to `opsbuild build`, which may well choose another toolkit.
-    includes = _listed(arguments.get("extra_include_paths"))
-    for option in ("-I", "-isystem"):  # a compiler searches them in this order, wherever they stand
-        includes += _take(call.cxx_flags, [option]) + _take(call.nvcc_flags, [option])
+    paths = _listed(arguments.get("extra_include_paths"))
+    plain, system = (
+        [_take(flags, [option]) for flags in (call.cxx_flags, call.nvcc_flags)] for option in ("-I", "-isystem")
+    )
+    includes = [*paths, *plain[0], *plain[1], *system[0], *system[1]]
     searched = _take(call.link_flags, ["-L"])
     own_toolkit = None if cuda_home in ("/usr", "/") else cuda_home
     of_toolkit = [os.path.join(own_toolkit, part) for part in ("include", "lib64", "targets")] if own_toolkit else []
     toolkits = [path for path in includes + searched if any(_is_within(path, folder) for folder in of_toolkit)]
     call.with_cuda |= bool(toolkits)
-    call.include_dirs = list(dict.fromkeys(os.path.abspath(p) for p in includes if p and p not in toolkits))
+
+    def in_order(early: list[str], late: list[str]) -> list[str]:
+        """A compiler searches -I folders before -isystem ones, and a folder that is both with the latter."""
+        early, late = ([os.path.abspath(p) for p in each if p and p not in toolkits] for each in (early, late))
+        return list(dict.fromkeys([*(folder for folder in early if folder not in late), *late]))
+
+    call.include_dirs = in_order(paths + plain[0] + plain[1], system[0] + system[1])
+    call.cxx_include_dirs, call.nvcc_include_dirs = (in_order(paths + plain[i], system[i]) for i in (0, 1))
     call.link_flags += [f"-L{os.path.abspath(path)}" for path in searched if path not in toolkits]
     return call
 

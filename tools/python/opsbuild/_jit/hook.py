@@ -11,7 +11,7 @@ import shutil
 import sys
 import uuid
 from types import ModuleType
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 from _opsbuild_hook import is_on
 from opsbuild import OpUnavailable, _loader, _lookups, _native, _records, _serving
@@ -66,23 +66,32 @@ def _changed_file(call: Call, checksums: list[str], serves: Record) -> str:
     for name, published in serves["files"].items():
         built_from = os.path.normpath(os.path.join(serves["folder"], name))
         beside = (os.path.join(now, os.path.relpath(built_from, f"{serves['folder']}/{then}")) for then, now in moves)
-        for path in set(filter(os.path.isfile, map(os.path.normpath, beside))) or {built_from}:
+        is_named_by_flag = built_from in " ".join([*call.cxx_flags, *call.nvcc_flags, *call.link_flags])
+        for path in (not is_named_by_flag and set(filter(os.path.isfile, map(os.path.normpath, beside)))) or {
+            built_from
+        }:
             if _serving.differs(path, published):
                 return path
     return ""
 
 
-def _reaches_other_files(call: Call, checksums: list[str], prefix: str, record: Record) -> str:
-    lookups = _lookups.read(prefix, record)
-    if lookups is None:
-        return ""
+def _places(call: Call, checksums: list[str], record: Record, lookups: Record) -> Iterator[_lookups.Places]:
+    """Where torch would look for the call's files."""
     paths: dict[str, list[str]] = {}  # by checksum, since the sources may have other names and another order by now
     for source, checksum in zip(call.sources, checksums):
         paths.setdefault(checksum, []).append(source.path if source.text is None else "")
     sources = {then: paths[checksum].pop(0) for then, checksum in zip(lookups["sources"], record["serves"]["sources"])}
-    include_dirs = call.include_dirs + _lookups.folders_in_variables("CPATH", "CPLUS_INCLUDE_PATH")
+    in_variables = _lookups.folders_in_variables("CPATH", "CPLUS_INCLUDE_PATH")
     library_dirs = [flag[2:] for flag in call.link_flags if flag.startswith("-L")]
-    return _lookups.first_difference(lookups, _lookups.Places(sources, include_dirs, library_dirs))
+    library_dirs += _lookups.folders_in_variables("LIBRARY_PATH")
+    kept = [*call.include_dirs, *in_variables, *lookups["named_folders"]]
+    lost = [folder for folder in lookups["variable_folders"] if folder not in kept]
+    yield _lookups.Places({"": "", **sources}, call.include_dirs + in_variables, library_dirs, lost_folders=lost)
+    # A manifest has one list of folders, but torch gives each compiler only those of its own flags.
+    for is_for_nvcc, folders in ((False, call.cxx_include_dirs), (True, call.nvcc_include_dirs)):
+        own = {then: now for then, now in sources.items() if then.endswith((".cu", ".cuh")) == is_for_nvcc}
+        if own and folders != call.include_dirs:
+            yield _lookups.Places(own, folders + in_variables, library_dirs)
 
 
 def _objection(call: Call, checksums: list[str], prefix: str, record: Record, rebuild: str) -> Problem | None:
@@ -90,6 +99,8 @@ def _objection(call: Call, checksums: list[str], prefix: str, record: Record, re
     anew = _capture_fix(record["manifest"])
     if not serves or serves["name"] != call.name or bool(record["module"]) != call.is_python_module:
         return Problem("it was built for another call", anew)
+    if call.has_gpu_code != bool(record["needs"]["gpu_archs"]):
+        return Problem(f"it was built {'without' if call.has_gpu_code else 'with'} CUDA sources, unlike the call", anew)
     linked = call.link_flags + [f"-l{name}" for name in call.libraries]
     for kind, wanted, built in (
         ("C++", call.cxx_flags, serves["cxx_flags"]),
@@ -108,7 +119,7 @@ def _objection(call: Call, checksums: list[str], prefix: str, record: Record, re
         return Problem(f"{what} has changed since it was built", again if in_place and source.text is None else anew)
     if changed := _changed_file(call, checksums, serves):
         return Problem(f"{changed} has changed since it was built", again)
-    if difference := _reaches_other_files(call, checksums, prefix, record):
+    if difference := _lookups.first_difference(prefix, record, functools.partial(_places, call, checksums, record)):
         return Problem(difference, anew)
     return None
 

@@ -6,8 +6,10 @@ with a file of that name and the ending ".results".
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -28,6 +30,7 @@ class Job(NamedTuple):
     module: str
     preloads: list[str]
     together: list[dict[str, Any]]
+    settled: int
     check: str
     prefixes: list[str]
     gpus: str | None
@@ -67,9 +70,31 @@ def load(job: Job, native: Any, known_operators: set[str]) -> dict[str, Any]:
     return {"operators": operators, "namespaces": sorted(filter(native.is_defined, namespaces)), "changes": changes}
 
 
-def load_together(jobs: list[Job], native: Any) -> dict[str, Any]:
+def run_exit_handlers(library: str) -> None:
+    """Only the op's own, such as its static destructors: a child cannot end as a job does, and torch's take long."""
+    array_tag, size_tag = 26, 28
+    # A handle is the address of the library's link_map: its base, its name, and its dynamic section.
+    base, _, dynamic = (ctypes.c_size_t * 3).from_address(ctypes.CDLL(library, mode=os.RTLD_NOLOAD)._handle)
+    entries = ((ctypes.c_size_t * 2).from_address(dynamic + 16 * index) for index in itertools.count())
+    tags = {entry[0]: entry[1] for entry in itertools.takewhile(lambda entry: entry[0], entries)}
+    print("opsbuild: running its exit handlers", flush=True)
+    for handler in (ctypes.c_size_t * (tags.get(size_tag, 0) // 8)).from_address(base + tags.get(array_tag, 0))[::-1]:
+        ctypes.PYFUNCTYPE(None)(handler)()
+
+
+def kernels() -> dict[str, set[str]]:
+    """For each operator, the dispatcher's lines about its CPU and CUDA kernels, and where each was registered."""
+    dispatcher = sys.modules["torch"]._C
+    dumps = {name: dispatcher._dispatch_dump(name) for name in dispatcher._dispatch_get_all_op_names()}
+    return {name: set(re.findall(r"\n((?:CPU|CUDA)\b.*?) ::", dump)) for name, dump in dumps.items()}
+
+
+def load_together(jobs: list[Job], settled: int, native: Any) -> dict[str, Any]:
     """The command reads what is printed, which is all that a crash would leave."""
+    before: dict[str, set[str]] = {}
     for index, job in enumerate(jobs):
+        if index == settled:
+            before = kernels()
         print(f"opsbuild: loading {index}", flush=True)
         try:
             for library in job.preloads:
@@ -77,7 +102,12 @@ def load_together(jobs: list[Job], native: Any) -> dict[str, Any]:
             native.open_library(job.library, f"trial{index}", job.module)
         except Exception as error:
             print(f"{error}\nopsbuild: refused", flush=True)
-    return {}
+    replaced = []
+    for name, lines in kernels().items() if before else ():
+        added = sorted(line for line in lines - before.get(name, set()) if "(inactive)" not in line)
+        if added and (name in before or any("(inactive)" in line for line in lines)):
+            replaced.append(f"{name} ({added[0].replace('opsbuild.src/', '')})")
+    return {"changes": replaced}
 
 
 def check(job: Job) -> dict[str, Any]:
@@ -110,9 +140,11 @@ def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operator
         os.dup2(output, 2)
         signal.setitimer(signal.ITIMER_REAL, timeout_s)
         if job.together:
-            found = load_together([Job(**each) for each in job.together], native)
+            found = load_together([Job(**each) for each in job.together], job.settled, native)
         else:
             found = check(job) if job.check else load(job, native, known_operators)
+        if os.path.basename(job.library).startswith("libopsbuild_"):
+            run_exit_handlers(job.library)
         with open(stem + ".found", "w") as file:
             json.dump({"finished": True, **found}, file)
         status = 0
