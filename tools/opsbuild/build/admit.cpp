@@ -51,7 +51,8 @@ void judge_changes(const Strings& all, const Strings& own, Checks checks, Candid
   if (own.empty()) return;
   const std::string cause = fmt::format("changes {} for the whole process", join_prose(own));
   const std::string fix = "look at its static initialisers, its module function, and link flags such as -mpc64";
-  if (checks == Checks::skip) return print_warning({fmt::format("loading `{}` {}", name, cause), fix});
+  if (checks == Checks::skip || candidate.plan->op.harvested)
+    return print_warning({fmt::format("loading `{}` {}", name, cause), fix});
   candidate.failure = {"loading it " + cause, fix + "; if that is meant, pass --no-check", "changes-process"};
 }
 

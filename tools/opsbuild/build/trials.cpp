@@ -42,6 +42,7 @@ Json jobs_json(const std::vector<Trial>& trials) {
     jobs.push_back({{"library", trial.library.string()},
                     {"module", trial.module},
                     {"preloads", trial.preloads},
+                    {"runs_exit_handlers", trial.runs_exit_handlers},
                     {"together", jobs_json(trial.together)},
                     {"settled", trial.settled},
                     {"check", trial.check.string()},
@@ -138,6 +139,8 @@ Problem Trials::explain(const Trial& trial, const TrialResult& result, Origin or
 
 Trial load_trial(const Record& record, const std::vector<Prefix>& prefixes, const Machine& machine) {
   Trial trial{prefixes.front().library(record), record.module};
+  // CUDA code may end badly only for want of a GPU, and a user cannot mend DeepSpeed's.
+  trial.runs_exit_handlers = record.needs.cuda.empty() && record.needs.deepspeed.empty();
   if (record.preloads.empty()) return trial;
   Host host = host_of(machine);
   host.accelerator = record.needs.accelerator;

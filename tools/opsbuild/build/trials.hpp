@@ -17,6 +17,7 @@ struct Trial {
   fs::path library = {};
   std::string module = {};  // import it under this name, rather than only open it
   Strings preloads = {};    // libraries to open first, globally
+  bool runs_exit_handlers = false;
 
   std::vector<Trial> together = {};
   size_t settled = 0;  // that many of them come first, and are not watched for the kernels that they replace

@@ -21,8 +21,27 @@ size_t skip_toml_text(std::string_view text, size_t at) {
   return text.size();
 }
 
+// In `9.0"`, toml++ takes the quote for part of the number, and so reads on into what looks like a string here.
+bool follows_a_bare_value(std::string_view text, size_t quote) {
+  size_t start = quote;
+  while (start > 0 && (std::isalnum(static_cast<unsigned char>(text[start - 1])) != 0 ||
+                       has_text("_-+:.", text.substr(start - 1, 1))))
+    --start;
+  const bool is_dotted_key =
+      start < quote && text[quote - 1] == '.' && std::isalpha(static_cast<unsigned char>(text[start])) != 0;
+  return start < quote && !is_dotted_key;
+}
+
+bool has_backslash_before_non_ascii(std::string_view string) {
+  for (size_t at = string.find('\\'); at != std::string_view::npos; at = string.find('\\', at + 2)) {
+    const size_t next = string.find_first_not_of(kBlanks, at + 1);
+    if (next != std::string_view::npos && static_cast<unsigned char>(string[next]) >= 0x80) return true;
+  }
+  return false;
+}
+
 // What must not reach toml++: it recurses once for each part of a dotted key, and takes it for granted that a
-// table's name is there and that keys are ASCII.
+// table's name is there, and that what it tests for being a blank is ASCII.
 void check_outline(std::string_view text, const fs::path& file) {
   size_t brackets = 0;
   size_t dots = 0;
@@ -32,7 +51,14 @@ void check_outline(std::string_view text, const fs::path& file) {
     const auto refuse = [&](const std::string& cause, const std::string& fix) {
       throw manifest_error(file, 1 + std::count(text.begin(), text.begin() + i, '\n'), cause, fix);
     };
+    if ((c == '"' || c == '\'') && follows_a_bare_value(text, i)) {
+      refuse("a quote comes right after a word or a number", "put the whole value in quotes, with one at each end");
+    }
+    const size_t start = i;
     if (c == '#' || c == '"' || c == '\'') i = skip_toml_text(text, i);
+    if (text.substr(start, 3) == "\"\"\"" && has_backslash_before_non_ascii(text.substr(start, i - start))) {
+      refuse("a backslash comes before a character outside ASCII", "write the value on one line, and paths with `/`");
+    }
     if (static_cast<unsigned char>(c) >= 0x80) {
       const bool curly = text.substr(i).starts_with("\xE2\x80") && has_text("\x98\x99\x9C\x9D", text.substr(i + 2, 1));
       if (curly) refuse("this line has a curly quote", "type straight quotes (\") in place of it");

@@ -29,6 +29,7 @@ class Job(NamedTuple):
     library: str
     module: str
     preloads: list[str]
+    runs_exit_handlers: bool
     together: list[dict[str, Any]]
     settled: int
     check: str
@@ -143,7 +144,7 @@ def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operator
             found = load_together([Job(**each) for each in job.together], job.settled, native)
         else:
             found = check(job) if job.check else load(job, native, known_operators)
-        if os.path.basename(job.library).startswith("libopsbuild_"):
+        if job.runs_exit_handlers:
             run_exit_handlers(job.library)
         with open(stem + ".found", "w") as file:
             json.dump({"finished": True, **found}, file)
