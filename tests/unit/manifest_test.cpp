@@ -159,9 +159,10 @@ TEST_CASE("each fault gets its line, its cause and a fix") {
       {kSmallest + "libraries = ['/lib/x.so']", 6, "not a library's name", "link_flags"},
       {kSmallest + "module = 'm'", 6, "not \"python\"", "remove"},
       {kSmallest + "abi = 'torch'", 6, "redefine", "keep one"},
-      // The fuzzer found the first of these. Each takes toml++ 3.3 to code that it calls unreachable.
-      {kSmallest + "a = [9.0\"\xD9\x8C", 6, "right after a word", "one at each end"},
-      {kSmallest + "a = 1.\"\xC3\xA9", 6, "right after a word", "one at each end"},
+      // The fuzzer found the first two of these. Each takes toml++ 3.3 to code that it calls unreachable.
+      {kSmallest + "a = [9.0\"\xD9\x8C", 6, "right after a number", "one at each end"},
+      {kSmallest + "a = 0*_?_[\"\xEF\xBB\xB7", 6, "right after a number", "one at each end"},
+      {kSmallest + "a = 1.\"\xC3\xA9", 6, "right after a number", "one at each end"},
       {kSmallest + "a = \"\"\"\\\xC3\xA9\"\"\"", 6, "backslash comes before", "one line"},
       {kSmallest + "; note", 6, "", "`#`"},
       {kSmallest + "# caf\xE9", 6, "utf-8", "UTF-8"},

@@ -127,7 +127,8 @@ TEST_CASE("whatever GPUs are visible, each that torch can use runs what is plann
     const GpuTargets targets = choose_gpu_targets({}, machine);
     for (const Gpu& gpu : machine.driver.gpus) {
       if (!torch_can_use(gpu, machine)) {
-        RC_ASSERT(std::ranges::any_of(targets.warnings, [](const Problem& w) { return has_text(w.cause, "is left out"); }));
+        RC_ASSERT(
+            std::ranges::any_of(targets.warnings, [](const Problem& w) { return has_text(w.cause, "is left out"); }));
         continue;
       }
       RC_ASSERT(std::ranges::any_of(targets.archs, [&](const Arch& arch) {

@@ -46,7 +46,8 @@ void note_variables(const Variables& variables, const Snapshot& own_files, Looku
       const std::string value =
           (word.size() == 2 || word == "-include") && i + 1 < words.size() ? words[i + 1] : word.substr(2);
       if (word == "-include" || is_mentioned(value.substr(0, value.find_first_of("=(")))) {
-        lookups.variable_flags.push_back(word == "-include" ? word + " " + value : word.substr(0, 2) + value);
+        lookups.variable_flags.push_back(word == "-include" ? fmt::format("{} {}", word, value)
+                                                            : word.substr(0, 2) + value);
       }
     }
   }

@@ -21,15 +21,8 @@ size_t skip_toml_text(std::string_view text, size_t at) {
   return text.size();
 }
 
-// In `9.0"`, toml++ takes the quote for part of the number, and so reads on into what looks like a string here.
-bool follows_a_bare_value(std::string_view text, size_t quote) {
-  size_t start = quote;
-  while (start > 0 && (std::isalnum(static_cast<unsigned char>(text[start - 1])) != 0 ||
-                       has_text("_-+:.", text.substr(start - 1, 1))))
-    --start;
-  const bool is_dotted_key =
-      start < quote && text[quote - 1] == '.' && std::isalpha(static_cast<unsigned char>(text[start])) != 0;
-  return start < quote && !is_dotted_key;
+bool starts_a_number(std::string_view text, size_t at) {
+  return has_text("0123456789+-.", text.substr(at, 1)) && at > 0 && has_text(" \t\r\n=[{,", text.substr(at - 1, 1));
 }
 
 bool has_backslash_before_non_ascii(std::string_view string) {
@@ -46,13 +39,15 @@ void check_outline(std::string_view text, const fs::path& file) {
   size_t brackets = 0;
   size_t dots = 0;
   bool in_value = false;
+  bool in_number = false;  // toml++ reads one up to the next blank, comma or closing bracket, whatever is in between
   for (size_t i = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < text.size(); ++i) {
     const char c = text[i];
     const auto refuse = [&](const std::string& cause, const std::string& fix) {
       throw manifest_error(file, 1 + std::count(text.begin(), text.begin() + i, '\n'), cause, fix);
     };
-    if ((c == '"' || c == '\'') && follows_a_bare_value(text, i)) {
-      refuse("a quote comes right after a word or a number", "put the whole value in quotes, with one at each end");
+    in_number = in_number ? !has_text(" \t\r\n]},#", text.substr(i, 1)) : in_value && starts_a_number(text, i);
+    if ((c == '"' || c == '\'') && in_number) {
+      refuse("a quote comes right after a number", "put the whole value in quotes, with one at each end");
     }
     const size_t start = i;
     if (c == '#' || c == '"' || c == '\'') i = skip_toml_text(text, i);

@@ -29,8 +29,8 @@ Setting read_setting(const Strings& words) {
     }
     previous = word;
   }
-  std::ranges::stable_partition(setting.include_folders,
-                                [&](const std::string& f) { return setting.options[f] == "-I"; });
+  std::stable_partition(setting.include_folders.begin(), setting.include_folders.end(),
+                        [&](const std::string& f) { return setting.options[f] == "-I"; });
   return setting;
 }
 

@@ -8,8 +8,8 @@
 #include "machine/deepspeed.hpp"
 #include "manifest/reader.hpp"
 #include "prefix/fit.hpp"
-#include "prefix/staleness.hpp"
 #include "prefix/loadability.hpp"
+#include "prefix/staleness.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {

@@ -67,7 +67,7 @@ def _todays_system_folders() -> set[str]:
         folder for folder in (torch / "include", Path(sys.prefix, "include")) if (folder / "torch/library.h").is_file()
     ]
     inner = [root / name for root in roots for name in ("", "torch/csrc/api/include", "TH", "THC")]
-    others = [torch / "lib", sysconfig.get_path("include"), *torch.parent.glob("nvidia/*/include")]
+    others = [torch / "lib", Path(sysconfig.get_path("include")), *torch.parent.glob("nvidia/*/include")]
     return {os.path.realpath(folder) for folder in (*inner, *others)}
 
 
