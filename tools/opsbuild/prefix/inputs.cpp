@@ -14,13 +14,18 @@ std::string inputs_text(const Inputs& inputs) {
 }
 
 std::optional<Inputs> read_inputs(const fs::path& build_folder) {
-  const Json json = read_as<Json>(build_folder / kInputsFile).value_or(Json());
+  // One command asks several times about each build, and parsing is much of a build that has nothing to do.
+  static std::map<std::string, Inputs> parsed;
+  const std::string text = try_read_stored(build_folder / kInputsFile, 256 << 20).value_or("");
+  const std::string hash = hash_text(text);
+  if (parsed.contains(hash)) return parsed.at(hash);
+  const Json json = parse_json(text);
   try {
     Inputs inputs{json.at("recipe"), json.at("entry"), json.at("sources"), json.at("system"),
                   json.value("matches", "")};
     if (json.contains("variables")) inputs.variables = json["variables"].get<Variables>();
     inputs.borrowed = json.value("borrowed", Strings());
-    return inputs;
+    return parsed[hash] = std::move(inputs);
   } catch (const Json::exception&) {
     return std::nullopt;
   }
