@@ -236,7 +236,8 @@ def test_a_build_for_a_free_threaded_python_is_another_variant(shop):
     shop.record_file().write_text(json.dumps(record))
     assert shop.row()["status"] == "ready"
     inputs = shop.library().with_name("inputs.json")
-    inputs.write_text(inputs.read_text().replace(f"/python{python}/Python.h", f"/python{python}t/Python.h"))
+    headers = ["/a/Python.h", f"/b/python{python}t/Python.h", "/c/Python.h"]  # Python's own need not be the first
+    inputs.write_text(json.dumps({**json.loads(inputs.read_text()), "system": dict.fromkeys(headers, "0" * 32)}))
     shop.expect_refused("mismatch", f"Python {python}t, but", "again")
 
 

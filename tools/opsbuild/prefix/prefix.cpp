@@ -39,10 +39,15 @@ bool is_denied(const fs::path& folder) {
 // Release 0.1.0 did not record them, but the folder of Python's headers is named after them.
 std::string abiflags_in_inputs(const fs::path& build_folder) {
   const std::string inputs = try_read_stored(build_folder / kInputsFile, 256 << 20).value_or("");
-  const size_t header = inputs.find("/Python.h\"");
-  if (header == std::string::npos) return "";
-  const size_t folder = inputs.rfind('/', header - 1);
-  return search("^/python3\\.[0-9]+([a-z]+)$", inputs.substr(folder, header - folder)).value_or(Strings(2))[1];
+  constexpr std::string_view kHeader = "/Python.h\"";
+  for (size_t header = inputs.find(kHeader); header != std::string::npos; header = inputs.find(kHeader, header + 1)) {
+    const size_t folder = inputs.rfind('/', header - 1);
+    if (folder == std::string::npos) continue;
+    if (const auto name = search("^/python3\\.[0-9]+([a-z]+)$", inputs.substr(folder, header - folder))) {
+      return (*name)[1];
+    }
+  }
+  return "";
 }
 
 }  // namespace

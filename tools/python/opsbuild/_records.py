@@ -144,8 +144,7 @@ def unreadable(prefix: str) -> Problem | None:
 def add_abiflags(prefix: str, record: Record) -> None:
     """Release 0.1.0 did not record them, but the folder of Python's headers is named after them."""
     if record["needs"]["python"] and "abiflags" not in record["needs"]:
-        before, header, _ = read_build_file(prefix, record, "inputs.json").partition(b'/Python.h"')
-        flags = re.search(rb"/python3\.[0-9]+([a-z]+)$", before[-32:]) if header else None
+        flags = re.search(rb'/python3\.[0-9]+([a-z]+)/Python\.h"', read_build_file(prefix, record, "inputs.json"))
         record["needs"]["abiflags"] = flags[1].decode() if flags else ""
 
 
