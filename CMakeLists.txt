@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.20)
 
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
+file(STRINGS pyproject.toml python_line REGEX "^requires-python = ")
+string(REGEX MATCH ">=[0-9.]+" requires_python "${python_line}")
 project(opsbuild VERSION ${version} LANGUAGES CXX)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -24,7 +24,8 @@ files 'tools/opsbuild/*.cpp' 'tests/unit/*_test.cpp' 'tests/fuzz/*.cpp' |
 tidy() { xargs -r -P "$(nproc)" -I{} clang-tidy-14 --quiet {} -- -std=c++20 -DNDEBUG "$@" 2> >(grep -v ' generated' >&2); }
 # torch's include folder has a fmt of its own, so the command and the ops cannot share their flags.
 torch=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
-echo build/lint/command.cpp | tidy -Itools/opsbuild -DFMT_HEADER_ONLY '-DOPSBUILD_VERSION="0"' '-DTEST_DATA="."' &
+echo build/lint/command.cpp | tidy -Itools/opsbuild -DFMT_HEADER_ONLY '-DOPSBUILD_VERSION="0"' \
+  '-DOPSBUILD_REQUIRES_PYTHON=""' '-DTEST_DATA="."' &
 command=$!
 files '*.cpp' ':!tools/opsbuild' ':!tests/unit' ':!tests/fuzz' ':!examples' |
   tidy -I. -Itests/emulator/include -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include" -fopenmp \

@@ -13,7 +13,7 @@ import with_deepspeed
 from measure import Row, print_rows
 
 # The last two change malloc's settings in this process for good.
-PARTS = ["cold", "bundle", "warm", "growth", "deepspeed", "steps", "others", "kernels"]
+PARTS = ["cold", "bundle", "warm", "growth", "deepspeed", "joining", "steps", "others", "kernels"]
 
 
 def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[list[Row], list[str]]:
@@ -28,6 +28,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return [], commands.growth(scratch, rounds=5)
     if part == "deepspeed":
         return with_deepspeed.run(scratch)
+    if part == "joining":
+        return with_deepspeed.joining(scratch), []
     commands.opsbuild(scratch, "build")
     os.environ["OPSBUILD_PREFIX"] = str(scratch / "prefix")
     import inference

@@ -50,7 +50,7 @@ def test_one_wheel_serves_every_python(shop, version):
     install(python, own_wheel())
     shop.command = python.with_name("opsbuild")
     assert shop.report("--python", python)["machine"]["python"]["version"].startswith(f"{version}.")
-    modules = "opsbuild._deepspeed.hook, opsbuild._deepspeed.harvest, opsbuild._jit.hook, opsbuild._probes.pack"
+    modules = "opsbuild._deepspeed.hook, opsbuild._deepspeed.read_builders, opsbuild._jit.hook, opsbuild._scripts.pack"
     shop.execute([python, "-c", f"import sys; assert '_opsbuild_hook' in sys.modules; import {modules}"]).succeeded()
 
 

@@ -34,6 +34,7 @@ def write_manifest(folder):
         sources = defaults["sources"] + op["sources"] + op["cuda"]["sources"]
         table = {
             **{key: op[key] for key in ("version", "abi", "runtime_dispatch")},
+            "on_load": _absolute(op["on_load"]),
             "sources": [_host_source(path, folder) for path in sources] + [HERE / "emulator.cpp"],
             "include_dirs": [HERE / "include", *map(_absolute, defaults["include_dirs"])],
             "defines": [*defaults["defines"], "USE_CUDA"],

@@ -3,10 +3,10 @@
 #include <cstdlib>
 
 #include "inputs/directives.hpp"
-#include "machine/arch.hpp"
 #include "machine/search_path.hpp"
-#include "manifest/reader.hpp"
+#include "model/arch.hpp"
 #include "prefix/fit.hpp"
+#include "sources/manifest/reader.hpp"
 #include "support/elf.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"

@@ -10,8 +10,9 @@ mkdir -p "$root"/build/fuzz/{project,elf,manifest,record,arch,words,directives,t
 cd "$root/build/fuzz"
 
 source=$root/tools/opsbuild
-printf '#include "%s"\n' "$source"/{support,manifest}/*.cpp "$source"/machine/{arch,search_path}.cpp \
-  "$source"/prefix/{record,fit}.cpp "$source"/inputs/directives.cpp "$root/tests/fuzz/parsers.cpp" >all.cpp
+printf '#include "%s"\n' "$source"/{support,model}/*.cpp "$source"/sources/manifest/{reader,syntax}.cpp \
+  "$source"/machine/search_path.cpp "$source"/prefix/{record,fit}.cpp "$source"/inputs/directives.cpp \
+  "$root/tests/fuzz/parsers.cpp" >all.cpp
 # NDEBUG as in the product, so that toml++ makes the same assumptions here.
 clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -DNDEBUG \
   -DFMT_HEADER_ONLY -DTOML_HEADER_ONLY=1 -I"$source" all.cpp -lz -o fuzzer

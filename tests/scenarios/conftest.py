@@ -4,8 +4,26 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from problem_kinds import KINDS
 from quick_workshop import QuickWorkshop, make_tools
 from workshop import CUDA_OP, Workshop
+
+
+@pytest.fixture(autouse=True)
+def _names_its_kind(request, monkeypatch):
+    """In a test that is named after a kind of problem, the command must name that kind, as text or in JSON."""
+    kind, printed, execute = request.node.originalname[len("test_") :].replace("_", "-"), [], Workshop.execute
+
+    def execute_and_note(*arguments, **options):
+        result = execute(*arguments, **options)
+        printed.append(result.stdout + result.stderr)
+        return result
+
+    if kind in KINDS:
+        monkeypatch.setattr(Workshop, "execute", execute_and_note)
+    yield
+    signs = (f"kind: {kind} (see docs/troubleshooting.md)", f'"kind": "{kind}"')
+    assert kind not in KINDS or any(sign in text for sign in signs for text in printed)
 
 
 @pytest.fixture

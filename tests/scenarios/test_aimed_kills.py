@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from workshop import plain_source
 
-from opsbuild import _records
+from opsbuild._runtime import records
 
 KILLS = 1000 if os.environ.get("OPSBUILD_STRESS") == "full" else 18
 VALUES = (1, 2, 3)
@@ -24,9 +24,9 @@ LAST_CHANGE = {"build": 22, "merge": 36, "prune": 14}  # about how many each mak
 
 def _keep_loading(stop_file):
     """Calls the op that it loaded first, and has a new process load both ops, over and over. Returns how often."""
-    import opsbuild._loader
+    import opsbuild._runtime.loader
 
-    opsbuild._loader.find("a")  # so that the children have nothing left to import
+    opsbuild._runtime.loader.find("a")  # so that the children have nothing left to import
     first, loads = ctypes.CDLL(opsbuild.load("b").library).answer, 0
     held = first()
     while not os.path.exists(stop_file) or loads == 0:
@@ -46,9 +46,9 @@ def _keep_loading(stop_file):
 def published_answers(shop):
     answers = []
     for name in "ab":
-        (record,) = _records.read_records(str(shop.prefix), name).records
-        assert not _records.damage(str(shop.prefix), record)
-        answers.append(shop.call(_records.library_path(str(shop.prefix), record)))
+        (record,) = records.read_records(str(shop.prefix), name).records
+        assert not records.damage(str(shop.prefix), record)
+        answers.append(shop.call(records.library_path(str(shop.prefix), record)))
     return answers
 
 

@@ -27,6 +27,11 @@ def own_copy(shop):
     return {"PYTHONPATH": os.pathsep.join([str(copy.parent), shop.environment.get("PYTHONPATH", "")])}, copy
 
 
+def claim_version(copy, version):
+    info = copy / "git_version_info_installed.py"
+    info.write_text(f"{info.read_text()}\nversion = {version!r}\n")
+
+
 def row(shop, name="cpu_adam", env=None):
     return shop.row(f"deepspeed.{name}", env=env)
 
@@ -153,8 +158,7 @@ class CPUAdamBuilder(CPUOpBuilder):
 FALLBACK = "from deepspeed.ops.op_builder import CPUAdamBuilder as B; print(B().load(verbose=False).__file__)"
 
 
-def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_clash_build_apart(prebuilt):
-
+def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_clash_build_separately(prebuilt):
     site, copy = own_copy(prebuilt)
     prebuilt.write(copy / "ops/op_builder/cpu/cpu_adam.py", CLASHING_BUILDER)
     comm = copy / "ops/op_builder/cpu/comm.py"
@@ -166,10 +170,17 @@ def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_c
     result = prebuilt.execute([sys.executable, "-c", FALLBACK], env).succeeded(REBUILD)
     assert result.stderr.count("just in time") == 1 and str(prebuilt.folder / "jit") in result.stdout
 
+    claim_version(copy, "0.20.3")  # a release whose sources are joined
     result = prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env)
     result.succeeded("could not compile first.cpp and others", "compiled first.cpp for", "compiled second.cpp for")
     assert "up to date" in prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).stderr
     assert prebuilt.python("opsbuild.load('deepspeed.cpu_adam').__name__", env).endswith(".cpu_adam")
+
+    dry_run = ["build", "--from", "deepspeed", "cpu_adam", "--dry-run"]
+    assert "joined-" in prebuilt.run(*dry_run, env=env).succeeded().stdout
+    assert "joined-" not in prebuilt.run(*dry_run, env={**env, "OPSBUILD_NO_JOIN": "1"}).succeeded().stdout
+    claim_version(copy, "0.99.0")
+    assert "joined-" not in prebuilt.run(*dry_run, env=env).succeeded().stdout
 
 
 SMALL_CUDA_BUILDER = """

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 from workshop import CUDA_OP, KERNEL, Workshop, module_source, plain_source, stable_source
 
-from opsbuild._probes.pack import NoCommonGround, python_tags, torch_requirement
+from opsbuild._scripts.pack import NoCommonGround, python_tags, torch_requirement
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -1,4 +1,4 @@
-"""Sources that are compiled as one file mean what they would apart."""
+"""Sources that are compiled as one file mean what they would if compiled separately."""
 
 import shutil
 from itertools import product

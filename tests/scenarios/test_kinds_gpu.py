@@ -18,11 +18,11 @@ def planner(shop):
         ("Ampere", ["8.0", "8.6+PTX"]),
     ],
 )
-def test_arch_spelling(planner, spelling, archs):
+def test_arch_spelling_takes_the_usual_forms(planner, spelling, archs):
     assert planner.plan("--arch", spelling)["gpu_archs"] == archs
 
 
-def test_arch_spelling_quotes_what_it_cannot_read(planner):
+def test_arch_spelling(planner):
     planner.build("--arch", "8.0;A100", cuda=True).failed(["`A100`", "--arch"], "8.0", 2)
     planner.build(cuda=True, env={"TORCH_CUDA_ARCH_LIST": "9.0f"}).failed(["`9.0f`", "TORCH_CUDA_ARCH_LIST"], "8.0", 2)
 

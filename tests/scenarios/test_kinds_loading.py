@@ -55,6 +55,13 @@ def test_cxx11_abi(shop):
     assert "-D_GLIBCXX_USE_CXX11_ABI=1" in shop.op().build("--dry-run").stdout
 
 
+def test_abi_not_stable(shop):
+    shop.op("namespace c10 { int inner(); }\nint f() { return c10::inner(); }")
+    shop.build().failed(['abi = "stable"', "`c10::inner()`"], 'abi = "torch"')
+    assert shop.row()["kind"] == shop.refusal().kind == "abi-not-stable"
+    assert "\n  kind: abi-not-stable (see docs/troubleshooting.md)\n" in (shop.prefix / "report.txt").read_text()
+
+
 def test_torch_cpu_only(shop):
     cpu_only = shop.fake_torch("2.16.0+cpu")
     result = shop.op(**CUDA_OP).build("--dry-run", "--arch", "9.0", "--strict", cuda=True, env=cpu_only)

@@ -45,7 +45,7 @@ def test_sigchld_ignored(shop):
 
 
 @pytest.mark.parametrize("name", ["a b$c", "é,'\"#|:;*[x]&\\ $(touch ran)`touch ran`"])
-def test_path_quoting(command, tmp_path, name):
+def test_path_quoting_keeps_any_character(command, tmp_path, name):
     (tmp_path / name).mkdir()
     shop = Workshop(command, tmp_path / name)
     shop.prefix = shop.folder / "prefix"
@@ -68,7 +68,7 @@ def test_path_quoting(command, tmp_path, name):
     assert not list(tmp_path.rglob("ran"))
 
 
-def test_path_quoting_refuses_a_line_break(shop):
+def test_path_quoting(shop):
     shop.op(files={"a\nb.cpp": ""}, sources=["*.cpp"]).build().failed("line break", "rename", 2)
 
 

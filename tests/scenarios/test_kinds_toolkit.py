@@ -100,8 +100,14 @@ LAYOUTS = {
 }
 
 
+def test_cuda_layout(shop, play_nvcc):
+    home = play_nvcc("cuda/bin/nvcc")
+    (home / "lib64/libcudart.so.77").unlink()
+    shop.build("--dry-run", cuda=True, env=searching(shop, home)).failed("has no libcudart.so.77", "cuda-cudart-dev")
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_cuda_layout(shop, play_nvcc, layout):
+def test_cuda_layout_is_understood(shop, play_nvcc, layout):
     nvcc, include, lib = LAYOUTS[layout]
     home = play_nvcc(nvcc, include=include, lib=lib)
     math = home.parents[1] / "math_libs/77.1/lib64" if layout == "hpc_sdk" else home / lib

@@ -90,8 +90,8 @@ def test_a_cpu_only_build_beside_a_gpu_is_a_mismatch_that_still_loads(built, fak
 
 def test_a_fork_while_another_thread_is_loading(built):
     code = """
-import threading, opsbuild._loader
-holder = threading.Thread(target=opsbuild._loader._lock.acquire)
+import threading, opsbuild._runtime.loader
+holder = threading.Thread(target=opsbuild._runtime.loader._lock.acquire)
 holder.start(), holder.join()
 if (child := os.fork()) == 0: __import__("signal").alarm(20), os._exit(not opsbuild.load("demo"))
 os.waitpid(child, 0)[1]

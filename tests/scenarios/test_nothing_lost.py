@@ -132,9 +132,9 @@ def test_a_prefix_whose_disk_fills_at_any_point(built):
 
 
 def _as_nobody(code):
-    import opsbuild._loader
+    import opsbuild._runtime.loader
 
-    opsbuild._loader.searched_prefixes()  # imports the last of Python's own files, which may be root's alone
+    opsbuild._runtime.loader.searched_prefixes()  # imports the last of Python's own files, which may be root's alone
 
     os.setgroups([])
     os.setgid(65534)

@@ -24,7 +24,7 @@ def released(shop, machine):
     Its Python modules use nothing of torch and only Python's limited API. So the records of those that are tied to one
     torch and Python are given this machine's, and nothing else in them is touched.
     """
-    from opsbuild._host import probe_host
+    from opsbuild._runtime.host import probe_host
 
     shutil.copytree(RELEASED / "prefix", shop.prefix, symlinks=True)
     shutil.copytree(RELEASED / "sources", shop.manifest.parent)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from workshop import plain_source
 
-from opsbuild import _host
+from opsbuild._runtime import host as _host
 
 DS_REPORT_LINES = [
     "torch install path",

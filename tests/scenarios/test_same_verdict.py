@@ -1,42 +1,23 @@
-"""The loader and the report judge a record alike: on the shared cases, and on records changed at random."""
+"""The loader and the report judge a record alike, also after random changes. test_twins.py has fixed cases."""
 
 import json
 import random
-from pathlib import Path
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opsbuild import _fit, _records
-
-DATA = json.loads((Path(__file__).parents[1] / "data/fit_cases.json").read_text())
-NO_NEEDS = {key: shape() for key, shape in _records._SHAPE["needs"].items()}
-
-
-@pytest.mark.parametrize("case", DATA["cases"], ids=lambda case: case["name"])
-def test_the_cases_that_the_command_is_held_to_as_well(case):
-    host = _fit.Host(**{**DATA["host"], **case.get("host", {})})
-    records = [
-        {"index": index, "needs": {**NO_NEEDS, "family": "x86_64", **needs}, "cuda_left_out": "cuda_left_out" in needs}
-        for index, needs in enumerate(case["needs"])
-    ]
-    record, problem = _fit.choose_record(records, host, "REBUILD")
-    assert (record and record["index"]) == case.get("chosen")
-    assert (problem and problem.cause) == case.get("cause")
-    assert problem is None or case.get("fix", "") in problem.fix
-
+from opsbuild._runtime import records
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["schema", *_records._SHAPE]), inner),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["schema", *records._SHAPE]), inner),
 )
 
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.binary() | JSON.map(lambda value: json.dumps(value).encode()))
 def test_stray_bytes_are_no_record_and_no_exception(data):
-    assert _records.parse_record(data) in ("damaged", "too_new")
+    assert records.parse_record(data) in ("damaged", "too_new")
 
 
 def _refusals(names):
@@ -46,9 +27,9 @@ def _refusals(names):
     for name in names:
         try:
             opsbuild.load(name)
-            verdicts[name] = ["ready", None]
+            verdicts[name] = ["ready", None, None]
         except opsbuild.OpUnavailable as refusal:
-            verdicts[name] = [refusal.status, refusal.cause]
+            verdicts[name] = [refusal.status, refusal.cause, refusal.kind]
     return verdicts
 
 
@@ -87,6 +68,6 @@ def test_records_changed_at_random_get_the_same_verdict_in_the_same_words(built_
             table[key] = chance.choice(fitting if fitting and chance.random() < 0.8 else values[:7])
             shop.write(shop.prefix / "records" / name / f"{variant}.json", json.dumps(record))
     gpus = fake_driver("9.0", "10.3", version=13020)
-    reported = {row["name"]: [row["status"], row["reason"]] for row in shop.report(env=gpus)["ops"][1:]}
+    reported = {row["name"]: [row["status"], row["reason"], row["kind"]] for row in shop.report(env=gpus)["ops"][1:]}
     assert shop.in_child(_refusals, names, env=gpus) == reported
-    assert {status for status, _ in reported.values()} == {"ready", "mismatch", "damaged"}
+    assert {status for status, *_ in reported.values()} == {"ready", "mismatch", "damaged"}

@@ -7,7 +7,7 @@ import venv
 import pytest
 from workshop import CUDA_OP, KERNEL, TORCH
 
-from opsbuild._deepspeed.harvest import lowest_arch
+from opsbuild._deepspeed.read_builders import lowest_arch
 from opsbuild._jit.call import Call
 
 

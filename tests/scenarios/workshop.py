@@ -232,6 +232,7 @@ class Workshop:
         row, refusal = self.row(env=env), self.refusal(env=env)
         assert row["status"] == status and cause in row["reason"] and fix in row["fix"], row
         assert (refusal.status, refusal.cause, refusal.fix) == (status, row["reason"], row["fix"])
+        assert refusal.kind == row["kind"]
 
     def record_file(self):
         (path,) = (self.prefix / "records" / "demo").glob("*.json")

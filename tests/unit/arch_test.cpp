@@ -1,4 +1,4 @@
-#include "machine/arch.hpp"
+#include "model/arch.hpp"
 
 #include <fmt/format.h>
 

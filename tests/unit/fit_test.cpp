@@ -9,7 +9,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, family, cpu_features, glibc, glibcxx, t
                                    driver_cuda, gpus, deepspeed, accelerator, abiflags, versions, torch_archs)
 
 TEST_CASE("the cases that the loader is held to as well") {
-  const Json data = Json::parse(read_file(TEST_DATA "/fit_cases.json"));
+  const Json data = Json::parse(read_file(TEST_DATA "/twins/fit.json"));
   for (const Json& item : data["cases"]) {
     INFO(item["name"]);
     Json host = data["host"];
@@ -25,6 +25,7 @@ TEST_CASE("the cases that the loader is held to as well") {
     const Choice choice = choose_record(records, host.get<Host>(), "REBUILD");
     CHECK((choice.record ? std::stoi(choice.record->version) : -1) == item.value("chosen", -1));
     CHECK(choice.problem.value_or(Problem()).cause == item.value("cause", ""));
+    CHECK(kind_name(choice.problem.value_or(Problem()).kind) == item.value("kind", ""));
     CHECK_HAS(choice.problem.value_or(Problem()).fix, item.value("fix", ""));
   }
 }

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "manifest/reader.hpp"
+#include "sources/manifest/reader.hpp"
 #include "testing.hpp"
 
 namespace opsbuild {
@@ -17,7 +17,7 @@ class Project {
     }
   }
   fs::path root() const { return resolved(folder_.path()); }
-  Manifest parse(const std::string& text) const { return parse_manifest(text, root() / "ops.toml"); }
+  Catalog parse(const std::string& text) const { return parse_manifest(text, root() / "ops.toml"); }
   Op op(const std::string& text) const { return parse(text).ops.at(0); }
   Strings sources(const std::string& list) const {
     Strings names;
@@ -34,7 +34,7 @@ class Project {
 
 TEST_CASE("a manifest is read in its own order, with the defaults first") {
   const Project project;
-  const Manifest manifest = project.parse(R"(schema = 1
+  const Catalog manifest = project.parse(R"(schema = 1
     [op.zeta]
     version = "1.2.0"
     abi = "python"

@@ -2,7 +2,8 @@
 
 #include "build/compile.hpp"
 #include "machine/toolkit_search.hpp"
-#include "plan/gpu_targets.hpp"
+#include "pipeline/skips.hpp"
+#include "plan/targets.hpp"
 #include "support/quoting.hpp"
 #include "testing.hpp"
 
@@ -21,8 +22,10 @@ Op op_with_cuda(const std::string& name = "demo") {
   return op;
 }
 
-OpPlan planned(const Op& op, const Machine& machine = usual_machine(), const PlanOptions& options = {}) {
-  return make_plan({op}, machine, options).ops.at(0);
+OpPlan planned(const Op& op, const Machine& machine = usual_machine(), const TargetRequest& request = {},
+               const Strings& launcher = {}) {
+  const Libraries libraries = {{{"-laio"}, {"/lib/libaio.so"}}};
+  return make_plan({op}, {machine, choose_targets(request, machine), libraries, launcher}).ops.at(0);
 }
 
 std::string cxx_line(const OpPlan& plan) {
@@ -78,7 +81,7 @@ TEST_CASE("the CPU level gives way to CXXFLAGS, and they to --cpu") {
   CHECK(planned(op).cpu_flags == Strings{"-march=x86-64-v3"});
   machine.compiler.cxx_flags = {"-march=nocona"};
   CHECK(planned(op, machine).cpu_flags.back() == "-march=nocona");
-  CHECK(planned(op, machine, {{}, "native", {}}).cpu_flags.back() == "-march=native");
+  CHECK(planned(op, machine, {.cpu = "native"}).cpu_flags.back() == "-march=native");
   machine.compiler.version = "9.4.0";
   CHECK(has_item(planned(op, machine).cpu_flags, "-mavx2"));
   op.runtime_dispatch = true;
@@ -89,8 +92,8 @@ TEST_CASE("the CPU level gives way to CXXFLAGS, and they to --cpu") {
 TEST_CASE("the recipe follows flags, compilers and torch, but not the launcher") {
   const Op op = op_with_cuda();
   const std::string usual = planned(op).recipe;
-  CHECK(planned(op, usual_machine(), {{}, "", {"ccache"}}).recipe == usual);
-  CHECK(planned(op, usual_machine(), {parse_arch_list("8.0", ""), "", {}}).recipe != usual);
+  CHECK(planned(op, usual_machine(), {}, {"ccache"}).recipe == usual);
+  CHECK(planned(op, usual_machine(), {.archs = parse_arch_list("8.0", "")}).recipe != usual);
   for (int part = 0; part < 3; ++part) {
     Machine other = usual_machine();
     (part == 0 ? other.compiler.identity : part == 1 ? other.toolkit.identity : other.torch.build_id) = "new";
@@ -104,6 +107,72 @@ TEST_CASE("ops that compile a source alike share its object") {
   CHECK(planned(first).compiles[0].object != planned(second).compiles[0].object);
   first.settings.defines = second.settings.defines = {"TORCH_EXTENSION_NAME=shared"};
   CHECK(planned(first).compiles[0].object == planned(second).compiles[0].object);
+}
+
+TEST_CASE("a source's obstacle skips its op, and a placeholder does not even apply") {
+  Op op = op_with_cuda();
+  op.obstacle = {"it lacks a package", "install that"};
+  CHECK((planned(op).skip == op.obstacle && planned(op).applies && planned(op).compiles.empty()));
+  op.is_placeholder = true;
+  CHECK((planned(op).skip == op.obstacle && !planned(op).applies));
+}
+
+TEST_CASE("the skip of an optional op fails a build only if it was named, or under --strict") {
+  Op op = op_with_cuda();
+  op.settings.libraries = {"absent"};
+  op.origin.link_flags_place = "LDFLAGS";
+  const auto skip = [&](const Strings& named, Strictness strictness) {
+    Plan plan;
+    plan.ops = {planned(op), planned(op_with_cuda("other"))};
+    return find_skips(plan, {.ops = named}, strictness).at(0);
+  };
+  CHECK(skip({}, Strictness::usual).fails);
+  op.is_optional = true;
+  CHECK_FALSE(skip({}, Strictness::usual).fails);
+  CHECK((skip({"demo"}, Strictness::usual).fails && skip({}, Strictness::strict).fails));
+  CHECK(skip({}, Strictness::usual).problem.kind == Kind::dev_package_missing);
+  CHECK_HAS(skip({}, Strictness::usual).problem.fix, "to LDFLAGS as -L");
+}
+
+TEST_CASE("an op can need CUDA with no .cu file") {
+  Op op = op_with_cuda();
+  op.cuda.reset();
+  CHECK(planned(op).archs.empty());
+  op.needs_cuda = true;
+  CHECK((has_item(planned(op).link, "-ltorch_cuda") && !planned(op).has_gpu_code()));
+  Machine machine = usual_machine();
+  machine.cuda_wanted = false;
+  CHECK_HAS(planned(op, machine).skip.value().cause, "it requires CUDA");
+}
+
+TEST_CASE("joined sources are one compile, with a plan to fall back on that has the same recipe") {
+  Op op = op_with_cuda();
+  op.cuda.reset();
+  op.root = "/src";
+  op.settings.sources = {"/src/a.cpp", "/src/b.cpp", "/src/c.cpp"};
+  CHECK(planned(op).compiled_separately == nullptr);
+  op.joined = {{"/src/a.cpp", "/src/c.cpp"}, "#include \"a.cpp\"\n#include \"c.cpp\"\n"};
+  const OpPlan plan = planned(op);
+  REQUIRE((plan.compiles.size() == 2 && plan.compiled_separately != nullptr));
+  CHECK((plan.compiles[0].is_joined && plan.compiles[1].source == "/src/b.cpp"));
+  CHECK_HAS(cxx_line(plan), "-iquote /src");
+  CHECK((plan.compiled_separately->compiles.size() == 3 && plan.compiled_separately->recipe == plan.recipe));
+}
+
+TEST_CASE("a source chooses the op's links, whether unused libraries stay, and further needs") {
+  Op op = op_with_cuda();
+  op.linked_folders = {{"opsbuild.theirs", "/src"}};
+  CHECK(has_item(planned(op).compiles.at(0).portable, "opsbuild.theirs/a.cpp"));
+
+  op.settings.libraries = {"aio"};
+  CHECK_HAS(shell_join(planned(op).link), "-Wl,--no-as-needed -laio");
+  op.keeps_unused_libraries = false;
+  CHECK_HAS(shell_join(planned(op).link), "-Wl,--as-needed -laio");
+
+  const std::string recipe = planned(op).recipe;
+  op.needs = {{"accelerator", "cpu"}};
+  CHECK(planned(op).recipe != recipe);
+  CHECK(with_entries({}, op.needs).accelerator == "cpu");
 }
 
 TEST_CASE("nvcc is given no character that it would read for itself") {
@@ -124,7 +193,7 @@ TEST_CASE("whatever GPUs are visible, each that torch can use runs what is plann
     for (const int gpu : *rc::gen::nonEmpty(rc::gen::container<std::vector<int>>(rc::gen::inRange(75, 160)))) {
       machine.driver.gpus.push_back({"", gpu});
     }
-    const GpuTargets targets = choose_gpu_targets({}, machine);
+    const GpuTargets targets = choose_targets({}, machine).gpus;
     for (const Gpu& gpu : machine.driver.gpus) {
       if (!torch_can_use(gpu, machine)) {
         RC_ASSERT(
@@ -149,10 +218,10 @@ TEST_CASE("toolkits rank by torch's minor, then older, then newer") {
 
 TEST_CASE("jobs follow the memory where that is scarcer than cores") {
   constexpr uint64_t kGiB = 1 << 30;
-  CHECK(default_jobs({64, 8 * kGiB, 0}, true) == 2);
-  CHECK(default_jobs({64, 8 * kGiB, 0}, false) == 10);
-  CHECK(default_jobs({4, 512 * kGiB, 0}, true) == 4);
-  CHECK(default_jobs({4, 0, 0}, true) == 1);
+  CHECK(default_jobs({64, 8 * kGiB, 0}, Headers::aten) == 2);
+  CHECK(default_jobs({64, 8 * kGiB, 0}, Headers::stable) == 10);
+  CHECK(default_jobs({4, 512 * kGiB, 0}, Headers::aten) == 4);
+  CHECK(default_jobs({4, 0, 0}, Headers::aten) == 1);
 }
 
 }  // namespace opsbuild

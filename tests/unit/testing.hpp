@@ -8,7 +8,7 @@
 #endif
 #include <rapidcheck.h>
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 #include "prefix/record.hpp"
 
 #define CHECK_HAS(text, part)       \

@@ -10,9 +10,9 @@ TEST_CASE("an op has the first status that applies") {
   const Prefix prefix(folder.path() / "prefix");
   Op op;
   op.name = "demo";
-  op.manifest = folder.path() / "ops.toml";
+  op.root = folder.path();
   Machine machine = usual_machine();
-  const auto row = [&] { return judge({{"demo"}, {op}}, {prefix, ""}, machine).at(0); };
+  const auto row = [&] { return judge({{"demo"}, {op}}, {prefix, ""}, machine, host_of(machine, {})).at(0); };
 
   CHECK(row().status == Status::missing);
   record_failure("demo", {"it broke", "mend it"}, "", prefix);

@@ -1,15 +1,17 @@
 include(dependencies.cmake)
 
-# One translation unit for each stage: most of a file's compile time is the libraries' headers.
+# A folder may include only those before it in this list; tests/scenarios/test_layers.py holds it to that.
+# Each is one translation unit, because most of a file's compile time goes on the libraries' headers.
 add_library(opsbuild_core STATIC)
-foreach(stage support manifest machine diagnose plan prefix inputs build report cli)
-  file(GLOB sources CONFIGURE_DEPENDS ${stage}/*.cpp)
+foreach(stage support model diagnose machine prefix plan sources inputs build report pipeline cli)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.cpp)
   target_sources(opsbuild_core PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${stage})
 endforeach()
 set_target_properties(opsbuild_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(opsbuild_core PUBLIC .)
-target_compile_definitions(opsbuild_core PUBLIC OPSBUILD_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(opsbuild_core PUBLIC OPSBUILD_VERSION="${PROJECT_VERSION}"
+                                                OPSBUILD_REQUIRES_PYTHON="${requires_python}")
 target_compile_options(opsbuild_core PUBLIC -Wall -Wextra)
 target_link_libraries(opsbuild_core PUBLIC opsbuild_dependencies)
 

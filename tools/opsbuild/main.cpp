@@ -5,9 +5,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "build/trials.hpp"
+#include "build/test_runner.hpp"
 #include "cli/commands.hpp"
-#include "cli/selection.hpp"
 #include "machine/driver.hpp"
 #include "support/console.hpp"
 #include "support/signals.hpp"
@@ -29,12 +28,12 @@ class CommandLine {
         add("verify", "Check checksums, load each op, and run its check on the CPU and each GPU", run_verify);
     verify.add_option("OP", options_.ops, "Ops to verify [all in the prefix]")->type_name("");
     add_manifest(verify);
-    add_site(verify);
+    add_prefix(verify);
     verify.add_flag("--json", options_.json, "Print JSON");
 
     CLI::App& inspect = add("inspect", "Say why any extension library does or does not load in torch", run_inspect);
     inspect.add_option("FILE", options_.file, "A .so file; it is loaded, so its code runs")->required()->type_name("");
-    add_target(inspect);
+    add_torch(inspect);
     inspect.add_flag("--json", options_.json, "Print JSON");
 
     CLI::App& capture = add("capture", "Write a manifest of what a command compiles just in time", run_capture);
@@ -43,7 +42,7 @@ class CommandLine {
 
     CLI::App& pack = add("pack", "Make a wheel of the prefix, for machines that will never compile", run_pack);
     pack.add_option("-o,--output", options_.output, "The folder to put it in")->required()->type_name("DIR");
-    add_site(pack);
+    add_prefix(pack);
     pack.remove_option(pack.get_option("--torch"));
 
     CLI::App& merge =
@@ -51,18 +50,18 @@ class CommandLine {
     merge.add_option("SOURCE", options_.sources, "Prefixes to take builds from; a later one wins")
         ->required()
         ->type_name("");
-    add_site(merge);
+    add_prefix(merge);
     merge.add_flag("--dry-run", options_.dry_run, "Only say what would be published");
 
     CLI::App& remove = add("remove", "Withdraw ops, in all their variants", run_remove);
     remove.add_option("OP", options_.ops, "Ops to withdraw")->required()->type_name("");
     add_manifest(remove);
-    add_site(remove);
+    add_prefix(remove);
     remove.add_flag("--dry-run", options_.dry_run, "Only say what would be withdrawn");
 
     CLI::App& prune = add("prune", "Delete builds that were replaced or withdrawn a while ago", run_prune);
     prune.add_option("--older-than", options_.older_than_days, "How long ago [7]")->type_name("DAYS");
-    add_site(prune);
+    add_prefix(prune);
     prune.add_flag("--dry-run", options_.dry_run, "Only say what would be deleted");
   }
 
@@ -84,7 +83,7 @@ class CommandLine {
       throw usage_error("a path on the command line is empty", kEmptyValueAdvice);
     }
     probe_timeout_s();  // a bad value is a usage error now, not a failed probe later
-    return handlers_.at(command)(with_full_names(options_));
+    return handlers_.at(command)(options_);
   }
 
  private:
@@ -110,15 +109,15 @@ class CommandLine {
     });
   }
 
-  void add_target(CLI::App& command) {
-    add_text(command, "--python", "EXE", options_.target.python,
+  void add_torch(CLI::App& command) {
+    add_text(command, "--python", "EXE", options_.torch.python,
              "The Python with torch [opsbuild's own, the active one, python3]");
-    add_text(command, "--torch", "DIR", options_.target.torch_dir, "A plain libtorch, with no Python");
+    add_text(command, "--torch", "DIR", options_.torch.libtorch, "A plain libtorch, with no Python");
     command.get_option("--torch")->excludes("--python");
   }
 
-  void add_site(CLI::App& command) {
-    add_target(command);
+  void add_prefix(CLI::App& command) {
+    add_torch(command);
     add_text(command, "--prefix", "DIR", options_.prefix,
              "Where ops live [OPSBUILD_PREFIX, site-packages/opsbuild_prefix]");
   }
@@ -140,7 +139,7 @@ class CommandLine {
     CLI::App& build = add("build", "Build, load-test and publish ops, and write the report", run_build);
     build.add_option("OP", options_.ops, "Ops to build [all in the manifest]")->type_name("");
     add_manifest(build);
-    add_site(build);
+    add_prefix(build);
     add_from(build);
     build.add_flag("--substitute", options_.substitute, "Give DeepSpeed our kernel wherever one fits")->needs("--from");
     add_toolchain(build);
@@ -152,7 +151,7 @@ class CommandLine {
     build.add_flag("--no-check", options_.no_check, "Publish without running each op's check");
     add_output(build, "Exit 1 if anything is skipped");
     build.add_flag("--dry-run", options_.dry_run, "Print the commands, and build nothing");
-    build.add_flag("-v,--verbose", options_.verbose, "Print each command and its output");
+    build.add_flag("-v,--verbose", options_.verbose, "Print why each op is built, and each command and its output");
     build.footer("CXX, CXXFLAGS, LDFLAGS and NO_COLOR mean what they usually do.");
   }
 
@@ -161,7 +160,7 @@ class CommandLine {
         add("report", "Say what is installed, whether it fits here, and whether it could be built", run_report);
     report.add_option("OP", options_.ops, "Ops to list [all in the manifest and the prefix]")->type_name("");
     add_manifest(report);
-    add_site(report);
+    add_prefix(report);
     add_from(report);
     add_toolchain(report);
     add_output(report, "Exit 1 unless every op that applies is ready");
@@ -236,7 +235,7 @@ int dispatch(const Strings& arguments) {
   const std::string first = arguments.empty() ? "" : arguments[0];
   if (first == "__driver") return print_driver();
   if (first == "__runtimes") return print_runtimes();
-  if (first == "__load") return print_libtorch_trial({arguments.begin() + 1, arguments.end()});
+  if (first == "__load") return print_libtorch_load({arguments.begin() + 1, arguments.end()});
   // A pipe must not get the number of a standard stream that was closed.
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDONLY);

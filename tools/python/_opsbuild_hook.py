@@ -66,7 +66,7 @@ class _PatchingLoader:
 
 
 def _import_ours(name: str) -> "ModuleType | None":
-    """Also where the script's folder has an `opsbuild.py` of the user's, which is neither run nor displaced."""
+    """Imports a module of ours, even beside a user's own `opsbuild.py`, which is neither run nor displaced."""
     import importlib.util
 
     if name in sys.modules:
@@ -75,7 +75,7 @@ def _import_ours(name: str) -> "ModuleType | None":
     found = theirs.__spec__ if theirs else importlib.util.find_spec("opsbuild")
     if not theirs and not found:
         return None  # pip's isolated builds, DeepSpeed's among them, hide this environment once Python has started
-    if found and found.origin and os.path.isfile(os.path.join(os.path.dirname(found.origin), "_serving.py")):
+    if found and found.origin and os.path.isfile(os.path.join(os.path.dirname(found.origin), "_runtime/loader.py")):
         return importlib.import_module(name)
 
     spec = importlib.util.spec_from_file_location("opsbuild", f"{os.path.dirname(__file__)}/opsbuild/__init__.py")

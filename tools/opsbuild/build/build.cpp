@@ -4,7 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "build/acceptance.hpp"
 #include "build/compile.hpp"
+#include "build/up_to_date.hpp"
 #include "prefix/publish.hpp"
 #include "support/console.hpp"
 
@@ -20,64 +22,53 @@ void announce_takeover(const std::vector<Record>& before, const Record& record) 
                  "to keep both, rename one or use another --prefix"});
 }
 
-void make_and_publish(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
-                      const Prefix& prefix, const BuildOptions& options, FileHashes& hashes, Observer::Time start,
+void test_and_publish(std::vector<Candidate>& candidates, const AcceptanceContext& context, TestRunner& runner,
                       Strings& published) {
-  if (machine.ninja_problem) throw Error(*machine.ninja_problem);
-  const ScratchFolder work(folder_for_nvcc(options.build_dir));
-  Trials trials(machine, work.path());
-  compile_candidates(candidates, plan, machine, {options.build_dir, work.path(), options.jobs, options.verbose, start},
-                     hashes);
-
-  const ScratchFolder staging(prefix.staging());
-  const Prefix staged(staging.path());
-  admit_candidates(candidates, {machine, work.path(), staged, prefix, options.checks}, trials);
+  test_candidates(candidates, context, runner);
+  const Prefix& prefix = context.prefix;
   for (Candidate& candidate : candidates) {
     if (candidate.failure) continue;
     const std::vector<Record> before = prefix.read_records(candidate.record.name).records;
-    publish(staged, candidate.record, prefix);
+    publish(context.staged, candidate.record, prefix);
     announce_takeover(before, candidate.record);
     published.push_back(candidate.record.name);
   }
 }
 
 void announce_failures(const std::vector<Candidate>& candidates, const Prefix& prefix, BuildResult& result) {
-  struct Group {
-    Problem problem;
-    fs::path log;
-    Strings ops;
-  };
-  std::vector<Group> groups;
-  std::map<std::string, size_t> by_cause;
+  std::vector<std::pair<Problem, std::string>> failures;
+  std::map<std::string, fs::path> logs;
   for (const Candidate& candidate : candidates) {
     if (!candidate.failure) continue;
     const std::string& name = candidate.plan->op.name;
     const Problem& problem = *candidate.failure;
-    const fs::path log = record_failure(name, problem, candidate.log + "error: " + problem.cause + "\n", prefix);
-    const auto [place, is_new] = by_cause.emplace(problem.cause, groups.size());
-    if (is_new) groups.push_back({problem, log, {}});
-    groups[place->second].ops.push_back(name);
+    logs[name] = record_failure(name, problem, candidate.log + "error: " + problem.cause + "\n", prefix);
+    failures.emplace_back(problem, name);
     result.failed.push_back(name);
   }
-  for (const Group& group : groups) {
-    print_error({fmt::format("{} failed to build: {}", name_list(group.ops), group.problem.cause),
-                 group.problem.fix + (group.log.empty() ? "" : "; the log is " + group.log.string())});
+  for (const auto& [problem, ops] : group_by_cause(failures)) {
+    Problem told = problem.after(name_list(ops) + " failed to build: ");
+    if (const fs::path& log = logs.at(ops.front()); !log.empty()) told.fix += "; the log is " + log.string();
+    print_error(told);
   }
 }
 
 }  // namespace
 
-BuildResult build_ops(const Plan& plan, const Machine& machine, const Prefix& prefix, const BuildOptions& options) {
+BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host, const Prefix& prefix,
+                      const BuildOptions& options) {
   BuildResult result;
   const Observer::Time start = std::chrono::system_clock::now();
   FileHashes hashes;
   std::vector<Candidate> candidates;
   for (const OpPlan& op : plan.ops) {
     if (op.skip) continue;
-    if (const std::optional<Record> record = current_record(op, prefix, machine, options.checks, hashes)) {
-      reaffirm(*record, prefix);
+    const Currency current = find_current_build(op, prefix, machine, options.checks, hashes);
+    if (current.record) {
+      refresh_record(*current.record, prefix);
       result.up_to_date.push_back(op.op.name);
     } else {
+      if (options.verbose) print_note(fmt::format("building `{}`, because {}", op.op.name, current.reason));
       candidates.push_back({&op});
     }
   }
@@ -91,7 +82,15 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Prefix& pr
     ScratchFolder::remove_abandoned(folder_for_nvcc(options.build_dir));
     ScratchFolder::remove_abandoned(prefix.staging());
     write_compile_commands(plan, options.build_dir);
-    if (!candidates.empty()) make_and_publish(candidates, plan, machine, prefix, options, hashes, start, result.built);
+    if (candidates.empty()) return result;
+    if (machine.ninja.problem) throw Error(*machine.ninja.problem);
+    const ScratchFolder work(folder_for_nvcc(options.build_dir));
+    TestRunner runner(machine, work.path());
+    compile_candidates(candidates, plan, machine,
+                       {options.build_dir, work.path(), options.jobs, options.verbose, start}, hashes);
+    const ScratchFolder staging(prefix.staging());
+    const Prefix staged(staging.path());
+    test_and_publish(candidates, {machine, host, work.path(), staged, prefix, options.checks}, runner, result.built);
   } catch (const Error& error) {
     if (error.exit() == Exit::usage) throw;
     fail_the_rest(error.problem());
@@ -115,15 +114,7 @@ fs::path default_build_dir() {
   mkdir(shared.c_str(), 0700);
   if (lstat(shared.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == getuid()) return shared;
   throw Error({fmt::format("there is no folder to build in: neither ~/.cache nor {} can be used", shared.string()),
-               "name one with --build-dir"});
-}
-
-std::string name_list(const Strings& ops) {
-  constexpr size_t kShown = 8;
-  Strings quoted;
-  for (size_t i = 0; i < std::min(ops.size(), kShown); ++i) quoted.push_back("`" + ops[i] + "`");
-  if (ops.size() > kShown) quoted.push_back(fmt::format("{} more", ops.size() - kShown));
-  return join_prose(quoted);
+               "name one with --build-dir", Kind::cache_unwritable});
 }
 
 }  // namespace opsbuild

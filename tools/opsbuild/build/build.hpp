@@ -1,10 +1,11 @@
-// Carries a plan out: compiles what has changed, tries it, publishes what passes, and says what happened.
+// Carries a plan out: compiles what has changed, tests it, publishes what passes, and says what happened.
 #pragma once
 
 #include <string>
 
-#include "build/admit.hpp"
+#include "build/candidate.hpp"
 #include "plan/plan.hpp"
+#include "prefix/fit.hpp"
 #include "prefix/prefix.hpp"
 
 namespace opsbuild {
@@ -20,15 +21,20 @@ struct BuildResult {
   Strings built;
   Strings up_to_date;
   Strings failed;
+
+  // The ops that are now in the prefix as they were planned.
+  Strings made() const {
+    Strings names = built;
+    append(names, up_to_date);
+    return names;
+  }
 };
 
 // Passes over the plan's skipped ops. A failure is printed once, however many ops share it, and kept in the prefix.
-BuildResult build_ops(const Plan& plan, const Machine& machine, const Prefix& prefix, const BuildOptions& options);
+BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host, const Prefix& prefix,
+                      const BuildOptions& options);
 
 // Where objects are kept between builds: under the user's cache folder or, with no usable one, the temporary one.
 fs::path default_build_dir();
-
-// "`a`, `b` and `c`", cut short when there are many.
-std::string name_list(const Strings& ops);
 
 }  // namespace opsbuild

@@ -10,6 +10,9 @@
 
 namespace opsbuild {
 
+// --no-check leaves out each op's check, and lets an op through that changes the process when it is loaded.
+enum class Checks { run, skip };
+
 struct Candidate {
   const OpPlan* plan = nullptr;
   StepInputs inputs = {};

@@ -4,40 +4,44 @@
 
 #include <set>
 
-#include "machine/libraries.hpp"
 #include "prefix/fit.hpp"
+#include "support/dependencies.hpp"
 
 namespace opsbuild {
 namespace {
 
 struct Member {
   Record record;
-  Trial trial;
+  LoadTest test;
   bool is_fresh = false;
 };
 
 // The prefix's ops first, so that a clash shows while a fresh one is loaded.
-std::vector<Member> gather_members(const std::vector<Record>& fresh, const Prefix& staged, const Prefix& prefix,
-                                   const Machine& machine) {
+std::vector<Member> gather_members(const std::vector<Record>& fresh, const AcceptanceContext& context) {
+  const Prefix& prefix = context.prefix;
   std::vector<Member> members;
   std::set<std::string> replaced;
   for (const Record& record : fresh) replaced.insert(record.name);
-  Host host = host_of(machine);
+  Host host = context.host;
   host.gpus.clear();
   for (const std::string& op : prefix.ops()) {
     const std::vector<Record> records = replaced.contains(op) ? std::vector<Record>() : prefix.read_records(op).records;
     const std::optional<Record> chosen = records.empty() ? std::nullopt : choose_record(records, host, "").record;
-    if (chosen && prefix.damage(*chosen).empty()) members.push_back({*chosen, load_trial(*chosen, {prefix}, machine)});
+    if (chosen && prefix.damage(*chosen).empty())
+      members.push_back({*chosen, load_test_of(*chosen, {prefix}, context.host)});
   }
-  for (const Record& record : fresh) members.push_back({record, load_trial(record, {staged, prefix}, machine), true});
+  for (const Record& record : fresh)
+    members.push_back(
+        {.record = record, .test = load_test_of(record, {context.staged, prefix}, context.host), .is_fresh = true});
   return members;
 }
 
-// What a process has room for only once, with what tells two claims to it apart.
+// Something that a process can have only one of. Two claims to the same `what` clash if they differ in `by`.
 struct Claim {
   std::string what;
   std::string by;
   std::string fix;
+  Kind kind = Kind::double_registration;
 };
 
 std::vector<Claim> claims_of(const Member& member, const Machine& machine) {
@@ -52,10 +56,10 @@ std::vector<Claim> claims_of(const Member& member, const Machine& machine) {
                       "use TORCH_LIBRARY_FRAGMENT, unless no job loads both"});
   }
   for (const Dependency& found :
-       added_dependencies(member.trial.library, machine.runtimes.libraries, machine.torch.nvidia_dirs, Symbols::skip)) {
+       added_dependencies(member.test.library, machine.runtimes.libraries, machine.torch.nvidia_dirs, Symbols::skip)) {
     claims.push_back({fmt::format("need a {} of their own", found.name),
                       found.elf.build_id.empty() ? resolved(found.file).string() : found.elf.build_id,
-                      "link both with the same file, or give the two libraries different SONAMEs"});
+                      "link both with the same file, or give the two libraries different SONAMEs", Kind::other});
   }
   return claims;
 }
@@ -67,7 +71,7 @@ void compare_records(std::vector<Member>& members, const Machine& machine, std::
   std::vector<Member> compatible;
   for (const Member& member : members) {
     // A program that compiles one name in several ways uses one of them in a run.
-    const std::string jit_name = member.record.serves ? member.record.serves->name : "";
+    const std::string jit_name = member.record.fingerprint ? member.record.fingerprint->name : "";
     if (!jit_name.empty() && !jit_names.insert(jit_name).second) continue;
     bool clashed = false;
     for (const Claim& claim : claims_of(member, machine)) {
@@ -75,18 +79,18 @@ void compare_records(std::vector<Member>& members, const Machine& machine, std::
       if (by == claim.by || std::exchange(clashed, true) || !member.is_fresh) continue;
       clashes.push_back({fmt::format("`{}` and `{}` cannot be used in one process: both {}", holder->record.name,
                                      member.record.name, claim.what),
-                         claim.fix});
+                         claim.fix, claim.kind});
     }
     if (!clashed) compatible.push_back(member);
   }
   members = std::move(compatible);
 }
 
-void load_together(const std::vector<Member>& members, Trials& trials, std::vector<Problem>& clashes) {
-  Trial all;
-  for (const Member& member : members) all.together.push_back(member.trial);
-  all.settled = std::ranges::count(members, false, &Member::is_fresh);
-  const TrialResult result = trials.run({all}).front();
+void load_together(const std::vector<Member>& members, TestRunner& runner, std::vector<Problem>& clashes) {
+  std::vector<LoadTest> tests;
+  tests.reserve(members.size());
+  for (const Member& member : members) tests.push_back(member.test);
+  const TestResult result = runner.load_together(tests, std::ranges::count(members, false, &Member::is_fresh));
   if (!result.changes.empty()) {
     clashes.push_back(
         {fmt::format("an op that was just built takes over {}{}, which torch or another op defines",
@@ -103,11 +107,9 @@ void load_together(const std::vector<Member>& members, Trials& trials, std::vect
     const Member& member = members[index];
     const std::string name = member.record.name;
     if (has_text(part, "opsbuild: refused") || (!result.ok && &part == &parts.back())) {
-      TrialResult own;
-      own.output = replace_all(part.substr(part.find('\n') + 1), "opsbuild: refused", "");
-      const Problem problem = trials.explain(member.trial, own, Origin::manifest);
-      clashes.push_back(
-          {fmt::format("`{}` loads alone, but not after the other ops: {}", name, problem.cause), problem.fix});
+      const TestResult own{.output = replace_all(part.substr(part.find('\n') + 1), "opsbuild: refused", "")};
+      clashes.push_back(runner.explain(member.test, own, Origin())
+                            .after(fmt::format("`{}` loads alone, but not after the other ops: ", name)));
     }
   }
 }
@@ -116,7 +118,7 @@ std::optional<Problem> ambiguous_operator(const Record& record) {
   std::map<std::string, std::string> by_name;
   for (const std::string& qualified : record.operators) {
     const auto [first, is_new] = by_name.emplace(qualified.substr(qualified.rfind(':') + 1), qualified);
-    if (is_new || !record.module.empty() || record.serves) continue;
+    if (is_new || !record.module.empty() || record.fingerprint) continue;
     return Problem{fmt::format("`{}` has both {} and {}, so opsbuild.load(\"{}\").{} will raise", record.name,
                                first->second, qualified, record.name, first->first),
                    "call them through torch.ops, or rename one"};
@@ -126,16 +128,16 @@ std::optional<Problem> ambiguous_operator(const Record& record) {
 
 }  // namespace
 
-std::vector<Problem> find_clashes(const std::vector<Record>& fresh, const Prefix& staged, const Prefix& prefix,
-                                  const Machine& machine, Trials& trials) {
+std::vector<Problem> find_clashes(const std::vector<Record>& fresh, const AcceptanceContext& context,
+                                  TestRunner& runner) {
   std::vector<Problem> clashes;
   if (fresh.empty()) return clashes;
   for (const Record& record : fresh) {
     if (const std::optional<Problem> problem = ambiguous_operator(record)) clashes.push_back(*problem);
   }
-  std::vector<Member> members = gather_members(fresh, staged, prefix, machine);
-  compare_records(members, machine, clashes);
-  if (!machine.python.executable.empty()) load_together(members, trials, clashes);
+  std::vector<Member> members = gather_members(fresh, context);
+  compare_records(members, context.machine, clashes);
+  if (!context.machine.python.executable.empty()) load_together(members, runner, clashes);
   return clashes;
 }
 

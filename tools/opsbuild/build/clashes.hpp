@@ -4,12 +4,12 @@
 // where loading it would abort the process.
 #pragma once
 
-#include "build/trials.hpp"
+#include "build/acceptance.hpp"
 
 namespace opsbuild {
 
-// Compares the `fresh` records, which are in `staged`, with each other and with the other ops of `prefix`.
-std::vector<Problem> find_clashes(const std::vector<Record>& fresh, const Prefix& staged, const Prefix& prefix,
-                                  const Machine& machine, Trials& trials);
+// Compares the `fresh` records, which are staged, with each other and with the other ops of the prefix.
+std::vector<Problem> find_clashes(const std::vector<Record>& fresh, const AcceptanceContext& context,
+                                  TestRunner& runner);
 
 }  // namespace opsbuild

@@ -44,6 +44,12 @@ constexpr const char* kOverlooked = "the launcher's cache may not have noticed t
 
 enum class Launchers { use, pass_over };
 
+// One run of ninja, which compiles and links a batch of candidates in the work folder.
+//
+// Call `run` once. It makes a step for each link and for each object that the store does not already have, runs them
+// all, and notes what each compile has read as soon as it ends. Then every candidate has either its library in the work
+// folder and its `inputs`, or a `failure` and a `log`. An object that several ops share is compiled once, and one
+// failure stops only the ops that need its output. A second attempt takes a new Compilation.
 class Compilation {
  public:
   Compilation(const Plan& plan, const Machine& machine, const CompileOptions& options, Launchers launchers,
@@ -60,10 +66,11 @@ class Compilation {
     for (const Candidate& candidate : candidates) add_steps(*candidate.plan);
     // ninja starts steps in the order given, and the slow ones should not be left for last.
     std::stable_partition(steps_.begin(), steps_.end(), [&](const Step& step) { return slow_.contains(step.output); });
-    const int local_jobs = default_jobs(machine_.resources, uses_aten_);
+    const int local_jobs = default_jobs(machine_.resources, headers_);
     jobs_ = options_.jobs > 0 ? options_.jobs : local_jobs;
     if (launchers_ == Launchers::pass_over) jobs_ = std::min(jobs_, local_jobs);
-    ninja_ending_ = run_ninja(machine_.ninja, steps_, options_.work, {jobs_, std::min(jobs_, local_jobs), launched_},
+    ninja_ending_ = run_ninja(machine_.ninja.path, steps_, options_.work,
+                              {.jobs = jobs_, .links = std::min(jobs_, local_jobs), .has_launcher = launched_},
                               [&](const Step& step, const StepResult& result) { take_result(step, result); });
     for (Candidate& candidate : candidates) conclude(candidate);
     store_.evict();
@@ -71,7 +78,7 @@ class Compilation {
 
  private:
   void add_steps(const OpPlan& op) {
-    Step link{op.library, {}, op.link, op.op.name, true};
+    Step link{.output = op.library, .inputs = {}, .argv = op.link, .subject = op.op.name, .is_link = true};
     for (const Compile& compile : op.compiles) {
       link.inputs.push_back(compile.object);
       if (!compiles_.try_emplace(compile.object, &compile, &op).second) continue;
@@ -85,7 +92,7 @@ class Compilation {
       const std::string name = fs::path(compile.source).filename().string() + (compile.is_joined ? " and others" : "");
       steps_.push_back({compile.object, {}, argv, fmt::format("{} for {}", name, op.op.name)});
       steps_.back().refreshes_cache = store_.has_other_surroundings(compile.object);
-      uses_aten_ |= op.abi != Abi::stable;
+      if (op.abi != Abi::stable) headers_ = Headers::aten;
       if (op.abi != Abi::stable || is_cuda_source(name)) slow_.insert(compile.object);
     }
     steps_.push_back(link);
@@ -106,7 +113,7 @@ class Compilation {
     const auto& [compile, op] = compiles_.at(object);
     CompileInputs found = finder_.find(*compile, *op);
     if (!found.overlooked.empty() && launchers_ == Launchers::use && !compile->launcher.empty()) {
-      result = {false, fmt::format("error: {} {}", kOverlooked, found.overlooked)};
+      result = {.ok = false, .output = fmt::format("error: {} {}", kOverlooked, found.overlooked)};
       return;
     }
     store_.keep(object, found.inputs, options_.work);
@@ -114,7 +121,7 @@ class Compilation {
   }
 
   Problem explain(const OpPlan& op, const Strings& argv, const std::string& output) const {
-    Facts facts = machine_facts(machine_, machine_.compiler, options_.work);
+    Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, options_.work);
     facts["fewer_jobs"] = std::to_string(std::max(1, jobs_ / 2));
     if (op.archs.empty()) {
       facts["cuda_headers_place"] = "the op is built without CUDA, so its include path";
@@ -127,20 +134,15 @@ class Compilation {
     const std::string pinned = older_standard(argv, machine_.torch);
     const auto in_torch = [&](const fs::path& folder) { return has_text(first_error(output), folder.string()); };
     const bool standard_at_fault =
-        known ? known->kind == "cxx-std-pinned" : std::ranges::any_of(machine_.torch.include_dirs, in_torch);
+        known ? known->kind == Kind::cxx_std_pinned : std::ranges::any_of(machine_.torch.include_dirs, in_torch);
     if (!pinned.empty() && standard_at_fault) {
-      const std::string where = has_item(machine_.compiler.cxx_flags, pinned) ? "CXXFLAGS" : op.op.manifest.string();
+      const std::string where = has_item(machine_.compiler.cxx_flags, pinned) ? "CXXFLAGS" : op.op.origin.file.string();
       return {fmt::format("{} in {} is older than the C++{} that torch {} needs\n  {}", pinned, where,
                           machine_.torch.standard(), machine_.torch.version, error),
-              fmt::format("remove {}; opsbuild passes torch's own standard", pinned)};
+              fmt::format("remove {}; opsbuild passes torch's own standard", pinned), Kind::cxx_std_pinned};
     }
-    if (!known && op.op.harvested) {
-      return {error, fmt::format("DeepSpeed {}'s own source does not compile with this torch or compiler: change the "
-                                 "version of one of them, or name only the ops that you use",
-                                 op.op.version)};
-    }
-    if (!known) return {error, "mend that error, and build again"};
-    return {known->cause + "\n  " + error, known->fix};
+    if (!known) return {error, op.op.origin.compile_fix};
+    return {known->cause + "\n  " + error, known->fix, known->kind};
   }
 
   // -z noexecstack is meant for assembly that merely lacks the note. It also overrules code that does run on the stack,
@@ -165,9 +167,7 @@ class Compilation {
     }
     inputs.add(find_link_inputs(op, results_.at(op.library).output, observer_));
     allow_stack_that_code_needs(op, inputs.own);
-    for (const std::string& file : op.op.harvested ? op.op.harvested->builder_files : Strings()) {
-      observer_.add_file(file, Owner::op, inputs);
-    }
+    for (const std::string& file : op.op.extra_inputs) observer_.add_file(file, Owner::op, inputs);
     inputs.drop_repeated_lookups();
   }
 
@@ -192,9 +192,10 @@ class Compilation {
     if (!candidate.failure && results_.contains(op.library)) gather_inputs(candidate);
     if (candidate.failure || results_.contains(op.library)) return;
     candidate.failure =
-        diagnose_output(ninja_ending_, machine_facts(machine_, machine_.compiler, options_.work))
-            .value_or(Problem{fmt::format("{} did not build it: it {}", machine_.ninja.string(), ninja_ending_),
-                              "build again; if it recurs, run `pip install --force-reinstall ninja`"});
+        diagnose_output(ninja_ending_, toolchain_facts(machine_, machine_.compiler, machine_.toolkit, options_.work))
+            .value_or(Problem{fmt::format("{} did not build it: it {}", machine_.ninja.path.string(), ninja_ending_),
+                              "build again; if it recurs, run `pip install --force-reinstall ninja`",
+                              Kind::ninja_broken});
   }
 
   const Plan& plan_;
@@ -207,7 +208,7 @@ class Compilation {
 
   std::vector<Step> steps_;
   std::set<std::string> slow_;
-  bool uses_aten_ = false;
+  Headers headers_ = Headers::stable;
   bool launched_ = false;
   int jobs_ = 1;
   std::string ninja_ending_;
@@ -218,7 +219,7 @@ class Compilation {
   std::map<std::string, std::string> transcripts_;
 };
 
-// Gives the chosen candidates a new start in `second_try`, whose results replace theirs.
+// Compiles some candidates again. `plan_for` returns the plan to use for one, or null to leave it as it is.
 template <typename Choice, typename Attempt>
 void retry(std::vector<Candidate>& candidates, const Choice& plan_for, const Attempt& second_try) {
   std::vector<Candidate*> places;
@@ -256,13 +257,14 @@ void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, co
   };
   attempt(candidates);
   retry(
-      candidates, [](const Candidate& c) { return c.failed_joined ? c.plan->apart.get() : nullptr; }, attempt);
+      candidates, [](const Candidate& c) { return c.failed_joined ? c.plan->compiled_separately.get() : nullptr; },
+      attempt);
 }
 
-int default_jobs(const Resources& resources, bool uses_aten) {
+int default_jobs(const Resources& resources, Headers headers) {
   constexpr uint64_t kMiB = 1 << 20;
   constexpr uint64_t kLoadTestBytes = 700 * kMiB;  // torch is imported while the compilers run
-  const uint64_t job_bytes = (uses_aten ? 2500 : 700) * kMiB;
+  const uint64_t job_bytes = (headers == Headers::aten ? 2500 : 700) * kMiB;
   const uint64_t room = resources.memory_bytes - std::min(resources.memory_bytes, kLoadTestBytes);
   return static_cast<int>(std::clamp<uint64_t>(room / job_bytes, 1, resources.cores));
 }
@@ -272,7 +274,7 @@ void write_compile_commands(const Plan& plan, const fs::path& build_dir) {
   Json entries = Json::array();
   std::set<std::string> listed;
   for (const OpPlan& op : plan.ops) {
-    for (const Compile& compile : (op.apart ? *op.apart : op).compiles) {
+    for (const Compile& compile : (op.compiled_separately ? *op.compiled_separately : op).compiles) {
       if (!listed.insert(compile.object).second) continue;
       entries.push_back({{"directory", build_dir.string()},
                          {"file", compile.source},

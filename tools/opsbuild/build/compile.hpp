@@ -19,8 +19,11 @@ struct CompileOptions {
 void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
                         const CompileOptions& options, FileHashes& hashes);
 
+// The heaviest of torch's headers that a build includes. They decide how much memory a compiler takes.
+enum class Headers { stable, aten };
+
 // As many as there are cores, if the memory allows.
-int default_jobs(const Resources& resources, bool uses_aten);
+int default_jobs(const Resources& resources, Headers headers);
 
 // compile_commands.json for editors and linters, with the files that its commands need beside it.
 void write_compile_commands(const Plan& plan, const fs::path& build_dir);

@@ -2,11 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "build/serves.hpp"
+#include "build/fingerprint.hpp"
 #include "diagnose/load.hpp"
 #include "machine/compiler.hpp"
-#include "machine/libraries.hpp"
-#include "support/installation.hpp"
+#include "support/dependencies.hpp"
 #include "support/version.hpp"
 
 namespace opsbuild {
@@ -16,20 +15,18 @@ Inputs inputs_of(const Candidate& candidate, const Machine& machine) {
   const Op& op = candidate.plan->op;
   Inputs inputs{candidate.plan->recipe,  entry_hash(op),   {},
                 candidate.inputs.system, matches_hash(op), machine.variables};
-  // A new opsbuild must not make DeepSpeed's ops stale through the source that it adds to them.
-  const fs::path ours =
-      op.harvested ? own_file("python/opsbuild/_deepspeed/driver_error_name.cpp").parent_path() : fs::path();
   for (const auto& [path, state] : candidate.inputs.own) {
-    if (!ours.empty() && is_within(path, ours)) {
+    const auto holds_it = [&file = path](const fs::path& folder) { return is_within(file, folder); };
+    if (std::ranges::any_of(op.system_folders, holds_it)) {
       inputs.system[path] = state;
-      continue;
+    } else {
+      inputs.sources[relative_to(op.root, path)] = state;
     }
-    inputs.sources[relative_to(op.manifest.parent_path(), path)] = state;
   }
   return inputs;
 }
 
-// Also those that the libraries take from each other.
+// The symbols that the op takes from its dependencies, and those that the dependencies take from each other.
 Strings borrowed_symbols(const Elf& elf, const std::vector<Elf>& dependencies) {
   std::unordered_set<std::string_view> wanted;
   const auto want = [&](const Elf& user) {
@@ -57,7 +54,7 @@ std::optional<Problem> breach_of_stable_abi(const Elf& elf) {
   if (symbols.empty()) return std::nullopt;
   return Problem{fmt::format("it says abi = \"stable\", but uses `{}`{}, from outside torch's stable ABI", symbols[0],
                              symbols.size() > 1 ? fmt::format(" and {} more", symbols.size() - 1) : ""),
-                 "set abi = \"torch\", or use only torch/csrc/stable and torch/headeronly"};
+                 "set abi = \"torch\", or use only torch/csrc/stable and torch/headeronly", Kind::abi_not_stable};
 }
 
 // The symbol table names each of nvcc's temporary sources, as "tmpxft_<process id>_...cudafe1.cpp". Nothing reads
@@ -80,12 +77,12 @@ void Stager::stage(Candidate& candidate) {
   const std::string linked = without_process_ids(read_file(work_ / plan.library));
   const Elf elf = parse_elf(linked, Symbols::read);
   if (plan.abi == Abi::stable) candidate.failure = breach_of_stable_abi(elf);
-  if (elf.wants_executable_stack && !allows_changes_) {
+  if (elf.wants_executable_stack && checks_ == Checks::run) {
     candidate.failure = {
         "it asks for an executable stack, which weakens the whole process, and which glibc 2.41 refuses",
         "take `-z execstack` out of its link_flags and LDFLAGS, and pass no nested C or Fortran function as "
         "a callback; or pass --no-check",
-        "executable-stack"};
+        Kind::executable_stack};
   }
   if (candidate.failure) return;
   std::vector<Elf> dependencies;
@@ -102,6 +99,7 @@ void Stager::stage(Candidate& candidate) {
       {kLookupsFile,
        stored_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own, machine_.variables))}};
   if (!op.check.empty()) files[kCheckCopy] = read_file(op.check);
+  if (!op.on_load.empty()) files[kOnLoadCopy] = read_file(op.on_load);
   Strings hashes;
   for (const auto& [name, content] : files) append(hashes, {name, hash_text(content)});
 
@@ -110,20 +108,19 @@ void Stager::stage(Candidate& candidate) {
   record.version = op.version;
   record.abi = abi_name(plan.abi);
   record.module = plan.abi == Abi::python ? op.module : "";
-  record.manifest = op.bundled || op.harvested ? "" : op.manifest.string();
+  record.manifest = op.origin.recorded_manifest;
   record.build = op.name + "-" + hash_words(hashes);
   record.library = plan.library;
   record.needs = needs_of(plan, elf);
-  record.serves = what_it_serves(plan, inputs);
+  record.fingerprint = fingerprint_of(plan, inputs);
+  record.preloads = op.preloads;
   if (!op.has_cuda_sources()) record.backends.emplace_back("cpu");
   if (!plan.archs.empty()) record.backends.emplace_back("cuda");
   record.cuda_left_out = op.cuda && plan.archs.empty();
   record.dependencies = elf.needed;
   for (const auto& [name, content] : files) write_file(staged_.folder(record) / name, content, Flush::to_disk);
   record.checksum = checksum_file(staged_.library(record)).value();
-  if (!op.harvested) return;
-  record.preloads = op.harvested->preloads;
-  write_file(staged_.record_file(record), record_text(record));  // for the load tests of those that preload it
+  if (!op.on_load.empty()) record.on_load = checksum_file(staged_.folder(record) / kOnLoadCopy).value();
 }
 
 // By default the dynamic loader lets any library that came earlier replace an op's functions and variables: a function
@@ -190,12 +187,7 @@ Needs Stager::needs_of(const OpPlan& plan, const Elf& elf) {
   }
   if (!plan.archs.empty()) needs.cuda = machine_.toolkit.version;
   if (plan.has_gpu_code()) needs.gpu_archs = arch_texts(plan.archs);
-  if (plan.op.harvested) {
-    needs.deepspeed = plan.op.version;
-    needs.accelerator = plan.op.harvested->accelerator;
-    needs.without_bf16 = plan.op.harvested->without_bf16;
-  }
-  return needs;
+  return with_entries(needs, plan.op.needs);
 }
 
 }  // namespace opsbuild

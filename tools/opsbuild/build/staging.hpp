@@ -9,14 +9,17 @@
 
 namespace opsbuild {
 
+// For each candidate whose library has been linked, `stage` checks the library against its ABI, protects its symbols,
+// and writes the build's folder. The folder is named by a hash of its files, so nothing in it may change afterwards.
+// Candidates can be staged in any order; one Stager serves them all so that it asks the compiler and reads torch's
+// libraries only once.
 class Stager {
  public:
   // The libraries are in `work`. `staged` is on the file system of the prefix that they are meant for.
-  // With `allows_changes`, a library may ask for an executable stack.
-  Stager(const Machine& machine, const fs::path& work, const Prefix& staged, bool allows_changes)
-      : machine_(machine), work_(work), staged_(staged), allows_changes_(allows_changes) {}
+  Stager(const Machine& machine, const fs::path& work, const Prefix& staged, Checks checks)
+      : machine_(machine), work_(work), staged_(staged), checks_(checks) {}
 
-  // Sets the candidate's record, less what only loading it can tell, or its failure.
+  // Sets the candidate's failure, or else its record, apart from the fields that the load test fills in.
   void stage(Candidate& candidate);
 
  private:
@@ -27,7 +30,7 @@ class Stager {
   const Machine& machine_;
   const fs::path& work_;
   const Prefix& staged_;
-  bool allows_changes_;
+  Checks checks_;
   std::map<Strings, Strings> features_;
   std::map<std::string, std::unordered_set<std::string>> exports_;
 };

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "build/build.hpp"
 #include "cli/commands.hpp"
-#include "manifest/captured.hpp"
-#include "manifest/reader.hpp"
+#include "sources/capture/calls.hpp"
+#include "sources/capture/manifest_writer.hpp"
+#include "sources/manifest/reader.hpp"
 #include "support/console.hpp"
 #include "support/process.hpp"
 #include "support/quoting.hpp"
@@ -36,11 +36,10 @@ Exit write_capture(const Options& options, const ScratchFolder& notes, const Out
     file.replace_filename(fmt::format("captured-{}.toml", unique_name().substr(0, 8)));
     print_warning({problem->cause, "the capture is written beside it"});
   }
-  Strings taken;
-  for (const Op& op : read_bundled_manifest().ops) taken.push_back(op.name);
-  const Captured captured = write_captured_manifest(notes.path() / "calls", file, taken);
-  for (const Problem& warning : captured.warnings) print_warning(warning);
-  print_note(fmt::format("wrote {} to {}; next, run `opsbuild build --manifest {}`", name_list(captured.ops),
+  const Catalog captured = read_captured_calls(notes.path() / "calls", read_bundled_manifest().names());
+  for (const Problem& warning : write_captured_manifest(captured.ops, notes.path() / "calls", file))
+    print_warning(warning);
+  print_note(fmt::format("wrote {} to {}; next, run `opsbuild build --manifest {}`", name_list(captured.names()),
                          file.string(),
                          shell_quote(file == user_path(options.output) ? options.output : file.string())));
   if (outcome.ok() || outcome.our_signal != 0) return Exit::good;

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "build/trials.hpp"
+#include "build/test_runner.hpp"
 #include "cli/commands.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
@@ -27,25 +27,25 @@ std::string import_name(const fs::path& file, const Elf& elf) {
 }
 
 // What shows without running any of its code.
-std::optional<Problem> evident_problem(const Inspection& inspection, const Machine& machine) {
-  if (inspection.elf.family != machine.cpu.family) {
+std::optional<Problem> evident_problem(const Inspection& inspection, const Platform& platform) {
+  if (inspection.elf.family != platform.cpu.family) {
     return Problem{
-        fmt::format("it was built for {}, but this machine is {}", inspection.elf.family, machine.cpu.family),
-        "build it again on this machine"};
+        fmt::format("it was built for {}, but this machine is {}", inspection.elf.family, platform.cpu.family),
+        "build it again on this machine", Kind::cpu_family};
   }
   if (inspection.elf.is_program)
     return Problem{"it is a program, not a shared library", "name the extension's .so file"};
   const auto tag = search("\\.cpython-([0-9])([0-9]+[a-z]*)", inspection.file.filename().string());
-  const std::string python = Version(machine.python.version).two_parts() + machine.python.abiflags;
-  if (tag && !machine.python.version.empty() && (*tag)[1] + "." + (*tag)[2] != python) {
+  const std::string python = Version(platform.python.version).two_parts() + platform.python.abiflags;
+  if (tag && !platform.python.version.empty() && (*tag)[1] + "." + (*tag)[2] != python) {
     return Problem{
         fmt::format("it is named for Python {}.{}, so Python {} will not import it", (*tag)[1], (*tag)[2], python),
-        "build it again with this Python"};
+        "build it again with this Python", Kind::python_mismatch};
   }
   return std::nullopt;
 }
 
-Inspection inspect(const fs::path& file, const Machine& machine) {
+Inspection inspect(const fs::path& file, const Platform& platform) {
   Inspection inspection;
   inspection.file = file;
   try {
@@ -55,22 +55,22 @@ Inspection inspect(const fs::path& file, const Machine& machine) {
                           "check that it is the right file, or copy or build it again"};
     return inspection;
   }
-  inspection.problem = evident_problem(inspection, machine);
+  inspection.problem = evident_problem(inspection, platform);
   if (inspection.problem) return inspection;
-  if (machine.torch.problem) throw Error(*machine.torch.problem);
+  if (platform.torch.problem) throw Error(*platform.torch.problem);
 
   const ScratchFolder scratch(temporary_root());
-  Trials trials(machine, scratch.path());
-  const Trial trial{file, import_name(file, inspection.elf)};
-  const TrialResult result = trials.run({trial}).front();
-  inspection.linkage = resolve_linkage(inspection.elf, file, trials.loaded(), machine.torch.nvidia_dirs);
+  TestRunner runner(platform, scratch.path());
+  const LoadTest test{file, import_name(file, inspection.elf)};
+  const TestResult result = runner.load({test}).front();
+  inspection.linkage = resolve_linkage(inspection.elf, file, runner.loaded(), platform.torch.nvidia_dirs);
   inspection.operators = result.operators;
   if (result.ok) inspection.linkage.missing_symbols.clear();  // whatever we did not see, the loader did
-  if (!result.ok) inspection.problem = trials.explain(trial, result, Origin::elsewhere);
+  if (!result.ok) inspection.problem = runner.explain(test, result, std::nullopt);
   return inspection;
 }
 
-std::string inspection_text(const Inspection& inspection, const Machine& machine) {
+std::string inspection_text(const Inspection& inspection, const Platform& platform) {
   constexpr size_t kShownSymbols = 30;
   std::string text;
   const auto line = [&](const std::string& label, const std::string& value) {
@@ -90,7 +90,7 @@ std::string inspection_text(const Inspection& inspection, const Machine& machine
   if (missing.size() > kShownSymbols)
     line("missing symbol", fmt::format("and {} more; --json has all", missing.size() - kShownSymbols));
   line("operators", join(inspection.operators, ", "));
-  line("loads", fmt::format("{}, with torch {}", inspection.problem ? "no" : "yes", machine.torch.version));
+  line("loads", fmt::format("{}, with torch {}", inspection.problem ? "no" : "yes", platform.torch.version));
   return text;
 }
 
@@ -100,19 +100,17 @@ Json inspection_json(const Inspection& inspection) {
     needs.push_back({{"name", name}, {"path", text_or_null(path)}});
   Strings missing;
   for (const std::string& symbol : inspection.linkage.missing_symbols) missing.push_back(demangle(symbol));
-  const Problem problem = inspection.problem.value_or(Problem());
-  return {{"schema", 1},
-          {"file", inspection.file.string()},
-          {"loads", !inspection.problem},
-          {"family", text_or_null(inspection.elf.family)},
-          {"glibc", text_or_null(highest_needed_version(inspection.elf, "GLIBC_"))},
-          {"glibcxx", text_or_null(highest_needed_version(inspection.elf, "GLIBCXX_"))},
-          {"modules", python_modules(inspection.elf)},
-          {"needs", needs},
-          {"missing_symbols", missing},
-          {"operators", inspection.operators},
-          {"reason", text_or_null(problem.cause)},
-          {"fix", text_or_null(problem.fix)}};
+  return with_problem<Json>({{"schema", 1},
+                             {"file", inspection.file.string()},
+                             {"loads", !inspection.problem},
+                             {"family", text_or_null(inspection.elf.family)},
+                             {"glibc", text_or_null(highest_needed_version(inspection.elf, "GLIBC_"))},
+                             {"glibcxx", text_or_null(highest_needed_version(inspection.elf, "GLIBCXX_"))},
+                             {"modules", python_modules(inspection.elf)},
+                             {"needs", needs},
+                             {"missing_symbols", missing},
+                             {"operators", inspection.operators}},
+                            inspection.problem);
 }
 
 }  // namespace
@@ -125,12 +123,11 @@ Exit run_inspect(const Options& options) {
                                  : "if a job could not open it, the build that should have made it failed earlier; "
                                    "`opsbuild report` shows whether this machine can compile"});
   }
-  const Machine machine = probe_host(options.target);
-  const Inspection inspection = inspect(file, machine);
-  print_data(options.json ? to_text(inspection_json(inspection)) : inspection_text(inspection, machine));
+  const Platform platform = probe_platform(options.torch);
+  const Inspection inspection = inspect(file, platform);
+  print_data(options.json ? to_text(inspection_json(inspection)) : inspection_text(inspection, platform));
   if (!inspection.problem) return Exit::good;
-  print_error({fmt::format("{} does not load: {}", file.filename().string(), inspection.problem->cause),
-               inspection.problem->fix});
+  print_error(inspection.problem->after(file.filename().string() + " does not load: "));
   return Exit::failed;
 }
 

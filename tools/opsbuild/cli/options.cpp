@@ -2,36 +2,74 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
-#include "manifest/reader.hpp"
-#include "plan/commands.hpp"
+#include "sources/deepspeed/source.hpp"
+#include "sources/manifest/reader.hpp"
 #include "support/console.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
+namespace {
 
-Manifest chosen_manifest(const Options& options) {
-  if (!options.from.empty()) return {};
+TargetRequest chosen_targets(const Options& options, const Platform& platform, Cuda cuda, Purpose purpose) {
+  TargetRequest request;
+  const bool has_option = !clean_value(options.arch).empty();
+  std::string archs = clean_value(options.arch);
+  if (!has_option && wants_cuda(platform.torch, cuda)) archs = variable("TORCH_CUDA_ARCH_LIST");
+  try {
+    if (!archs.empty() && lowercase(archs) != "native") {
+      request.archs = parse_arch_list(archs, has_option ? "--arch" : "TORCH_CUDA_ARCH_LIST");
+    }
+  } catch (const Error& error) {
+    if (has_option || purpose != Purpose::report) throw;
+    request.arch_problem = error.problem();  // to a report, the variable is a fact about the machine like any other
+  }
+  request.cpu = parse_cpu_level(options.cpu, platform.cpu.family);
+  return request;
+}
+
+Strings chosen_launcher(const std::string& text) {
+  if (text.empty()) return {};
+  Strings words = find_program(text).empty() ? shell_split(text).value_or(Strings{text}) : Strings{text};
+  const fs::path program = find_program(words[0]);
+  if (program.empty()) {
+    throw usage_error(fmt::format("--launcher `{}` is not a program here", words[0]),
+                      "install it, or leave the option out");
+  }
+  words[0] = program;
+  return words;
+}
+
+}  // namespace
+
+Catalog chosen_manifest(const Options& options) {
   if (options.manifest.empty()) return read_bundled_manifest();
-  Manifest manifest = read_manifest(user_path(options.manifest));
-  for (Op& op : manifest.ops) op.named_manifest = true;
-  return manifest;
+  Catalog catalog = read_manifest(user_path(options.manifest), VariableRule::always);
+  catalog.description = options.manifest;
+  return catalog;
 }
 
-Paths searched_prefixes(const Machine& machine) {
-  Paths prefixes = variable_paths("OPSBUILD_PREFIX");
-  if (!machine.python.site_packages.empty()) prefixes.push_back(machine.python.site_packages / "opsbuild_prefix");
-  const fs::path packed = machine.python.loader.parent_path() / "opsbuild_prefix";
-  if (packed.is_absolute() && is_folder(packed)) append_new(prefixes, packed);
-  return prefixes;
+std::unique_ptr<Source> chosen_source(const Options& options) {
+  if (!options.from.empty()) return std::make_unique<DeepSpeedSource>();
+  return std::make_unique<FixedSource>(chosen_manifest(options));
 }
 
-Site chosen_site(const Options& options, const Machine& machine) {
-  const Paths searched = searched_prefixes(machine);
+Strings typed_names(const Options& options) {
+  Strings names = split(join(options.ops, ","), ", ");
+  if (names.empty() && !options.ops.empty()) throw usage_error("the op's name is empty", "name an op");
+  return names;
+}
+
+Strings full_names(const Options& options, const Source& source) {
+  Strings names = typed_names(options);
+  for (std::string& name : names) name = source.full_name(name);
+  return names;
+}
+
+NamedPrefix chosen_prefix(const Options& options, const Platform& platform) {
+  const Paths searched = searched_prefixes(platform);
   const fs::path usual = searched.empty() ? fs::path() : searched.front();
   const fs::path root = options.prefix.empty() ? usual : user_path(options.prefix);
-  if (root.empty() && !options.target.torch_dir.empty()) {
+  if (root.empty() && !options.torch.libtorch.empty()) {
     throw usage_error("--torch needs --prefix, because there is no site-packages to hold the default one",
                       "add `--prefix DIR`");
   }
@@ -39,50 +77,39 @@ Site chosen_site(const Options& options, const Machine& machine) {
   if (!options.prefix.empty() && has_text(root.filename().native(), ":")) {
     throw usage_error(
         fmt::format("--prefix `{}` has a colon, and in OPSBUILD_PREFIX a colon separates two prefixes", options.prefix),
-        "choose a name with no colon; a prefix that exists can be renamed with `mv`, or named by a link");
+        "choose a name with no colon; a prefix that exists can be renamed with `mv`, or named by a link",
+        Kind::path_quoting);
   }
   std::string pasted;
   if (root != usual) pasted += " --prefix " + shell_quote(root.string());
-  if (!options.target.python.empty()) pasted += " --python " + shell_quote(options.target.python);
-  if (!options.target.torch_dir.empty()) pasted += " --torch " + shell_quote(options.target.torch_dir);
+  if (!options.torch.python.empty()) pasted += " --python " + shell_quote(options.torch.python);
+  if (!options.torch.libtorch.empty()) pasted += " --torch " + shell_quote(options.torch.libtorch);
   return {Prefix(root), pasted};
 }
 
-Site required_site(const Options& options, const Machine& machine) {
-  Site site = chosen_site(options, machine);
-  if (site.prefix.root().empty()) throw Error(machine.python.problem.value_or(Problem{"no prefix", "add --prefix"}));
-  return site;
+NamedPrefix required_prefix(const Options& options, const Platform& platform) {
+  NamedPrefix where = chosen_prefix(options, platform);
+  if (where.prefix.root().empty()) throw Error(platform.python.problem.value_or(Problem{"no prefix", "add --prefix"}));
+  return where;
 }
 
-Strings required_ops(const Site& site) {
-  if (const std::optional<Problem> problem = site.prefix.unreadable()) throw Error(*problem);
-  Strings ops = site.prefix.ops();
+Strings required_ops(const NamedPrefix& where) {
+  if (const std::optional<Problem> problem = where.prefix.unreadable()) throw Error(*problem);
+  Strings ops = where.prefix.ops();
   if (!ops.empty()) return ops;
-  throw Error({fmt::format("the prefix {} holds no ops", site.prefix.root().string()),
-               fmt::format("build them with `opsbuild build{}`", site.options)});
+  throw Error({fmt::format("the prefix {} holds no ops", where.prefix.root().string()),
+               fmt::format("build them with `opsbuild build{}`", where.options)});
 }
 
-PlanOptions chosen_plan_options(const Options& options, const Machine& machine) {
-  PlanOptions chosen;
-  const bool has_option = !clean_value(options.arch).empty();
-  const std::string archs = has_option            ? clean_value(options.arch)
-                            : machine.cuda_wanted ? variable("TORCH_CUDA_ARCH_LIST")
-                                                  : "";
-  if (!archs.empty() && lowercase(archs) != "native") {
-    chosen.archs = parse_arch_list(archs, has_option ? "--arch" : "TORCH_CUDA_ARCH_LIST");
-  }
-  chosen.cpu = parse_cpu_level(options.cpu, machine.cpu.family);
-  const std::string launcher = clean_value(options.launcher);
-  if (launcher.empty()) return chosen;
-  chosen.launcher =
-      find_program(launcher).empty() ? shell_split(launcher).value_or(Strings{launcher}) : Strings{launcher};
-  const fs::path program = find_program(chosen.launcher[0]);
-  if (program.empty()) {
-    throw usage_error(fmt::format("--launcher `{}` is not a program here", chosen.launcher[0]),
-                      "install it, or leave the option out");
-  }
-  chosen.launcher[0] = program;
-  return chosen;
+Request chosen_request(const Options& options, const Source& source, const Platform& platform, Purpose purpose) {
+  const Cuda cuda = options.no_cuda ? Cuda::left_out : Cuda::if_torch_has_it;
+  return {.purpose = purpose,
+          .ops = full_names(options, source),
+          .substitutes = options.substitute ? Substitutes::where_one_fits : Substitutes::none,
+          .cuda = cuda,
+          .cuda_home = options.cuda_home,
+          .targets = chosen_targets(options, platform, cuda, purpose),
+          .launcher = chosen_launcher(clean_value(options.launcher))};
 }
 
 int chosen_jobs(const Options& options) {
@@ -98,23 +125,6 @@ int chosen_jobs(const Options& options) {
                    "set it to a whole number, or unset it"});
   }
   return 0;
-}
-
-Strings named_ops(const Options& options, const Strings& known, const std::string& where) {
-  const std::set<std::string> valid(known.begin(), known.end());
-  std::set<std::string> seen;
-  Strings names;
-  for (const std::string& argument : options.ops) {
-    for (const std::string& name : split(argument, ", ")) {
-      if (!valid.contains(name)) {
-        throw usage_error(fmt::format("there is no op `{}` in {}", name, where),
-                          known.empty() ? "it holds none" : fmt::format("did you mean `{}`?", nearest(name, known)));
-      }
-      if (seen.insert(name).second) names.push_back(name);
-    }
-  }
-  if (names.empty() && !options.ops.empty()) throw usage_error("the op's name is empty", "name an op");
-  return names;
 }
 
 }  // namespace opsbuild

@@ -1,11 +1,12 @@
-// The command line as it was typed, and what the subcommands make of it together with the environment.
+// The command line as it was typed, and the values that the pipeline takes, made from it and from the environment.
+// `Options` itself goes no further than this folder.
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 
-#include "machine/probe.hpp"
-#include "report/report.hpp"
+#include "machine/platform.hpp"
+#include "pipeline/reporting.hpp"
 
 namespace opsbuild {
 
@@ -17,7 +18,7 @@ struct Options {
   std::string manifest;
   std::string from;
   bool substitute = false;
-  Target target;
+  TorchChoice torch;
   std::string prefix;
   std::string arch;
   std::string cpu;
@@ -35,26 +36,27 @@ struct Options {
   bool verbose = false;
 };
 
-// Empty with --from, whose ops are known only once the toolchain is.
-Manifest chosen_manifest(const Options& options);
+// The ops of --manifest, or the bundled ones. Throws for a fault in the file.
+Catalog chosen_manifest(const Options& options);
+// That manifest, or what --from names.
+std::unique_ptr<Source> chosen_source(const Options& options);
+
+// The ops that are named on the command line, which may be separated by commas too.
+Strings typed_names(const Options& options);
+Strings full_names(const Options& options, const Source& source);
 
 // Its root is empty when none was named and there is no Python to hold the default one.
-Site chosen_site(const Options& options, const Machine& machine);
+NamedPrefix chosen_prefix(const Options& options, const Platform& platform);
 // The same, but throws where there is none.
-Site required_site(const Options& options, const Machine& machine);
+NamedPrefix required_prefix(const Options& options, const Platform& platform);
 
 // The ops that a prefix holds. Throws if it has none, or this user may not look.
-Strings required_ops(const Site& site);
+Strings required_ops(const NamedPrefix& where);
 
-// Where the target's loader looks, in order.
-Paths searched_prefixes(const Machine& machine);
-
-PlanOptions chosen_plan_options(const Options& options, const Machine& machine);
+// Its `build_dir` is left empty.
+Request chosen_request(const Options& options, const Source& source, const Platform& platform, Purpose purpose);
 
 // 0 to follow the cores and the memory.
 int chosen_jobs(const Options& options);
-
-// The names on the command line, each once. Throws for one that is not among `known`, which are those `where`.
-Strings named_ops(const Options& options, const Strings& known, const std::string& where);
 
 }  // namespace opsbuild

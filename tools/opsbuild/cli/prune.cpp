@@ -11,13 +11,14 @@ namespace opsbuild {
 Exit run_prune(const Options& options) {
   if (!(options.older_than_days >= 0))
     throw usage_error("--older-than is below zero", "give a number of days, 0 or more");
-  const Site site = required_site(options, options.prefix.empty() ? probe_host(options.target) : Machine());
-  if (!options.prefix.empty() && !is_folder(site.prefix.root())) {
-    throw usage_error(fmt::format("there is no prefix {}", site.prefix.root().string()), "check the path in --prefix");
+  const NamedPrefix where =
+      required_prefix(options, options.prefix.empty() ? probe_platform(options.torch) : Platform());
+  if (!options.prefix.empty() && !is_folder(where.prefix.root())) {
+    throw usage_error(fmt::format("there is no prefix {}", where.prefix.root().string()), "check the path in --prefix");
   }
   constexpr double kCenturyDays = 36500;  // the clock's type holds no more than three
   const std::chrono::duration<double> age(86400 * std::min(options.older_than_days, kCenturyDays));
-  const Pruned pruned = prune(site.prefix, std::chrono::ceil<std::chrono::seconds>(age),
+  const Pruned pruned = prune(where.prefix, std::chrono::ceil<std::chrono::seconds>(age),
                               options.dry_run ? Effect::pretend : Effect::apply);
   const char* verb = options.dry_run ? "would delete" : "deleted";
   for (const std::string& build : pruned.builds) print_data(fmt::format("{} {}\n", verb, build));

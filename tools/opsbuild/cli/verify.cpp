@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "build/trials.hpp"
+#include "build/op_tests.hpp"
 #include "cli/commands.hpp"
 #include "machine/driver.hpp"
 #include "prefix/inputs.hpp"
@@ -14,43 +14,43 @@ struct Verification {
   Row row;
   std::optional<Problem> problem;
   bool checked = false;
-  Strings tested_on;
+  Strings tested_on = {};
 };
 
 // The manifest's own script may import its neighbours, so the build's copy serves only where that is gone or has
 // moved on with the sources.
-fs::path check_script(const Row& row, const Prefix& prefix) {
+std::optional<fs::path> check_script(const Row& row, const Prefix& prefix) {
   if (row.op && !row.op->check.empty() && !row.is_stale_here) return row.op->check;
   const fs::path copy = prefix.folder(*row.record) / kCheckCopy;
-  return is_file(copy) ? copy : fs::path();
+  return is_file(copy) ? std::optional(copy) : std::nullopt;
 }
 
-void run_trials(std::vector<Verification>& verifications, const Prefix& prefix, const Machine& machine) {
-  std::vector<Trial> jobs;
-  std::vector<Verification*> owners;
+void note_pass(const TestResult& result, Verification& verification) {
+  append_new(verification.tested_on, "cpu");
+  if (has_item(verification.row.record->backends, "cuda")) append(verification.tested_on, result.gpus);
+}
+
+void run_tests(std::vector<Verification>& verifications, const Prefix& prefix, const Platform& platform,
+               const Host& host) {
+  const ScratchFolder scratch(temporary_root());
+  TestRunner runner(platform, scratch.path());
   for (Verification& verification : verifications) {
     if (verification.problem) continue;
-    const Row& row = verification.row;
-    jobs.push_back(load_trial(*row.record, {prefix}, machine));
-    const fs::path check = machine.python.executable.empty() ? fs::path() : check_script(row, prefix);
-    if (!check.empty()) jobs.push_back(check_trial(*row.record, check, {prefix}, machine));
-    owners.resize(jobs.size(), &verification);
-  }
-  const ScratchFolder scratch(temporary_root());
-  Trials trials(machine, scratch.path());
-  const std::vector<TrialResult> results = trials.run(jobs);
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    Verification& verification = *owners[i];
-    const bool is_check = !jobs[i].check.empty();
-    if (verification.problem) continue;
-    if (!results[i].ok) {
-      verification.problem =
-          is_check ? explain_check(jobs[i], results[i]) : trials.explain(jobs[i], results[i], Origin::elsewhere);
+    const Record& record = *verification.row.record;
+    const LoadTest test = load_test_of(record, {prefix}, host);
+    const TestResult loading = runner.load({test}).front();
+    if (!loading.ok) {
+      verification.problem = runner.explain(test, loading, std::nullopt);
       continue;
     }
-    verification.checked = is_check;
-    append_new(verification.tested_on, "cpu");
-    if (has_item(verification.row.record->backends, "cuda")) append(verification.tested_on, results[i].gpus);
+    note_pass(loading, verification);
+
+    const Check check = check_of(record, check_script(verification.row, prefix), {prefix}, host);
+    if (platform.python.executable.empty() || (!check.script && !record.on_load)) continue;
+    const TestResult checking = runner.check({check}).front();
+    verification.checked = checking.ok && check.script;
+    if (verification.checked) note_pass(checking, verification);
+    if (!checking.ok) verification.problem = explain_check(check, checking);
   }
 }
 
@@ -67,41 +67,41 @@ std::string outcome_text(const Verification& verification) {
 }  // namespace
 
 Exit run_verify(const Options& options) {
-  const Manifest manifest = chosen_manifest(options);
-  Machine machine = probe_host(options.target);
-  if (machine.torch.problem) throw Error(*machine.torch.problem);
-  const Site site = required_site(options, machine);
-  machine.driver = probe_driver();
-  if (machine.driver.problem) print_warning(*machine.driver.problem);
+  const Catalog manifest = chosen_manifest(options);
+  const Platform platform = probe_platform(options.torch);
+  if (platform.torch.problem) throw Error(*platform.torch.problem);
+  const NamedPrefix where = required_prefix(options, platform);
+  const Driver driver = probe_driver();
+  if (driver.problem) print_warning(*driver.problem);
+  const Host host = host_of(platform, driver);
 
-  Listing listing = list_ops(manifest, site.prefix, machine);
-  const bool takes_all = options.ops.empty() || site.prefix.unreadable();
-  listing.names = takes_all ? required_ops(site) : named_ops(options, listing.names, "the manifest or the prefix");
+  Listing listing = list_ops(manifest, where.prefix, platform);
+  const bool takes_all = options.ops.empty() || where.prefix.unreadable();
+  listing.names = takes_all ? required_ops(where)
+                            : checked_names(typed_names(options), listing.names, "the manifest or the prefix");
   std::vector<Verification> verifications;
-  for (const Row& row : judge(listing, site, machine)) {
-    verifications.push_back({row, row.status == Status::stale ? std::nullopt : row.problem, false, {}});
+  for (const Row& row : judge(listing, where, platform, host)) {
+    verifications.push_back({.row = row, .problem = row.status == Status::stale ? std::nullopt : row.problem});
   }
-  run_trials(verifications, site.prefix, machine);
+  run_tests(verifications, where.prefix, platform, host);
 
   Json rows = Json::array();
   std::string text;
   for (const Verification& verification : verifications) {
     const std::optional<Problem>& problem = verification.problem;
     text += fmt::format("{:.<24} {}\n", verification.row.name + " ", outcome_text(verification));
-    rows.push_back({{"name", verification.row.name},
-                    {"status", status_name(verification.row.status)},
-                    {"ok", !problem},
-                    {"checked", verification.checked},
-                    {"tested_on", verification.tested_on},
-                    {"reason", text_or_null(problem ? problem->cause : "")},
-                    {"fix", text_or_null(problem ? problem->fix : "")}});
+    rows.push_back(with_problem<Json>({{"name", verification.row.name},
+                                       {"status", status_name(verification.row.status)},
+                                       {"ok", !problem},
+                                       {"checked", verification.checked},
+                                       {"tested_on", verification.tested_on}},
+                                      problem));
   }
   print_data(options.json ? to_text({{"schema", 1}, {"ops", rows}}) : text);
   Exit exit = Exit::good;
   for (const Verification& verification : verifications) {
     if (!verification.problem) continue;
-    print_error({fmt::format("`{}` does not pass: {}", verification.row.name, verification.problem->cause),
-                 verification.problem->fix});
+    print_error(verification.problem->after(fmt::format("`{}` does not pass: ", verification.row.name)));
     exit = Exit::failed;
   }
   return exit;

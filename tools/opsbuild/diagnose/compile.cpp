@@ -51,31 +51,38 @@ bool states_error(const std::string& line) {
   return !is_excerpt(line) && !is_warning_or_note(line) && std::ranges::any_of(kSigns, shown);
 }
 
-Facts machine_facts(const Machine& machine, const Compiler& compiler, const fs::path& build_dir) {
-  const Toolkit& toolkit = machine.toolkit;
-  const std::string wanted_cuda = machine.torch.cuda.empty() ? toolkit.version : machine.torch.cuda;
-  return {{"compiler", compiler.path},
-          {"compiler_version", compiler.description()},
-          {"host_compiler", toolkit.host_compiler},
-          {"torch", machine.torch.version},
-          {"torch_cuda", machine.torch.cuda.empty() ? "no CUDA" : "CUDA " + machine.torch.cuda},
-          {"standard", std::to_string(machine.torch.standard())},
-          {"lowest_gcc", machine.torch.standard() >= 20 ? "11" : "9"},
-          {"python", Version(machine.python.version).two_parts()},
-          {"glibc", machine.runtimes.glibc},
-          {"family", machine.cpu.family},
-          {"cuda", toolkit.version},
-          {"cuda_home", toolkit.home},
-          {"cuda_parts", "nvcc is " + toolkit.version},
-          {"wanted_cuda", wanted_cuda},
-          {"cuda_headers_place", "the CUDA toolkit in " + toolkit.home.string()},
-          {"cuda_headers_fix", fmt::format("install the headers: `pip install 'cuda-toolkit[cudart,crt,cccl]=={}.*'`, "
-                                           "or conda's cuda-cudart-dev",
-                                           wanted_cuda)},
-          {"without_cuda", ""},
-          {"build_dir", build_dir.parent_path()},
-          {"build_mount", mount_point(build_dir)},
-          {"fewer_jobs", "1"}};
+Facts platform_facts(const Platform& platform) {
+  const Torch& torch = platform.torch;
+  return {{"torch", torch.version},
+          {"torch_cuda", torch.cuda.empty() ? "no CUDA" : "CUDA " + torch.cuda},
+          {"wanted_cuda", torch.cuda},
+          {"standard", std::to_string(torch.standard())},
+          {"lowest_gcc", torch.standard() >= 20 ? "11" : "9"},
+          {"python", Version(platform.python.version).two_parts()},
+          {"glibc", platform.runtimes.glibc},
+          {"family", platform.cpu.family}};
+}
+
+Facts toolchain_facts(const Platform& platform, const Compiler& compiler, const Toolkit& toolkit,
+                      const fs::path& build_dir) {
+  Facts facts = platform_facts(platform);
+  if (platform.torch.cuda.empty()) facts["wanted_cuda"] = toolkit.version;
+  facts.insert(
+      {{"compiler", compiler.path},
+       {"compiler_version", compiler.description()},
+       {"host_compiler", toolkit.host_compiler},
+       {"cuda", toolkit.version},
+       {"cuda_home", toolkit.home},
+       {"cuda_parts", "nvcc is " + toolkit.version},
+       {"cuda_headers_place", "the CUDA toolkit in " + toolkit.home.string()},
+       {"cuda_headers_fix", fmt::format("install the headers: `pip install 'cuda-toolkit[cudart,crt,cccl]=={}.*'`, "
+                                        "or conda's cuda-cudart-dev",
+                                        facts["wanted_cuda"])},
+       {"without_cuda", ""},
+       {"build_dir", build_dir.parent_path()},
+       {"build_mount", mount_point(build_dir)},
+       {"fewer_jobs", "1"}});
+  return facts;
 }
 
 std::optional<Problem> diagnose_output(std::string_view output, const Facts& facts) {

@@ -6,12 +6,16 @@
 #include <string_view>
 
 #include "diagnose/diagnoses.hpp"
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 
-// What the tables may mention. `compiler` stands apart because it may be one that is still on trial.
-Facts machine_facts(const Machine& machine, const Compiler& compiler, const fs::path& build_dir);
+// What the table of load failures may mention.
+Facts platform_facts(const Platform& platform);
+
+// The same, and what the table of compile errors may mention too. The tools may be ones that a probe is still testing.
+Facts toolchain_facts(const Platform& platform, const Compiler& compiler, const Toolkit& toolkit,
+                      const fs::path& build_dir);
 
 std::optional<Problem> diagnose_output(std::string_view output, const Facts& facts);
 

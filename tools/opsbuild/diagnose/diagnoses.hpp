@@ -1,4 +1,5 @@
-// What compilers, linkers and the dynamic loader say, and what it means: all of it as data, in diagnoses.cpp.
+// Two tables of what tools print and what it means: one for compilers and linkers, and one for loading a library.
+// tests/data/compiler_outputs.txt and loader_outputs.txt hold real output for every row.
 #pragma once
 
 #include <map>
@@ -13,7 +14,7 @@ namespace opsbuild {
 
 // In `cause` and `fix`, {1} is a group of the pattern, and {name} is one of the Facts.
 struct Diagnosis {
-  const char* kind;
+  Kind kind;
   const char* pattern;  // POSIX extended, tried on each line
   const char* cause;
   const char* fix;

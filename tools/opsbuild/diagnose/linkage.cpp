@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "machine/libraries.hpp"
+#include "support/dependencies.hpp"
 
 namespace opsbuild {
 namespace {
@@ -13,6 +13,8 @@ std::string function_name(const std::string& symbol) {
   return plain.substr(0, plain.find('('));
 }
 
+// Collects the libraries in which the dynamic loader would look for symbols, and strikes out what they define. For each
+// symbol that is left, it then searches the other loaded libraries for a clue. Call `solve` once.
 class LinkageSolver {
  public:
   LinkageSolver(const Paths& loaded, Paths wheels, Paths preloads)

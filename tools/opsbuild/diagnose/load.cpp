@@ -10,6 +10,10 @@
 namespace opsbuild {
 namespace {
 
+bool can_be_edited(const LoadFailure& failure) {
+  return failure.origin && failure.origin->is_editable;
+}
+
 bool uses_old_string(const std::string& symbol) {
   return has_text(demangle(symbol), "std::string") || has_text(demangle(symbol), "std::basic_string");
 }
@@ -29,7 +33,7 @@ std::string expected_provider(const std::string& symbol) {
   return plain.starts_with("c10::") ? "libc10.so" : "libtorch_cpu.so";
 }
 
-Problem explain_missing_symbols(const LoadFailure& failure, const Machine& machine) {
+Problem explain_missing_symbols(const LoadFailure& failure, const Platform& platform) {
   const Linkage& linkage = failure.linkage;
   const Strings& missing = linkage.missing_symbols;
   const auto needs = [&](const std::string& symbol) {
@@ -37,48 +41,43 @@ Problem explain_missing_symbols(const LoadFailure& failure, const Machine& machi
                        missing.size() > 1 ? fmt::format(" (one of {} missing symbols)", missing.size()) : "");
   };
   for (const std::string& symbol : missing) {
-    if (!shows_other_string_abi(symbol, linkage, machine.torch)) continue;
-    const int wanted = machine.torch.cxx11_abi ? 1 : 0;
+    if (!shows_other_string_abi(symbol, linkage, platform.torch)) continue;
+    const int wanted = platform.torch.cxx11_abi ? 1 : 0;
     return {fmt::format("it was compiled with _GLIBCXX_USE_CXX11_ABI={} and torch with {}: {}, which torch has only "
                         "for the other std::string",
                         1 - wanted, wanted, needs(symbol)),
-            failure.origin == Origin::manifest
-                ? "remove _GLIBCXX_USE_CXX11_ABI from the op's defines and flags, and from CXXFLAGS"
-                : fmt::format("build it again with -D_GLIBCXX_USE_CXX11_ABI={}", wanted),
-            "cxx11-abi"};
+            can_be_edited(failure) ? "remove _GLIBCXX_USE_CXX11_ABI from the op's defines and flags, and from CXXFLAGS"
+                                   : fmt::format("build it again with -D_GLIBCXX_USE_CXX11_ABI={}", wanted),
+            Kind::cxx11_abi};
   }
 
   const std::string& symbol = missing.front();
-  if (failure.origin == Origin::deepspeed) {
-    return {needs(symbol) + ", which is in nothing that DeepSpeed's builder names",
-            "change the version of DeepSpeed or of torch, or name only the ops that you use", "underlinked"};
-  }
+  if (failure.origin && failure.origin->missing_symbol) return failure.origin->missing_symbol->after(needs(symbol));
   if (linkage.unlinked_provider.contains(symbol)) {
     const std::string provider = linkage.unlinked_provider.at(symbol).filename();
     const std::string name = search("^lib([^.]+)", provider).value_or(Strings{"", provider})[1];
     return {fmt::format("{}, which is in {}, but it is not linked with that", needs(symbol), provider),
-            name == "torch_python" && failure.origin == Origin::manifest
+            name == "torch_python" && can_be_edited(failure)
                 ? "set abi = \"python\""
                 : fmt::format("link it with -l{0}; in a manifest, add \"{0}\" to `libraries`", name),
-            "underlinked"};
+            Kind::underlinked};
   }
   if (is_python_symbol(symbol)) {
     return {fmt::format("{}, which this Python ({}) does not have", needs(symbol),
-                        machine.python.version.empty() ? "none" : machine.python.version),
-            "build it again with the Python that will load it", "python-mismatch"};
+                        platform.python.version.empty() ? "none" : platform.python.version),
+            "build it again with the Python that will load it", Kind::python_mismatch};
   }
-  if (failure.origin == Origin::elsewhere && (is_torch_cxx_symbol(symbol) || has_text(symbol, "torch_"))) {
+  if (!failure.origin && (is_torch_cxx_symbol(symbol) || has_text(symbol, "torch_"))) {
     const auto other = linkage.other_spelling.find(symbol);
     return {fmt::format("it was built for another torch: {}, which {} of torch {} does not have{}", needs(symbol),
-                        expected_provider(symbol), machine.torch.version,
+                        expected_provider(symbol), platform.torch.version,
                         other == linkage.other_spelling.end() ? "" : "; that has `" + demangle(other->second) + "`"),
-            "build it again with this torch, or install the torch that it was built for", "foreign-library"};
+            "build it again with this torch, or install the torch that it was built for", Kind::foreign_library};
   }
   return {needs(symbol) + ", which none of its sources or libraries defines",
-          failure.origin == Origin::manifest
-              ? "add the file that defines it to the op's `sources`, or its library to `libraries`"
-              : "build it again with the source file or the library that defines it",
-          "underlinked"};
+          can_be_edited(failure) ? "add the file that defines it to the op's `sources`, or its library to `libraries`"
+                                 : "build it again with the source file or the library that defines it",
+          Kind::underlinked};
 }
 
 }  // namespace
@@ -103,15 +102,15 @@ Strings python_modules(const Elf& elf) {
   return modules;
 }
 
-Problem explain_load_failure(const LoadFailure& failure, const Machine& machine) {
-  Facts facts = machine_facts(machine, machine.compiler, failure.library);
+Problem explain_load_failure(const LoadFailure& failure, const Platform& platform) {
+  Facts facts = platform_facts(platform);
   const Strings modules = python_modules(failure.elf);
   facts["library_mount"] = mount_point(failure.library);
   facts["modules"] = modules.empty() ? "none" : "`" + modules.front() + "`";
   if (modules.empty()) {
     facts["module_fix"] =
         "add PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or set abi = \"torch\" if it only has operators";
-  } else if (failure.origin == Origin::manifest) {
+  } else if (can_be_edited(failure)) {
     facts["module_fix"] = fmt::format(
         "add module = \"{}\" to the op, or write PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)", modules.front());
   } else {
@@ -123,14 +122,14 @@ Problem explain_load_failure(const LoadFailure& failure, const Machine& machine)
   }
   if (std::optional<Problem> known = match_diagnosis(load_diagnoses(), failure.output, facts)) return *known;
   if (has_text(failure.output, "undefined symbol") && !failure.linkage.missing_symbols.empty()) {
-    return explain_missing_symbols(failure, machine);
+    return explain_missing_symbols(failure, platform);
   }
   // The stable ABI's registration does not check for this error, so all that shows of it is a crash.
   if (has_text(failure.output, "SIGSEGV") && has_item(failure.elf.undefined, "aoti_torch_library_init_def")) {
     return {
         "loading it crashed with SIGSEGV, as happens when STABLE_TORCH_LIBRARY names a namespace that is taken",
         "use STABLE_TORCH_LIBRARY_FRAGMENT, or a namespace of its own; failing that, look at its static initialisers",
-        "double-registration"};
+        Kind::double_registration};
   }
   const Strings lines = split(failure.output, "\n");
   const std::string thrown = search("what\\(\\): +(.*)", failure.output).value_or(Strings(2))[1];

@@ -4,24 +4,21 @@
 #include <string>
 
 #include "diagnose/linkage.hpp"
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
+#include "model/op.hpp"
 
 namespace opsbuild {
 
-// Where the library comes from decides the advice: a manifest can be edited, DeepSpeed only exchanged, and a
-// stranger's file only rebuilt.
-enum class Origin { manifest, deepspeed, elsewhere };
-
 struct LoadFailure {
   fs::path library;
-  Origin origin;
-  std::string output;  // what the child printed, and how it ended
+  std::optional<Origin> origin;  // it decides the advice; empty for a library that was built elsewhere or earlier
+  std::string output;            // what the child printed, and how it ended
   Elf elf;
   Linkage linkage;
 };
 
 // The cause speaks of the library as "it".
-Problem explain_load_failure(const LoadFailure& failure, const Machine& machine);
+Problem explain_load_failure(const LoadFailure& failure, const Platform& platform);
 
 // The symbol belongs to libtorch's C++ interface, which changes with every release.
 bool is_torch_cxx_symbol(const std::string& symbol);

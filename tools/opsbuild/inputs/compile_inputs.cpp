@@ -12,7 +12,7 @@
 namespace opsbuild {
 namespace {
 
-// The host compiler's command for preprocessing, less its source and its output.
+// The host compiler's command for preprocessing, without its source and its output.
 struct Preprocessor {
   Strings words;
   Strings forced;  // the headers of -include and -imacros, which are not among the words
@@ -46,6 +46,12 @@ std::string folder_of(const std::string& file) {
   return file.substr(0, file.rfind('/'));
 }
 
+// Repeats the header searches of one compile that has ended. Call `run` once.
+//
+// It asks the compiler for its search path, and reads the dependency file to learn which headers were really used. Then
+// it starts from the sources and follows each #include to the file that the compiler must have found, noting every
+// folder that was tried before. A header that the dependency file lists but no #include led to is accounted for last,
+// so every file that was read ends up among the inputs.
 class HeaderSearch {
  public:
   HeaderSearch(Observer& observer, std::map<Observer::FileId, Directives>& directives, const Compile& compile)
@@ -57,10 +63,10 @@ class HeaderSearch {
   CompileInputs run(const OpPlan& op) {
     read_search_path();
     read_depfile();
-    for (const std::string& source : compile_.is_joined ? op.op.harvested->joined : Strings{compile_.source}) {
-      reach({tidied(source), Owner::op, true});
+    for (const std::string& source : compile_.is_joined ? op.op.joined.sources : Strings{compile_.source}) {
+      reach({.path = tidied(source), .is_source = true});
     }
-    for (const std::string& name : preprocessor_.forced) look_up_forced(name, op.op.manifest.parent_path());
+    for (const std::string& name : preprocessor_.forced) look_up_forced(name, op.op.root);
     follow_includes();
     look_up_macro_values();
     look_up_the_rest();
@@ -109,7 +115,7 @@ class HeaderSearch {
       if (const auto& id = observer_.id_of(path)) {
         read_.emplace(*id, path);
       } else if (!path.empty() && path != "/dev/null") {
-        observer_.add_file(path, observer_.owner_of_file(path), inputs_);  // deleted since, or a name that we misread
+        observer_.add_file(path, observer_.owner_of_file(path), inputs_);  // it is gone, or we misread its name
       }
     }
   }
@@ -209,7 +215,7 @@ class HeaderSearch {
     for (auto folder = folders.begin(); folder != hit; ++folder) observer_.add_absence(*folder, include.name, inputs_);
     for (const SearchFolder& folder : include.name.starts_with('/') ? std::vector<SearchFolder>() : passed_over_) {
       if (!has_it(folder)) observer_.add_absence(folder, include.name, inputs_);
-      // It is a second name for a folder, and may be a link that is pointed elsewhere later.
+      // This path is a second name for a folder, and may be a link that is pointed elsewhere later.
       if (has_it(folder) && was_read(path_in(folder)) && folder.owner == Owner::op)
         observer_.add_file(path_in(folder), folder.owner, inputs_);
     }
@@ -227,7 +233,7 @@ class HeaderSearch {
                                      .names = {include.name},
                                      .is_quoted = include.is_quoted,
                                      .is_next = include.is_next,
-                                     // What the system's headers can do without is no concern of the op's.
+                                     // A header that a system header only tests for is not the op's own.
                                      .is_optional = include.is_optional && asker.owner == Owner::op,
                                      .found = is_own ? path : "",
                                      .hides = std::any_of(hit, folders.end(), system_has_it)});
@@ -240,8 +246,8 @@ class HeaderSearch {
     const std::string path = observer_.real_path(name);
     const bool is_the_plans = path.empty() && is_file(observer_.work() / name);
     if (is_the_plans || path == tidied(compile_.source)) return;
-    if (path.empty()) observer_.add_absence({base}, name, inputs_);  // a manifest's flag would name that one
-    look_up({path.empty() ? name : path, true}, {"", Owner::op, true});
+    if (path.empty()) observer_.add_absence({base}, name, inputs_);  // a file there would be taken from now on
+    look_up({.name = path.empty() ? name : path, .is_quoted = true}, {.path = "", .is_source = true});
   }
 
   void look_up_macro_values() {
@@ -271,9 +277,10 @@ class HeaderSearch {
       std::vector<File> askers = macro_users_;
       askers.push_back({"", Owner::system});
       for (const File& asker : askers) {
-        for (const SearchFolder& folder : folders_for({"", true}, asker)) {
+        for (const SearchFolder& folder : folders_for({.name = "", .is_quoted = true}, asker)) {
           for (const std::string& start : {folder.path, resolved(folder.path).native()}) {
-            if (path.starts_with(start + "/")) look_up({path.substr(start.size() + 1), true}, asker);
+            if (path.starts_with(start + "/"))
+              look_up({.name = path.substr(start.size() + 1), .is_quoted = true}, asker);
           }
         }
       }

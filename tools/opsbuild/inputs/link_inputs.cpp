@@ -15,6 +15,9 @@ Strings file_names(const std::string& library) {
                                   : Strings{"lib" + library + ".so", "lib" + library + ".a"};
 }
 
+// Repeats the library searches of one link that has ended. Call `run` once. It reads the linker's list of the files
+// that it used, asks for its search path, and notes for each library the folders that were tried before the one that
+// had it.
 class LibrarySearch {
  public:
   LibrarySearch(const OpPlan& op, Observer& observer)
@@ -38,7 +41,7 @@ class LibrarySearch {
   }
 
  private:
-  // Without what names this op, so that ops with the same flags share the answer.
+  // The op's own name and objects are left out of the question, so that ops with the same flags share the answer.
   Strings ask_for_linker_command() {
     Strings argv = command_.words;
     std::erase_if(argv, [&](const std::string& word) {
@@ -123,7 +126,8 @@ class LibrarySearch {
     return has_item(command_.words, "-l" + library) && !library.starts_with("torch") && !library.starts_with("c10");
   }
 
-  // An op holds no code of a shared library, only its name. So other content calls for a link, but makes it not stale.
+  // An op holds only the name of a shared library, and none of its code. So a change to that library calls for a new
+  // link, but does not make the op stale.
   void add_input(const std::string& path) {
     constexpr uint64_t kHashedLimitBytes = 16 << 20;  // torch's and CUDA's have identities of their own
     const Owner owner = observer_.owner_of_file(path);

@@ -81,7 +81,7 @@ const std::string& Observer::output_of(const Strings& argv) {
   const auto [entry, is_new] = outputs_.try_emplace(argv);
   if (!is_new) return entry->second;
   Command command = compiler_command(argv, work_);
-  command.timeout_s = 0;  // as for the step itself
+  command.timeout_s = 0;  // the step itself has no time limit either
   return entry->second = run(command).output;
 }
 
@@ -116,7 +116,7 @@ Owner Observer::owner_of_file(const std::string& file) const {
   return folder.has_relative_path() ? owner_of_folder(folder) : Owner::op;
 }
 
-// By the time of the last change of status, which, unlike the modification time, nothing can set back.
+// This goes by the file's change time (ctime), because no program can set that back as it can the modification time.
 bool Observer::changed_during_build(const std::string& file) const {
   struct stat status {};
   if (stat(file.c_str(), &status) != 0) return true;

@@ -29,6 +29,9 @@ struct SearchFolder {
   Owner owner = Owner::op;
 };
 
+// One Observer serves all the steps of a ninja run. The searches in compile_inputs.cpp and link_inputs.cpp ask it about
+// paths and add what it answers to a StepInputs. It remembers every answer, so a header that all ops share is examined
+// once, and all steps see it in one state. Call `learn_folders_of` before asking who owns a folder or a file.
 class Observer {
  public:
   using FileId = std::pair<uint64_t, uint64_t>;  // the same through any link

@@ -5,7 +5,7 @@
 #include "diagnose/compile.hpp"
 #include "machine/cpu.hpp"
 #include "machine/search_path.hpp"
-#include "manifest/manifest.hpp"
+#include "model/op.hpp"
 #include "support/glob.hpp"
 #include "support/hash.hpp"
 #include "support/quoting.hpp"
@@ -57,7 +57,7 @@ Strings with_absolute_paths(Strings flags) {
   return flags;
 }
 
-void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& scratch) {
+void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& scratch) {
   const auto run_with = [&](const Strings& arguments) {
     Strings argv = compiler_argv(compiler);
     append(argv, arguments);
@@ -78,9 +78,9 @@ void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& sc
   compiler.version = search("(version|\\)) ([0-9]+\\.[0-9]+(\\.[0-9]+)?)", banner.output).value_or(Strings(3))[2];
 
   const auto compile = [&](Strings arguments) {
-    append(arguments, {fmt::format("-std=c++{}", machine.torch.standard()), "-fPIC", "-shared", "-Wl,-z,defs", "-w",
+    append(arguments, {fmt::format("-std=c++{}", platform.torch.standard()), "-fPIC", "-shared", "-Wl,-z,defs", "-w",
                        "probe.cpp", "-o", "probe.so"});
-    if (!older(machine.torch.version, "2.2.2")) arguments.emplace_back("-DTORCH_NEEDS_GCC_9");
+    if (!older(platform.torch.version, "2.2.2")) arguments.emplace_back("-DTORCH_NEEDS_GCC_9");
     // Sanitizers leave their runtime undefined on purpose.
     if (has_text(join(arguments, " "), "-fsanitize")) std::erase(arguments, "-Wl,-z,defs");
     fs::remove(scratch / "probe.so");
@@ -120,7 +120,7 @@ void try_compiler(Compiler& compiler, const Machine& machine, const fs::path& sc
                         "correct or unset those variables"};
     return;
   }
-  Facts facts = machine_facts(machine, compiler, scratch);
+  Facts facts = toolchain_facts(platform, compiler, Toolkit(), scratch);
   compiler.problem = diagnose_output(plain.output + "\n" + plain.ending(), facts);
   if (!compiler.problem) refuse("cannot build a small library: " + first_error(plain.output + "\n" + plain.ending()));
 }
@@ -181,7 +181,7 @@ Paths installed_compilers(const Python& python) {
   return found;
 }
 
-Compiler probe_compiler(const Machine& machine, const fs::path& scratch) {
+Compiler probe_compiler(const Platform& platform, const fs::path& scratch) {
   write_file(scratch / "probe.cpp", kHostProbe);
   Compiler blank;
   std::string name;
@@ -196,23 +196,24 @@ Compiler probe_compiler(const Machine& machine, const fs::path& scratch) {
   if (!variable("CXX").empty()) {
     if (blank.path.empty()) {
       blank.problem = {fmt::format("CXX names `{}`, which is not a program here", name),
-                       "unset CXX, or set it to an installed compiler, as in CXX=g++"};
+                       "unset CXX, or set it to an installed compiler, as in CXX=g++", Kind::cxx_missing};
     } else {
-      try_compiler(blank, machine, scratch);
+      try_compiler(blank, platform, scratch);
     }
     return blank;
   }
 
   std::optional<Compiler> first_tried;
-  for (const fs::path& path : installed_compilers(machine.python)) {
+  for (const fs::path& path : installed_compilers(platform.python)) {
     Compiler compiler = blank;
     compiler.path = path;
-    try_compiler(compiler, machine, scratch);
+    try_compiler(compiler, platform, scratch);
     if (!compiler.problem) return compiler;
     if (!first_tried) first_tried = compiler;
   }
   blank.problem = {"no C++ compiler was found: c++, g++ and clang++ are not on PATH, under any version",
-                   "install one with `apt install g++`, or build on another machine and copy the prefix here"};
+                   "install one with `apt install g++`, or build on another machine and copy the prefix here",
+                   Kind::cxx_missing};
   return first_tried.value_or(blank);
 }
 
@@ -237,7 +238,7 @@ LinkedLibrary probe_library(const Machine& machine, const Strings& query, const 
     for (const char* ending : {".so", ".so.[0-9]*", ".a"}) {
       for (const fs::path& folder : cuda_folders) {
         const Paths files = glob(folder, name + ending);
-        if (!files.empty()) return {files.front(), true};
+        if (!files.empty()) return {.file = files.front(), .link_by_path = true};
       }
     }
     return {};

@@ -1,7 +1,7 @@
 // Chooses the host compiler by compiling and linking with it.
 #pragma once
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 #include "support/process.hpp"
 
 namespace opsbuild {
@@ -10,7 +10,7 @@ namespace opsbuild {
 inline constexpr const char* kFolderVariables[] = {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"};
 
 // CXX if it is set, else the first of `installed_compilers` that works. `scratch` is a folder to work in.
-Compiler probe_compiler(const Machine& machine, const fs::path& scratch);
+Compiler probe_compiler(const Platform& platform, const fs::path& scratch);
 
 Variables read_variables();
 

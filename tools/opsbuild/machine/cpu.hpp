@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 

@@ -52,7 +52,8 @@ Problem driver_problem(int code, const std::string& library) {
        {"it is a forward-compatibility library, which this GPU does not support",
         "remove the cuda-compat package, or take its `compat` folder off the library path"}}};
   const Problem meaning = kKnown.contains(code) ? kKnown.at(code) : Problem{"no GPU can be used", "see `nvidia-smi`"};
-  return {fmt::format("the driver {} returned error {}: {}", library, code, meaning.cause), meaning.fix};
+  return {fmt::format("the driver {} returned error {}: {}", library, code, meaning.cause), meaning.fix,
+          Kind::driver_unusable};
 }
 
 }  // namespace
@@ -82,7 +83,7 @@ Driver probe_driver() {
     if (outcome.ok()) return driver;
     driver.problem = {
         fmt::format("asking the driver {} for its GPUs {}", result.value("library", "libcuda.so.1"), outcome.ending()),
-        "see `nvidia-smi` and `dmesg`; if it is only slow, raise OPSBUILD_PROBE_TIMEOUT"};
+        "see `nvidia-smi` and `dmesg`; if it is only slow, raise OPSBUILD_PROBE_TIMEOUT", Kind::driver_unusable};
     return driver;
   }
   const int code = result["code"];

@@ -1,7 +1,7 @@
 // Asks the NVIDIA driver for its version and GPUs. That happens in a child, because a sick driver hangs or crashes.
 #pragma once
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 

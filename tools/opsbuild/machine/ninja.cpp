@@ -7,10 +7,10 @@
 
 namespace opsbuild {
 
-void probe_ninja(Machine& machine, const fs::path& scratch) {
+Ninja probe_ninja(const Python& python, const fs::path& scratch) {
   write_file(scratch / "build.ninja", "rule write\n  command = : > $out\nbuild written: write\n");
   Paths folders;
-  if (!machine.python.executable.empty()) folders.push_back(machine.python.executable.parent_path());
+  if (!python.executable.empty()) folders.push_back(python.executable.parent_path());
   append_new(folders, own_program().parent_path());
   for (const fs::path& folder : variable_paths("PATH")) append_new(folders, folder);
 
@@ -21,21 +21,19 @@ void probe_ninja(Machine& machine, const fs::path& scratch) {
       if (!is_program(ninja)) continue;
       fs::remove(scratch / "written");
       const Outcome outcome = run({{ninja}, scratch});
-      if (outcome.ok() && is_file(scratch / "written")) {
-        machine.ninja = ninja;
-        return;
-      }
+      if (outcome.ok() && is_file(scratch / "written")) return {ninja, std::nullopt};
       faults.push_back(ninja.string() + " " +
                        (outcome.ok() ? "exited with status 0 but built nothing" : outcome.summary()));
     }
   }
   if (faults.empty()) {
-    machine.ninja_problem = {"ninja was not found beside Python, beside opsbuild or on PATH",
-                             "install it with `pip install ninja`", "ninja-missing"};
-  } else {
-    machine.ninja_problem = {"no ninja here works:\n  " + join(faults, "\n  "),
-                             "reinstall it with `pip install --force-reinstall ninja`", "ninja-broken"};
+    return {{},
+            Problem{"ninja was not found beside Python, beside opsbuild or on PATH",
+                    "install it with `pip install ninja`", Kind::ninja_missing}};
   }
+  return {{},
+          Problem{"no ninja here works:\n  " + join(faults, "\n  "),
+                  "reinstall it with `pip install --force-reinstall ninja`", Kind::ninja_broken}};
 }
 
 }  // namespace opsbuild

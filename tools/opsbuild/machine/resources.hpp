@@ -1,7 +1,7 @@
 // The cores and memory that this process may really use, inside a container too.
 #pragma once
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 

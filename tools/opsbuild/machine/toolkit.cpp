@@ -43,9 +43,8 @@ void read_abilities(Toolkit& toolkit, const fs::path& scratch) {
   toolkit.archs = normalized(archs);
 }
 
-std::string toolkit_identity(const Toolkit& toolkit, const Machine& machine) {
-  Strings words = {toolkit.version, hash_file(toolkit.nvcc), machine.compiler.identity,
-                   hash_file(toolkit.host_compiler)};
+std::string toolkit_identity(const Toolkit& toolkit, const Compiler& compiler) {
+  Strings words = {toolkit.version, hash_file(toolkit.nvcc), compiler.identity, hash_file(toolkit.host_compiler)};
   for (const char* part : {"bin/nvcc.profile", "bin/ptxas", "bin/cudafe++", "bin/fatbinary", "nvvm/bin/cicc"}) {
     words.push_back(hash_file(toolkit.home / part));
   }
@@ -94,44 +93,61 @@ void add_folders_from_variables(Toolkit& toolkit) {
   for (const char* inner : {"/lib64", "/lib"}) add(toolkit.extra_library_dirs, cudnn, inner);
 }
 
-class ToolkitTrial {
+// How to get a toolkit that fits torch.
+std::string toolkit_advice(const Platform& platform) {
+  const std::string& version = platform.torch.cuda;
+  if (version.empty()) return "install the CUDA toolkit of torch's CUDA version";
+  const bool has_wheels = !older(version, "13") && !platform.python.executable.empty();
+  return fmt::format("install CUDA {} with `{}`, name a toolkit with --cuda-home, or pass --no-cuda", version,
+                     has_wheels ? toolkit_install_command("nvcc,crt,nvvm,cccl,cudart", version)
+                                : fmt::format("conda install -c conda-forge cuda-nvcc={}", version));
+}
+
+// Finds out whether a toolkit works, by compiling a small kernel with it.
+//
+// It takes a toolkit that `describe_toolkit` has filled in, and tries host compilers in turn: those that NVCC_CCBIN and
+// CC name, then the chosen C++ compiler, then, if nvcc refuses that and CXX is unset, every other one that is
+// installed. One object can test any number of toolkits. probe.cu must already be in `scratch`.
+class ToolkitTest {
  public:
-  ToolkitTrial(const ToolkitRequest& request, const Machine& machine, const fs::path& scratch)
-      : request_(request), machine_(machine), scratch_(scratch) {}
+  ToolkitTest(const ToolkitRequest& request, const Platform& platform, const Compiler& compiler,
+              const fs::path& scratch)
+      : request_(request), platform_(platform), compiler_(compiler), scratch_(scratch) {}
 
   // Sets the toolkit's problem, or the host compiler that it works with.
   void complete(Toolkit& toolkit) const {
     if (toolkit.problem) return;
-    if (machine_.compiler.problem) {
-      toolkit.problem = machine_.compiler.problem;
+    if (compiler_.problem) {
+      toolkit.problem = compiler_.problem;
       return;
     }
     read_abilities(toolkit, scratch_);
     add_folders_from_variables(toolkit);
     Paths hosts = named_host_compilers();
-    append_new(hosts, machine_.compiler.path);
+    append_new(hosts, compiler_.path);
     for (const fs::path& host : hosts) {
       toolkit.host_compiler = host;
       toolkit.problem = compile(toolkit);
       if (!toolkit.problem) break;
     }
-    const bool host_at_fault = toolkit.problem && toolkit.problem->kind.starts_with("nvcc-h");
+    const bool host_at_fault = toolkit.problem && (toolkit.problem->kind == Kind::nvcc_host_too_new ||
+                                                   toolkit.problem->kind == Kind::nvcc_header_clash);
     if (host_at_fault && variable("CXX").empty()) try_other_hosts(toolkit);
     if (!toolkit.problem && toolkit.cudart.empty()) {
       toolkit.problem = {fmt::format("the CUDA toolkit in {} has no libcudart.so.{}", toolkit.home.string(),
                                      Version(toolkit.version).first()),
-                         "install its runtime (conda: cuda-cudart-dev; pip: nvidia-cuda-runtime)", "cuda-layout"};
+                         "install its runtime (conda: cuda-cudart-dev; pip: nvidia-cuda-runtime)", Kind::cuda_layout};
     }
   }
 
  private:
   void try_other_hosts(Toolkit& toolkit) const {
-    Paths hosts = installed_compilers(machine_.python);
+    Paths hosts = installed_compilers(platform_.python);
     append(hosts, glob(toolkit.home, "bin/*-conda-linux-gnu-c++"));
     for (const fs::path& host : hosts) {
       Toolkit other = toolkit;
       other.host_compiler = host;
-      if (host == machine_.compiler.path || compile(other)) continue;
+      if (host == compiler_.path || compile(other)) continue;
       toolkit = other;
       toolkit.problem.reset();
       return;
@@ -139,10 +155,11 @@ class ToolkitTrial {
   }
 
   std::optional<Problem> compile(Toolkit& toolkit) const {
-    toolkit.identity = toolkit_identity(toolkit, machine_);
+    toolkit.identity = toolkit_identity(toolkit, compiler_);
     PlainPaths paths;
     Strings argv = {paths.of(toolkit.nvcc), "-ccbin", paths.of(toolkit.host_compiler),
-                    fmt::format("-std=c++{}", machine_.torch.standard()), request_.to_object ? "-c" : "-cubin"};
+                    fmt::format("-std=c++{}", platform_.torch.standard()),
+                    request_.test == KernelTest::to_object ? "-c" : "-cubin"};
     if (!toolkit.archs.empty()) argv.push_back(fmt::format("-arch=sm_{}", toolkit.archs.front().number));
     append(argv, {"probe.cu", "-o", "probe.out"});
     if (!request_.memory.empty()) append(argv, {"-MD", "-MF", "probe.d"});  // for a cubin, one more preprocessor pass
@@ -167,87 +184,79 @@ class ToolkitTrial {
   Problem explain(const Toolkit& toolkit, const Outcome& outcome, const PlainPaths& paths) const {
     if (outcome.timed_out_after_s > 0) {
       return {fmt::format("{} cannot compile a small kernel: {}", toolkit.nvcc.string(), outcome.ending()),
-              "if the machine is only slow or busy, raise OPSBUILD_PROBE_TIMEOUT; else " + toolkit_advice(machine_)};
+              "if the machine is only slow or busy, raise OPSBUILD_PROBE_TIMEOUT; else " + toolkit_advice(platform_)};
     }
-    Machine tried = machine_;
-    tried.toolkit = toolkit;
-    Facts facts = machine_facts(tried, machine_.compiler, scratch_);
+    Facts facts = toolchain_facts(platform_, compiler_, toolkit, scratch_);
     facts["cuda_parts"] = part_versions(toolkit, scratch_);
     const std::string output = paths.restore(outcome.output) + "\n" + outcome.ending();
     return diagnose_output(output, facts)
         .value_or(
             Problem{fmt::format("{} cannot compile a small kernel: {}", toolkit.nvcc.string(), first_error(output)),
-                    toolkit_advice(machine_)});
+                    toolkit_advice(platform_)});
   }
 
   const ToolkitRequest& request_;
-  const Machine& machine_;
+  const Platform& platform_;
+  const Compiler& compiler_;
   const fs::path& scratch_;
 };
 
-Problem wrong_major(const Toolkit& toolkit, const std::string& who, const Machine& machine) {
-  return {fmt::format("{} is CUDA {}, but torch {} was built with CUDA {}", who, toolkit.version, machine.torch.version,
-                      machine.torch.cuda),
-          toolkit_advice(machine), "cuda-major-mismatch"};
+Problem wrong_major(const Toolkit& toolkit, const std::string& who, const Platform& platform) {
+  return {fmt::format("{} is CUDA {}, but torch {} was built with CUDA {}", who, toolkit.version,
+                      platform.torch.version, platform.torch.cuda),
+          toolkit_advice(platform), Kind::cuda_major_mismatch};
 }
 
-Toolkit best_installed(const ToolkitTrial& trial, const Machine& machine, const fs::path& scratch) {
+Toolkit best_installed(const ToolkitTest& test, const Platform& platform, const Compiler& compiler,
+                       const fs::path& scratch) {
   std::vector<Toolkit> found;
-  for (const fs::path& nvcc : installed_nvccs(machine.python)) {
-    const Toolkit toolkit = describe_toolkit(nvcc, machine, scratch);
+  for (const fs::path& nvcc : installed_nvccs(platform.python)) {
+    const Toolkit toolkit = describe_toolkit(nvcc, platform, compiler, scratch);
     const auto same = [&](const Toolkit& other) { return !other.problem && other.home == toolkit.home; };
     if (std::ranges::none_of(found, same)) found.push_back(toolkit);
   }
   // With no torch to fit, as in a report on a broken machine, the first one is shown.
-  const std::string wanted = machine.torch.cuda.empty() && !found.empty() ? found[0].version : machine.torch.cuda;
+  const std::string wanted = platform.torch.cuda.empty() && !found.empty() ? found[0].version : platform.torch.cuda;
   std::vector<Toolkit> ranked = rank_toolkits(found, wanted);
   for (Toolkit& toolkit : ranked) {
-    trial.complete(toolkit);
+    test.complete(toolkit);
     if (!toolkit.problem) return toolkit;
   }
   if (!ranked.empty()) return ranked.front();
   Toolkit closest = found.empty() ? Toolkit() : found.front();
   if (found.empty()) {
     closest.problem = {"no CUDA toolkit was found: torch brings the CUDA runtime, but not the compiler, nvcc",
-                       toolkit_advice(machine), "cuda-missing"};
+                       toolkit_advice(platform), Kind::cuda_missing};
   } else if (!closest.problem) {
-    closest.problem = wrong_major(closest, "the toolkit found, " + closest.home.string() + ",", machine);
+    closest.problem = wrong_major(closest, "the toolkit found, " + closest.home.string() + ",", platform);
   }
   return closest;
 }
 
 }  // namespace
 
-std::string toolkit_advice(const Machine& machine) {
-  const std::string& version = machine.torch.cuda;
-  if (version.empty()) return "install the CUDA toolkit of torch's CUDA version";
-  const bool has_wheels = !older(version, "13") && !machine.python.executable.empty();
-  return fmt::format("install CUDA {} with `{}`, name a toolkit with --cuda-home, or pass --no-cuda", version,
-                     has_wheels ? toolkit_install_command("nvcc,crt,nvvm,cccl,cudart", version)
-                                : fmt::format("conda install -c conda-forge cuda-nvcc={}", version));
-}
-
-Toolkit probe_toolkit(const ToolkitRequest& request, const Machine& machine, const fs::path& scratch) {
+Toolkit probe_toolkit(const ToolkitRequest& request, const Platform& platform, const Compiler& compiler,
+                      const fs::path& scratch) {
   write_file(scratch / "probe.cu", kKernelProbe);
-  const ToolkitTrial trial(request, machine, scratch);
+  const ToolkitTest test(request, platform, compiler, scratch);
   const std::string named = request.home.empty() ? variable("CUDA_HOME") : request.home;
-  if (named.empty()) return best_installed(trial, machine, scratch);
+  if (named.empty()) return best_installed(test, platform, compiler, scratch);
 
   const fs::path home = user_path(named);
   const std::string who = (request.home.empty() ? "CUDA_HOME=" : "--cuda-home ") + home.string();
   Toolkit toolkit;
   if (is_program(home / "bin/nvcc")) {
-    toolkit = describe_toolkit(home / "bin/nvcc", machine, scratch);
+    toolkit = describe_toolkit(home / "bin/nvcc", platform, compiler, scratch);
   } else {
-    toolkit.problem = {who + " has no bin/nvcc", toolkit_advice(machine), "cuda-missing"};
+    toolkit.problem = {who + " has no bin/nvcc", toolkit_advice(platform), Kind::cuda_missing};
   }
   const bool fits =
-      machine.torch.cuda.empty() || Version(toolkit.version).first() == Version(machine.torch.cuda).first();
-  if (!toolkit.problem && !fits) toolkit.problem = wrong_major(toolkit, who, machine);
-  trial.complete(toolkit);
-  if (!toolkit.problem || machine.compiler.problem) return toolkit;
+      platform.torch.cuda.empty() || Version(toolkit.version).first() == Version(platform.torch.cuda).first();
+  if (!toolkit.problem && !fits) toolkit.problem = wrong_major(toolkit, who, platform);
+  test.complete(toolkit);
+  if (!toolkit.problem || compiler.problem) return toolkit;
 
-  const Toolkit other = best_installed(trial, machine, scratch);
+  const Toolkit other = best_installed(test, platform, compiler, scratch);
   if (!other.problem) {
     const std::string use =
         fmt::format("CUDA {} here fits: use it with `--cuda-home {}`", other.version, shell_quote(other.home.string()));

@@ -3,22 +3,22 @@
 
 #include <string>
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 
+// How far the test kernel is compiled. A cubin takes a third of the time of an object file, and leaves out only the
+// host compiler's last pass.
+enum class KernelTest { to_cubin, to_object };
+
 struct ToolkitRequest {
   std::string home;  // --cuda-home
-  // A cubin takes a third of the time of an object file, and leaves out only the host compiler's last pass.
-  bool to_object = false;
-  // Where a passed probe is remembered, with the hash of all that it read. Empty to always compile.
-  fs::path memory;
+  KernelTest test = KernelTest::to_cubin;
+  // The folder where a passed test is remembered, with the hash of all that it read. Empty to always compile.
+  fs::path memory = {};
 };
 
-// Needs `machine`'s python, torch, cpu and compiler.
-Toolkit probe_toolkit(const ToolkitRequest& request, const Machine& machine, const fs::path& scratch);
-
-// How to get a toolkit that fits torch.
-std::string toolkit_advice(const Machine& machine);
+Toolkit probe_toolkit(const ToolkitRequest& request, const Platform& platform, const Compiler& compiler,
+                      const fs::path& scratch);
 
 }  // namespace opsbuild

@@ -42,7 +42,7 @@ Paths usable_folders(const Paths& candidates) {
   return folders;
 }
 
-void read_toolkit_folders(const std::string& dry_run, const Machine& machine, Toolkit& toolkit) {
+void read_toolkit_folders(const std::string& dry_run, const Platform& platform, Toolkit& toolkit) {
   const fs::path here = dry_run_value(dry_run, "_HERE_");
   if (is_program(here / "nvcc") && here.is_absolute() && resolved(toolkit.nvcc).filename() == "nvcc" &&
       has_text(dry_run_value(dry_run, "INCLUDES"), here.string())) {
@@ -57,10 +57,10 @@ void read_toolkit_folders(const std::string& dry_run, const Machine& machine, To
 
   Paths libraries = folders_in(dry_run_value(dry_run, "LIBRARIES"));
   append(libraries, {toolkit.home / "lib64", toolkit.home / "lib", math / "lib64",
-                     toolkit.home / "lib" / (machine.cpu.family + "-linux-gnu")});
+                     toolkit.home / "lib" / (platform.cpu.family + "-linux-gnu")});
   toolkit.library_dirs = usable_folders(libraries);
 
-  for (const fs::path& wheel : machine.torch.nvidia_dirs) libraries.push_back(wheel / "lib");
+  for (const fs::path& wheel : platform.torch.nvidia_dirs) libraries.push_back(wheel / "lib");
   const unsigned major = Version(toolkit.version).first();
   for (const fs::path& folder : usable_folders(libraries)) {
     const Paths files = glob(folder, fmt::format("libcudart.so.{}*", major));
@@ -93,7 +93,8 @@ Paths installed_nvccs(const Python& python) {
   return found;
 }
 
-Toolkit describe_toolkit(const fs::path& nvcc, const Machine& machine, const fs::path& scratch) {
+Toolkit describe_toolkit(const fs::path& nvcc, const Platform& platform, const Compiler& compiler,
+                         const fs::path& scratch) {
   Toolkit toolkit;
   toolkit.nvcc = real_nvcc(nvcc);
   toolkit.home = toolkit.nvcc.parent_path().parent_path();
@@ -109,8 +110,8 @@ Toolkit describe_toolkit(const fs::path& nvcc, const Machine& machine, const fs:
     return toolkit;
   }
   Strings dry_run = {"--dryrun", "-c", "probe.cu"};
-  if (!machine.compiler.problem) append(dry_run, {"-ccbin", plain_path_in(scratch, machine.compiler.path)});
-  read_toolkit_folders(ask(dry_run).output, machine, toolkit);
+  if (!compiler.problem) append(dry_run, {"-ccbin", plain_path_in(scratch, compiler.path)});
+  read_toolkit_folders(ask(dry_run).output, platform, toolkit);
   return toolkit;
 }
 

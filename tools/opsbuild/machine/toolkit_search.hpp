@@ -1,7 +1,7 @@
 // Where CUDA toolkits lie: NVIDIA's wheels, conda, PATH, /usr/local, /opt, Debian's package and the HPC SDK.
 #pragma once
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 
@@ -9,7 +9,8 @@ namespace opsbuild {
 Paths installed_nvccs(const Python& python);
 
 // Asks `nvcc` for its version and its folders; compiles nothing. Wrapper scripts and links are seen through.
-Toolkit describe_toolkit(const fs::path& nvcc, const Machine& machine, const fs::path& scratch);
+Toolkit describe_toolkit(const fs::path& nvcc, const Platform& platform, const Compiler& compiler,
+                         const fs::path& scratch);
 
 // Those of torch's major version, best first: its own minor, then older ones, which ask nothing of torch's cudart
 // that it lacks, then newer ones.

@@ -1,7 +1,7 @@
 // Reads from torch's files what others import torch to ask, in milliseconds and from a torch that does not import.
 #pragma once
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 

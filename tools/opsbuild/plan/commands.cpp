@@ -9,33 +9,6 @@
 namespace opsbuild {
 namespace {
 
-Strings cpu_level_flags(const std::string& level, const Machine& machine) {
-  if (level == "native") return {machine.cpu.family == "x86_64" ? "-march=native" : "-mcpu=native"};
-  if (machine.cpu.family != "x86_64") return {};
-  const int number = level.empty() ? std::min(machine.cpu.level, 3) : level == "x86-64" ? 1 : level.back() - '0';
-  if (number <= 1) return {"-march=x86-64"};
-  if (!older(machine.compiler.version, machine.compiler.is_clang ? "12" : "11")) {
-    return {fmt::format("-march=x86-64-v{}", number)};
-  }
-  Strings flags = {"-march=x86-64", "-msse4.2", "-mpopcnt", "-mcx16"};  // the levels, for compilers without their names
-  if (number >= 3) append(flags, {"-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2", "-mlzcnt", "-mmovbe"});
-  if (number >= 4) append(flags, {"-mavx512f", "-mavx512bw", "-mavx512cd", "-mavx512dq", "-mavx512vl"});
-  return flags;
-}
-
-// Later flags win: the default level gives way to CXXFLAGS, and that to --cpu.
-Strings cxxflags_with_level(const PlanOptions& options, const Machine& machine) {
-  Strings flags = machine.compiler.cxx_flags;
-  const Strings level = cpu_level_flags(options.cpu, machine);
-  flags.insert(options.cpu.empty() ? flags.begin() : flags.end(), level.begin(), level.end());
-  return flags;
-}
-
-Strings machine_flags(Strings flags) {
-  std::erase_if(flags, [](const std::string& flag) { return !flag.starts_with("-m") || flag == "-mllvm"; });
-  return flags;
-}
-
 // "NAME=value" as the line that -D stands for.
 std::string define_line(const std::string& define) {
   const size_t equals = define.find('=');
@@ -43,16 +16,23 @@ std::string define_line(const std::string& define) {
   return fmt::format("#define {} {}/**/\n", define.substr(0, equals), define.substr(equals + 1) + " ");
 }
 
+// Writes the commands of one op into its OpPlan.
+//
+// The op's ABI and architectures must have been decided, and every library that it names must be in the context's
+// `libraries`. Call `write` once. It adds a compile for each source, then the link, and last the recipe, which is a
+// hash of both. Files and links that the commands expect in their folder are added to the Plan, under names made from
+// their content, so that two ops which need the same one share it. It reads no file and runs nothing.
 class CommandWriter {
  public:
-  CommandWriter(OpPlan& op, Plan& plan, const Machine& machine, const PlanOptions& options)
+  CommandWriter(OpPlan& op, Plan& plan, const PlanContext& context)
       : op_(op),
         plan_(plan),
-        machine_(machine),
-        options_(options),
+        machine_(context.machine),
+        context_(context),
         cuda_(!op.archs.empty()),
         settings_(op.settings()) {}
 
+  // `joined` are the sources to compile as one file.
   void write(const Strings& joined) {
     const Strings cxx = cxx_command();
     const Strings nvcc = cuda_ ? nvcc_command() : Strings();
@@ -66,7 +46,7 @@ class CommandWriter {
     append(recipe,
            {machine_.torch.version, machine_.torch.build_id, entry_hash(op_.op), op_.op.check,
             op_.abi == Abi::stable ? "" : Version(machine_.python.version).two_parts() + machine_.python.abiflags});
-    if (op_.op.harvested && op_.op.harvested->without_bf16) recipe.emplace_back("without_bf16");  // for its record
+    for (const auto& [key, value] : op_.op.needs) append(recipe, {key, value});
     op_.recipe = hash_words(recipe);
   }
 
@@ -112,7 +92,7 @@ class CommandWriter {
     for (const std::string& define : defines()) argv.push_back("-D" + define);
     for (const std::string& folder : settings_.include_dirs) argv.push_back("-I" + folder);
     for (const fs::path& folder : system_includes()) append(argv, {"-isystem", folder});
-    append(argv, op_.op.runtime_dispatch ? compiler.cxx_flags : cxxflags_with_level(options_, machine_));
+    append(argv, op_.op.runtime_dispatch ? compiler.cxx_flags : context_.targets.cxx_flags);
     append(argv, settings_.cxx_flags);
     return argv;
   }
@@ -156,7 +136,7 @@ class CommandWriter {
   }
 
   void find_cpu_flags(const Strings& cxx) {
-    op_.cpu_flags = machine_flags(cxx);
+    op_.cpu_flags = instruction_set_flags(cxx);
     bool for_host = false;
     for (const std::string& flag : cuda_ ? settings_.nvcc_flags : Strings()) {
       const bool opens = flag.starts_with("-Xcompiler") || flag.starts_with("--compiler-options");
@@ -182,7 +162,7 @@ class CommandWriter {
     }
     // Without a seed, nvcc puts its process id into the object.
     if (is_cuda_source(source) && machine_.toolkit.takes_seed) {
-      argv.push_back("-frandom-seed=s" + hash_text(path.lexically_relative(op_.op.manifest.parent_path()).native()));
+      argv.push_back("-frandom-seed=s" + hash_text(path.lexically_relative(op_.op.root).native()));
     }
     const bool nvcc_takes_it = is_plain(source) && source.ends_with(".cu");
     append(argv, {"-c", !is_cuda_source(source) || nvcc_takes_it ? source : add_wrapper(path)});
@@ -190,28 +170,21 @@ class CommandWriter {
   }
 
   void add_joined(const Strings& sources, Strings argv) {
-    const std::string& text = op_.op.harvested->joined_text;
+    const std::string& text = op_.op.joined.text;
     const std::string name = "joined-" + hash_text(text).substr(0, 16) + ".cpp";
     plan_.files[name] = text;
-    append(argv, {"-iquote", op_.op.manifest.parent_path(), "-Wno-deprecated", "-Wfatal-errors", "-c", name});
+    append(argv, {"-iquote", op_.op.root, "-Wno-deprecated", "-Wfatal-errors", "-c", name});
     add_compile(sources.front(), argv);
     op_.compiles.back().is_joined = true;
   }
 
   std::map<std::string, fs::path> movable_folders() const {
-    const fs::path base = op_.op.manifest.parent_path();
-    std::map<std::string, fs::path> roots = {{"opsbuild.env", machine_.python.environment},
-                                             {"opsbuild.packages", machine_.python.site_packages},
-                                             {"opsbuild.python", machine_.python.include_dir},
-                                             {"opsbuild.torch", machine_.torch.root},
-                                             {"opsbuild.cuda", machine_.toolkit.home}};
-    if (op_.op.harvested) {
-      roots["opsbuild.deepspeed"] = base;
-    } else {
-      roots.insert({{"opsbuild.src", base},
-                    {"opsbuild.up1", base.parent_path()},
-                    {"opsbuild.up2", base.parent_path().parent_path()}});
-    }
+    std::map<std::string, fs::path> roots = op_.op.linked_folders;
+    roots.insert({{"opsbuild.env", machine_.python.environment},
+                  {"opsbuild.packages", machine_.python.site_packages},
+                  {"opsbuild.python", machine_.python.include_dir},
+                  {"opsbuild.torch", machine_.torch.root},
+                  {"opsbuild.cuda", machine_.toolkit.home}});
     return roots;
   }
 
@@ -241,8 +214,8 @@ class CommandWriter {
     const fs::path path = source;
     Strings key = {machine_.compiler.identity};
     if (is_cuda_source(source)) key.push_back(machine_.toolkit.identity);
-    const bool by_cxx = options_.launcher.empty() && !is_cuda_source(source);
-    const Strings& launcher = by_cxx ? machine_.compiler.launcher : options_.launcher;
+    const bool by_cxx = context_.launcher.empty() && !is_cuda_source(source);
+    const Strings& launcher = by_cxx ? machine_.compiler.launcher : context_.launcher;
     if (has_text(join(op_.cpu_flags, " "), "native")) append(key, machine_.cpu.features);
     append(key, argv);
     const std::string stem = path.stem().string().substr(0, 64);
@@ -268,14 +241,14 @@ class CommandWriter {
   // A library that the user names may be there only for what it does when it is loaded, such as registering operators.
   // CUDA's and torch's do nothing then, and an op that needs an unused one would load on fewer machines.
   void add_libraries(Strings& argv) const {
-    const std::string as_named = op_.op.harvested ? "-Wl,--as-needed" : "-Wl,--no-as-needed";
+    const std::string as_named = op_.op.keeps_unused_libraries ? "-Wl,--no-as-needed" : "-Wl,--as-needed";
     argv.push_back(as_named);
     append(argv, settings_.link_flags);
     argv.emplace_back("-Wl,--as-needed");  // LDFLAGS is set for a whole machine
     append(argv, machine_.compiler.link_flags);
     for (const fs::path& folder : machine_.torch.library_dirs) argv.push_back("-L" + folder.string());
     for (const std::string& name : settings_.libraries) {
-      const LinkedLibrary& library = machine_.libraries.at(library_query(name, settings_.link_flags));
+      const LinkedLibrary& library = context_.libraries.at(library_query(name, settings_.link_flags));
       const bool is_inert =
           library.link_by_path || name == "cuda" || name.starts_with("torch") || name.starts_with("c10");
       append(argv,
@@ -314,35 +287,21 @@ class CommandWriter {
   OpPlan& op_;
   Plan& plan_;
   const Machine& machine_;
-  const PlanOptions& options_;
+  const PlanContext& context_;
   bool cuda_;
   Settings settings_;
 };
 
 }  // namespace
 
-void write_commands(OpPlan& op, Plan& plan, const Machine& machine, const PlanOptions& options) {
-  const Strings joined = op.op.harvested ? op.op.harvested->joined : Strings();
-  const std::shared_ptr<OpPlan> apart = joined.empty() ? nullptr : std::make_shared<OpPlan>(op);
-  CommandWriter(op, plan, machine, options).write(joined);
-  if (!apart) return;
-  CommandWriter(*apart, plan, machine, options).write({});
-  apart->recipe = op.recipe;
-  op.apart = apart;
-}
-
-Strings instruction_set_flags(const PlanOptions& options, const Machine& machine) {
-  return machine_flags(cxxflags_with_level(options, machine));
-}
-
-std::string parse_cpu_level(const std::string& text, const std::string& family) {
-  std::string level = replace_all(lowercase(clean_value(text)), "_", "-");
-  if (level == "x86-64-v1") level = "x86-64";
-  Strings levels = {"native"};
-  if (family == "x86_64") levels = {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "native"};
-  if (level.empty() || has_item(levels, level)) return level;
-  throw usage_error(fmt::format("--cpu `{}` is not a CPU level for {}", text, family),
-                    "use " + join_prose(levels, "or"));
+void write_commands(OpPlan& op, Plan& plan, const PlanContext& context) {
+  const Strings& joined = op.op.joined.sources;
+  const std::shared_ptr<OpPlan> separately = joined.empty() ? nullptr : std::make_shared<OpPlan>(op);
+  CommandWriter(op, plan, context).write(joined);
+  if (!separately) return;
+  CommandWriter(*separately, plan, context).write({});
+  separately->recipe = op.recipe;
+  op.compiled_separately = separately;
 }
 
 }  // namespace opsbuild

@@ -7,12 +7,6 @@
 namespace opsbuild {
 
 // Fills in the commands of an op whose `abi` and `archs` are decided, and adds to `plan` the files that they need.
-void write_commands(OpPlan& op, Plan& plan, const Machine& machine, const PlanOptions& options);
-
-// The -m flags of an op that has none of its own.
-Strings instruction_set_flags(const PlanOptions& options, const Machine& machine);
-
-// The clean spelling of --cpu. Throws a usage error for a level that `family` does not have.
-std::string parse_cpu_level(const std::string& text, const std::string& family);
+void write_commands(OpPlan& op, Plan& plan, const PlanContext& context);
 
 }  // namespace opsbuild

@@ -1,4 +1,4 @@
-// Ops and a Machine to the commands that build them. Pure: nothing here reads a file or runs a program.
+// Decides which ops can be built, and writes the commands that build them. Nothing here reads a file or runs a program.
 #pragma once
 
 #include <map>
@@ -7,16 +7,19 @@
 #include <string>
 #include <vector>
 
-#include "machine/machine.hpp"
-#include "manifest/manifest.hpp"
+#include "model/machine.hpp"
+#include "model/op.hpp"
+#include "model/targets.hpp"
 #include "support/plain_paths.hpp"
 
 namespace opsbuild {
 
-struct PlanOptions {
-  Archs archs;      // --arch or TORCH_CUDA_ARCH_LIST; empty to choose
-  std::string cpu;  // --cpu; empty for the default
-  Strings launcher;
+// All that planning depends on, besides the ops.
+struct PlanContext {
+  const Machine& machine;
+  const Targets& targets;
+  const Libraries& libraries;
+  Strings launcher = {};  // --launcher
 };
 
 // Commands run in a private folder, and name their outputs relative to it.
@@ -48,7 +51,7 @@ struct OpPlan {
   std::string recipe;  // a hash of all of this, and of the compilers and torch
 
   // Where sources are joined: the same op with each compiled by itself, in case they clash.
-  std::shared_ptr<const OpPlan> apart;
+  std::shared_ptr<const OpPlan> compiled_separately;
 
   // The op's own, with its CUDA backend's if that is built.
   Settings settings() const { return !archs.empty() && op.cuda ? merged(op.settings, *op.cuda) : op.settings; }
@@ -63,10 +66,13 @@ struct Plan {
   PlainPaths links;
   std::map<std::string, std::string> files;
 
-  std::string arch_note;
-  std::vector<Problem> arch_warnings;
+  std::string note;  // on the GPU architectures
+  std::vector<Problem> warnings;
 };
 
-Plan make_plan(const std::vector<Op>& ops, const Machine& machine, const PlanOptions& options);
+// Decides whether the op can be built, with which ABI and for which GPUs. It leaves the commands empty.
+OpPlan assess(const Op& op, const PlanContext& context);
+
+Plan make_plan(const std::vector<Op>& ops, const PlanContext& context);
 
 }  // namespace opsbuild

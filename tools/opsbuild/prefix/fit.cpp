@@ -18,33 +18,28 @@ bool has_cubin(const Needs& needs, int gpu, const Host& host) {
                              [&](const Arch& arch) { return arch.cubin_runs_on(gpu, host.torch_cuda); });
 }
 
-std::vector<int> usable_gpus(const Host& host) {
-  std::vector<int> gpus = host.gpus;
-  std::erase_if(gpus,
-                [&](int gpu) { return !is_usable_gpu(gpu, host.gpus, read_archs(host.torch_archs), host.torch_cuda); });
-  return gpus;
-}
-
 std::optional<Problem> torch_misfit(const Needs& needs, const Host& host, const std::string& again) {
   if (host.torch.empty()) return Problem{"it needs torch, and none was found", "install torch"};
   if (before_release(host.torch, needs.min_torch)) {
-    return Problem{fmt::format("it needs torch {} or later, but this is torch {}", needs.min_torch, host.torch), again};
+    return Problem{fmt::format("it needs torch {} or later, but this is torch {}", needs.min_torch, host.torch), again,
+                   Kind::torch_changed};
   }
   if (!needs.torch.empty() && needs.torch != host.torch) {
-    return Problem{fmt::format("it was built for torch {}, but this is torch {}", needs.torch, host.torch), again};
+    return Problem{fmt::format("it was built for torch {}, but this is torch {}", needs.torch, host.torch), again,
+                   Kind::torch_changed};
   }
   if (!needs.torch.empty() && needs.torch_build != host.torch_build) {
-    return Problem{fmt::format("it was built for another build of torch {}", needs.torch), again};
+    return Problem{fmt::format("it was built for another build of torch {}", needs.torch), again, Kind::torch_changed};
   }
   if (!needs.python.empty() && needs.python + needs.abiflags != host.python + host.abiflags) {
     return Problem{fmt::format("it was built for Python {}, but this is {}", needs.python + needs.abiflags,
                                host.python.empty() ? "a plain libtorch" : "Python " + host.python + host.abiflags),
-                   again};
+                   again, Kind::python_mismatch};
   }
   if (!needs.cuda.empty() && Version(needs.cuda).first() != Version(host.torch_cuda).first()) {
     return Problem{fmt::format("it was built with CUDA {}, but torch {} has {}", needs.cuda, host.torch,
                                host.torch_cuda.empty() ? "no CUDA" : "CUDA " + host.torch_cuda),
-                   again};
+                   again, host.torch_cuda.empty() ? Kind::torch_cpu_only : Kind::cuda_major_mismatch};
   }
   return std::nullopt;
 }
@@ -52,15 +47,16 @@ std::optional<Problem> torch_misfit(const Needs& needs, const Host& host, const 
 std::optional<Problem> system_misfit(const Needs& needs, const Host& host, const std::string& again) {
   Strings lacking = needs.cpu_features;
   std::erase_if(lacking, [&](const std::string& feature) { return has_item(host.cpu_features, feature); });
-  if (!lacking.empty()) return Problem{fmt::format("it uses {}, which this CPU lacks", join_prose(lacking)), again};
+  if (!lacking.empty())
+    return Problem{fmt::format("it uses {}, which this CPU lacks", join_prose(lacking)), again, Kind::cpu_native};
   if (!host.glibc.empty() && older(host.glibc, needs.glibc)) {
     return Problem{fmt::format("it needs glibc {}, but this system has {}", needs.glibc, host.glibc),
-                   again + ", on the oldest system that will run it"};
+                   again + ", on the oldest system that will run it", Kind::glibc_old};
   }
   if (!host.glibcxx.empty() && older(host.glibcxx, needs.glibcxx)) {
     return Problem{
         fmt::format("it needs GLIBCXX_{}, but the libstdc++ loaded here ends at {}", needs.glibcxx, host.glibcxx),
-        "update libstdc++, or " + again};
+        "update libstdc++, or " + again, Kind::libstdcxx_old};
   }
   return std::nullopt;
 }
@@ -73,7 +69,8 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
     return Problem{fmt::format("it needs a driver for CUDA {}, but this one supports CUDA {}", major, host.driver_cuda),
                    fmt::format("update the NVIDIA driver to {}, or install a torch built with CUDA {}",
                                kFirstDriver.contains(major) ? kFirstDriver.at(major) + " or later" : "a newer one",
-                               Version(host.driver_cuda).first())};
+                               Version(host.driver_cuda).first()),
+                   Kind::driver_too_old};
   }
   if (needs.gpu_archs.empty()) return std::nullopt;  // it only calls CUDA's libraries
   const Archs archs = read_archs(needs.gpu_archs);
@@ -89,13 +86,13 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
     if (!has_item(uncovered, gpu)) continue;
     const std::string which = fmt::format("GPU {} (compute capability {})", index, Arch{gpu, ""}.capability());
     if (std::ranges::none_of(archs, [&](const Arch& arch) { return arch.ptx_runs_on(gpu); })) {
-      return Problem{fmt::format("it has no code for {}; it was built for {}", which, join_prose(needs.gpu_archs)),
-                     fix};
+      return Problem{fmt::format("it has no code for {}; it was built for {}", which, join_prose(needs.gpu_archs)), fix,
+                     Kind::arch_not_built};
     }
     if (older(host.driver_cuda, needs.cuda)) {
       return Problem{fmt::format("it has only PTX for {}, from CUDA {}, and the driver reads PTX up to CUDA {}", which,
                                  needs.cuda, host.driver_cuda),
-                     fix};
+                     fix, Kind::ptx_too_new};
     }
   }
   return std::nullopt;
@@ -118,22 +115,33 @@ bool can_use_a_gpu(const Host& host) {
 
 }  // namespace
 
-Host host_of(const Machine& machine) {
-  Host host = {
-      machine.cpu.family,     machine.cpu.features,
-      machine.runtimes.glibc, machine.runtimes.glibcxx,
-      machine.torch.version,  machine.torch.build_id,
-      machine.torch.cuda,     machine.python.version.empty() ? "" : Version(machine.python.version).two_parts(),
-      machine.driver.cuda,    {}};
-  for (const Gpu& gpu : machine.driver.gpus) host.gpus.push_back(gpu.capability);
-  host.abiflags = machine.python.abiflags;
-  host.versions = machine.runtimes.versions;
-  host.torch_archs = arch_texts(machine.torch.archs);
-  host.deepspeed = machine.deepspeed.version;
-  // With no GPU in sight this may be a build machine, whose jobs run elsewhere.
-  host.accelerator =
-      machine.deepspeed.accelerator.empty() && can_use_a_gpu(host) ? "cuda" : machine.deepspeed.accelerator;
+Host host_of(const Platform& platform, const Driver& driver) {
+  Host host = {.family = platform.cpu.family,
+               .cpu_features = platform.cpu.features,
+               .glibc = platform.runtimes.glibc,
+               .glibcxx = platform.runtimes.glibcxx,
+               .torch = platform.torch.version,
+               .torch_build = platform.torch.build_id,
+               .torch_cuda = platform.torch.cuda,
+               .python = platform.python.version.empty() ? "" : Version(platform.python.version).two_parts(),
+               .driver_cuda = driver.cuda,
+               .gpus = {},
+               .deepspeed = platform.deepspeed.version,
+               .accelerator = platform.deepspeed.named_accelerator,
+               .abiflags = platform.python.abiflags,
+               .versions = platform.runtimes.versions,
+               .torch_archs = arch_texts(platform.torch.archs)};
+  for (const Gpu& gpu : driver.gpus) host.gpus.push_back(gpu.capability);
+  // With no GPU in sight the accelerator stays open: this may be a build machine, whose jobs run elsewhere.
+  if (host.accelerator.empty() && can_use_a_gpu(host)) host.accelerator = "cuda";
   return host;
+}
+
+std::vector<int> usable_gpus(const Host& host) {
+  std::vector<int> gpus = host.gpus;
+  std::erase_if(gpus,
+                [&](int gpu) { return !is_usable_gpu(gpu, host.gpus, read_archs(host.torch_archs), host.torch_cuda); });
+  return gpus;
 }
 
 std::optional<Problem> version_misfit(const SymbolVersions& needed, const SymbolVersions& defined,
@@ -143,7 +151,8 @@ std::optional<Problem> version_misfit(const SymbolVersions& needed, const Symbol
     for (const std::string& version : here == defined.end() || here->second.empty() ? Strings() : versions) {
       if (has_item(here->second, version)) continue;
       return Problem{fmt::format("it needs {}, which the {} loaded here lacks", version, library),
-                     fmt::format("update that library, or build it again on this system with `{}`", rebuild)};
+                     fmt::format("update that library, or build it again on this system with `{}`", rebuild),
+                     Kind::symbol_version};
     }
   }
   return std::nullopt;
@@ -167,7 +176,8 @@ std::optional<Problem> deepspeed_misfit(const Needs& needs, const Host& host, co
 std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
   const std::string again = fmt::format("build it again with `{}`", rebuild);
   if (needs.family != host.family) {
-    return Problem{fmt::format("it was built for {}, but this machine is {}", needs.family, host.family), again};
+    return Problem{fmt::format("it was built for {}, but this machine is {}", needs.family, host.family), again,
+                   Kind::cpu_family};
   }
   if (std::optional<Problem> problem = deepspeed_misfit(needs, host, rebuild)) return problem;
   if (std::optional<Problem> problem = torch_misfit(needs, host, again)) return problem;
@@ -184,11 +194,11 @@ Choice choose_record(const std::vector<Record>& records, const Host& host, const
   };
   Choice choice;
   Strings reasons;
-  std::string fix;
+  std::optional<Problem> first;  // the newest record's gives the fix
   for (const Record& record : records) {
     if (const std::optional<Problem> problem = misfit(record.needs, host, rebuild)) {
       append_new(reasons, problem->cause);
-      if (fix.empty()) fix = problem->fix;
+      if (!first) first = problem;
     } else if (!choice.record || rank(record) > rank(*choice.record)) {
       choice.record = record;
     }
@@ -197,9 +207,9 @@ Choice choose_record(const std::vector<Record>& records, const Host& host, const
   if (choice.record && !(choice.record->cuda_left_out && can_use_a_gpu(host))) return choice;
   if (choice.record) {
     reasons.insert(reasons.begin(), "it was built without its CUDA code, so it takes only CPU tensors");
-    if (fix.empty()) fix = fmt::format("build it with CUDA: `{}`", rebuild);
+    if (!first) first = {"", fmt::format("build it with CUDA: `{}`", rebuild)};
   }
-  choice.problem = {join(reasons, "; in another variant, "), fix};
+  choice.problem = {join(reasons, "; in another variant, "), first->fix, first->kind};
   return choice;
 }
 

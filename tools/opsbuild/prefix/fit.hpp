@@ -1,17 +1,18 @@
 // Which of an op's records fits a machine, and why the others do not.
 //
-// _fit.py is the same rule for the loader, word for word. tests/data/fit_cases.json holds both to it.
+// _runtime/fit.py is the same rule for the loader, word for word. tests/data/twins/fit.json holds both to it.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 #include "prefix/record.hpp"
 
 namespace opsbuild {
 
+// The facts about a machine that decide whether a build fits it. The loader collects the same from inside a job.
 struct Host {
   std::string family;
   Strings cpu_features;
@@ -30,7 +31,10 @@ struct Host {
   Strings torch_archs = {};      // the GPUs that torch itself has code for
 };
 
-Host host_of(const Machine& machine);
+Host host_of(const Platform& platform, const Driver& driver);
+
+// The host's GPUs, less any that `is_usable_gpu` rules out.
+std::vector<int> usable_gpus(const Host& host);
 
 // `rebuild` is the command that builds the op again, for the fix.
 std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::string& rebuild);

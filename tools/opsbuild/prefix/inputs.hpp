@@ -12,7 +12,7 @@
 #include <set>
 #include <string>
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 #include "support/json.hpp"
 #include "support/snapshot.hpp"
 
@@ -22,7 +22,7 @@ namespace opsbuild {
 struct Inputs {
   std::string recipe;  // a hash of its commands, compilers and torch
   std::string entry;   // `entry_hash`
-  Snapshot sources;    // the op's own files, relative to its manifest
+  Snapshot sources;    // the op's own files, relative to its root
   Snapshot system;
   // Builds of release 0.1.0 lack these.
   std::string matches = {};  // `matches_hash`
@@ -44,7 +44,7 @@ struct Lookup {
   bool operator==(const Lookup&) const = default;
 };
 
-// Enough to repeat the searches, from other folders too. _lookups.py does so for the hook. Paths are absolute.
+// Enough to repeat the searches, from other folders too. _serving/lookups.py does so for the hook. Paths are absolute.
 struct Lookups {
   std::vector<Lookup> own;
   std::set<std::string> system_names;  // the system's headers ask each other for these, and -I folders come first
@@ -56,10 +56,11 @@ struct Lookups {
   Strings system_folders;
 
   // The rest is filled in once the op is linked.
-  std::string base;       // the manifest's folder
-  Strings sources;        // in the order of `Serves::sources`
+  std::string base;       // the op's root
+  Strings sources;        // in the order of `Fingerprint::sources`
   Strings named_folders;  // its include_dirs and -L folders, for which a call to torch brings its own
-  std::map<std::string, std::string> checksums;  // of what was found, as in `Serves`; only if the hook serves the op
+  std::map<std::string, std::string>
+      checksums;  // of what was found, as in `Fingerprint`; only if the hook serves the op
   // What variables added, which a compile by torch would not have unless they are set for it too.
   Strings variable_folders;
   Strings variable_flags;  // only those that bear on the op's own files
@@ -74,6 +75,8 @@ inline constexpr const char* kInputsFile = "inputs.json";
 inline constexpr const char* kLookupsFile = "lookups.json";
 // The op's check, as a build's folder keeps it for machines without the sources.
 inline constexpr const char* kCheckCopy = "check.py";
+// The file that the loader runs after it has opened the library.
+inline constexpr const char* kOnLoadCopy = "on_load.py";
 
 std::string inputs_text(const Inputs& inputs);
 std::optional<Inputs> read_inputs(const fs::path& build_folder);

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "machine/libraries.hpp"
 #include "prefix/fit.hpp"
+#include "support/dependencies.hpp"
 #include "support/version.hpp"
 
 namespace opsbuild {
@@ -29,32 +29,34 @@ std::optional<Problem> has_loader_variable(const fs::path& path) {
   if (!found) return std::nullopt;
   return Problem{
       fmt::format("its path has `{}{}` in it, which the dynamic loader takes for a variable", (*found)[1], (*found)[4]),
-      "rename that folder"};
+      "rename that folder", Kind::path_quoting};
 }
 
-std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Machine& machine,
+std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Platform& platform,
                                       const std::string& rebuild) {
   if (is_noexec(library)) {
     return Problem{fmt::format("its library is on {}, which is mounted noexec", mount_point(library).string()),
-                   "move the prefix to another file system, or remount that one with `exec`"};
+                   "move the prefix to another file system, or remount that one with `exec`", Kind::noexec_mount};
   }
   if (std::optional<Problem> problem = has_loader_variable(library)) return problem;
 
-  std::vector<Dependency> libraries = added_dependencies(library, machine.runtimes.libraries, machine.torch.nvidia_dirs,
-                                                         borrowed.empty() ? Symbols::skip : Symbols::read);
-  SymbolVersions versions = machine.runtimes.versions;
+  std::vector<Dependency> libraries =
+      added_dependencies(library, platform.runtimes.libraries, platform.torch.nvidia_dirs,
+                         borrowed.empty() ? Symbols::skip : Symbols::read);
+  SymbolVersions versions = platform.runtimes.versions;
   std::set<std::string> missing(borrowed.begin(), borrowed.end());
   for (const Dependency& found : libraries) {
     if (found.file.empty()) {
       const std::string how = found.name.starts_with("libcurand.")
-                                  ? fmt::format(" with `{}`", toolkit_install_command("curand", machine.torch.cuda))
+                                  ? fmt::format(" with `{}`", toolkit_install_command("curand", platform.torch.cuda))
                                   : "";
       return Problem{fmt::format("it needs {}, which is not on the library path", found.name),
-                     fmt::format("install that library{}, or add its folder to LD_LIBRARY_PATH", how)};
+                     fmt::format("install that library{}, or add its folder to LD_LIBRARY_PATH", how),
+                     Kind::runtime_lib_missing};
     }
     if (found.elf.family.empty()) {
       return Problem{fmt::format("it needs {}, and {} is damaged or no library", found.name, found.file.string()),
-                     "install that library again"};
+                     "install that library again", Kind::truncated_library};
     }
     versions[found.name] = found.elf.defined_versions;
     strike_out_symbols_of(found.elf, missing);
@@ -63,14 +65,14 @@ std::optional<Problem> why_unloadable(const fs::path& library, const Strings& bo
   libraries.insert(libraries.begin(), {"", library, try_read_elf(library, Symbols::skip).value_or(Elf())});
   for (const Dependency& found : libraries) {
     if (std::optional<Problem> problem = version_misfit(found.elf.needed_versions, versions, rebuild)) return problem;
-    if (found.elf.wants_executable_stack && !older(machine.runtimes.glibc, "2.41") &&
+    if (found.elf.wants_executable_stack && !older(platform.runtimes.glibc, "2.41") &&
         !has_text(variable("GLIBC_TUNABLES"), "rtld.execstack=2")) {
       return Problem{"it needs an executable stack, which this system refuses",
-                     fmt::format("build it again with `{}`", rebuild)};
+                     fmt::format("build it again with `{}`", rebuild), Kind::executable_stack};
     }
   }
   // With this torch, a symbol may come from a library that torch loads.
-  for (const auto& [name, file] : missing.empty() ? std::map<std::string, fs::path>() : machine.runtimes.libraries) {
+  for (const auto& [name, file] : missing.empty() ? std::map<std::string, fs::path>() : platform.runtimes.libraries) {
     if (std::ranges::none_of(libraries,
                              [&soname = name](const Dependency& user) { return has_item(user.elf.needed, soname); }))
       continue;
@@ -78,7 +80,8 @@ std::optional<Problem> why_unloadable(const fs::path& library, const Strings& bo
   }
   if (missing.empty()) return std::nullopt;
   return Problem{fmt::format("it needs `{}`, which the libraries here lack", demangle(*missing.begin())),
-                 fmt::format("install the version that it was built with, or build it again with `{}`", rebuild)};
+                 fmt::format("install the version that it was built with, or build it again with `{}`", rebuild),
+                 Kind::symbol_version};
 }
 
 }  // namespace opsbuild

@@ -2,12 +2,12 @@
 // the dynamic loader, and says it in the same words.
 #pragma once
 
-#include "machine/machine.hpp"
+#include "model/machine.hpp"
 
 namespace opsbuild {
 
 // `borrowed` is `Inputs::borrowed`, and `rebuild` the command that builds the op again.
-std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Machine& machine,
+std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Platform& platform,
                                       const std::string& rebuild);
 
 // The dynamic loader reads $ORIGIN, $LIB and $PLATFORM in a path as variables, with no way to escape them.

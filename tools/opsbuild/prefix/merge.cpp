@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "manifest/manifest.hpp"
 #include "prefix/ownership.hpp"
 
 namespace opsbuild {
@@ -20,6 +19,8 @@ std::optional<Record> same_variant(const Record& record, const Prefix& prefix) {
   return std::nullopt;
 }
 
+// Call `read` for each source in order, and then `publish_all`. Reading only collects the builds, and a later one
+// replaces an earlier one of the same variant, so each variant is published once.
 class Merger {
  public:
   Merger(const Prefix& prefix, Effect effect) : prefix_(prefix), effect_(effect) {}
@@ -36,16 +37,15 @@ class Merger {
       }
       if (const std::optional<Failure> failure = source.read_failure(op)) {
         (found.records.empty() ? result.errors : result.warnings)
-            .push_back(
-                {fmt::format("the last build of {} failed: {}", about, failure->problem.cause), failure->problem.fix});
+            .push_back(failure->problem.after(fmt::format("the last build of {} failed: ", about)));
       }
       for (const Record& record : found.records)
         offers_.insert_or_assign({op, variant_name(record)}, Offer{&source, record});
       const std::optional<Substitute> substitute = source.read_substitute(op);
       if (substitute || (op.starts_with(kDeepSpeedOps) && !found.records.empty())) substitutes_[op] = substitute;
     }
-    for (const fs::path& file : list_folder(source.harvests())) {
-      if (file.extension() == ".json" && may_replace_note(file)) harvests_[file.filename()] = file;
+    for (const fs::path& file : list_folder(source.builder_notes())) {
+      if (file.extension() == ".json" && may_replace_note(file)) builder_notes_[file.filename()] = file;
     }
   }
 
@@ -60,8 +60,9 @@ class Merger {
       if (!prefix_.read_records(substitute ? substitute->op : op).records.empty())
         set_substitute(op, substitute, prefix_);
     }
-    for (const auto& [name, file] : harvests_) {
-      if (may_replace_note(prefix_.harvests() / name)) replace_file(prefix_.harvests() / name, read_file(file));
+    for (const auto& [name, file] : builder_notes_) {
+      if (may_replace_note(prefix_.builder_notes() / name))
+        replace_file(prefix_.builder_notes() / name, read_file(file));
     }
   }
 
@@ -78,7 +79,7 @@ class Merger {
     for (const fs::path& file : list_folder(folder)) {
       if (!is_file(file) || file.filename().c_str()[0] == '.') continue;
       const std::optional<std::string> content = try_read_file(file);
-      if (!content) return fmt::format("is in {}, which cannot be read whole", folder.string());
+      if (!content) return fmt::format("its library is in {}, which cannot be read whole", folder.string());
       write_file(staged.folder(offer.record) / file.filename(), *content, Flush::to_disk);
     }
     damage = staged.damage(offer.record);
@@ -101,15 +102,16 @@ class Merger {
     // The source may have been built again and pruned while we read it.
     const std::optional<Record> now = same_variant(record, *offer.source);
     if (now && now->build != record.build) return take({offer.source, *now});
-    result.errors.push_back({fmt::format("{} is left out: its library {}", what, damage),
-                             fmt::format("build it again in {}", offer.source->root().string())});
+    result.errors.push_back({fmt::format("{} is left out: {}", what, damage),
+                             fmt::format("build it again in {}", offer.source->root().string()),
+                             Kind::truncated_library});
   }
 
   const Prefix& prefix_;
   Effect effect_;
   std::map<std::pair<std::string, std::string>, Offer> offers_;  // by op and variant
   std::map<std::string, std::optional<Substitute>> substitutes_;
-  std::map<std::string, fs::path> harvests_;
+  std::map<std::string, fs::path> builder_notes_;
 };
 
 }  // namespace

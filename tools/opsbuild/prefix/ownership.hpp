@@ -16,7 +16,7 @@ bool is_our_build(const fs::path& folder);
 
 // These are also true where nothing, or an empty file, would be lost.
 bool may_replace_report(const fs::path& file);
-bool may_replace_note(const fs::path& file);  // a failure, a substitute or a harvest
+bool may_replace_note(const fs::path& file);  // in failures/, substitutes/ or harvests/
 bool may_replace_link(const fs::path& link);  // in lib/
 bool may_replace_log(const std::string& op, const Prefix& prefix);
 

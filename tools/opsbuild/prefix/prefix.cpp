@@ -50,6 +50,18 @@ std::string abiflags_in_inputs(const fs::path& build_folder) {
   return "";
 }
 
+std::string file_damage(const fs::path& file, const Checksum& published) {
+  const auto unreadable = [&] { return fmt::format("{} cannot be read: {}", file.string(), std::strerror(errno)); };
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0) return unreadable();
+  if (static_cast<uint64_t>(status.st_size) != published.size_bytes) {
+    return fmt::format("{} has {} bytes, but {} were published", file.string(), status.st_size, published.size_bytes);
+  }
+  const std::optional<Checksum> found = S_ISREG(status.st_mode) ? checksum_file(file) : Checksum{0, ~published.crc32};
+  if (!found) return unreadable();
+  return *found == published ? "" : file.string() + " does not have the checksum that was published";
+}
+
 }  // namespace
 
 Strings Prefix::ops() const {
@@ -104,7 +116,9 @@ std::optional<Failure> Prefix::read_failure(const std::string& op) const {
   if (!json.contains("schema") || !json.value("cause", Json()).is_string() || !json.value("fix", Json()).is_string()) {
     return std::nullopt;
   }
-  return Failure{{json["cause"], json["fix"]}, failure_log(op)};
+  const Json kind = json.value("kind", Json());
+  return Failure{{json["cause"], json["fix"], kind_named(kind.is_string() ? kind.get<std::string>() : "")},
+                 failure_log(op)};
 }
 
 std::optional<Substitute> Prefix::read_substitute(const std::string& op) const {
@@ -116,18 +130,11 @@ std::optional<Substitute> Prefix::read_substitute(const std::string& op) const {
 }
 
 std::string Prefix::damage(const Record& record) const {
-  const fs::path file = library(record);
-  const auto unreadable = [&] { return fmt::format("{} cannot be read: {}", file.string(), std::strerror(errno)); };
-  struct stat status {};
-  if (stat(file.c_str(), &status) != 0) return unreadable();
-  if (static_cast<uint64_t>(status.st_size) != record.checksum.size_bytes) {
-    return fmt::format("{} has {} bytes, but {} were published", file.string(), status.st_size,
-                       record.checksum.size_bytes);
+  if (const std::string found = file_damage(library(record), record.checksum); !found.empty()) {
+    return "its library " + found;
   }
-  const std::optional<Checksum> found =
-      S_ISREG(status.st_mode) ? checksum_file(file) : Checksum{0, ~record.checksum.crc32};
-  if (!found) return unreadable();
-  return *found == record.checksum ? "" : file.string() + " does not have the checksum that was published";
+  const std::string found = record.on_load ? file_damage(folder(record) / kOnLoadCopy, *record.on_load) : "";
+  return found.empty() ? "" : "its on_load file " + found;
 }
 
 }  // namespace opsbuild

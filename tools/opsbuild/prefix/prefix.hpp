@@ -23,6 +23,9 @@
 
 namespace opsbuild {
 
+// How the names of DeepSpeed's ops begin. No manifest's op can have such a name.
+inline constexpr const char* kDeepSpeedOps = "deepspeed.";
+
 struct Failure {
   Problem problem;
   fs::path log;
@@ -52,7 +55,7 @@ class Prefix {
   fs::path mark() const { return root_ / ".opsbuild-prefix"; }
   fs::path retired() const { return root_ / "retired"; }
   fs::path staging() const { return root_ / "staging"; }
-  fs::path harvests() const { return root_.empty() ? root_ : root_ / "harvests"; }
+  fs::path builder_notes() const { return root_.empty() ? root_ : root_ / "harvests"; }
   fs::path substitute_file(const std::string& op) const { return root_ / "substitutes" / (op + ".json"); }
   fs::path records_of(const std::string& op) const { return root_ / "records" / op; }
   fs::path failure_file(const std::string& op) const { return root_ / "failures" / (op + ".json"); }
@@ -73,11 +76,18 @@ class Prefix {
   std::optional<Failure> read_failure(const std::string& op) const;
   std::optional<Substitute> read_substitute(const std::string& op) const;
 
-  // How the library differs from what was published, to follow "its library"; empty if it does not.
+  // How the files that a load opens differ from what was published, as a clause; empty if they do not.
   std::string damage(const Record& record) const;
 
  private:
   fs::path root_;  // empty where no prefix could be found, and then it holds nothing
+};
+
+// A prefix as the user has named it.
+struct NamedPrefix {
+  Prefix prefix;
+  std::string
+      options;  // what a command in a hint needs so as to mean the same prefix and torch; it begins with a space
 };
 
 }  // namespace opsbuild

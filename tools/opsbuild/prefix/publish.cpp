@@ -104,25 +104,27 @@ void forget_retirement(const std::string& build, const Prefix& prefix) {
 void require_usable(const Prefix& prefix) {
   if (const std::optional<Problem> problem = has_loader_variable(prefix.root())) {
     throw usage_error(fmt::format("no op could be loaded from {}: {}", prefix.root().string(), problem->cause),
-                      "choose another folder with --prefix");
+                      "choose another folder with --prefix", problem->kind);
   }
   refuse_users_folder(prefix);
   try {
     if (!is_file(prefix.mark())) write_file(prefix.mark(), "opsbuild publishes ops in this folder.\n");
-    const ScratchFolder trial(prefix.staging());
-    write_file(trial.path() / "trial", "trial");
+    const ScratchFolder scratch(prefix.staging());
+    write_file(scratch.path() / "test", "test");
   } catch (const fs::filesystem_error& error) {
     const bool full = error.code().value() == ENOSPC || error.code().value() == EDQUOT;
     throw Error(
         {fmt::format("cannot write to the prefix {}: {}", prefix.root().string(), error.code().message()),
          (full ? fmt::format("make room on {}, as with `opsbuild prune`, or ", mount_point(prefix.root()).string())
                : "run as the folder's owner, or ") +
-             "choose another with `--prefix DIR` and set OPSBUILD_PREFIX=DIR for the job"});
+             "choose another with `--prefix DIR` and set OPSBUILD_PREFIX=DIR for the job",
+         full ? Kind::disk_full : Kind::cache_unwritable});
   }
   if (is_noexec(prefix.root())) {
     throw Error({fmt::format("the prefix {} is on {}, which is mounted noexec, so no library can be loaded from it",
                              prefix.root().string(), mount_point(prefix.root()).string()),
-                 "choose a folder on another file system with `--prefix DIR`, or remount that one with `exec`"});
+                 "choose a folder on another file system with `--prefix DIR`, or remount that one with `exec`",
+                 Kind::noexec_mount});
   }
 }
 
@@ -152,7 +154,7 @@ void publish(const Prefix& staged, Record record, const Prefix& prefix) {
   forget_failure(record.name, prefix);
 }
 
-void reaffirm(Record record, const Prefix& prefix) {
+void refresh_record(Record record, const Prefix& prefix) {
   const FileLock lock = lock_for_change(prefix);
   const std::vector<Record> records = prefix.read_records(record.name).records;
   if (has_item(records, record) && records.front() != record) {
@@ -172,8 +174,10 @@ fs::path record_failure(const std::string& op, const Problem& problem, const std
   if (!may_replace_log(op, prefix) || !may_replace_note(prefix.failure_file(op))) return {};
   try {
     replace_file(prefix.failure_log(op), std::string(kLogHeading) + log);
-    replace_file(prefix.failure_file(op),
-                 to_text({{"schema", kPrefixSchema}, {"cause", problem.cause}, {"fix", problem.fix}}));
+    replace_file(prefix.failure_file(op), to_text({{"schema", kPrefixSchema},
+                                                   {"cause", problem.cause},
+                                                   {"fix", problem.fix},
+                                                   {"kind", kind_name(problem.kind)}}));
     return prefix.failure_log(op);
   } catch (const fs::filesystem_error&) {
     return {};

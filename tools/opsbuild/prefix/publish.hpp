@@ -22,9 +22,9 @@ void require_usable(const Prefix& prefix);
 void publish(const Prefix& staged, Record record, const Prefix& prefix);
 
 // For a build that is already in place: makes it the op's newest, and finishes what a killed publisher left undone.
-void reaffirm(Record record, const Prefix& prefix);
+void refresh_record(Record record, const Prefix& prefix);
 
-// Does only the latter.
+// Finishes what a killed publisher left undone, and changes no record.
 void finish_publishing(const std::string& op, const Prefix& prefix);
 
 // Returns the log's path, or an empty one when it cannot be kept.

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "machine/arch.hpp"
+#include "model/arch.hpp"
 #include "support/json.hpp"
 #include "support/version.hpp"
 
@@ -13,7 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Needs, family, cpu_features, glibc, glibcxx, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checksum, size_bytes, crc32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, name, version, abi, module, manifest, build, library, checksum, published_ns,
                                    needs, backends, cuda_left_out, operators, namespaces, dependencies, tested_on)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Serves, name, folder, sources, source_folders, files, included, cxx_flags,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, name, folder, sources, source_folders, files, included, cxx_flags,
                                    nvcc_flags, link_flags)
 
 namespace {
@@ -31,13 +31,25 @@ bool is_count(const Json& number, uint64_t limit) {
   return number.is_number_unsigned() && number.get<uint64_t>() <= limit;
 }
 
+bool is_checksum(const Json& checksum) {
+  return is_count(checksum.at("crc32"), UINT32_MAX) && is_count(checksum.at("size_bytes"), INT64_MAX);
+}
+
 }  // namespace
+
+Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries) {
+  if (entries.contains("deepspeed")) needs.deepspeed = entries.at("deepspeed");
+  if (entries.contains("accelerator")) needs.accelerator = entries.at("accelerator");
+  needs.without_bf16 |= entries.contains("without_bf16");
+  return needs;
+}
 
 std::string record_text(const Record& record) {
   Json json = record;
   json["schema"] = kPrefixSchema;
   if (!record.preloads.empty()) json["preloads"] = record.preloads;
-  if (record.serves) json["serves"] = *record.serves;
+  if (record.fingerprint) json["serves"] = *record.fingerprint;
+  if (record.on_load) json["on_load"] = *record.on_load;
   if (!record.needs.deepspeed.empty()) {
     json["needs"].update({{"deepspeed", record.needs.deepspeed}, {"accelerator", record.needs.accelerator}});
   }
@@ -55,9 +67,8 @@ ParsedRecord parse_record(std::string_view text) {
     if (!is_count(json.at("schema"), INT64_MAX) || json["schema"] == 0) return {{}, RecordFault::damaged};
     if (json["schema"] != kPrefixSchema) return {{}, RecordFault::too_new};
     // Before the conversion, which is undefined for a number out of range.
-    const Json& checksum = json.at("checksum");
-    if (!is_count(json.at("published_ns"), INT64_MAX) || !is_count(checksum.at("crc32"), UINT32_MAX) ||
-        !is_count(checksum.at("size_bytes"), INT64_MAX)) {
+    if (!is_count(json.at("published_ns"), INT64_MAX) || !is_checksum(json.at("checksum")) ||
+        (json.contains("on_load") && !is_checksum(json["on_load"]))) {
       return {{}, RecordFault::damaged};
     }
     Record record = json;
@@ -71,7 +82,8 @@ ParsedRecord parse_record(std::string_view text) {
     record.inherited = json.value("inherited", Strings());
     record.skipped_checks = json.value("skipped_checks", false);
     record.preloads = json.value("preloads", Strings());
-    if (json.contains("serves")) record.serves = json["serves"].get<Serves>();
+    if (json.contains("serves")) record.fingerprint = json["serves"].get<Fingerprint>();
+    if (json.contains("on_load")) record.on_load = json["on_load"].get<Checksum>();
     const bool whole = is_file_name(record.build) && is_file_name(record.library) && is_file_name(record.name) &&
                        std::ranges::all_of(record.needs.gpu_archs, is_written_arch);
     if (whole) return {record};

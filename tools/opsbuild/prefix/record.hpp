@@ -1,7 +1,7 @@
 // A record says which build is current for one op and variant, and all that a loader must know before opening it.
 //
-// The format is stored in users' prefixes, and _records.py reads it too. Keys are required unless marked; a later
-// release may add keys, which older readers pass over, and raises the schema only for what they must not load.
+// The format is stored in users' prefixes, and _runtime/records.py reads it too. Keys are required unless marked; a
+// later release may add keys, which older readers pass over, and raises the schema only for what they must not load.
 #pragma once
 
 #include <cstdint>
@@ -39,8 +39,9 @@ struct Needs {
   bool operator==(const Needs&) const = default;
 };
 
-// What the hook compares before it serves the build. Checksums are written "SIZE:CRC32", the latter in hex.
-struct Serves {
+// What the hook compares with a request to compile, before it answers that with the build. Checksums are written
+// "SIZE:CRC32", the latter in hex.
+struct Fingerprint {
   std::string name;        // `jit_name`; empty for an op from DeepSpeed, which has only `folder` and `files`
   std::string folder;      // where the first source, or DeepSpeed, was
   Strings sources;         // the checksum of each,
@@ -51,7 +52,7 @@ struct Serves {
   Strings nvcc_flags;
   Strings link_flags;
 
-  bool operator==(const Serves&) const = default;
+  bool operator==(const Fingerprint&) const = default;
 };
 
 struct Record {
@@ -72,15 +73,22 @@ struct Record {
   Strings dependencies;  // libraries that it needs and torch does not load
   Strings tested_on;
   // These keys are optional.
-  Strings preloads = {};  // ops whose symbols it uses, to be opened globally before it
-  std::optional<Serves> serves = {};
+  Strings preloads = {};                        // ops whose symbols it uses, to be opened globally before it
+  std::optional<Fingerprint> fingerprint = {};  // its key is `serves`
+  std::optional<Checksum> on_load = {};         // of the build's on_load.py, if it has one
   Strings inherited = {};       // those of `operators` that a library of its registers, which other ops may load too
   bool skipped_checks = false;  // it was built with --no-check, or with no Python to run its check
 
   std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
 
+  // Whether its user can mend its code, as `Origin::is_editable` said when it was built.
+  bool is_editable() const { return needs.deepspeed.empty(); }
+
   bool operator==(const Record&) const = default;
 };
+
+// Returns `needs`, with the entries of `Op::needs` in the fields of their names.
+Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries);
 
 std::string record_text(const Record& record);
 

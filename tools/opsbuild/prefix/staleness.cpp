@@ -34,13 +34,14 @@ Setting read_setting(const Strings& words) {
   return setting;
 }
 
+// Compares one build with today's files and variables. Each `changed_` function looks at one sort of input, and returns
+// the first difference as a clause, or nothing. They can be called in any order.
 class Comparison {
  public:
   Comparison(const fs::path& folder, const Inputs& inputs, const Today& today, FileHashes& hashes)
-      : folder_(folder), inputs_(inputs), today_(today), base_(today.manifest.parent_path()), hashes_(hashes) {}
+      : folder_(folder), inputs_(inputs), today_(today), base_(today.root), hashes_(hashes) {}
 
   std::string changed_entry() const {
-    if (today_.op != nullptr && today_.op->harvested) return "";  // its builder's files stand for its entry
     const std::string entry = today_.op != nullptr       ? entry_hash(*today_.op)
                               : today_.newest != nullptr ? today_.newest->entry
                                                          : inputs_.entry;
@@ -73,15 +74,13 @@ class Comparison {
   }
 
   std::string changed_variable() {
-    // The bundled ops and DeepSpeed's are judged on nodes whose environment has nothing to do with the build's.
-    const bool is_users = today_.op != nullptr && !today_.op->bundled && !today_.op->harvested;
-    if (!is_users || today_.variables == nullptr || !inputs_.variables) return "";
+    const VariableRule rule = today_.op != nullptr ? today_.op->origin.variables : VariableRule::ignored;
+    if (rule == VariableRule::ignored || today_.variables == nullptr || !inputs_.variables) return "";
     Variables then = *inputs_.variables;
     Variables now = *today_.variables;
     for (const auto& entry : now) then[entry.first];
     for (const auto& [name, words] : then) {
-      // Variables are often set for one command, and `--manifest` is how a user asks what a build would do here.
-      if (words == now[name] || (now[name].empty() && !today_.op->named_manifest)) continue;
+      if (words == now[name] || (now[name].empty() && rule == VariableRule::when_set)) continue;
       const Setting before = read_setting(words);
       const Setting after = read_setting(now[name]);
       if (before.flags == after.flags && !leads_elsewhere(before, after)) continue;

@@ -6,14 +6,15 @@
 
 #include <string>
 
-#include "manifest/manifest.hpp"
+#include "model/op.hpp"
 #include "prefix/inputs.hpp"
 
 namespace opsbuild {
 
 // What a build is compared with. Whatever is null is not compared.
 struct Today {
-  fs::path manifest;
+  fs::path root;                         // where the op's files lie now
+  fs::path manifest;                     // for messages
   const Op* op = nullptr;                // its entry there
   const Variables* variables = nullptr;  // the environment's
   const Inputs* newest = nullptr;        // of the op's newest variant, which speaks for what is not here

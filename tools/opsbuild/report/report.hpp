@@ -12,6 +12,8 @@ struct Report {
   fs::path prefix;
   Machine machine;
   std::vector<Row> rows;
+  std::optional<Problem> cuda_problem;    // why no CUDA code can be built: the toolkit, or TORCH_CUDA_ARCH_LIST
+  std::optional<Problem> source_problem;  // why `--from` gave no ops, unless torch is at fault
 };
 
 enum class Colours { off, on };

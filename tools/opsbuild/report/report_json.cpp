@@ -11,41 +11,36 @@ Object or_null(const std::string& text) {
   return text.empty() ? Object() : Object(text);
 }
 
-Object with_problem(Object object, const std::optional<Problem>& problem) {
-  object["reason"] = problem ? Object(problem->cause) : Object();
-  object["fix"] = problem ? Object(problem->fix) : Object();
-  return object;
-}
-
-Object machine_json(const Machine& machine) {
+Object machine_json(const Report& report) {
+  const Machine& machine = report.machine;
   const Torch& torch = machine.torch;
   const Compiler& compiler = machine.compiler;
   const Toolkit& toolkit = machine.toolkit;
   Object json;
-  json["torch"] = with_problem({{"version", or_null(torch.version)},
-                                {"path", or_null(torch.root)},
-                                {"cuda", or_null(torch.cuda)},
-                                {"hip", or_null(torch.hip)},
-                                {"cxx11_abi", torch.cxx11_abi},
-                                {"gpu_archs", arch_texts(torch.archs)}},
-                               torch.problem);
+  json["torch"] = with_problem<Object>({{"version", or_null(torch.version)},
+                                        {"path", or_null(torch.root)},
+                                        {"cuda", or_null(torch.cuda)},
+                                        {"hip", or_null(torch.hip)},
+                                        {"cxx11_abi", torch.cxx11_abi},
+                                        {"gpu_archs", arch_texts(torch.archs)}},
+                                       torch.problem);
   json["python"] =
-      with_problem({{"version", or_null(machine.python.version)}, {"path", or_null(machine.python.executable)}},
-                   machine.python.problem);
-  json["compiler"] = with_problem({{"name", or_null(compiler.version.empty() ? ""
-                                                    : compiler.is_clang      ? "clang"
-                                                                             : "gcc")},
-                                   {"version", or_null(compiler.version)},
-                                   {"path", or_null(compiler.path)}},
-                                  compiler.problem);
-  json["ninja"] = with_problem({{"path", or_null(machine.ninja)}}, machine.ninja_problem);
-  json["cuda"] = with_problem({{"version", or_null(toolkit.version)},
-                               {"home", or_null(toolkit.home)},
-                               {"nvcc", or_null(toolkit.nvcc)},
-                               {"host_compiler", or_null(toolkit.host_compiler)}},
-                              toolkit.problem);
-  json["driver"] = with_problem({{"cuda", or_null(machine.driver.cuda)}, {"path", or_null(machine.driver.library)}},
-                                machine.driver.problem);
+      with_problem<Object>({{"version", or_null(machine.python.version)}, {"path", or_null(machine.python.executable)}},
+                           machine.python.problem);
+  json["compiler"] = with_problem<Object>({{"name", or_null(compiler.version.empty() ? ""
+                                                            : compiler.is_clang      ? "clang"
+                                                                                     : "gcc")},
+                                           {"version", or_null(compiler.version)},
+                                           {"path", or_null(compiler.path)}},
+                                          compiler.problem);
+  json["ninja"] = with_problem<Object>({{"path", or_null(machine.ninja.path)}}, machine.ninja.problem);
+  json["cuda"] = with_problem<Object>({{"version", or_null(toolkit.version)},
+                                       {"home", or_null(toolkit.home)},
+                                       {"nvcc", or_null(toolkit.nvcc)},
+                                       {"host_compiler", or_null(toolkit.host_compiler)}},
+                                      report.cuda_problem);
+  json["driver"] = with_problem<Object>(
+      {{"cuda", or_null(machine.driver.cuda)}, {"path", or_null(machine.driver.library)}}, machine.driver.problem);
   json["gpus"] = Object::array();
   for (const Gpu& gpu : machine.driver.gpus) {
     json["gpus"].push_back(
@@ -60,8 +55,8 @@ Object machine_json(const Machine& machine) {
                     {"memory_bytes", machine.resources.memory_bytes},
                     {"shared_memory_bytes", machine.resources.shared_memory_bytes}};
   json["deepspeed"] =
-      with_problem({{"version", or_null(machine.deepspeed.version)}, {"path", or_null(machine.deepspeed.root)}},
-                   machine.deepspeed.problem);
+      with_problem<Object>({{"version", or_null(machine.deepspeed.version)}, {"path", or_null(machine.deepspeed.root)}},
+                           report.source_problem);
   return json;
 }
 
@@ -71,22 +66,22 @@ Object row_json(const Row& row) {
     shown.version = row.op->version;
     shown.abi = abi_name(row.op->abi);
   }
-  Object json = with_problem({{"name", row.name},
-                              {"version", or_null(shown.version)},
-                              {"abi", or_null(shown.abi)},
-                              {"status", status_name(row.status)},
-                              {"compatible", row.compatible},
-                              {"backends", shown.backends},
-                              {"gpu_archs", shown.needs.gpu_archs},
-                              {"tested_on", shown.tested_on},
-                              {"substitute", or_null(row.substitute)},
-                              {"accelerator", or_null(shown.needs.accelerator)},
-                              {"library", or_null(row.library)}},
-                             row.problem);
+  Object json = with_problem<Object>({{"name", row.name},
+                                      {"version", or_null(shown.version)},
+                                      {"abi", or_null(shown.abi)},
+                                      {"status", status_name(row.status)},
+                                      {"compatible", row.compatible},
+                                      {"backends", shown.backends},
+                                      {"gpu_archs", shown.needs.gpu_archs},
+                                      {"tested_on", shown.tested_on},
+                                      {"substitute", or_null(row.substitute)},
+                                      {"accelerator", or_null(shown.needs.accelerator)},
+                                      {"library", or_null(row.library)}},
+                                     row.problem);
   if (row.orphan) json["orphan"] = true;
   json["last_failure"] = nullptr;
   if (row.last_failure)
-    json["last_failure"] = with_problem({{"log", row.last_failure->log.string()}}, row.last_failure->problem);
+    json["last_failure"] = with_problem<Object>({{"log", row.last_failure->log.string()}}, row.last_failure->problem);
   return json;
 }
 
@@ -96,7 +91,7 @@ std::string report_json(const Report& report) {
   Object json = {{"schema", 1},
                  {"opsbuild", OPSBUILD_VERSION},
                  {"prefix", or_null(report.prefix)},
-                 {"machine", machine_json(report.machine)},
+                 {"machine", machine_json(report)},
                  {"ops", Object::array()}};
   for (const Row& row : report.rows) json["ops"].push_back(row_json(row));
   return json.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";

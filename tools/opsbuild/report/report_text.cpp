@@ -65,33 +65,31 @@ class TextReport {
 
   // Ops with the same cause share a paragraph.
   void write_problems() {
-    std::vector<std::pair<Problem, Strings>> groups;
-    std::map<std::string, size_t> by_cause;
-    const auto add = [&](const Row& row, const Problem& problem) {
-      const auto [place, is_new] = by_cause.emplace(problem.cause + problem.fix, groups.size());
-      if (is_new) groups.push_back({problem, {}});
-      groups[place->second].second.push_back(row.name);
-    };
+    std::vector<std::pair<Problem, std::string>> problems;
     for (const Row& row : report_.rows) {
-      if (row.problem && row.status != Status::failed) add(row, *row.problem);
-      if (row.orphan) add(row, *row.orphan);
+      if (row.problem && row.status != Status::failed) problems.emplace_back(*row.problem, row.name);
+      if (row.orphan) problems.emplace_back(*row.orphan, row.name);
       if (row.obstacle && row.status != Status::missing && !is_machine_problem(*row.obstacle)) {
-        add(row, {"it cannot be built here: " + row.obstacle->cause, row.obstacle->fix});
+        problems.emplace_back(row.obstacle->after("it cannot be built here: "), row.name);
       }
-      if (const std::optional<Failure>& last = row.last_failure) {
-        add(row, {"the last build failed: " + last->problem.cause,
-                  last->problem.fix + "; the log is " + last->log.string()});
+      if (row.last_failure) {
+        problems.emplace_back(row.last_failure->problem.after("the last build failed: "), row.name);
+        problems.back().first.fix += "; the log is " + row.last_failure->log.string();
       }
     }
-    if (!groups.empty()) rule();
-    for (const auto& [problem, names] : groups) {
-      text_ += fmt::format("{}: {}\n  hint: {}\n", join(names, ", "), problem.cause, problem.fix);
-    }
+    if (!problems.empty()) rule();
+    for (const auto& [problem, names] : group_by_cause(problems))
+      text_ += join(names, ", ") + ": " + spelled_out(problem);
+  }
+
+  static std::string spelled_out(const Problem& problem) {
+    return fmt::format("{}\n  hint: {}\n{}", problem.cause, problem.fix,
+                       problem.kind == Kind::other ? "" : "  kind: " + kind_reference(problem.kind) + "\n");
   }
 
   bool is_machine_problem(const Problem& problem) const {
     return problem == machine_.torch.problem || problem == machine_.compiler.problem ||
-           problem == machine_.toolkit.problem || problem == machine_.ninja_problem;
+           problem == report_.cuda_problem || problem == machine_.ninja.problem;
   }
 
   // A problem is spelled out at the first line that it touches.
@@ -103,7 +101,7 @@ class TextReport {
       text_ += tinted("[FAIL]", Colour::red) + " see above\n";
     } else {
       told_.push_back(*problem);
-      text_ += fmt::format("{} {}\n  hint: {}\n", tinted("[FAIL]", Colour::red), problem->cause, problem->fix);
+      text_ += tinted("[FAIL]", Colour::red) + " " + spelled_out(*problem);
     }
   }
 
@@ -126,11 +124,11 @@ class TextReport {
     line("deepspeed install path", python_list(deepspeed.root));
     line("deepspeed info",
          has_deepspeed ? join({deepspeed.version, deepspeed.git_hash, deepspeed.git_branch}, ", ") : "",
-         deepspeed.problem);
+         report_.source_problem);
     line("deepspeed wheel compiled w.",
          has_deepspeed ? fmt::format("torch {}, cuda {}", deepspeed.wheel_torch, deepspeed.wheel_cuda) : "");
     const auto is_deepspeeds = [](const Row& row) { return row.name.starts_with(kDeepSpeedOps); };
-    if (has_deepspeed && !deepspeed.problem && std::ranges::none_of(report_.rows, is_deepspeeds)) {
+    if (has_deepspeed && !report_.source_problem && std::ranges::none_of(report_.rows, is_deepspeeds)) {
       text_ += "  hint: DeepSpeed will compile its ops in each job; `opsbuild build --from deepspeed` does it now\n";
     }
   }
@@ -139,8 +137,8 @@ class TextReport {
     line("c++ compiler", located(machine_.compiler.description(), machine_.compiler.path), machine_.compiler.problem);
     const char* unwanted = machine_.torch.cuda.empty() ? "not needed: torch has no CUDA" : "not needed: --no-cuda";
     line("nvcc version", machine_.cuda_wanted ? located(machine_.toolkit.version, machine_.toolkit.nvcc) : unwanted,
-         machine_.toolkit.problem);
-    line("ninja", located(tinted("[OKAY]", Colour::green), machine_.ninja), machine_.ninja_problem);
+         report_.cuda_problem);
+    line("ninja", located(tinted("[OKAY]", Colour::green), machine_.ninja.path), machine_.ninja.problem);
     line("glibc, libstdc++", fmt::format("{}, GLIBCXX_{}", machine_.runtimes.glibc, machine_.runtimes.glibcxx));
   }
 

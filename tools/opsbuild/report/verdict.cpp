@@ -5,61 +5,34 @@
 #include <array>
 #include <set>
 
-#include "machine/deepspeed.hpp"
-#include "manifest/reader.hpp"
 #include "prefix/fit.hpp"
 #include "prefix/loadability.hpp"
 #include "prefix/staleness.hpp"
-#include "support/quoting.hpp"
+#include "sources/history.hpp"
 
 namespace opsbuild {
 namespace {
 
-// The manifests that records name, each read once. One that is gone or broken has no ops.
-class RecordedManifests {
- public:
-  RecordedManifests(const Prefix& prefix, const Machine& machine)
-      : harvested_(kept_deepspeed_ops(prefix.harvests(), machine)) {}
-
-  const Op* find(const Record& record) {
-    for (const Op& op : harvested_) {
-      if (op.name == record.name && op.harvested->accelerator == record.needs.accelerator) return &op;
-    }
-    const auto [ops, is_new] = read_.try_emplace(record.manifest);
-    try {
-      if (is_new) {
-        for (const Op& op : (record.manifest.empty() ? read_bundled_manifest() : read_manifest(record.manifest)).ops) {
-          ops->second[op.name] = op;
-        }
-      }
-    } catch (const Error&) {
-      return nullptr;
-    }
-    return ops->second.contains(record.name) ? &ops->second.at(record.name) : nullptr;
-  }
-
-  // After `find` has found nothing.
-  bool is_readable(const std::string& manifest) const {
-    return read_.contains(manifest) && !read_.at(manifest).empty();
-  }
-
- private:
-  std::vector<Op> harvested_;
-  std::map<std::string, std::map<std::string, Op>> read_;
-};
-
+// Gives each op its status, from its records in the prefix and from the machine.
+//
+// The status is the first that applies of: missing or failed, mismatch, damaged, stale, ready. _runtime/loader.py goes
+// through the same steps in the same words, except that it never asks about staleness. A Judge only reads files, and
+// takes no lock. One serves all the ops of a report, so that a header which they share is hashed once.
 class Judge {
  public:
-  Judge(const Site& site, const Machine& machine)
-      : site_(site), prefix_(site.prefix), machine_(machine), host_(host_of(machine)) {}
+  Judge(const NamedPrefix& where, const Platform& platform, const Host& host)
+      : prefix_(where.prefix),
+        options_(where.options),
+        platform_(platform),
+        host_(host),
+        histories_(prefix_, platform) {}
 
+  // `op` is the bundled one.
   Row substituted_row(const std::string& name, const Substitute& substitute, const Op* op) {
     Row result = row(substitute.op, op);
     result.name = name;
     result.substitute = substitute.op;
-    Needs needs;
-    needs.deepspeed = substitute.deepspeed;
-    if (auto problem = deepspeed_misfit(needs, host_, deepspeed_command(name, host_.accelerator, " --substitute"))) {
+    if (const auto problem = histories_.of(name).substitute_misfit(name, substitute, host_, options_)) {
       result.status = Status::mismatch;
       result.problem = problem;
       result.library.clear();
@@ -79,28 +52,14 @@ class Judge {
   }
 
  private:
-  std::string deepspeed_command(const std::string& name, const std::string& accelerator, const char* option) const {
-    return fmt::format("{}opsbuild build --from deepspeed{} {}{}",
-                       accelerator.empty() || accelerator == "cuda" ? "" : "DS_ACCELERATOR=" + accelerator + " ",
-                       option, name.substr(name.find('.') + 1), site_.options);
-  }
-
-  std::string rebuild_command(const std::string& name, const Op* op, const Record& newest) const {
-    if (name.starts_with(kDeepSpeedOps)) {
-      return deepspeed_command(name, host_.accelerator.empty() ? newest.needs.accelerator : host_.accelerator, "");
-    }
-    const std::string manifest = op == nullptr ? newest.manifest : op->bundled ? "" : op->manifest.string();
-    return fmt::format("opsbuild build {}{}{}", name, manifest.empty() ? "" : " --manifest " + shell_quote(manifest),
-                       site_.options);
-  }
-
   Row judge_once(const std::string& name, const Op* op, const OpRecords& found) {
     Row row;
     row.name = name;
     if (op != nullptr) row.op = *op;
     row.last_failure = prefix_.read_failure(name);
     if (!found.records.empty()) row.record = found.records.front();
-    const std::string rebuild = rebuild_command(name, op, row.record.value_or(Record()));
+    const std::string rebuild =
+        histories_.of(name).rebuild_command(name, op, row.record.value_or(Record()), host_) + options_;
     const std::string again = fmt::format("build it again with `{}`", rebuild);
     const auto conclude = [&](Status status, const std::optional<Problem>& problem) {
       row.status = status;
@@ -128,10 +87,10 @@ class Judge {
     row.library = prefix_.library(record);
     if (choice.problem) return conclude(Status::mismatch, choice.problem);
     if (const std::string damage = prefix_.damage(record); !damage.empty()) {
-      return conclude(Status::damaged, Problem{"its library " + damage, again});
+      return conclude(Status::damaged, Problem{damage, again, Kind::truncated_library});
     }
     const std::optional<Inputs> inputs = read_inputs(prefix_.folder(record));
-    if (const auto problem = why_unloadable(row.library, inputs ? inputs->borrowed : Strings(), machine_, rebuild)) {
+    if (const auto problem = why_unloadable(row.library, inputs ? inputs->borrowed : Strings(), platform_, rebuild)) {
       return conclude(Status::mismatch, problem);
     }
     return conclude(row.stale_variant ? Status::stale : Status::ready, row.stale_variant);
@@ -142,21 +101,16 @@ class Judge {
                           const std::string& again, Row& row) {
     std::optional<Inputs> newest;
     for (const Record& record : records) {
-      const bool from_deepspeed = !record.needs.deepspeed.empty();
-      const Op* op = row.op && !from_deepspeed ? &*row.op : nullptr;
-      const bool has_no_source =
-          from_deepspeed ? record.needs.deepspeed != host_.deepspeed : !row.op && record.manifest.empty();
-      const std::optional<Inputs> inputs = has_no_source ? std::nullopt : read_inputs(prefix_.folder(record));
+      std::optional<Today> today = histories_.of(row.name).today(record, row.op ? &*row.op : nullptr);
+      const std::optional<Inputs> inputs = today ? read_inputs(prefix_.folder(record)) : std::nullopt;
       if (!inputs) continue;
-      const fs::path manifest = from_deepspeed  ? machine_.deepspeed.root / ""
-                                : op != nullptr ? op->manifest
-                                                : fs::path(record.manifest);
-      const Today today{manifest, op, record == taken ? &machine_.variables : nullptr, newest ? &*newest : nullptr};
-      const std::string cause = why_stale(prefix_.folder(record), *inputs, today, hashes_);
+      if (record == taken) today->variables = &platform_.variables;
+      if (newest) today->newest = &*newest;
+      const std::string cause = why_stale(prefix_.folder(record), *inputs, *today, hashes_);
       if (!newest && records.size() > 1) newest = inputs;
       if (cause.empty()) continue;
       if (record == taken || records.size() == 1) {
-        row.stale_variant = {cause, again};
+        row.stale_variant = {cause, again, Kind::stale_code};
         row.is_stale_here = true;
         return;
       }
@@ -165,14 +119,16 @@ class Judge {
           fmt::format("it keeps older code for other machines, in its variant for {}: {}", describe_variant(record),
                       cause),
           fmt::format("build that variant again too, or withdraw all first with `opsbuild remove {}{}`", row.name,
-                      site_.options)};
+                      options_),
+          Kind::stale_code};
     }
   }
 
-  const Site& site_;
   const Prefix& prefix_;
-  const Machine& machine_;
-  Host host_;
+  const std::string& options_;
+  const Platform& platform_;
+  const Host& host_;
+  Histories histories_;
   FileHashes hashes_;
 };
 
@@ -182,58 +138,60 @@ std::string status_name(Status status) {
   return std::array{"missing", "failed", "mismatch", "damaged", "stale", "ready"}.at(static_cast<size_t>(status));
 }
 
-Listing list_ops(const Manifest& manifest, const Prefix& prefix, const Machine& machine) {
+Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& platform) {
   Listing listing;
-  RecordedManifests recorded(prefix, machine);
+  const Histories histories(prefix, platform);
   std::set<std::string> listed;
   const auto add = [&](const std::string& name, const Op* op) {
     if (!listed.insert(name).second) return;
     listing.names.push_back(name);
-    if (op == nullptr || op->bundled) {
+    if (op == nullptr || catalog.is_default) {
       const std::vector<Record> records = prefix.read_records(name).records;
-      if (!records.empty() && (op == nullptr || !records[0].manifest.empty())) op = recorded.find(records[0]);
-      const bool has_manifest =
-          !records.empty() && !records[0].manifest.empty() && recorded.is_readable(records[0].manifest);
-      if (op == nullptr && has_manifest) listing.orphans.push_back(name);
+      if (!records.empty() && (op == nullptr || records[0].manifest != op->origin.recorded_manifest)) {
+        const Trace trace = histories.of(name).trace(records[0]);
+        op = trace.op;
+        if (trace.is_orphan) listing.orphans.push_back(name);
+      }
     }
     if (op != nullptr) listing.ops.push_back(*op);
   };
-  for (const Op& op : manifest.ops) {
-    // What DeepSpeed lacks has a row only once it has a substitute.
-    if (!op.harvested || op.harvested->exists || op.harvested->substitute.empty()) add(op.name, &op);
+  for (const Op& op : catalog.ops) {
+    // A placeholder that could have a substitute gets its row from the prefix, once that has been built.
+    if (!op.is_placeholder || op.substitute.empty()) add(op.name, &op);
   }
   for (const std::string& name : prefix.ops()) add(name, nullptr);
   return listing;
 }
 
-std::vector<Row> judge(const Listing& listing, const Site& site, const Machine& machine) {
+std::vector<Row> judge(const Listing& listing, const NamedPrefix& where, const Platform& platform, const Host& host) {
   std::map<std::string, const Op*> entries;
   for (const Op& op : listing.ops) entries[op.name] = &op;
-  Judge judge(site, machine);
+  Judge judge(where, platform, host);
   std::vector<Row> rows;
   for (const std::string& name : listing.names) {
-    const std::optional<Substitute> substitute = site.prefix.read_substitute(name);
+    const std::optional<Substitute> substitute = where.prefix.read_substitute(name);
     rows.push_back(substitute ? judge.substituted_row(name, *substitute, entries[substitute->op])
                               : judge.row(name, entries[name]));
     Row& row = rows.back();
     if (!row.record || !has_item(listing.orphans, name)) continue;
     row.orphan = {fmt::format("it is no longer in {}, which it was built from", row.record->manifest),
-                  fmt::format("if no job needs it, withdraw it with `opsbuild remove {}{}`", name, site.options)};
+                  fmt::format("if no job needs it, withdraw it with `opsbuild remove {}{}`", name, where.options)};
   }
   return rows;
 }
 
-void add_compatibility(std::vector<Row>& rows, const Plan& plan, const Machine& machine) {
-  std::map<std::string, const OpPlan*> plans;
-  for (const OpPlan& op : plan.ops) plans[op.op.name] = &op;
+void add_compatibility(std::vector<Row>& rows, const std::vector<Op>& ops, const PlanContext& context) {
+  std::map<std::string, const Op*> by_name;
+  for (const Op& op : ops) by_name[op.name] = &op;
   for (Row& row : rows) {
-    const OpPlan* op = plans[row.substitute.empty() ? row.name : row.substitute];
+    const Op* op = by_name[row.substitute.empty() ? row.name : row.substitute];
     if (op == nullptr) continue;
-    row.applies = op->applies;
-    row.obstacle = op->skip ? op->skip : machine.ninja_problem;
+    const OpPlan plan = assess(*op, context);
+    row.applies = plan.applies;
+    row.obstacle = plan.skip ? plan.skip : context.machine.ninja.problem;
     row.compatible = !row.obstacle;
     if (row.obstacle && row.status == Status::missing) {
-      row.problem = {"it has not been built, and cannot be here: " + row.obstacle->cause, row.obstacle->fix};
+      row.problem = row.obstacle->after("it has not been built, and cannot be here: ");
     }
   }
 }

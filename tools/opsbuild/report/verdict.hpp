@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/plan.hpp"
-#include "prefix/prefix.hpp"
+#include "sources/source.hpp"
 
 namespace opsbuild {
 
@@ -17,13 +16,13 @@ std::string status_name(Status status);
 struct Row {
   std::string name;
   Status status = Status::missing;
-  std::optional<Op> op;          // its manifest entry, if that is here
+  std::optional<Op> op;          // as its source defines it today, if that is here
   std::optional<Record> record;  // the one that a load would take, else the newest
   std::string substitute;        // the bundled op that DeepSpeed gets for it, and that the rest describes
   fs::path library;              // empty unless a load would open one
   std::optional<Problem> problem;
   std::optional<Problem> stale_variant;  // set if any variant is stale, also one that is for other machines
-  bool is_stale_here = false;            // the one that a load would take is
+  bool is_stale_here = false;            // the stale variant is the one that a load would take
   std::optional<Problem> orphan;         // the manifest that it was built from no longer has it
   std::optional<Failure> last_failure;
   bool compatible = false;
@@ -31,23 +30,20 @@ struct Row {
   std::optional<Problem> obstacle;  // why it is not compatible
 };
 
-// A prefix, and the options that make a pasted command mean the same prefix and target.
-struct Site {
-  Prefix prefix;
-  std::string options;
-};
-
-// The manifest's ops, then those that only the prefix has, each with its entry where that can still be read.
-// A default manifest gives way to the one that an op was built from; one that the user named does not.
+// The ops that get a row.
 struct Listing {
   Strings names;
-  std::vector<Op> ops;
+  std::vector<Op> ops;  // of those whose definition can still be read
   Strings orphans = {};
 };
-Listing list_ops(const Manifest& manifest, const Prefix& prefix, const Machine& machine);
 
-// Everything but `compatible`, `applies` and `obstacle`, which need no prefix and come from `add_compatibility`.
-std::vector<Row> judge(const Listing& listing, const Site& site, const Machine& machine);
-void add_compatibility(std::vector<Row>& rows, const Plan& plan, const Machine& machine);
+// The catalog's ops, and then those that only the prefix has.
+Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& platform);
+
+// Fills in everything but `compatible`, `applies` and `obstacle`, which need the toolchain.
+std::vector<Row> judge(const Listing& listing, const NamedPrefix& where, const Platform& platform, const Host& host);
+
+// Fills in those three. `ops` are the listing's.
+void add_compatibility(std::vector<Row>& rows, const std::vector<Op>& ops, const PlanContext& context);
 
 }  // namespace opsbuild

@@ -27,6 +27,7 @@ void print_problem(std::string_view label, Colour colour, const Problem& problem
   };
   labelled(label, colour, problem.cause);
   if (!problem.fix.empty()) labelled("hint:", Colour::cyan, problem.fix);
+  if (problem.kind != Kind::other) labelled("kind:", Colour::cyan, kind_reference(problem.kind));
 }
 
 }  // namespace

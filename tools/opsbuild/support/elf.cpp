@@ -123,7 +123,7 @@ class ElfReader {
     throw ElfError("is damaged: one of its tables lies outside it");
   }
 
-  // Names may overlap, so a small file could name gigabytes. Each one is charged to a budget.
+  // Names may overlap, so a small file could name gigabytes. So there is a limit on their total length.
   std::string text(uint64_t offset) {
     const size_t end = strings_.find('\0', offset);
     if (end == std::string_view::npos) throw ElfError("is damaged: a name lies outside its string table");

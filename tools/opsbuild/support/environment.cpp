@@ -1,6 +1,7 @@
 #include "support/environment.hpp"
 
 #include <fmt/format.h>
+#include <pwd.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -9,6 +10,16 @@
 #include "support/quoting.hpp"
 
 namespace opsbuild {
+namespace {
+
+// `user` is empty for the current one. As in the shell, HOME comes before the user database. Empty if there is none.
+std::string home_folder(const std::string& user) {
+  if (user.empty() && !variable("HOME").empty()) return variable("HOME");
+  const passwd* entry = user.empty() ? getpwuid(getuid()) : getpwnam(user.c_str());
+  return entry == nullptr ? "" : entry->pw_dir;
+}
+
+}  // namespace
 
 std::string clean_value(std::string_view value) {
   std::string text = trim(value);
@@ -38,7 +49,11 @@ Paths variable_paths(const char* name) {
 
 fs::path user_path(std::string_view text) {
   std::string expanded(text);
-  if ((text == "~" || text.starts_with("~/")) && !variable("HOME").empty()) expanded.replace(0, 1, variable("HOME"));
+  if (text.starts_with('~')) {
+    const size_t end = std::min(text.find('/'), text.size());
+    if (const std::string home = home_folder(expanded.substr(1, end - 1)); !home.empty())
+      expanded.replace(0, end, home);
+  }
   fs::path path;
   for (const fs::path& part : fs::absolute(expanded)) {
     if (part != "." && !part.empty()) path /= part;

@@ -25,7 +25,7 @@ Strings variable_words(const char* name);
 // The entries of a colon-separated list, each through `user_path`.
 Paths variable_paths(const char* name);
 
-// Absolute, with `~/` expanded and no trailing slash. Links are kept: a venv's python is one.
+// Absolute, with `~` and `~user` expanded and no trailing slash. Links are kept: a venv's python is one.
 fs::path user_path(std::string_view text);
 
 // A name with a slash is a path; any other is looked up on PATH. Empty when there is no such program.

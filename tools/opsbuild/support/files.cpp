@@ -54,8 +54,10 @@ fs::filesystem_error file_error(const fs::path& path) {
 Problem file_problem(const fs::filesystem_error& error) {
   const std::string cause = fmt::format("{}: {}", error.path1().string(), error.code().message());
   if (error.code().value() == EROFS) {
-    return {cause, fmt::format("run this where {} can be written, or name another folder with --prefix or --build-dir",
-                               mount_point(error.path1()).string())};
+    return {cause,
+            fmt::format("run this where {} can be written, or name another folder with --prefix or --build-dir",
+                        mount_point(error.path1()).string()),
+            Kind::cache_unwritable};
   }
   if (error.code().value() != ENOSPC && error.code().value() != EDQUOT) {
     return {cause, "check that path and its permissions"};
@@ -63,7 +65,7 @@ Problem file_problem(const fs::filesystem_error& error) {
   return {cause,
           fmt::format("make room on {}, or name a folder elsewhere with --build-dir or --prefix",
                       mount_point(error.path1()).string()),
-          "disk-full"};
+          Kind::disk_full};
 }
 
 void Descriptor::reset(int fd) {
@@ -76,12 +78,12 @@ void Descriptor::reset(int fd) {
 bool read_pieces(const fs::path& file, const std::function<void(std::string_view)>& sink) {
   const Descriptor fd(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (fd.get() < 0) return false;
-  fcntl(fd.get(), F_SETFL, 0);  // a pipe with no writer has not held us up; one with a writer is read to its end
+  fcntl(fd.get(), F_SETFL, 0);  // opening a pipe must not wait for a writer, but reading it should
   std::array<char, 1 << 16> buffer;
   for (;;) {
     const ssize_t count = read(fd.get(), buffer.data(), buffer.size());
     if (count <= 0) return count == 0;
-    if (static_cast<size_t>(count) == buffer.size()) throw_if_interrupted();  // small files are read while cleaning up
+    if (static_cast<size_t>(count) == buffer.size()) throw_if_interrupted();  // small files must be readable in cleanup
     sink({buffer.data(), static_cast<size_t>(count)});
   }
 }
@@ -217,7 +219,8 @@ ScratchFolder::~ScratchFolder() {
   fs::remove_all(path_, left_for_the_next_run);
 }
 
-// The name tells whose a folder is, which needs no lock. One from another machine or container is given a day.
+// A folder's name says which process made it, so no lock is needed. We cannot see the processes of another machine or
+// container, so a folder from there counts as abandoned only after a day.
 void ScratchFolder::remove_abandoned(const fs::path& parent) {
   for (const fs::path& folder : list_folder(parent)) {
     const auto owner = search("^opsbuild-([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]{8}$", folder.filename().string());

@@ -83,8 +83,8 @@ class ScratchFolder {
 // TMPDIR if it can be written, else the system's own.
 fs::path temporary_root();
 
-// An exclusive kernel lock, which dies with its process. Where the file system has none it is a no-op, so it may
-// save work but nothing may rest on it.
+// An exclusive lock on a file, which the system releases when the process dies. It does nothing on a file system
+// without locks, so it may save work, but correctness must not depend on it.
 class FileLock {
  public:
   explicit FileLock(const fs::path& file, const std::function<void()>& on_wait = {});

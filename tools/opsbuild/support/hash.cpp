@@ -30,6 +30,10 @@ std::string hash_file(const fs::path& file) {
   return is_file(file) && read_pieces(file, add) ? hex_digits(XXH3_128bits_digest(&state)) : "";
 }
 
+std::string Checksum::text() const {
+  return fmt::format("{}:{:08x}", size_bytes, crc32);
+}
+
 std::optional<Checksum> checksum_file(const fs::path& file) {
   Checksum sum;
   const auto add = [&](std::string_view piece) {

@@ -20,6 +20,7 @@ struct Checksum {
   uint64_t size_bytes = 0;
   uint32_t crc32 = 0;
 
+  std::string text() const;  // "SIZE:CRC32", the latter in hex
   bool operator==(const Checksum&) const = default;
 };
 // Empty, with errno set, when the file cannot be read.

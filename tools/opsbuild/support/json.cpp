@@ -3,7 +3,7 @@
 namespace opsbuild {
 namespace {
 
-// Our files nest four deep, and the library's copies recurse.
+// Our files nest four deep. The JSON library copies values by recursion, so much deeper ones could overflow the stack.
 bool is_shallow(const Json& json, int levels_left) {
   if (!json.is_structured()) return true;
   return levels_left > 0 &&

@@ -20,6 +20,15 @@ inline Json text_or_null(const std::string& text) {
   return text.empty() ? Json() : Json(text);
 }
 
+// The `reason`, `fix` and `kind` of a problem, as every JSON output has them. They are null where there is no problem.
+template <typename Object>
+Object with_problem(Object object, const std::optional<Problem>& problem) {
+  object["reason"] = problem ? Object(problem->cause) : Object();
+  object["fix"] = problem ? Object(problem->fix) : Object();
+  object["kind"] = problem && problem->kind != Kind::other ? Object(kind_name(problem->kind)) : Object();
+  return object;
+}
+
 // For files that are read back, whose paths must come back exactly. Text that is not UTF-8 is written as a NUL, which
 // no path holds, and then one character for each byte. `parse_as` and the loader's `as_path` undo that.
 std::string stored_text(const Json& json, int indent = -1);

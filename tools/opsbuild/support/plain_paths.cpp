@@ -28,7 +28,7 @@ std::string PlainPaths::through(const std::map<std::string, fs::path>& roots, co
     best = link;
     best_length = root.native().size();
   }
-  // A plan for a report mixes manifests, and then a name may be taken.
+  // Ops with different roots may share a plan, and then a link's name may be taken already.
   if (best.empty() || links_.emplace(best, roots.at(best)).first->second != roots.at(best)) return path;
   return best + path.native().substr(best_length);
 }

@@ -53,7 +53,7 @@ std::string ninja_escape(std::string_view text) {
     const size_t shown = std::min<size_t>(at, 60);
     throw usage_error("a path or flag holds a line break, after `" + std::string(text.substr(at - shown, shown)) +
                           "`, and ninja cannot run such a command",
-                      "rename the file or folder, or remove the line break");
+                      "rename the file or folder, or remove the line break", Kind::path_quoting);
   }
   const std::string escaped = replace_all(std::string(text), "$", "$$");
   return text.starts_with(' ') ? "$" + escaped : escaped;

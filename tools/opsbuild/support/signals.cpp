@@ -38,7 +38,7 @@ void install_signal_handling() {
   sigprocmask(SIG_SETMASK, &none, nullptr);
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     const auto inherited = std::signal(number, [](int received) { received_signal = received; });
-    if (number == SIGHUP && inherited == SIG_IGN) std::signal(number, SIG_IGN);  // nohup
+    if (number == SIGHUP && inherited == SIG_IGN) std::signal(number, SIG_IGN);  // as under nohup
   }
   // ninja gives each compiler a process group of its own. As their reaper we can still find them once it is gone.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -49,7 +49,7 @@ void throw_if_interrupted() {
 }
 
 void exit_interrupted() {
-  // Each round orphans the next generation. The bound is for a process stuck in the kernel.
+  // Killing our children makes their children ours, so this repeats. It is bounded in case one is stuck in the kernel.
   for (int round = 0; round < 200; ++round) {
     const std::vector<pid_t> children = own_children();
     if (children.empty()) break;

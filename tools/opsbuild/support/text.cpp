@@ -81,9 +81,17 @@ std::string join_prose(const Strings& items, std::string_view last_word) {
   return join({items.begin(), items.end() - 1}, ", ").append(" ").append(last_word).append(" ") + items.back();
 }
 
+std::string name_list(const Strings& names) {
+  constexpr size_t kShown = 8;
+  Strings quoted;
+  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) quoted.push_back("`" + names[i] + "`");
+  if (names.size() > kShown) quoted.push_back(std::to_string(names.size() - kShown) + " more");
+  return join_prose(quoted);
+}
+
 std::string nearest(std::string_view word, const Strings& candidates) {
   const std::string typed = lowercase(word.substr(0, 100));
-  // A name that holds the word, or the reverse ("libs", "include"), beats one that merely has its length.
+  // A name that has the typed letters in order, as "libraries" has "libs", counts as nearer than one that is as long.
   const auto distance = [&](const std::string& candidate) {
     const std::string name = lowercase(candidate);
     const size_t edits = edit_distance(typed, name);

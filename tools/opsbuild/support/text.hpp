@@ -25,6 +25,8 @@ std::string last_line(std::string_view text);
 std::string join(const Strings& items, std::string_view separator);
 // "a", "a and b", "a, b and c".
 std::string join_prose(const Strings& items, std::string_view last_word = "and");
+// "`a`, `b` and `c`", cut short when there are many.
+std::string name_list(const Strings& names);
 
 // The candidate that `word` is most likely a slip for. `candidates` is not empty.
 std::string nearest(std::string_view word, const Strings& candidates);

@@ -15,17 +15,22 @@ __all__ = ["OpUnavailable", "load"]
 
 
 class OpUnavailable(ImportError):
-    """An op cannot be loaded. `status` is the one that `opsbuild report` gives it."""
+    """An op cannot be loaded.
 
-    def __init__(self, op: str, status: str, cause: str, fix: str) -> None:
-        super().__init__(f"cannot load the op `{op}`: {cause}\nhint: {fix}", name=op)
+    `status` is the one that `opsbuild report` gives it. `kind` is a heading in docs/troubleshooting.md, or None.
+    """
+
+    def __init__(self, op: str, status: str, cause: str, fix: str, kind: str | None = None) -> None:
+        reference = f"\nkind: {kind} (see docs/troubleshooting.md)" if kind else ""
+        super().__init__(f"cannot load the op `{op}`: {cause}\nhint: {fix}{reference}", name=op)
         self.op = op
         self.status = status
         self.cause = cause
         self.fix = fix
+        self.kind = kind
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.op, self.status, self.cause, self.fix)
+        return type(self), (self.op, self.status, self.cause, self.fix, self.kind)
 
 
 _loaded: dict[str, Any] = {}
@@ -38,7 +43,7 @@ def load(name: str) -> Any:
     stays, even if the op is built again. Raises `OpUnavailable`.
     """
     if name not in _loaded:
-        from opsbuild._loader import load_into
+        from opsbuild._runtime.loader import load_into
 
         load_into(_loaded, name)
     return _loaded[name]

@@ -158,9 +158,14 @@ def _register(name: str) -> Any:
     return library
 
 
-def register(operators: Sequence[str]) -> None:
-    """Completes the bundled operators among these qualified names, which must be loaded. Ignores all others."""
-    for qualified in operators:
-        namespace, _, name = qualified.partition("::")
-        if namespace == "opsbuild" and (name in _OPERATORS or name == "unflatten") and name not in _libraries:
+def register_loaded_operators() -> None:
+    """Completes each bundled operator that is loaded by now. Builds in users' prefixes call it by this name."""
+    for name in (*_OPERATORS, "unflatten"):
+        if name not in _libraries and torch._C._dispatch_has_kernel(f"opsbuild::{name}"):
             _libraries[name] = _register(name)
+
+
+def register(operators: Sequence[str]) -> None:
+    """The same, for a program that has opened a library itself and has these qualified names from it."""
+    if any(operator.startswith("opsbuild::") for operator in operators):
+        register_loaded_operators()

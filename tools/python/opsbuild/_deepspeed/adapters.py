@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from opsbuild._deepspeed import facts
+from opsbuild._runtime import installed_deepspeed
 
 Tensors = Sequence[Tensor]
 
@@ -49,8 +49,11 @@ def _floats(*values: Any) -> list[float]:
     return [float(value) for value in values]
 
 
-def _then_copying(update: Callable[..., int], params_at: int) -> Callable[..., int]:
-    """Up to 0.14.2 each update has a form with one more argument, a tensor on the GPU that gets the new parameters."""
+def _then_copying(update: Callable[..., int], *, params_at: int) -> Callable[..., int]:
+    """Up to 0.14.2 each update has a form with one more argument, a tensor on the GPU that gets the new parameters.
+
+    `params_at` is the place of the parameters among the arguments.
+    """
 
     def update_copy(self: Any, *arguments: Any) -> int:
         update(self, *arguments[:-1])
@@ -70,9 +73,9 @@ class _Adapter:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        command = installed_deepspeed.build_command(self.op, installed_deepspeed.accelerator())
         raise AttributeError(
-            f"the substitute for DeepSpeed's `{self.op}` has no `{name}`\n"
-            f"hint: build DeepSpeed's own with `{facts.build_command(self.op, facts.accelerator())}`"
+            f"the substitute for DeepSpeed's `{self.op}` has no `{name}`\nhint: build DeepSpeed's own with `{command}`"
         )
 
     def _stateless(self, *_arguments: Any) -> int:
@@ -115,7 +118,7 @@ class _CpuAdam(_Adapter):
     def adam_update_scaled_copy(self, *arguments: Any) -> int:
         return self._update(arguments[:-2], *arguments[-2:])
 
-    adam_update_copy = _then_copying(adam_update, 8)
+    adam_update_copy = _then_copying(adam_update, params_at=8)
 
     def adam_copy_supported(self) -> bool:
         return True
@@ -188,7 +191,7 @@ class _CpuLion(_Adapter):
             self._operators.cpu_lion_step(*lists, [], *_floats(lr, beta1, beta2, max(decay, 0)), 1.0)
         return 0
 
-    lion_update_copy = _then_copying(lion_update, 6)
+    lion_update_copy = _then_copying(lion_update, params_at=6)
 
 
 class _CpuAdagrad(_Adapter):
@@ -202,7 +205,7 @@ class _CpuAdagrad(_Adapter):
             self._operators.cpu_adagrad_step(*lists, steps, [], *_floats(lr, eps, max(decay, 0)), 0.0, False)
         return 0
 
-    adagrad_update_copy = _then_copying(adagrad_update, 5)
+    adagrad_update_copy = _then_copying(adagrad_update, params_at=5)
 
 
 class _Utils(_Adapter):

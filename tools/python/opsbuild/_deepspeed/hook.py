@@ -12,12 +12,14 @@ import threading
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import opsbuild
-from opsbuild import OpUnavailable, _loader, _lookups, _records, _serving
-from opsbuild._deepspeed import facts
-from opsbuild._environment import searched_prefixes
-from opsbuild._fit import can_use_a_gpu, version
-from opsbuild._host import probe_host
-from opsbuild._records import Problem, Record
+from opsbuild import OpUnavailable, _serving
+from opsbuild._deepspeed import SUBSTITUTES
+from opsbuild._runtime import installed_deepspeed, loader, records
+from opsbuild._runtime.environment import searched_prefixes
+from opsbuild._runtime.fit import can_use_a_gpu
+from opsbuild._runtime.host import probe_host
+from opsbuild._runtime.records import Problem, Record
+from opsbuild._serving import lookups
 
 # A builder's other methods decide what is compiled.
 _LOADING_METHODS = ("load", "jit_load", "is_compatible")
@@ -34,20 +36,22 @@ class _Offer(NamedTuple):
 
 
 def _prebuilt_ops() -> set[str]:
-    names = (name for p in searched_prefixes() for name in _records.built_ops(p) + _records.substituted_ops(p))
-    return {name[len(facts.OP_PREFIX) :] for name in names if name.startswith(facts.OP_PREFIX)}
+    names = (name for p in searched_prefixes() for name in records.built_ops(p) + records.substituted_ops(p))
+    return {
+        name[len(installed_deepspeed.OP_PREFIX) :] for name in names if name.startswith(installed_deepspeed.OP_PREFIX)
+    }
 
 
 def _objection(prefix: str, record: Record, rebuild: str) -> Problem | None:
-    folder, again = facts.installed()[0], f"build it again with `{rebuild}`"
+    folder, again = installed_deepspeed.folder(), f"build it again with `{rebuild}`"
     if changed := _serving.first_changed(folder, record.get("serves", {}).get("files", {})):
-        return Problem(f"{changed} has changed since it was built", again)
-    if difference := _lookups.first_difference(
-        prefix, record, lambda built: [_lookups.places_after_move(built, folder)]
-    ):
-        return Problem(difference, again)
-    # These releases choose between two forms of a CPU optimizer, and the one for CUDA calls cuBLAS when it is made.
-    has_two_forms = record["name"].startswith("deepspeed.cpu_") and version(facts.installed()[1]) < (0, 14, 3)
+        return Problem(f"{changed} has changed since it was built", again, "stale-code")
+    if difference := lookups.first_difference(prefix, record, lambda built: [lookups.places_after_move(built, folder)]):
+        return Problem(difference, again, "stale-code")
+    # Where a CPU optimizer has two forms, the one for CUDA calls cuBLAS as soon as it is created.
+    has_two_forms = (
+        record["name"].startswith("deepspeed.cpu_") and not installed_deepspeed.release().has_one_form_of_each_op
+    )
     if has_two_forms and record["needs"]["cuda"] and not can_use_a_gpu(probe_host(gpus_matter=True)):
         return Problem(
             "it was built for jobs with a GPU, and none is visible", f"add a build with `{rebuild} --no-cuda`"
@@ -58,36 +62,38 @@ def _objection(prefix: str, record: Record, rebuild: str) -> Problem | None:
 def _substitute_for(op: str) -> Record | None:
     """The first prefix that has the op in either form decides which form is served."""
     for prefix in searched_prefixes():
-        substitute = _records.read_substitute(prefix, facts.OP_PREFIX + op)
-        if substitute or _records.read_records(prefix, facts.OP_PREFIX + op).records:
+        substitute = records.read_substitute(prefix, installed_deepspeed.OP_PREFIX + op)
+        if substitute or records.read_records(prefix, installed_deepspeed.OP_PREFIX + op).records:
             return substitute
     return None
 
 
 def _find(op: str) -> _Offer:
-    name = facts.OP_PREFIX + op
+    name = installed_deepspeed.OP_PREFIX + op
     substitute = _substitute_for(op)
     if substitute is None:
-        return _Offer(*_loader.find(name, _objection), False)
-    again = f"build it again with `{facts.build_command(op, facts.accelerator(), '--substitute')}`"
-    if substitute["deepspeed"] != facts.installed()[1]:
-        cause = f"it was built for DeepSpeed {substitute['deepspeed']}, but this Python has {facts.installed()[1]}"
-        raise OpUnavailable(name, "mismatch", cause, again)
-    if op not in facts.SUBSTITUTES:
+        return _Offer(*loader.find(name, _objection), is_substitute=False)
+    if substitute["deepspeed"] != installed_deepspeed.version():
+        cause = (
+            f"it was built for DeepSpeed {substitute['deepspeed']}, but this Python has {installed_deepspeed.version()}"
+        )
+        command = installed_deepspeed.build_command(op, installed_deepspeed.accelerator(), "--substitute")
+        raise OpUnavailable(name, "mismatch", cause, f"build it again with `{command}`")
+    if op not in SUBSTITUTES:
         raise OpUnavailable(name, "mismatch", "it was published by a newer opsbuild", "upgrade opsbuild")
-    return _Offer(*_loader.find(substitute["op"], lambda *_: None), True)
+    return _Offer(*loader.find(substitute["op"], lambda *_: None), is_substitute=True)
 
 
 def _is_offered(op: str) -> bool:
     try:
-        return (op, facts.accelerator()) in _modules or bool(_find(op))
+        return (op, installed_deepspeed.accelerator()) in _modules or bool(_find(op))
     except OpUnavailable:
         return False
 
 
 def _serve(op: str) -> Any:
     with _lock:
-        key = (op, facts.accelerator())
+        key = (op, installed_deepspeed.accelerator())
         if key not in _modules:
             prefix, record, is_substitute = _find(op)
             if is_substitute:
@@ -95,14 +101,14 @@ def _serve(op: str) -> Any:
 
                 _modules[key] = ADAPTERS[op](opsbuild.load(record["name"]))
             else:
-                _modules[key] = _loader.open_build(prefix, record)
-            _serving.say_served(facts.OP_PREFIX + op, _modules[key].__file__)
+                _modules[key] = loader.open_build(prefix, record)
+            _serving.say_served(installed_deepspeed.OP_PREFIX + op, _modules[key].__file__)
         return _modules[key]
 
 
 def _is_installed_builder_file(path: str) -> bool:
     """Other projects have an op_builder package too, some a fork of DeepSpeed's."""
-    own_file = os.path.join(facts.installed()[0], "ops/op_builder", path.rpartition("/op_builder/")[2])
+    own_file = os.path.join(installed_deepspeed.folder(), "ops/op_builder", path.rpartition("/op_builder/")[2])
     return os.path.isfile(own_file) and filecmp.cmp(path, own_file, shallow=False)
 
 
@@ -177,7 +183,7 @@ def patch_builder(module: Any) -> None:
 
 def patch_cpu_accelerator(module: Any) -> None:
     """It has one placeholder for all the ops that it lacks, some of which have a substitute."""
-    substituted = {class_name: op for op, class_name in facts.SUBSTITUTES.items() if _substitute_for(op)}
+    substituted = {class_name: op for op, class_name in SUBSTITUTES.items() if _substitute_for(op)}
     if not substituted:
         return
     original = module.CPU_Accelerator.get_op_builder
@@ -221,6 +227,8 @@ def patch_installed_ops(_deepspeed: Any) -> None:
     if not prebuilt or "deepspeed.git_version_info" not in sys.modules:
         return
     info: Any = importlib.import_module("deepspeed.git_version_info")
-    wheel_fits = getattr(info, "accelerator_name", facts.accelerator()) == facts.accelerator()
+    wheel_fits = (
+        getattr(info, "accelerator_name", installed_deepspeed.accelerator()) == installed_deepspeed.accelerator()
+    )
     in_wheel = {op: wheel_fits and info.installed_ops.get(op, False) for op in (*info.installed_ops, *sorted(prebuilt))}
-    info.installed_ops, info.accelerator_name = _InstalledOps(in_wheel), facts.accelerator()
+    info.installed_ops, info.accelerator_name = _InstalledOps(in_wheel), installed_deepspeed.accelerator()

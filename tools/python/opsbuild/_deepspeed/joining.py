@@ -2,7 +2,10 @@
 
 Sources that share a file must not change each other's meaning. Macros, pragmas and overloads of a file's own functions
 could do so silently, and are dealt with here. Any other clash fails to compile, and the command then compiles the
-sources apart.
+sources separately.
+
+The rules are regular expressions that depend on how DeepSpeed formats its code. So they are used only for the releases
+that _runtime/deepspeed_releases.py lists, and OPSBUILD_NO_JOIN turns them off.
 """
 
 from __future__ import annotations

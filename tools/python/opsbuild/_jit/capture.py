@@ -1,4 +1,4 @@
-"""Notes calls for `opsbuild capture`, whose manifest/captured.cpp makes a manifest of them."""
+"""Notes calls for `opsbuild capture`, whose sources/capture/ makes a manifest of them."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from opsbuild._environment import variable
 from opsbuild._jit.call import Call
+from opsbuild._runtime.environment import variable
 from opsbuild._serving import checksum
 
 

@@ -14,11 +14,13 @@ from types import ModuleType
 from typing import Any, Callable, Iterator, Mapping
 
 from _opsbuild_hook import is_on
-from opsbuild import OpUnavailable, _loader, _lookups, _native, _records, _serving
-from opsbuild._environment import searched_prefixes, variable
+from opsbuild import OpUnavailable, _serving
 from opsbuild._jit import capture
 from opsbuild._jit.call import Call, describe_load, describe_load_inline
-from opsbuild._records import Problem, Record
+from opsbuild._runtime import loader, native, records
+from opsbuild._runtime.environment import searched_prefixes, variable
+from opsbuild._runtime.records import Problem, Record
+from opsbuild._serving import lookups
 
 _Describe = Callable[[Mapping[str, Any], "str | None"], Call]
 _served: dict[str, Any] = {}  # by library
@@ -35,8 +37,8 @@ _COMPILING_FUNCTIONS = (
 def _ops_by_jit_name() -> dict[str, list[str]]:
     ops: dict[str, list[str]] = {}
     for prefix in searched_prefixes():
-        for op in _records.built_ops(prefix):
-            for record in _records.read_records(prefix, op).records:
+        for op in records.built_ops(prefix):
+            for record in records.read_records(prefix, op).records:
                 if (name := record.get("serves", {}).get("name")) and op not in ops.setdefault(name, []):
                     ops[name].append(op)
     return ops
@@ -54,18 +56,22 @@ def _what_is_linked(flags: list[str]) -> list[str]:
     return [flag for flag in flags if not flag.startswith(("-L", "-ltorch", "-lc10"))]
 
 
-def _changed_file(call: Call, checksums: list[str], serves: Record) -> str:
+def _changed_file(call: Call, checksums: list[str], fingerprint: Record) -> str:
     """Each header or archive is looked for where this call would take it from, since the sources may have moved."""
     searched = call.include_dirs + [flag[2:] for flag in call.link_flags if flag.startswith("-L")]
-    for name, published in serves["included"].items():
+    for name, published in fingerprint["included"].items():
         found = next(filter(os.path.isfile, (os.path.join(folder, name) for folder in searched)), "")
         if found and _serving.differs(found, published):
             return found
     now_in = {own: os.path.dirname(source.path) for source, own in zip(call.sources, checksums) if source.text is None}
-    moves = [(then, now_in[own]) for own, then in zip(serves["sources"], serves["source_folders"]) if own in now_in]
-    for name, published in serves["files"].items():
-        built_from = os.path.normpath(os.path.join(serves["folder"], name))
-        beside = (os.path.join(now, os.path.relpath(built_from, f"{serves['folder']}/{then}")) for then, now in moves)
+    moves = [
+        (then, now_in[own]) for own, then in zip(fingerprint["sources"], fingerprint["source_folders"]) if own in now_in
+    ]
+    for name, published in fingerprint["files"].items():
+        built_from = os.path.normpath(os.path.join(fingerprint["folder"], name))
+        beside = (
+            os.path.join(now, os.path.relpath(built_from, f"{fingerprint['folder']}/{then}")) for then, now in moves
+        )
         is_named_by_flag = built_from in " ".join([*call.cxx_flags, *call.nvcc_flags, *call.link_flags])
         for path in (not is_named_by_flag and set(filter(os.path.isfile, map(os.path.normpath, beside)))) or {
             built_from
@@ -75,58 +81,64 @@ def _changed_file(call: Call, checksums: list[str], serves: Record) -> str:
     return ""
 
 
-def _places(call: Call, checksums: list[str], record: Record, lookups: Record) -> Iterator[_lookups.Places]:
+def _places(call: Call, checksums: list[str], record: Record, built: Record) -> Iterator[lookups.Places]:
     """Where torch would look for the call's files."""
     paths: dict[str, list[str]] = {}  # by checksum, since the sources may have other names and another order by now
     for source, checksum in zip(call.sources, checksums):
         paths.setdefault(checksum, []).append(source.path if source.text is None else "")
-    sources = {then: paths[checksum].pop(0) for then, checksum in zip(lookups["sources"], record["serves"]["sources"])}
-    in_variables = _lookups.folders_in_variables("CPATH", "CPLUS_INCLUDE_PATH")
+    sources = {then: paths[checksum].pop(0) for then, checksum in zip(built["sources"], record["serves"]["sources"])}
+    in_variables = lookups.folders_in_variables("CPATH", "CPLUS_INCLUDE_PATH")
     library_dirs = [flag[2:] for flag in call.link_flags if flag.startswith("-L")]
-    library_dirs += _lookups.folders_in_variables("LIBRARY_PATH")
-    kept = [*call.include_dirs, *in_variables, *lookups["named_folders"]]
-    lost = [folder for folder in lookups["variable_folders"] if folder not in kept]
-    yield _lookups.Places({"": "", **sources}, call.include_dirs + in_variables, library_dirs, lost_folders=lost)
+    library_dirs += lookups.folders_in_variables("LIBRARY_PATH")
+    kept = [*call.include_dirs, *in_variables, *built["named_folders"]]
+    lost = [folder for folder in built["variable_folders"] if folder not in kept]
+    yield lookups.Places({"": "", **sources}, call.include_dirs + in_variables, library_dirs, lost_folders=lost)
     # A manifest has one list of folders, but torch gives each compiler only those of its own flags.
     for is_for_nvcc, folders in ((False, call.cxx_include_dirs), (True, call.nvcc_include_dirs)):
         own = {then: now for then, now in sources.items() if then.endswith((".cu", ".cuh")) == is_for_nvcc}
         if own and folders != call.include_dirs:
-            yield _lookups.Places(own, folders + in_variables, library_dirs)
+            yield lookups.Places(own, folders + in_variables, library_dirs)
 
 
 def _objection(call: Call, checksums: list[str], prefix: str, record: Record, rebuild: str) -> Problem | None:
-    serves = record.get("serves")
+    fingerprint = record.get("serves")
     anew = _capture_fix(record["manifest"])
-    if not serves or serves["name"] != call.name or bool(record["module"]) != call.is_python_module:
+    if not fingerprint or fingerprint["name"] != call.name or bool(record["module"]) != call.is_python_module:
         return Problem("it was built for another call", anew)
     if call.has_gpu_code != bool(record["needs"]["gpu_archs"]):
         return Problem(f"it was built {'without' if call.has_gpu_code else 'with'} CUDA sources, unlike the call", anew)
     linked = call.link_flags + [f"-l{name}" for name in call.libraries]
     for kind, wanted, built in (
-        ("C++", call.cxx_flags, serves["cxx_flags"]),
-        ("nvcc", call.nvcc_flags, serves["nvcc_flags"]),
-        ("linker", _what_is_linked(linked), _what_is_linked(serves["link_flags"])),
+        ("C++", call.cxx_flags, fingerprint["cxx_flags"]),
+        ("nvcc", call.nvcc_flags, fingerprint["nvcc_flags"]),
+        ("linker", _what_is_linked(linked), _what_is_linked(fingerprint["link_flags"])),
     ):
         if wanted != built:
             return Problem(f"it was built with the {kind} flags {built}, and the call has {wanted}", anew)
-    if len(checksums) != len(serves["sources"]):
-        return Problem(f"it was built from {len(serves['sources'])} sources, and the call has {len(checksums)}", anew)
+    if len(checksums) != len(fingerprint["sources"]):
+        return Problem(
+            f"it was built from {len(fingerprint['sources'])} sources, and the call has {len(checksums)}", anew
+        )
     again = f"build it again with `{rebuild}`"
-    if sorted(checksums) != sorted(serves["sources"]):
-        source = next((s for s, own in zip(call.sources, checksums) if own not in serves["sources"]), call.sources[0])
-        in_place = os.path.realpath(os.path.dirname(call.sources[0].path)) == os.path.realpath(serves["folder"])
+    if sorted(checksums) != sorted(fingerprint["sources"]):
+        source = next(
+            (s for s, own in zip(call.sources, checksums) if own not in fingerprint["sources"]), call.sources[0]
+        )
+        in_place = os.path.realpath(os.path.dirname(call.sources[0].path)) == os.path.realpath(fingerprint["folder"])
         what = source.path if source.text is None else "the text of its source"
-        return Problem(f"{what} has changed since it was built", again if in_place and source.text is None else anew)
-    if changed := _changed_file(call, checksums, serves):
-        return Problem(f"{changed} has changed since it was built", again)
-    if difference := _lookups.first_difference(prefix, record, functools.partial(_places, call, checksums, record)):
-        return Problem(difference, anew)
+        return Problem(
+            f"{what} has changed since it was built", again if in_place and source.text is None else anew, "stale-code"
+        )
+    if changed := _changed_file(call, checksums, fingerprint):
+        return Problem(f"{changed} has changed since it was built", again, "stale-code")
+    if difference := lookups.first_difference(prefix, record, functools.partial(_places, call, checksums, record)):
+        return Problem(difference, anew, "stale-code")
     return None
 
 
 def _leave_what_torch_would(call: Call, loaded: Any, library: str, build_directory: Any) -> None:
     """Some programs go on to import the module by its name, or to open the library in their build folder."""
-    if call.is_python_module and loaded.__spec__.name in _native.self_registered:
+    if call.is_python_module and loaded.__spec__.name in native.self_registered:
         sys.modules[call.name] = loaded
     with contextlib.suppress(OSError):
         if build_directory:
@@ -136,9 +148,9 @@ def _leave_what_torch_would(call: Call, loaded: Any, library: str, build_directo
 
 
 def _not_built(name: str) -> OpUnavailable:
-    for failure in filter(None, (_records.read_failure(prefix, name) for prefix in searched_prefixes())):
-        return OpUnavailable(name, "failed", f"its build failed: {failure.cause}", failure.fix)
-    for problem in filter(None, map(_records.unreadable, searched_prefixes())):
+    for failure in filter(None, (records.read_failure(prefix, name) for prefix in searched_prefixes())):
+        return OpUnavailable(name, "failed", f"its build failed: {failure.cause}", failure.fix, failure.kind)
+    for problem in filter(None, map(records.unreadable, searched_prefixes())):
         return OpUnavailable(name, "damaged", *problem)
     return OpUnavailable(name, "missing", "it has not been built", _capture_fix())
 
@@ -148,10 +160,10 @@ def _serve(call: Call, build_directory: Any) -> Any:
     refusals = []
     for op in _ops_by_jit_name().get(call.name, []):
         try:
-            prefix, record = _loader.find(op, objection)
-            library = _records.library_path(prefix, record)
+            prefix, record = loader.find(op, objection)
+            library = records.library_path(prefix, record)
             if library not in _served:
-                _served[library] = _loader.open_build(prefix, record)
+                _served[library] = loader.open_build(prefix, record)
                 _serving.say_served(call.name, library)
         except OpUnavailable as refusal:
             refusals.append(refusal)
@@ -201,7 +213,7 @@ def _forbidding(original: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 
 def patch_cpp_extension(module: Any) -> None:
-    if not (_serving.is_watched() or _ops_by_jit_name() or any(map(_records.unreadable, searched_prefixes()))):
+    if not (_serving.is_watched() or _ops_by_jit_name() or any(map(records.unreadable, searched_prefixes()))):
         return
     capture.note_hooked()
     for name, describe in (

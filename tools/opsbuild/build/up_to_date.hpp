@@ -1,0 +1,21 @@
+// Decides whether an op must be built, or the prefix already has the build that its plan would make.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "build/candidate.hpp"
+#include "prefix/prefix.hpp"
+
+namespace opsbuild {
+
+struct Currency {
+  std::optional<Record> record;  // of the build that is up to date
+  std::string reason;            // otherwise why there is none, as a clause; -v prints it
+};
+
+// This asks more than a report does: every input must be here, and the system and the commands must be the same too.
+Currency find_current_build(const OpPlan& plan, const Prefix& prefix, const Platform& platform, Checks checks,
+                            FileHashes& hashes);
+
+}  // namespace opsbuild

@@ -1,0 +1,56 @@
+#include "machine/toolchain.hpp"
+
+#include <fmt/format.h>
+
+#include <future>
+
+#include "machine/compiler.hpp"
+#include "machine/driver.hpp"
+#include "machine/ninja.hpp"
+#include "support/plain_paths.hpp"
+
+namespace opsbuild {
+
+Machine probe_machine(const Platform& platform, const ToolchainRequest& request) {
+  std::future<Driver> driver = std::async(std::launch::async, probe_driver);
+  const bool cuda_wanted = wants_cuda(platform.torch, request.cuda);
+  Ninja ninja;
+  Compiler compiler;
+  Toolkit toolkit;
+  try {
+    const ScratchFolder scratch(folder_for_nvcc(request.scratch_parent));
+    ninja = probe_ninja(platform.python, scratch.path());
+    compiler = probe_compiler(platform, scratch.path());
+    if (cuda_wanted) toolkit = probe_toolkit(request.toolkit, platform, compiler, scratch.path());
+  } catch (const fs::filesystem_error& error) {
+    const Problem problem = {fmt::format("the compilers cannot be tried: writing in {} failed: {}",
+                                         request.scratch_parent.string(), error.code().message()),
+                             fmt::format("make room on {}, or name another folder with --build-dir or TMPDIR",
+                                         mount_point(request.scratch_parent).string()),
+                             Kind::disk_full};
+    compiler.problem = toolkit.problem = problem;
+    if (ninja.path.empty()) ninja.problem = problem;
+  }
+  return {platform, cuda_wanted, driver.get(), ninja, compiler, toolkit};
+}
+
+Libraries find_libraries(const std::vector<Op>& ops, const Machine& machine, const fs::path& scratch_parent,
+                         Libraries known) {
+  if (machine.compiler.problem) return known;
+  std::optional<ScratchFolder> scratch;
+  const auto look_for = [&](const Settings& settings) {
+    for (const std::string& library : linked_libraries(settings)) {
+      const Strings query = library_query(library, settings.link_flags);
+      if (known.contains(query)) continue;
+      if (!scratch) scratch.emplace(folder_for_nvcc(scratch_parent));
+      known[query] = probe_library(machine, query, scratch->path());
+    }
+  };
+  for (const Op& op : ops) {
+    look_for(op.settings);
+    if (op.cuda && machine.cuda_wanted) look_for(merged(op.settings, *op.cuda));
+  }
+  return known;
+}
+
+}  // namespace opsbuild

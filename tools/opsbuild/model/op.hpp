@@ -1,0 +1,136 @@
+// An op: the sources and flags of one library. Every source of ops returns these, checked and with absolute paths, and
+// the later stages read the fields without asking where an op came from.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/error.hpp"
+#include "support/files.hpp"
+
+namespace opsbuild {
+
+enum class Abi { stable, torch, python };
+
+std::string abi_name(Abi abi);
+
+// The first torch with the parts of the stable ABI that an op needs.
+inline constexpr const char* kFirstStableTorch = "2.10";
+
+// The list keys, which an op, its CUDA backend and [defaults] all have.
+struct Settings {
+  Strings sources;
+  Strings include_dirs;
+  Strings defines;
+  Strings cxx_flags;
+  Strings nvcc_flags;
+  Strings link_flags;
+  Strings libraries;
+  Strings as_typed;  // each key and item as the manifest has it, with what a pattern matched: see `entry_hash`
+  Strings as_found;  // the paths that `sources` and `include_dirs` matched: see `matches_hash`
+};
+
+struct ListKey {
+  const char* name;
+  Strings Settings::*member;
+};
+inline constexpr ListKey kListKeys[] = {
+    {"sources", &Settings::sources},       {"include_dirs", &Settings::include_dirs},
+    {"defines", &Settings::defines},       {"cxx_flags", &Settings::cxx_flags},
+    {"nvcc_flags", &Settings::nvcc_flags}, {"link_flags", &Settings::link_flags},
+    {"libraries", &Settings::libraries}};
+
+// `first`'s lists, then `second`'s. A source that both name is kept once.
+Settings merged(Settings first, const Settings& second);
+
+// `libraries`, and those that `link_flags` names with -l.
+Strings linked_libraries(const Settings& settings);
+
+inline bool is_cuda_source(const std::string& source) {
+  return source.ends_with(".cu") || source.ends_with(".cuh");
+}
+
+// When a change to CXXFLAGS, CPATH or the like makes a build stale. Such variables are often set for one command only.
+enum class VariableRule {
+  ignored,   // the op is judged on machines whose environment has nothing to do with the build's
+  when_set,  // a variable that is unset now does not count
+  always,    // the user is asking what a build would do here
+};
+
+// Where an op is defined, and how a message should advise its user.
+struct Origin {
+  fs::path file;                  // messages name this as the place of the op's flags
+  std::string recorded_manifest;  // its records keep this path; empty if the op can be found again without one
+  VariableRule variables = VariableRule::ignored;
+
+  bool is_editable = true;  // the user can change its code and flags, and need not take them as they are
+  std::string link_flags_place = "link_flags";                   // where the user can add a -L folder
+  std::string compile_fix = "mend that error, and build again";  // for a compile error that no diagnosis knows
+  // Replaces the usual advice on a missing symbol. Its cause follows the symbol's name.
+  std::optional<Problem> missing_symbol = {};
+};
+
+// Several sources that are compiled as one file, so that the headers which they share are read once.
+struct JoinedSources {
+  Strings sources;
+  std::string text;  // of the file that includes them, with paths relative to the op's root
+};
+
+struct Op {
+  // The keys of a manifest's entry; docs/manifest.md describes them.
+  std::string name;
+  std::string version;
+  Abi abi = Abi::stable;
+  std::optional<Abi> fallback_abi;  // used where torch is older than `min_torch`
+  std::string module;
+  std::string jit_name;  // what the program calls it in torch.utils.cpp_extension.load
+  std::string min_torch;
+  bool runtime_dispatch = false;
+  std::string check;
+  std::string on_load;
+  Settings settings;
+  std::optional<Settings> cuda;
+  std::string min_arch;
+
+  // Where its files are.
+  Origin origin;
+  fs::path root;  // its files are recorded relative to this folder, so they can move with it
+  std::map<std::string, fs::path> linked_folders;  // commands reach these through links with these names
+  Strings extra_inputs;                            // no compiler reads them, but a change makes the build stale
+  Paths system_folders;  // a change under these calls for a new build, but does not make the op stale
+
+  // Whether it can be built.
+  std::optional<Problem> obstacle;  // the source already knows that it cannot
+  bool is_placeholder = false;      // it has a name and an obstacle, but no code for this kind of machine
+  bool is_optional = false;         // it is one of many that few jobs all use, so a skip alone fails no build
+  bool needs_cuda = false;          // even with no .cu file
+
+  // How it is built.
+  JoinedSources joined;
+  bool keeps_unused_libraries = true;        // a library may be there only for what it does when it is loaded
+  std::map<std::string, std::string> needs;  // more that a machine must match, by the keys of a record's `needs`
+
+  // How it is used.
+  Strings companions;                 // ops that a job loads with this one, and that are built with it
+  Strings preloads;                   // those of them whose symbols it may use
+  std::string substitute;             // the bundled op that can stand in for it
+  bool is_served_to_package = false;  // the hook gives it to the package in `root`, in place of that one's own build
+
+  bool has_cuda_sources() const { return std::ranges::any_of(settings.sources, is_cuda_source); }
+  bool requires_cuda() const { return has_cuda_sources() || needs_cuda; }
+  bool can_use_cuda() const { return cuda || requires_cuda(); }
+  bool is_served() const { return is_served_to_package || !jit_name.empty(); }
+};
+
+// A hash of the op's entry that survives reformatting the manifest and moving it with its sources.
+std::string entry_hash(const Op& op);
+
+// A hash of what its patterns match, relative to the manifest. It changes when a file is moved to another folder.
+std::string matches_hash(const Op& op);
+
+// Where in `flag` the path of a folder to search begins, as after -I or -isystem, or 0 if `previous` is such an option.
+std::optional<size_t> folder_in_flag(const std::string& flag, const std::string& previous);
+
+}  // namespace opsbuild

@@ -1,0 +1,32 @@
+// The processors that a build makes code for.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/arch.hpp"
+#include "support/error.hpp"
+
+namespace opsbuild {
+
+struct GpuTargets {
+  Archs archs;                     // the highest has PTX; empty where no CUDA code is wanted
+  bool are_guessed = false;        // neither the user nor a visible GPU gave them
+  std::optional<Problem> problem;  // the toolkit cannot build them, or anything
+  std::string note;                // where the list came from, unless the user gave it
+  std::vector<Problem> warnings;
+};
+
+struct Targets {
+  GpuTargets gpus;
+  Strings cxx_flags;  // CXXFLAGS and the flags of the CPU level, in the order in which the right one wins
+};
+
+// Those of a compiler's flags that decide which instructions it may use.
+inline Strings instruction_set_flags(Strings flags) {
+  std::erase_if(flags, [](const std::string& flag) { return !flag.starts_with("-m") || flag == "-mllvm"; });
+  return flags;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,58 @@
+#include "pipeline/reporting.hpp"
+
+#include <fmt/format.h>
+
+#include "prefix/ownership.hpp"
+#include "support/console.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+// A report is of one prefix, but the loader goes on to the next.
+void point_to_other_prefixes(Report& report) {
+  for (const fs::path& other : searched_prefixes(report.machine)) {
+    for (Row& row : report.rows) {
+      if (row.status != Status::missing || Prefix(other).read_records(row.name).records.empty()) continue;
+      row.problem->cause += fmt::format("; opsbuild.load also searches {}, which has a build", other.string());
+      row.problem->fix += fmt::format(", or see that one with `--prefix {}`", shell_quote(other.string()));
+    }
+  }
+}
+
+}  // namespace
+
+Report make_report(const Resolution& resolution, const NamedPrefix& where) {
+  const Machine& machine = resolution.machine;
+  const Request& request = resolution.request;
+  const Listing listing = list_ops(resolution.catalog, where.prefix, machine);
+  Report report{.prefix = where.prefix.root(),
+                .machine = machine,
+                .rows = judge(listing, where, machine, resolution.host),
+                .cuda_problem = request.targets.arch_problem ? request.targets.arch_problem : machine.toolkit.problem,
+                .source_problem = machine.torch.problem ? std::nullopt : resolution.source_problem};
+  const Libraries libraries = find_libraries(listing.ops, machine, request.scratch_parent(), resolution.libraries);
+  add_compatibility(report.rows, listing.ops, {machine, resolution.targets, libraries});
+  if (request.purpose == Purpose::report) point_to_other_prefixes(report);
+  return report;
+}
+
+void store_report(const Report& report) {
+  const auto store = [](const fs::path& file, const std::string& text) {
+    if (may_replace_report(file)) return replace_file(file, text);
+    print_warning({fmt::format("{} is left as it is, because it is not a report of opsbuild's", file.string()),
+                   "move it away, and the next build writes its report there"});
+  };
+  store(report.prefix / "report.txt", report_text(report, Colours::off));
+  store(report.prefix / "report.json", report_json(report));
+}
+
+Paths searched_prefixes(const Platform& platform) {
+  Paths prefixes = variable_paths("OPSBUILD_PREFIX");
+  if (!platform.python.site_packages.empty()) prefixes.push_back(platform.python.site_packages / "opsbuild_prefix");
+  const fs::path packed = platform.python.loader.parent_path() / "opsbuild_prefix";
+  if (packed.is_absolute() && is_folder(packed)) append_new(prefixes, packed);
+  return prefixes;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,52 @@
+// The first half of the pipeline, which `build`, `build --dry-run` and `report` share:
+//
+//   probe -> targets -> source -> plan
+//
+// Each stage runs once, and gets only the const results of those before it. `probe_platform` is called before it,
+// because the default prefix depends on it, and a build must hold the prefix's lock before the slow probes begin.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "machine/toolchain.hpp"
+#include "plan/targets.hpp"
+#include "sources/selection.hpp"
+
+namespace opsbuild {
+
+enum class Purpose {
+  build,    // probes work in the build folder and are remembered there, and a source may keep notes in the prefix
+  dry_run,  // only temporary files are written
+  report,   // the same, and no op is selected or planned
+};
+
+struct Request {
+  Purpose purpose = Purpose::report;
+  Strings ops = {};  // by their full names; none stands for all
+  Substitutes substitutes = Substitutes::none;
+  Cuda cuda = Cuda::if_torch_has_it;
+  std::string cuda_home = {};
+  TargetRequest targets = {};
+  Strings launcher = {};
+  fs::path build_dir = {};  // for a build
+
+  fs::path scratch_parent() const { return purpose == Purpose::build ? build_dir : temporary_root(); }
+};
+
+struct Resolution {
+  Request request;
+  Machine machine;
+  Targets targets;
+  Host host;
+  Catalog catalog;
+  std::optional<Problem> source_problem;  // the source could not be read, so all from `catalog` on is empty
+  Selection selection;
+  Libraries libraries;  // of the selected ops
+  Plan plan;
+};
+
+// Throws only for a fault in what the user has asked for. A fault of the machine is a `problem` in the result.
+Resolution resolve(const Source& source, const Platform& platform, const Prefix& prefix, const Request& request);
+
+}  // namespace opsbuild

@@ -1,0 +1,25 @@
+// Chooses the GPU architectures and the CPU level that a build is for. Pure: it reads only its arguments.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "model/machine.hpp"
+#include "model/targets.hpp"
+
+namespace opsbuild {
+
+// What the user has asked for.
+struct TargetRequest {
+  Archs archs = {};                          // --arch or TORCH_CUDA_ARCH_LIST; empty to choose
+  std::optional<Problem> arch_problem = {};  // the list could not be read, so no CUDA code can be built
+  std::string cpu = {};                      // --cpu, through `parse_cpu_level`; empty for the default
+};
+
+// The GPUs are those asked for, else the visible ones, else those that torch itself has code for.
+Targets choose_targets(const TargetRequest& request, const Machine& machine);
+
+// The clean spelling of --cpu. Throws a usage error for a level that `family` does not have.
+std::string parse_cpu_level(const std::string& text, const std::string& family);
+
+}  // namespace opsbuild

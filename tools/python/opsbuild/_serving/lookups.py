@@ -1,0 +1,158 @@
+"""Repeats a build's searches for headers and libraries, to see whether a compile now would reach the same files.
+
+The command notes those searches in the build's lookups.json; prefix/inputs.hpp describes the keys.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
+
+from opsbuild import _serving
+from opsbuild._runtime import elf, records
+from opsbuild._runtime.environment import variable
+from opsbuild._runtime.records import Record
+
+# A folder that has one of these is torch's, Python's, CUDA's or the compiler's own.
+_TOOLCHAIN_HEADERS = ("torch/library.h", "torch/all.h", "Python.h", "cuda_runtime.h", "features.h")
+
+
+class Places(NamedTuple):
+    """Where a compile would look now."""
+
+    # From each source's path in the build, to one that is empty if it has no folder. "" stands for the command line.
+    sources: Mapping[str, str]
+    include_dirs: Sequence[str]
+    library_dirs: Sequence[str]
+    moved: Callable[[str], str] = str  # where any other path of the build lies now
+    lost_folders: Sequence[str] = ()  # a variable gave them to the build, and would not now
+
+
+def _read(prefix: str, record: Record) -> Record | None:
+    """Builds of release 0.1.0 have none. A file that is damaged gives one with no keys."""
+    data = records.read_build_file(prefix, record, "lookups.json")
+    with contextlib.suppress(ValueError, RecursionError):
+        lookups: Record = records.parse_stored(data)
+        return lookups
+    return {} if os.path.exists(os.path.join(prefix, "builds", record["build"], "lookups.json")) else None
+
+
+def places_after_move(lookups: Record, base: str) -> Places:
+    """The build's own, once the folder of its manifest has moved to `base`."""
+
+    def moved(path: str) -> str:
+        return base + path[len(lookups["base"]) :] if f"{path}/".startswith(f"{lookups['base']}/") else path
+
+    named = [moved(folder) for folder in lookups["named_folders"]]
+    return Places({"": "", **{source: moved(source) for source in lookups["sources"]}}, named, named, moved)
+
+
+def folders_in_variables(*names: str) -> list[str]:
+    """`module load` puts whole toolkits there, and those are left to `opsbuild build`."""
+    folders = (os.path.abspath(entry) for name in names for entry in variable(name).split(":") if entry)
+    return [f for f in folders if not any(os.path.isfile(f"{f}/{header}") for header in _TOOLCHAIN_HEADERS)]
+
+
+def _first_file(folders: Iterable[str], names: Sequence[str]) -> str:
+    return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders for name in names)), "")
+
+
+def _todays_system_folders() -> set[str]:
+    """A call may name these, as from `include_paths()`. On this machine they need not be where the build had them."""
+    torch = Path(sys.modules["torch"].__file__ or "").parent
+    roots = [
+        folder for folder in (torch / "include", Path(sys.prefix, "include")) if (folder / "torch/library.h").is_file()
+    ]
+    inner = [root / name for root in roots for name in ("", "torch/csrc/api/include", "TH", "THC")]
+    others = [torch / "lib", Path(sysconfig.get_path("include")), *torch.parent.glob("nvidia/*/include")]
+    return {os.path.realpath(folder) for folder in (*inner, *others)}
+
+
+class _Search:
+    def __init__(self, lookups: Record, places: Places) -> None:
+        self._lookups, self._places = lookups, places
+        system = {os.path.realpath(folder) for folder in lookups["system_folders"]} | _todays_system_folders()
+        # The compiler comes to these only after the system's folders, which this machine may not even have.
+        self._late = [places.moved(folder) for folder in lookups["late_folders"]]
+        late = set(map(os.path.realpath, self._late))
+
+        def searched(named: Sequence[str], key: str, left_out: set[str]) -> list[str]:
+            """The call's folders, then those that flags or variables added to the build."""
+            others = [places.moved(folder) for folder in lookups[key] if folder not in lookups["named_folders"]]
+            return [folder for folder in (*named, *others) if os.path.realpath(folder) not in left_out]
+
+        self._quoted = searched([], "quoted_folders", system)
+        self._angled = searched(places.include_dirs, "include_folders", system | late)
+        self._libraries = searched(places.library_dirs, "library_folders", system)
+
+    def _folders(self, lookup: Record, asker: str) -> list[str]:
+        if lookup["is_library"]:
+            return self._libraries
+        if os.path.isabs(lookup["names"][0]):
+            return ["/"]
+        was_the_systems = lookup["hides"] and not lookup["found"]
+        folders = (self._quoted if lookup["is_quoted"] else []) + self._angled + ([] if was_the_systems else self._late)
+        if lookup["is_next"]:
+            return folders[next((at + 1 for at, f in enumerate(folders) if asker.startswith(f"{f}/")), 0) :]
+        return [os.path.dirname(asker), *folders] if lookup["is_quoted"] and asker else folders
+
+    def _difference(self, lookup: Record, found: str) -> str:
+        then, name = lookup["found"], lookup["names"][-1]
+        published = self._lookups["checksums"].get(then, "")
+        was_shared = published.startswith("soname:")
+        if found and lookup["is_library"] and (was_shared or found.endswith(".so")):
+            # An op holds only the name of a shared library.
+            is_same = not then or published == f"soname:{elf.soname(found)}" or not _serving.differs(found, published)
+            return "" if is_same else f"{found} would now be linked, which is not the library that the build had"
+        if found and not then:
+            return f"{found} would now be used, and the build did not have it"
+        if found and lookup["hides"] and any(then.startswith(f"{folder}/") for folder in self._places.lost_folders):
+            return f"the system's {name} would now be used, and the build had {then} through a variable"
+        if found:
+            return f"{found} has changed since it was built" if published and _serving.differs(found, published) else ""
+        if not then or was_shared:
+            return ""
+        # A file that is gone altogether does not count: images are often stripped of what only a compiler needs.
+        if lookup["is_optional"] or lookup["hides"] or os.path.isfile(self._places.moved(then)):
+            return f"{name} would not be found where the build had it, {then}"
+        return ""
+
+    def first_difference(self) -> str:
+        by_asker: dict[str, list[Any]] = {}
+        for lookup in self._lookups["own"]:
+            by_asker.setdefault(lookup["asker"], []).append(lookup)
+        askers = list(self._places.sources.items())  # each by its path in the build, and its path now
+        seen = set(askers)
+        for then, now in askers:
+            for lookup in by_asker.get(then, []):
+                found = _first_file(self._folders(lookup, now), lookup["names"])
+                if difference := self._difference(lookup, found):
+                    return difference
+                if found and lookup["found"] and (key := (lookup["found"], os.path.realpath(found))) not in seen:
+                    seen.add(key)
+                    askers.append((lookup["found"], found))
+        for folder in filter(os.path.isdir, self._angled):
+            entries = set(os.listdir(folder))
+            for name in self._lookups["system_names"]:
+                if name.partition("/")[0] in entries and os.path.isfile(found := os.path.join(folder, name)):
+                    return f"{found} would now be used, and the build had the system's {name}"
+        return ""
+
+
+def first_difference(prefix: str, record: Record, places_for: Callable[[Record], Iterable[Places]]) -> str:
+    """Why a compile now would not read what the build did, as a clause; empty if it would."""
+    lookups = _read(prefix, record)
+    if lookups is None:
+        return ""
+    try:
+        for flag in lookups["variable_flags"]:
+            return f"it was built with {flag} from CXXFLAGS, which torch would not pass"
+        return next(filter(None, (_Search(lookups, places).first_difference() for places in places_for(lookups))), "")
+    except (KeyError, TypeError, AttributeError, IndexError):
+        return "its lookups.json is damaged"
+    except OSError as error:
+        return f"{error.filename} cannot be read"
