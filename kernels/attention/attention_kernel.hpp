@@ -3,7 +3,7 @@
 
 // How many query heads of one cache head a team takes at once, so that a key or value that it loads serves them all.
 // Their sums must fit in a Memo. On a GPU that leaves 1, and neighbouring teams share their loads.
-constexpr int kHeadsTogether = kMemoPositions / kWidestHead;
+constexpr int kHeadsPerTile = kMemoCapacity / kWidestHead;
 
 template <int Heads>
 struct SpanPass {
@@ -16,13 +16,13 @@ struct MergePass {
 };
 
 // The positions of a sequence's cache that its new token sees.
-struct Seen {
+struct KeyRange {
   int64_t begin;
   int64_t end;
 };
 
-OPSBUILD_MATH Seen seen_by(const Attention& work, int64_t sequence) {
-  const int64_t length = work.lengths[sequence] < 0 ? 0 : least(work.lengths[sequence], work.capacity);
+OPSBUILD_MATH KeyRange visible_keys(const Attention& work, int64_t sequence) {
+  const int64_t length = work.lengths[sequence] < 0 ? 0 : min_int64(work.lengths[sequence], work.capacity);
   return {work.window > 0 && work.window < length ? length - work.window : 0, length};
 }
 
@@ -54,13 +54,13 @@ struct OnlineSoftmax {
     const Vec before = peak;
     unrolled<Heads>([&](int v) { peak = max(scores[v], peak); });
     peak = fold_every<Heads>(peak, [&](Vec a, Vec b) { return max(a, b); });
-    const Vec fade = exp2((before - peak) * kLog2E);
-    total = total * fade;
+    const Vec rescale = exp2((before - peak) * kLog2E);
+    total = total * rescale;
     unrolled<Heads>([&](int v) {
       scores[v] = exp2((scores[v] - peak) * kLog2E);
       total = total + scores[v];
     });
-    return fade;
+    return rescale;
   }
 };
 
@@ -86,21 +86,23 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
   constexpr int kKeysInVec = kLanes / Heads;
   const Attention& work = pass.attention;
   const int64_t width = work.width;
-  const int64_t sharers = work.heads / work.cache_heads;
+  const int64_t group_size = work.heads / work.cache_heads;
   const int64_t span = row.index / pass.tiles % work.spans;
   const int64_t cache_head = row.index / pass.tiles / work.spans;
   const int64_t sequence = cache_head / work.cache_heads;
-  const Seen seen = seen_by(work, sequence);
-  const int64_t first = least(seen.begin + span * kSpanKeys, seen.end);
-  const auto count = static_cast<int>(least(seen.end - first, kSpanKeys));
+  const KeyRange visible = visible_keys(work, sequence);
+  const int64_t first = min_int64(visible.begin + span * kSpanKeys, visible.end);
+  const auto count = static_cast<int>(min_int64(visible.end - first, kSpanKeys));
 
-  const int64_t first_sharer = row.index % pass.tiles * Heads;
-  const auto in_batch = [&](int head) { return cache_head * sharers + least(first_sharer + head, sharers - 1); };
+  const int64_t first_head = row.index % pass.tiles * Heads;
+  const auto head_in_batch = [&](int head) {
+    return cache_head * group_size + min_int64(first_head + head, group_size - 1);
+  };
   const T* queries[Heads];
-  unrolled<Heads>([&](int head) { queries[head] = static_cast<const T*>(work.query) + in_batch(head) * width; });
+  unrolled<Heads>([&](int head) { queries[head] = static_cast<const T*>(work.query) + head_in_batch(head) * width; });
   Vec slopes{};
   if (work.slopes != nullptr) {
-    slopes = lanewise([&](int lane) { return work.slopes[in_batch(lane % Heads) - sequence * work.heads]; });
+    slopes = lanewise([&](int lane) { return work.slopes[head_in_batch(lane % Heads) - sequence * work.heads]; });
   }
 
   Memo sums(team);
@@ -108,7 +110,7 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
   team.each([&](Lanes at) { unrolled<Heads>([&](int head) { sums.put(slot(head, at), Vec{}); }); });
   OnlineSoftmax<Heads> softmax;
 
-  for (int done = 0, most = team.most_rounds(count); done < most; done += kLanes) {
+  for (int done = 0, bound = team.max_across_teams(count); done < bound; done += kLanes) {
     const int left = count - done;
     const int64_t start = (cache_head * work.capacity + first + done) * width;
     Vec weights[Heads];
@@ -117,15 +119,15 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
       const T* const keys = static_cast<const T*>(work.keys) + start + skipped * width;
       const Vec scores = dot_products<Heads>(queries, keys, left - skipped, width, team) * work.scale;
       const Vec key_numbers = lanewise([&](int lane) { return static_cast<float>(lane - lane % Heads) / Heads; });
-      const Vec distances = static_cast<float>(seen.end - 1 - first - done - skipped) - key_numbers;
+      const Vec distances = static_cast<float>(visible.end - 1 - first - done - skipped) - key_numbers;
       weights[v] = keep(scores - distances * slopes, int64_t{left - skipped} * Heads, -HUGE_VALF);
     });
-    const Vec fade = softmax.advance(weights);
+    const Vec rescale = softmax.advance(weights);
 
     const T* const values = static_cast<const T*>(work.values) + start;
     team.each([&](Lanes at) {
       Vec sum[Heads];
-      unrolled<Heads>([&](int head) { sum[head] = sums.get(slot(head, at)) * lane_of(&fade, head); });
+      unrolled<Heads>([&](int head) { sum[head] = sums.get(slot(head, at)) * lane_of(&rescale, head); });
       each_below<kLanes>(left, [&](int i) {
         const Vec value = load(values + i * width, at);
         unrolled<Heads>([&](int head) { sum[head] = sum[head] + value * lane_of(weights, i * Heads + head); });
@@ -137,9 +139,9 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
   if (count == 0 || team.begin == team.end) return;
   const Vec totals = fold_every<Heads>(softmax.total, [&](Vec a, Vec b) { return a + b; });
   each_below<Heads>(Heads, [&](int head) {
-    const Partials partials = partials_of(work, in_batch(head));
+    const Partials partials = partials_of(work, head_in_batch(head));
     team.each([&](Lanes at) { store(partials.sums + span * width, at, sums.get(slot(head, at))); });
-    if (team.leads()) {
+    if (team.is_leader()) {
       partials.peaks[span] = lane_of(&softmax.peak, head);
       partials.totals[span] = lane_of(&totals, head);
     }
@@ -149,8 +151,8 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
 template <typename T>
 OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
   const Attention& work = pass.attention;
-  const Seen seen = seen_by(work, head.index / work.heads);
-  const int64_t spans = least((seen.end - seen.begin + kSpanKeys - 1) / kSpanKeys, work.spans);
+  const KeyRange visible = visible_keys(work, head.index / work.heads);
+  const int64_t spans = min_int64((visible.end - visible.begin + kSpanKeys - 1) / kSpanKeys, work.spans);
   const Partials partials = partials_of(work, head.index);
 
   float peak = -FLT_MAX;
@@ -161,9 +163,9 @@ OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
     Vec sum{};
     Vec total{};
     for (int64_t span = 0; span < spans; ++span) {
-      const Vec fade = exp2(broadcast(partials.peaks[span] - peak) * kLog2E);
-      sum = sum + load(partials.sums + span * work.width, at) * fade;
-      total = total + fade * partials.totals[span];
+      const Vec rescale = exp2(broadcast(partials.peaks[span] - peak) * kLog2E);
+      sum = sum + load(partials.sums + span * work.width, at) * rescale;
+      total = total + rescale * partials.totals[span];
     }
     store(output, at, spans == 0 ? sum : sum / total);
   });
@@ -183,7 +185,7 @@ void attend(const Attention& work, Executor executor) {
   const int64_t heads = work.batch * work.heads;
   if (heads == 0 || work.width == 0) return;
   if (work.heads > work.cache_heads) {
-    attend_to_spans<kHeadsTogether, T>(work, executor);
+    attend_to_spans<kHeadsPerTile, T>(work, executor);
   } else {
     attend_to_spans<1, T>(work, executor);
   }

@@ -30,12 +30,12 @@ inline RowPieces chunks_of_rows(int64_t rows, int64_t width) {
   return {rows * per_row, per_row, width < kChunk ? width : kChunk, width, 1};
 }
 
-OPSBUILD_MATH int64_t least(int64_t a, int64_t b) {
+OPSBUILD_MATH int64_t min_int64(int64_t a, int64_t b) {
   return a < b ? a : b;
 }
 
 OPSBUILD_MATH RowPiece piece_at(RowPieces pieces, int64_t index) {
   if (pieces.per_row == 1) return {index, 0, pieces.row_width};
   const int64_t begin = index % pieces.per_row * pieces.width;
-  return {index / pieces.per_row, begin, least(begin + pieces.width, pieces.row_width)};
+  return {index / pieces.per_row, begin, min_int64(begin + pieces.width, pieces.row_width)};
 }

@@ -11,10 +11,10 @@ OPSBUILD_MATH void unrolled(Body body) {
   for (int i = 0; i < Count; ++i) body(i);
 }
 
-// Calls body(i) for each i below both `Most` and `count`. Only a GPU needs that unrolled.
-template <int Most, typename Body>
+// Calls body(i) for each i below both `MaxCount` and `count`. Only a GPU needs that unrolled.
+template <int MaxCount, typename Body>
 OPSBUILD_MATH void each_below(int count, Body body) {
-  const int limit = count < Most ? count : Most;
+  const int limit = count < MaxCount ? count : MaxCount;
 #pragma GCC unroll 1
   for (int i = 0; i < limit; ++i) body(i);
 }
@@ -88,6 +88,6 @@ OPSBUILD_MATH Vec sums_of_lanes(const Vec* all) {
 }
 
 // Each pair (a, b) of neighbouring lanes becomes (-b, a).
-OPSBUILD_MATH Vec turn_pairs(Vec x) {
+OPSBUILD_MATH Vec rotate_pairs(Vec x) {
   return shuffle<Partner<1, 1>>(-x, x, kEachLane);
 }

@@ -10,7 +10,7 @@ namespace opsbuild {
 
 // With fewer elements than this, waking a thread costs more than it saves.
 constexpr int64_t kElementsPerThread = 16384;
-constexpr int64_t kLargestShare = 64 * kChunk;
+constexpr int64_t kMaxShare = 64 * kChunk;
 
 template <typename Body>
 void parallel_for(Threads threads, int64_t count, int64_t grain, Body body) {
@@ -29,7 +29,7 @@ void split_evenly(const std::vector<Item>& items, Threads threads, int64_t grain
   // A thread that is slowed then claims less: on a shared host that made Adam 6% faster than fixed halves did.
   int64_t claimed = 0;
   parallel_for(threads, total, grain, [&](int64_t fair_begin, int64_t fair_end) {
-    const int64_t share = fair_end - fair_begin < kLargestShare ? fair_end - fair_begin : kLargestShare;
+    const int64_t share = fair_end - fair_begin < kMaxShare ? fair_end - fair_begin : kMaxShare;
     int64_t share_begin = 0;
     int64_t share_end = 0;
     int64_t start = 0;

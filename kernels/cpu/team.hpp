@@ -59,7 +59,7 @@ struct Team {
   OPSBUILD_MATH Team over(int64_t limit) const { return within(0, limit); }
 
   // True for exactly one worker.
-  OPSBUILD_MATH bool leads() const { return true; }
+  OPSBUILD_MATH bool is_leader() const { return true; }
 
   // Over all lanes of all workers. No lane of max() may be NaN.
   OPSBUILD_MATH float sum(const Sum& own) const { return sum_of_lanes(own.earlier + (own.next + own.other)); }
@@ -67,11 +67,11 @@ struct Team {
   OPSBUILD_MATH float max(Vec x) const { return max_of_lanes(x); }
 
   // The bound of a loop that has a reduction in it, given this team's own.
-  OPSBUILD_MATH int most_rounds(int own) const { return own; }
+  OPSBUILD_MATH int max_across_teams(int own) const { return own; }
 };
 
 // A Memo holds this many positions, even if the row is shorter.
-constexpr int64_t kMemoPositions = Scratch::kOnStack;
+constexpr int64_t kMemoCapacity = Scratch::kOnStack;
 
 // What a team remembers of a row between passes: here, every vector that it puts. A team has one Memo at a time.
 class Memo {
@@ -86,7 +86,7 @@ class Memo {
   OPSBUILD_MATH Vec get(Lanes at) const { return load(values_, Lanes{at.index, kLanes}); }
 
   template <typename Again>
-  OPSBUILD_MATH Vec get(Lanes at, const Again& /*compute_again*/) const {
+  OPSBUILD_MATH Vec get(Lanes at, const Again& /*recompute*/) const {
     return get(at);
   }
 

@@ -17,7 +17,7 @@ OPSBUILD_MATH Vec load_codes(const uint8_t* bytes, Lanes at) {
   using Word = Packed<CodeBits>;
   const uint8_t* const source = bytes + at.index / (8 / CodeBits);
   Word word = 0;
-  if (moves_in_words<Word>(source, at)) {
+  if (is_full_and_aligned<Word>(source, at)) {
     word = *reinterpret_cast<const Word*>(source);
   } else {
     for (int i = 0; i < at.count * CodeBits / 8; ++i) word |= Word{source[i]} << (8 * i);
@@ -39,7 +39,7 @@ OPSBUILD_MATH void store_codes(uint8_t* bytes, Lanes at, Vec x) {
     word |= Word{code & ((1U << CodeBits) - 1)} << (CodeBits * i);
   }
   uint8_t* const target = bytes + at.index / (8 / CodeBits);
-  if (moves_in_words<Word>(target, at)) {
+  if (is_full_and_aligned<Word>(target, at)) {
     *reinterpret_cast<Word*>(target) = word;
   } else {
     for (int i = 0; i < at.count * CodeBits / 8; ++i) target[i] = static_cast<uint8_t>(word >> (8 * i));

@@ -12,10 +12,10 @@ OPSBUILD_MATH void unrolled(Body body) {
   for (int i = 0; i < Count; ++i) body(i);
 }
 
-// The same, for each i below both `Most` and `count`.
-template <int Most, typename Body>
+// The same, for each i below both `MaxCount` and `count`.
+template <int MaxCount, typename Body>
 OPSBUILD_MATH void each_below(int count, Body body) {
-  unrolled<Most>([&](int i) {
+  unrolled<MaxCount>([&](int i) {
     if (i < count) body(i);
   });
 }
@@ -50,7 +50,7 @@ OPSBUILD_MATH float max_of_lanes(Vec x) {
 }
 
 // Each pair (a, b) of neighbouring lanes becomes (-b, a).
-OPSBUILD_MATH Vec turn_pairs(Vec x) {
+OPSBUILD_MATH Vec rotate_pairs(Vec x) {
   return lanewise([&](int i) { return i % 2 == 0 ? -x.lane[i ^ 1] : x.lane[i ^ 1]; });
 }
 

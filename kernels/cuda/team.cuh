@@ -46,7 +46,7 @@ struct Team {
   OPSBUILD_MATH Team over(int64_t limit) const { return within(0, limit); }
 
   // True for exactly one thread.
-  OPSBUILD_MATH bool leads() const { return rank() == 0; }
+  OPSBUILD_MATH bool is_leader() const { return rank() == 0; }
 
   // Over all lanes of all threads; each thread gets the same result.
   OPSBUILD_MATH float sum(const Sum& own) const { return add_up(sum_of_lanes(own.total)); }
@@ -60,7 +60,7 @@ struct Team {
   }
 
   // The bound of a loop that has a reduction in it, given this team's own: the largest in the block. A reduction too.
-  OPSBUILD_MATH int most_rounds(int own) const {
+  OPSBUILD_MATH int max_across_teams(int own) const {
     return static_cast<int>(Team{begin, end, kBlockThreads}.max(broadcast(static_cast<float>(own))));
   }
 
@@ -88,10 +88,10 @@ struct Team {
   }
 };
 
-constexpr int64_t kMemoPositions = int64_t{kLanes} * kBlockThreads;
+constexpr int64_t kMemoCapacity = int64_t{kLanes} * kBlockThreads;
 
 // What a team remembers of a row between passes: each thread's first vector, in registers. That is all of a row of up
-// to kMemoPositions; the rest of a longer one is computed again, from cache.
+// to kMemoCapacity; the rest of a longer one is computed again, from cache.
 class Memo {
  public:
   OPSBUILD_MATH explicit Memo(Team team) : index_(team.begin + int64_t{kLanes} * team.rank()) {}
@@ -105,9 +105,9 @@ class Memo {
   OPSBUILD_MATH Vec get(Lanes /*at*/) const { return value_; }
 
   template <typename Again>
-  OPSBUILD_MATH Vec get(Lanes at, const Again& compute_again) const {
+  OPSBUILD_MATH Vec get(Lanes at, const Again& recompute) const {
     if (at.index == index_) return value_;
-    return compute_again(at);
+    return recompute(at);
   }
 
  private:

@@ -133,7 +133,7 @@ OPSBUILD_MATH void encode(float x, BFloat16& target) {
 
 // A whole vector at an aligned address moves in words; a tail or an unaligned view, by element.
 template <typename Word = uint4>
-OPSBUILD_MATH bool moves_in_words(const void* address, Lanes at) {
+OPSBUILD_MATH bool is_full_and_aligned(const void* address, Lanes at) {
   return at.count == kLanes && reinterpret_cast<uintptr_t>(address) % sizeof(Word) == 0;
 }
 
@@ -144,7 +144,7 @@ constexpr int kWordsInVec = sizeof(T) * kLanes / sizeof(uint4);
 template <typename T>
 OPSBUILD_MATH Vec load(const T* array, Lanes at) {
   const T* const source = array + at.index;
-  if (!moves_in_words(source, at)) return lanewise([&](int i) { return i < at.count ? decode(source[i]) : 0.0F; });
+  if (!is_full_and_aligned(source, at)) return lanewise([&](int i) { return i < at.count ? decode(source[i]) : 0.0F; });
 
   uint4 words[kWordsInVec<T>];
   OPSBUILD_UNROLL
@@ -161,7 +161,7 @@ OPSBUILD_MATH void store(T* array, Lanes at, Vec x) {
   OPSBUILD_UNROLL
   for (int i = 0; i < kLanes; ++i) encode(x.lane[i], elements[i]);
 
-  if (moves_in_words(target, at)) {
+  if (is_full_and_aligned(target, at)) {
     uint4 words[kWordsInVec<T>];
     memcpy(words, elements, sizeof words);
     // nvcc splits a plain assignment into narrow stores, to share them with the other branch.

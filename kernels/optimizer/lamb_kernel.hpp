@@ -67,7 +67,7 @@ OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const MomentsP
   apply(rule, pass.parameter, settings.scaling, team);
   const float param_squares = team.sum(rule.param_squares);
   const float update_squares = team.sum(rule.update_squares);
-  if (team.leads()) {
+  if (team.is_leader()) {
     pass.norms.squares[team.begin / kChunk] = param_squares;
     pass.norms.squares[team.begin / kChunk + pass.norms.chunks] = update_squares;
   }
@@ -88,7 +88,7 @@ OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const RatioPas
   if (ratio > options.max_coeff) ratio = options.max_coeff;  // comparisons, so that a NaN stays one
   if (ratio < options.min_coeff) ratio = options.min_coeff;
   if (param_norm == 0 || update_norm == 0) ratio = 1;
-  if (team.leads()) *norms.ratio = overflowed(settings.scaling) ? 0 : ratio;
+  if (team.is_leader()) *norms.ratio = overflowed(settings.scaling) ? 0 : ratio;
 }
 
 OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const UpdatePass& pass, Team team) {

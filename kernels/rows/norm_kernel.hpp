@@ -55,7 +55,7 @@ OPSBUILD_MATH void compute(const LayerNorm& work, Row<T> row, Team team) {
   // second pass sums the deviations' squares, and the deviations themselves, whose mean is the rounding error of the
   // first.
   const bool is_accurate = 4 * rough_mean * rough_mean <= variance && variance < HUGE_VALF;
-  if (team.most_rounds(is_accurate ? 0 : 1) > 0) {
+  if (team.max_across_teams(is_accurate ? 0 : 1) > 0) {
     values = squares = Sum{};
     team.each([&](Lanes at) {
       const Vec deviation = keep(memo.get(at, input) - rough_mean, at.count, 0);

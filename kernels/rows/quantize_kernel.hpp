@@ -11,7 +11,7 @@ OPSBUILD_MATH void compute(const Quantize<CodeBits>& work, Row<T> row, Team team
     highest = max(where(size < HUGE_VALF, size, broadcast(HUGE_VALF)), highest);
   });
   const float scale = team.max(highest) / kLargestCode;
-  if (team.leads() && team.begin < team.end) work.scales[row.index] = scale;
+  if (team.is_leader() && team.begin < team.end) work.scales[row.index] = scale;
 
   // A subnormal scale is so coarse that a quotient can pass the largest code.
   const bool usable = scale > 0 && scale < HUGE_VALF;

@@ -107,10 +107,10 @@ struct Softmax {
 struct Rotary {
   static constexpr bool kNeedsWholeRow = true;
   Rows rows;
-  const void* cos;  // [table rows, turned]
-  const void* sin;  // [table rows, turned]
+  const void* cos;  // [table rows, rotary_width]
+  const void* sin;  // [table rows, rotary_width]
   Broadcast table;
-  int64_t turned;
+  int64_t rotary_width;
   bool interleaved;
 };
 

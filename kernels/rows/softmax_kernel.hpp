@@ -12,7 +12,7 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
   const int64_t end = work.causal ? position + 1 : width;
   const int64_t begin = work.window > 0 && work.window < end ? end - work.window : 0;
   const int64_t covered_begin = begin / kLanes * kLanes;
-  const int64_t covered_end = least((end + kLanes - 1) / kLanes * kLanes, width);
+  const int64_t covered_end = min_int64((end + kLanes - 1) / kLanes * kLanes, width);
   const Team covered = team.within(covered_begin, covered_end);
 
   // With nothing to add, only the sign of the scale is applied before the maximum is subtracted. That is exact, so the

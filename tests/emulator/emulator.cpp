@@ -17,7 +17,7 @@ namespace {
 namespace context = boost::context;
 
 constexpr unsigned kWarpThreads = 32;
-constexpr unsigned kMostThreads = 1024;
+constexpr unsigned kMaxThreads = 1024;
 
 enum class State : uint8_t { kRunning, kAtShuffle, kAtBarrier, kDone };
 
@@ -108,10 +108,10 @@ dim3 block_index() {
 }
 
 cudaError_t run_grid(dim3 grid, dim3 block, void (*thread)(void* context), void* context) {
-  if (grid.x == 0 || block.x == 0 || block.x > kMostThreads || block.x % kWarpThreads != 0) {
+  if (grid.x == 0 || block.x == 0 || block.x > kMaxThreads || block.x % kWarpThreads != 0) {
     return cudaErrorInvalidConfiguration;
   }
-  machine.threads.resize(kMostThreads);
+  machine.threads.resize(kMaxThreads);
   machine.body = thread;
   machine.body_context = context;
   for (machine.block = 0; machine.block < grid.x; ++machine.block) {
