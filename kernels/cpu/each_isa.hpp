@@ -37,21 +37,30 @@ constexpr float kRounder = 0x1.8p23F;
 }  // namespace opsbuild
 
 namespace opsbuild::baseline {
+namespace backend = baseline;
 #include "kernels/cpu/baseline.hpp"
+
+#include "kernels/common/backend_contract.hpp"
 #include OPSBUILD_KERNEL
 }  // namespace opsbuild::baseline
 
 #ifdef __x86_64__
 OPSBUILD_BEGIN_TARGET("avx2,fma,f16c")
 namespace opsbuild::avx2 {
+namespace backend = avx2;
 #include "kernels/cpu/avx2.hpp"
+
+#include "kernels/common/backend_contract.hpp"
 #include OPSBUILD_KERNEL
 }  // namespace opsbuild::avx2
 OPSBUILD_END_TARGET
 
 OPSBUILD_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
 namespace opsbuild::avx512 {
+namespace backend = avx512;
 #include "kernels/cpu/avx512.hpp"
+
+#include "kernels/common/backend_contract.hpp"
 #include OPSBUILD_KERNEL
 }  // namespace opsbuild::avx512
 OPSBUILD_END_TARGET

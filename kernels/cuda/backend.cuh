@@ -2,10 +2,13 @@
 #pragma once
 
 #include <type_traits>
+#include <vector>
 
 #include "kernels/cuda/launch.cuh"
 
 namespace opsbuild::gpu {
+namespace backend = gpu;
+#include "kernels/common/backend_contract.hpp"
 #include OPSBUILD_KERNEL
 }  // namespace opsbuild::gpu
 
