@@ -1,8 +1,8 @@
 // Attention of one new token per sequence over a cache of keys and values.
 //
 // Arrays are contiguous, at any alignment, and of `dtype` unless their type says otherwise. The arithmetic is fp32 and
-// the result is rounded once. Memory bound: each key and value that is seen is moved once, and the query heads that
-// share it find it in cache.
+// the result is rounded once. Memory bound: each key and value that is attended to is read once, and the query heads
+// that share it find it in cache.
 #pragma once
 
 #include <cfloat>
@@ -12,15 +12,17 @@
 
 namespace opsbuild {
 
-// A head's keys are shared out in spans of this many, counted from the first that it sees. The cut depends on neither
-// the cache's capacity nor the other sequences, so nor does a result.
+// A head's keys are divided into spans of this many, counted from the first key that it attends to, and the spans are
+// processed in parallel. The boundaries depend on neither the cache's capacity nor the other sequences in the batch, so
+// a sequence's result does not depend on them either.
 constexpr int64_t kSpanKeys = 128;
 
-// On a GPU a block keeps a whole head in registers.
+// The largest `width`. On a GPU, one block must hold a head's running sum of values in its registers.
 constexpr int64_t kWidestHead = 2048;
 
-// softmax(query . key * scale - slope * (length - 1 - position of the key)) . values, or 0 for a length of 0.
-// Neighbouring query heads share a head of the cache. No key or value that is not seen is read.
+// softmax(query . key * scale - slope * (length - 1 - position of the key)) . values, or 0 for a length of 0. Each
+// heads / cache_heads neighbouring query heads share one head of the cache. Keys and values beyond a sequence's length,
+// or before its window, are never read, so they may be uninitialised.
 struct Attention {
   const void* query;       // [batch, heads, width]
   const void* keys;        // [batch, cache_heads, capacity, width]
@@ -34,13 +36,14 @@ struct Attention {
   int64_t cache_heads;
   int64_t capacity;
   int64_t width;   // at most kWidestHead
-  int64_t window;  // unless 0, only this many of the last keys are seen
-  int64_t spans;   // enough for the most keys that any sequence sees
+  int64_t window;  // unless 0, only this many of the last keys are attended to
+  int64_t spans;   // spans for each head; enough to cover the keys that any sequence attends to
   float scale;
   DType dtype;
 };
 
-// Each span of each head leaves a weighted sum of values, its highest score and its total weight.
+// Returns the number of floats in `scratch`. Each span of each head stores a weighted sum of values, its highest score
+// and its total weight there.
 constexpr int64_t attention_scratch_size(const Attention& work) {
   return work.batch * work.heads * work.spans * (work.width + 2);
 }

@@ -1,21 +1,23 @@
-// One-token attention in two passes. The first runs an online softmax over each span of keys; the second merges a
-// head's spans. In both a team shares the columns of a head. Included once per backend.
+// Attention of one token, in two passes. SpanPass runs an online softmax over each span of kSpanKeys keys, and writes
+// partial results to the scratch array. MergePass then combines the spans of each head. In both, a team's positions are
+// the columns of a head. Included once per backend.
 
-// How many query heads of one cache head a team takes at once, so that a key or value that it loads serves them all.
-// Their sums must fit in a Memo. On a GPU that leaves 1, and neighbouring teams share their loads.
+// A tile is a set of query heads that share a cache head and that one team processes together, so that each key or
+// value that it loads serves them all. Their sums of values must fit in one Memo. On a GPU that allows only one head,
+// and neighbouring teams share their loads through the cache instead.
 constexpr int kHeadsPerTile = kMemoCapacity / kWidestHead;
 
 template <int Heads>
 struct SpanPass {
   Attention attention;
-  int64_t tiles;  // of `Heads` query heads, for each cache head
+  int64_t tiles;  // the number of tiles, of `Heads` query heads each, for one cache head
 };
 
 struct MergePass {
   Attention attention;
 };
 
-// The positions of a sequence's cache that its new token sees.
+// The positions [begin, end) of a sequence's cache that its new token attends to.
 struct KeyRange {
   int64_t begin;
   int64_t end;
@@ -26,21 +28,24 @@ OPSBUILD_MATH KeyRange visible_keys(const Attention& work, int64_t sequence) {
   return {work.window > 0 && work.window < length ? length - work.window : 0, length};
 }
 
-// What the spans of one head leave in the scratch. Weights are relative to their own span's peak.
+// The partial results that the spans of one head write to the scratch array. A span's peak is its highest score. Its
+// weights are exp(score - peak), its total is their sum, and its `sums` are the values summed with those weights.
 struct Partials {
   float* sums;    // [spans, width]
   float* peaks;   // [spans]
   float* totals;  // [spans]
 };
 
-// `head` counts through the whole batch.
+// `head` is an index into [batch, heads], flattened.
 OPSBUILD_MATH Partials partials_of(const Attention& work, int64_t head) {
   float* const peaks = work.scratch + (work.batch * work.heads * work.width + 2 * head) * work.spans;
   return {work.scratch + head * work.spans * work.width, peaks, peaks + work.spans};
 }
 
-// The softmax of `Heads` heads over the keys so far, which come in rounds of kLanes. A round's scores fill `Heads`
-// vectors: lane l of vector v belongs to head l % Heads and key (v * kLanes + l) / Heads.
+// The running softmax of `Heads` heads: the highest score (`peak`) and the total weight of the keys so far. Keys arrive
+// in rounds of kLanes, and advance() is called once for each round. A round's scores fill `Heads` vectors: lane l of
+// vector v belongs to head l % Heads and key (v * kLanes + l) / Heads. Every lane of `peak` holds the peak of its head.
+// The lanes of `total` are partial sums, which the caller adds up with fold_every() after the last round.
 template <int Heads>
 struct OnlineSoftmax {
   Vec peak;
@@ -64,8 +69,9 @@ struct OnlineSoftmax {
   }
 };
 
-// The products of `Heads` queries with kLanes / Heads keys, laid out as above. Only the first `count` keys are read,
-// and `count` may be 0 or less. A reduction.
+// Returns the dot products of `Heads` queries with kLanes / Heads keys, laid out as one vector of OnlineSoftmax's
+// scores. Only the first `count` keys are read, and `count` may be 0 or less. This calls team.sum(), so every team must
+// call it equally often.
 template <int Heads, typename T>
 OPSBUILD_MATH Vec dot_products(const T* const* queries, const T* keys, int count, int64_t width, Team team) {
   Sums products;
@@ -79,8 +85,8 @@ OPSBUILD_MATH Vec dot_products(const T* const* queries, const T* keys, int count
   return team.sum(products);
 }
 
-// Rows run over [batch, cache_heads, spans, tiles], so those that read the same keys are neighbours. A tile that is
-// short of heads repeats its last.
+// Processes one span for one tile. `row` is an index into [batch, cache_heads, spans, tiles], flattened, so teams that
+// read the same keys are neighbours. If the last tile has fewer than `Heads` heads, it repeats its last head.
 template <int Heads, typename T>
 OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
   constexpr int kKeysInVec = kLanes / Heads;
@@ -105,6 +111,7 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
     slopes = lanewise([&](int lane) { return work.slopes[head_in_batch(lane % Heads) - sequence * work.heads]; });
   }
 
+  // The Memo holds the running sums of values, with the vectors of the tile's heads interleaved. They always fit in it.
   Memo sums(team);
   const auto slot = [&](int head, Lanes at) { return Lanes{at.index * Heads + int64_t{kLanes} * head, kLanes}; };
   team.each([&](Lanes at) { unrolled<Heads>([&](int head) { sums.put(slot(head, at), Vec{}); }); });
@@ -148,6 +155,7 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
   });
 }
 
+// Combines the spans of one head, by rescaling each from its own peak to the highest of them.
 template <typename T>
 OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
   const Attention& work = pass.attention;

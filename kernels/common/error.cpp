@@ -1,4 +1,4 @@
-// Formats and throws failures. Out of line, so that no kernel has to compile <stdexcept>.
+// Formats and throws failures. This is not in the header, so that the kernels need not compile <stdexcept>.
 #include "kernels/common/error.hpp"
 
 #include <cstdarg>

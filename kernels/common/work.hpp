@@ -1,8 +1,11 @@
-// What every kernel family has in common: the element types, and the two places where work can run.
+// What all kernels have in common: the element types, and run(), which does work on the CPU or on a GPU.
 //
-// A piece of work is a plain struct of pointers and sizes, declared in its family's header. Its maths is written
-// once, in a *_kernel.hpp file, over a vector type `Vec` and a `Team` of workers. Such a file has no include guard
-// and no namespace: cpu/each_isa.hpp compiles it for each instruction set, and cuda/backend.cuh for the GPU.
+// Each folder such as rows/ or optimizer/ holds a family of kernels. The family's header declares its work structs,
+// which are plain pointers and sizes that describe one call. A binding in ops/ checks its tensors, fills in such a
+// struct and passes it to run(). The kernels do not check their arguments again.
+//
+// The maths is written once, in a *_kernel.hpp file, which cpu/each_isa.hpp compiles for each instruction set and
+// cuda/backend.cuh for the GPU. common/backend_contract.hpp describes the types and functions that such a file may use.
 #pragma once
 
 #include <cstdint>
@@ -19,17 +22,18 @@ struct BFloat16 {
   uint16_t bits;
 };
 
-// The positions [index, index + count) of an array. A Vec holds them in its first `count` lanes.
+// The positions [index, index + count) of an array. A Vec, the kernels' vector of fp32 values, holds them in its first
+// `count` lanes. `count` is less than the vector's length only at the end of a range.
 struct Lanes {
   int64_t index;
   int count;
 };
 
-// Arrays and long rows are shared out in pieces of this many elements. The cut does not depend on the number of
-// threads, so neither do results.
+// Arrays and long rows are divided among threads in chunks of this many elements. The boundaries do not depend on the
+// number of threads, so sums are added in the same order and results do not depend on it either.
 constexpr int64_t kChunk = 8192;
 
-// e^x is exp2(x * kLog2E). Kernels fold this into a factor that they apply anyway.
+// Kernels compute e^x as exp2(x * kLog2E), and where they can, merge the constant into a factor that they apply anyway.
 constexpr float kLog2E = 1.44269504F;
 
 constexpr int64_t divide_up(int64_t count, int64_t unit) {

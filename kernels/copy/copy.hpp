@@ -7,7 +7,7 @@
 
 namespace opsbuild {
 
-// Both ends may have any alignment. No target overlaps a source or another target.
+// One array to copy. Its source and target may have any alignment. No target overlaps a source or another target.
 struct ByteRange {
   const char* source;  // [size]  read
   char* target;        // [size]  written
@@ -18,6 +18,7 @@ struct Copy {
   std::vector<ByteRange> ranges;
 };
 
+// A copy has no arithmetic to share between backends, so it specialises run() instead of having a *_kernel.hpp file.
 template <>
 void run(const Copy& work, Threads threads);
 

@@ -1,4 +1,4 @@
-// Copies on the GPU, each range in the widest words that both of its ends are aligned for.
+// Copies on the GPU. Each range is moved in the widest words for which both its source and its target are aligned.
 #include "kernels/copy/copy.hpp"
 #include "kernels/cuda/launch.cuh"
 

@@ -1,4 +1,5 @@
-// The few vector operations that have to be spelled in AVX2 and F16C. Included by each_isa.hpp.
+// The AVX2 backend: the few operations that need AVX2 or F16C intrinsics, followed by the code that all CPU backends
+// share. each_isa.hpp includes this file inside the namespace `avx2`.
 
 constexpr int kLanes = 8;
 using Vec = float __attribute__((vector_size(32)));
@@ -10,7 +11,7 @@ OPSBUILD_MATH Vec sqrt(Vec x) {
   return _mm256_sqrt_ps(x);
 }
 
-// Where either is NaN, these give `b`.
+// max() and min() return `b` in the lanes where either argument is NaN.
 OPSBUILD_MATH Vec max(Vec a, Vec b) {
   return _mm256_max_ps(a, b);
 }

@@ -1,4 +1,5 @@
-// The few vector operations that have to be spelled in AVX-512. Included by each_isa.hpp.
+// The AVX-512 backend: the few operations that need AVX-512 intrinsics, followed by the code that all CPU backends
+// share. each_isa.hpp includes this file inside the namespace `avx512`.
 
 constexpr int kLanes = 16;
 using Vec = float __attribute__((vector_size(64)));
@@ -10,7 +11,7 @@ OPSBUILD_MATH Vec sqrt(Vec x) {
   return _mm512_sqrt_ps(x);
 }
 
-// Where either is NaN, these give `b`.
+// max() and min() return `b` in the lanes where either argument is NaN.
 OPSBUILD_MATH Vec max(Vec a, Vec b) {
   return _mm512_max_ps(a, b);
 }
@@ -19,24 +20,25 @@ OPSBUILD_MATH Vec min(Vec a, Vec b) {
   return _mm512_min_ps(a, b);
 }
 
-// x - floor(x), and 0 for an infinity.
+// Returns x - floor(x), or 0 for an infinity.
 OPSBUILD_MATH Vec fraction(Vec x) {
   return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
 }
 
-// value * 2^floor(x)
+// Returns value * 2^floor(x).
 OPSBUILD_MATH Vec times_power_of_two(Vec value, Vec x) {
   return _mm512_scalef_ps(value, x);
 }
 
-// A bf16 is the high half of an fp32, so one permutation of 16-bit words converts either way. Shifts would take twice
-// the time on the few ports that can do either.
+// A bf16 is the high half of an fp32, so one permutation of 16-bit words converts in either direction. Doing it with
+// shifts would take twice as long on the few execution ports that can run shifts and permutations.
 OPSBUILD_MATH Vec from_bfloat16(Shorts x) {
   const Bits sources = Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
   return Vec(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, __m512i(sources), _mm512_castsi256_si512(__m256i(x))));
 }
 
-// Rounds to nearest, ties to even. A NaN is set apart because the carry could turn it into 0 or infinity.
+// Rounds to nearest, ties to even. NaN is handled separately, because the carry of the rounding could turn it into 0 or
+// infinity.
 OPSBUILD_MATH Shorts to_bfloat16(Vec x) {
   const auto bits = __m512i(x);
   const __mmask16 is_odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000));
@@ -56,7 +58,8 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
   return Shorts(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-// `bytes` is less than the register's size, and so than 64.
+// read_part() and write_part() move only the first `bytes` bytes of a register, for the last vector of a row. `bytes`
+// is less than the register's size, and so less than 64, which keeps the shift defined.
 template <typename Register>
 OPSBUILD_MATH Register read_part(const void* source, size_t bytes) {
   const __m512i all = _mm512_maskz_loadu_epi8((uint64_t{1} << bytes) - 1, source);

@@ -1,5 +1,5 @@
-// The vector primitives for any CPU, in the compiler's generic vectors: SSE2 on x86-64, NEON on AArch64.
-// Included by each_isa.hpp.
+// The backend that runs on any CPU. It uses the compiler's generic vectors, which become SSE2 on x86-64 and NEON on
+// AArch64. each_isa.hpp includes this file inside the namespace `baseline`.
 
 constexpr int kLanes = 4;
 using Vec = float __attribute__((vector_size(16)));
@@ -11,7 +11,7 @@ OPSBUILD_MATH Vec sqrt(Vec x) {
   return Vec{__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
 }
 
-// Where either is NaN, these give `b`.
+// max() and min() return `b` in the lanes where either argument is NaN.
 OPSBUILD_MATH Vec max(Vec a, Vec b) {
   return a > b ? a : b;
 }

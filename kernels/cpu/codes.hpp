@@ -1,7 +1,9 @@
-// Loads and stores of signed integers of 8 or 4 bits, packed from the low bits of a byte up. `at` counts codes, and
-// covers whole bytes. cuda/codes.cuh offers the same names. Included once per instruction set.
+// The CPU's load_codes() and store_codes(), which move the packed 8-bit or 4-bit integers of a quantized tensor.
+// common/backend_contract.hpp gives the format. Included once for each instruction set.
 
-// A Vec's worth of codes is handled as 32-bit words.
+// The codes of one Vec are handled as 32-bit words, with kInWord codes in each. WordOfLane and LaneOfWord are shuffle
+// patterns: the first copies to each lane the word that holds its code, and the second gathers the finished words.
+// offsets() gives the bit at which each lane's code starts in its word.
 template <int CodeBits>
 struct Packing {
   static constexpr int kInWord = 32 / CodeBits < kLanes ? 32 / CodeBits : kLanes;
@@ -36,7 +38,7 @@ OPSBUILD_MATH Vec load_codes(const uint8_t* bytes, Lanes at) {
   return __builtin_convertvector(at_top >> (32 - CodeBits), Vec);
 }
 
-// Rounds to nearest, ties to even. Every lane must then fit.
+// Rounds to nearest, ties to even. Every rounded lane must fit in a code.
 template <int CodeBits>
 OPSBUILD_MATH void store_codes(uint8_t* bytes, Lanes at, Vec x) {
   using Layout = Packing<CodeBits>;

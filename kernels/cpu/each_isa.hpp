@@ -1,8 +1,9 @@
-// Compiles the file named by OPSBUILD_KERNEL once per instruction set, and defines run(work, Threads) to pick one.
+// The CPU backends. Compiles the kernel file named by OPSBUILD_KERNEL once for each instruction set (ISA), and defines
+// run(work, Threads), which calls the best copy that the CPU supports.
 //
-// Each copy has its own namespace, so the linker can never swap a baseline function for an AVX one of the same name.
-// For the same reason every ordinary header is included before the first target pragma, and the files included
-// after it include no header with a guard.
+// Each copy has its own namespace, so the linker can never replace a baseline function with an AVX function of the same
+// name, which would crash an older CPU. For the same reason every ordinary header is included before the first target
+// pragma. The files included after it are fragments with no include guard, and they include only other fragments.
 #pragma once
 
 #include <cstring>
@@ -32,7 +33,8 @@
 #endif
 
 namespace opsbuild {
-// Adding this rounds a small number to an integer, and leaves that in the low bits.
+// Floats of this size are 1 apart. So adding this constant rounds a number below 2^22 in magnitude to an integer, and
+// leaves that integer in the low bits of the sum.
 constexpr float kRounder = 0x1.8p23F;
 }  // namespace opsbuild
 

@@ -17,7 +17,7 @@
 namespace opsbuild {
 namespace {
 
-// Must test every feature that each_isa.hpp compiles for.
+// This must test every feature that each_isa.hpp compiles for, or a kernel could run an instruction that the CPU lacks.
 Isa best_isa() {
 #ifdef __x86_64__
   // Clang 14 has no name for F16C in __builtin_cpu_supports.

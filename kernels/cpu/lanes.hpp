@@ -1,17 +1,17 @@
-// Loops over lanes, and what moves values between them. cuda/lanes.cuh offers the same names.
-// Included once per instruction set.
+// The CPU's short loops, and its operations that move values between the lanes of a vector. common/backend_contract.hpp
+// says which of them kernels may use. Included once for each instruction set.
 
 using Longs = uint64_t __attribute__((vector_size(sizeof(Vec))));
 constexpr std::make_integer_sequence<int, kLanes> kEachLane;
 
-// Calls body(i) for each i below `Count`, with i a constant, so that arrays that it indexes stay in registers.
+// Calls body(i) for each i below `Count`. The loop is unrolled, so arrays that are indexed with i stay in registers.
 template <int Count, typename Body>
 OPSBUILD_MATH void unrolled(Body body) {
 #pragma GCC unroll 16
   for (int i = 0; i < Count; ++i) body(i);
 }
 
-// Calls body(i) for each i below both `MaxCount` and `count`. Only a GPU needs that unrolled.
+// Calls body(i) for each i below both `MaxCount` and `count`. Only a GPU needs this loop unrolled.
 template <int MaxCount, typename Body>
 OPSBUILD_MATH void each_below(int count, Body body) {
   const int limit = count < MaxCount ? count : MaxCount;
@@ -29,7 +29,8 @@ OPSBUILD_MATH Register shuffle(Register a, Register b, std::integer_sequence<int
 #endif
 }
 
-// The lane `Distance` away. Lanes that have a bit of `Second` in their number take it from the second register.
+// A pattern for shuffle(), in which lane i takes lane i ^ Distance. It takes it from the second register if i has one
+// of the bits of `Second` set, and otherwise from the first.
 template <int Distance, int Second = 0>
 struct Partner {
   static constexpr int of(int lane) { return (lane ^ Distance) + ((lane & Second) != 0 ? kLanes : 0); }
@@ -45,13 +46,13 @@ OPSBUILD_MATH Register fold_groups(Register x, Combine combine) {
   }
 }
 
-// Every lane gets the combination of all that are a multiple of `Step` away.
+// Gives each lane the combination of all lanes that are a multiple of `Step` away from it, itself included.
 template <int Step, typename Combine>
 OPSBUILD_MATH Vec fold_every(Vec x, Combine combine) {
   return fold_groups<kLanes / 2, Step>(x, combine);
 }
 
-// Counts through the lanes of an array of vectors.
+// Returns lane `lane % kLanes` of array[lane / kLanes].
 OPSBUILD_MATH float lane_of(const Vec* array, int lane) {
   float value = 0;
   std::memcpy(&value, reinterpret_cast<const char*>(array) + lane * sizeof value, sizeof value);
@@ -74,8 +75,10 @@ OPSBUILD_MATH float max_of_lanes(Vec x) {
   return fold_groups<kLanes / 2>(x, [&](Vec a, Vec b) { return max(a, b); })[0];
 }
 
-// Lane i of the result is the sum of the lanes of all[i]. That takes kLanes - 1 additions, since each halves two
-// vectors at once. A step leaves the sums of every `Step`th vector, in groups of `Step` lanes.
+// Lane i of the result is the sum of the lanes of all[i], for kLanes vectors. This takes only kLanes - 1 vector
+// additions, because each addition halves two vectors at once and packs both halves into one. The call for a given
+// `Step` covers all[0], all[Step], all[2 * Step] and so on, and leaves `Step` neighbouring lanes of partial sums for
+// each.
 template <int Step = 1>
 OPSBUILD_MATH Vec sums_of_lanes(const Vec* all) {
   if constexpr (Step == kLanes) {

@@ -1,11 +1,12 @@
-// One thread's room for the fp32 values of a row.
+// The buffer behind a Memo on the CPU, in which one thread keeps the fp32 values of a row.
 #pragma once
 
 #include <cstdint>
 
 namespace opsbuild {
 
-// On the stack if that is enough. It is aligned to a cache line and padded to whole lines, so whole vectors fit.
+// Holds `floats` uninitialised values, and never fewer than kOnStack. Only a larger buffer is allocated on the heap.
+// The buffer is aligned to a cache line and padded to whole lines, so the last vector of a row can be stored whole.
 class Scratch {
  public:
   static constexpr int64_t kOnStack = 8192;

@@ -10,6 +10,7 @@ namespace opsbuild {
 
 // With fewer elements than this, waking a thread costs more than it saves.
 constexpr int64_t kElementsPerThread = 16384;
+// The most elements that a thread claims at a time.
 constexpr int64_t kMaxShare = 64 * kChunk;
 
 template <typename Body>
@@ -25,8 +26,9 @@ void split_evenly(const std::vector<Item>& items, Threads threads, int64_t grain
   int64_t total = 0;
   for (const Item& item : items) total += item.size;
 
-  // With the items laid end to end, each thread claims a share at a time and takes the chunks that start inside it.
-  // A thread that is slowed then claims less: on a shared host that made Adam 6% faster than fixed halves did.
+  // Think of the items as laid end to end. Each thread repeatedly claims the next `share` elements, and processes the
+  // chunks that start inside them. A thread that is slowed down then claims fewer shares. On a machine shared with
+  // other work, this makes Adam 6% faster than giving each of two threads a fixed half.
   int64_t claimed = 0;
   parallel_for(threads, total, grain, [&](int64_t fair_begin, int64_t fair_end) {
     const int64_t share = fair_end - fair_begin < kMaxShare ? fair_end - fair_begin : kMaxShare;

@@ -1,16 +1,16 @@
-// How kernels loop on the CPU, where a team is one thread. cuda/team.cuh and cuda/launch.cuh offer the same names.
-// Included once per instruction set.
+// The CPU's Team, Sum, Sums and Memo, and the loops that divide work among threads. On the CPU a team is one thread.
+// common/backend_contract.hpp says how kernels use these. Included once for each instruction set.
 
 #include "kernels/cpu/vec.hpp"
-// These build on it, in this order.
+// lanes.hpp needs vec.hpp, and codes.hpp needs both, so the order matters.
 #include "kernels/cpu/lanes.hpp"
 
 #include "kernels/cpu/codes.hpp"
 
 using Executor = Threads;
 
-// A running sum, kept in two stages so that its rounding error does not grow with the length of a long row. Terms go
-// to two accumulators in turn, so that an addition need not wait for the one before it.
+// A running sum. Every 128 terms the recent ones are moved to `earlier`, which slows the growth of the rounding error
+// on a long row. Terms go to `next` and `other` in turn, so that an addition need not wait for the one before it.
 struct Sum {
   Vec earlier{};
   Vec next{};
@@ -28,7 +28,8 @@ struct Sum {
   }
 };
 
-// One short running sum for each lane of a Vec. `which` must be a constant once loops are unrolled.
+// kLanes separate running sums, each kept as a vector until Team::sum() adds up its lanes. `which` must be a constant
+// once loops are unrolled, so that they stay in registers.
 struct Sums {
   Vec of[kLanes];
 
@@ -39,11 +40,13 @@ struct Sums {
   OPSBUILD_MATH void add(int which, Vec x) { of[which] += x; }
 };
 
-// The workers that share the positions [begin, end) of a row or an array.
+// One thread, working on the positions [begin, end) of a row or an array. compute_chunks() and compute_pieces() make
+// one for each call of compute(). With a single worker, a reduction only has to combine the lanes of a vector, and
+// nothing waits. So a kernel that breaks the contract's rules on reductions still works here, and fails on a GPU.
 struct Team {
   int64_t begin;
   int64_t end;
-  float* scratch = nullptr;  // for a Memo, in a team that has a whole row
+  float* scratch = nullptr;  // the thread's buffer for a Memo; null under for_each_chunk()
 
   // Calls body(Lanes) on each vector's worth of positions. The body is inlined twice, so that the main loop knows
   // its vectors to be full.
@@ -54,26 +57,28 @@ struct Team {
     if (index < end) body(Lanes{index, static_cast<int>(end - index)});
   }
 
-  // The same workers on [first, limit), or on [0, limit).
+  // Return the same worker on the positions [first, limit), or on [0, limit).
   OPSBUILD_MATH Team within(int64_t first, int64_t limit) const { return {first, limit, scratch}; }
   OPSBUILD_MATH Team over(int64_t limit) const { return within(0, limit); }
 
-  // True for exactly one worker.
+  // The only worker is the leader.
   OPSBUILD_MATH bool is_leader() const { return true; }
 
-  // Over all lanes of all workers. No lane of max() may be NaN.
+  // These reduce over all lanes. No lane given to max() may be NaN.
   OPSBUILD_MATH float sum(const Sum& own) const { return sum_of_lanes(own.earlier + (own.next + own.other)); }
   OPSBUILD_MATH Vec sum(const Sums& own) const { return sums_of_lanes(own.of); }
   OPSBUILD_MATH float max(Vec x) const { return max_of_lanes(x); }
 
-  // The bound of a loop that has a reduction in it, given this team's own.
+  // CPU teams do not wait for each other, so they need not agree on a loop's bound.
   OPSBUILD_MATH int max_across_teams(int own) const { return own; }
 };
 
-// A Memo holds this many positions, even if the row is shorter.
+// A Memo has room for at least this many positions, even if the row is shorter.
 constexpr int64_t kMemoCapacity = Scratch::kOnStack;
 
-// What a team remembers of a row between passes: here, every vector that it puts. A team has one Memo at a time.
+// Keeps a row's fp32 values between passes, in the thread's Scratch, at the index of their column. The whole row fits,
+// so get() never recomputes. Call put() for a position before get(): the buffer is not cleared between rows. All Memos
+// of a team would share the one buffer, so a team may have only one at a time.
 class Memo {
  public:
   OPSBUILD_MATH explicit Memo(Team team) : values_(team.scratch) {}
@@ -96,9 +101,9 @@ class Memo {
 
 #include "kernels/common/pieces_kernel.hpp"
 
-// These two inline everything below them and take their structs by value. Only then can the compiler see that no store
-// changes a pointer or a setting, and keep them all in registers. They are not inlined themselves, or each kernel would
-// be compiled twice.
+// compute_chunks() and compute_pieces() inline everything that they call, and take their structs by value. Only then
+// can the compiler see that no store changes a pointer or a setting, and keep them all in registers. They are not
+// inlined themselves, or each kernel would be compiled twice.
 template <typename Options, typename Item>
 __attribute__((flatten, noinline)) void compute_chunks(const Options options, const Item item, int64_t begin,
                                                        int64_t end) {

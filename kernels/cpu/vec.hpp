@@ -1,17 +1,17 @@
-// Loads, stores and maths on one SIMD register of fp32, built on an instruction set's primitives.
-// cuda/vec.cuh offers the same names. Included once per instruction set.
+// The CPU's loads, stores and maths on a Vec, which is one SIMD register of fp32 values. They are built on the
+// primitives of baseline.hpp, avx2.hpp or avx512.hpp. Included once for each instruction set.
 
 OPSBUILD_MATH Vec broadcast(float value) {
   return value - Vec{};  // unlike a sum, this keeps the sign of -0
 }
 
-// `mask` is a comparison of a Vec.
+// `mask` is the result of comparing a Vec, such as x < 0.0F.
 template <typename Mask>
 OPSBUILD_MATH Vec where(Mask mask, Vec yes, Vec no) {
   return mask ? yes : no;
 }
 
-// 0, 1, 2 and so on.
+// Returns 0, 1, 2 and so on.
 OPSBUILD_MATH Vec lane_numbers() {
   static constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   Vec numbers;
@@ -19,7 +19,7 @@ OPSBUILD_MATH Vec lane_numbers() {
   return numbers;
 }
 
-// `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
+// Returns `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
 OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
   if (count >= kLanes) return x;
   return lane_numbers() < static_cast<float>(count) ? x : broadcast(fill);
@@ -68,8 +68,8 @@ OPSBUILD_MATH Vec abs(Vec x) {
   return Vec(Bits(x) & 0x7fffffff);
 }
 
-// Within 2 units in the last place. Overflows to infinity and keeps NaN. Results below 3e-38 become 0, because many
-// CPUs are very slow to produce subnormals and a masked softmax would ask for them all the time.
+// Returns 2^x to within 2 units in the last place. It overflows to infinity and keeps NaN. Results below 3e-38 become
+// 0, because many CPUs are very slow to produce subnormals, and a masked softmax would produce them all the time.
 OPSBUILD_MATH Vec exp2(Vec x) {
   // A minimax fit of 2^f on [0, 1], with a relative error of 8.3e-8, and none at 0.
   const Vec f = fraction(x);
@@ -78,7 +78,7 @@ OPSBUILD_MATH Vec exp2(Vec x) {
   return x < -125.0F ? Vec{} : times_power_of_two(power, x);
 }
 
-// Asks for memory that will soon be touched. Any address may be asked for.
+// Starts to bring array[at.index] into the cache. A prefetch never faults, so the address may lie outside the array.
 template <typename T>
 OPSBUILD_MATH void prefetch(const T* array, Lanes at) {
   __builtin_prefetch(array + at.index);

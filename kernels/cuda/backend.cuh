@@ -1,4 +1,5 @@
-// Compiles the file named by OPSBUILD_KERNEL for the GPU, and defines run(work, Stream) on it.
+// The GPU backend. Compiles the kernel file named by OPSBUILD_KERNEL as CUDA code, and defines run(work, Stream) to
+// launch it. common/backend_contract.hpp lists what the headers in this folder must define for a kernel file.
 #pragma once
 
 #include <type_traits>

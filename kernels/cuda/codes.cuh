@@ -1,5 +1,5 @@
-// Loads and stores of signed integers of 8 or 4 bits, packed from the low bits of a byte up. `at` counts codes, and
-// covers whole bytes. cpu/codes.hpp offers the same names.
+// The GPU's load_codes() and store_codes(), which move the packed 8-bit or 4-bit integers of a quantized tensor.
+// common/backend_contract.hpp gives the format.
 #pragma once
 
 #include <type_traits>
@@ -8,7 +8,7 @@
 
 namespace opsbuild::gpu {
 
-// A Vec's worth of codes.
+// The integer type that holds the eight codes of one Vec.
 template <int CodeBits>
 using Packed = std::conditional_t<CodeBits == 8, uint64_t, uint32_t>;
 
@@ -28,7 +28,7 @@ OPSBUILD_MATH Vec load_codes(const uint8_t* bytes, Lanes at) {
   });
 }
 
-// Rounds to nearest, ties to even. Every lane must then fit.
+// Rounds to nearest, ties to even. Every rounded lane must fit in a code.
 template <int CodeBits>
 OPSBUILD_MATH void store_codes(uint8_t* bytes, Lanes at, Vec x) {
   using Word = Packed<CodeBits>;

@@ -1,18 +1,19 @@
-// Loops over one thread's lanes, and what moves values between them. cpu/lanes.hpp offers the same names.
+// The GPU's short loops, and its operations that move values between the lanes of a Vec. A lane here is one of a single
+// thread's eight values, not a thread of a warp. common/backend_contract.hpp says which of these kernels may use.
 #pragma once
 
 #include "kernels/cuda/vec.cuh"
 
 namespace opsbuild::gpu {
 
-// Calls body(i) for each i below `Count`, with i a constant, so that arrays that it indexes stay in registers.
+// Calls body(i) for each i below `Count`. The loop is unrolled, so arrays that are indexed with i stay in registers.
 template <int Count, typename Body>
 OPSBUILD_MATH void unrolled(Body body) {
   OPSBUILD_UNROLL
   for (int i = 0; i < Count; ++i) body(i);
 }
 
-// The same, for each i below both `MaxCount` and `count`.
+// Calls body(i) for each i below both `MaxCount` and `count`. This loop is unrolled too.
 template <int MaxCount, typename Body>
 OPSBUILD_MATH void each_below(int count, Body body) {
   unrolled<MaxCount>([&](int i) {
@@ -20,12 +21,12 @@ OPSBUILD_MATH void each_below(int count, Body body) {
   });
 }
 
-// Counts through the lanes of an array of vectors. `lane` must be a constant once loops are unrolled.
+// Returns lane `lane % kLanes` of array[lane / kLanes]. `lane` must be a constant once loops are unrolled.
 OPSBUILD_MATH float lane_of(const Vec* array, int lane) {
   return array[lane / kLanes].lane[lane % kLanes];
 }
 
-// Every lane gets the combination of all that are a multiple of `Step` away.
+// Gives each lane the combination of all lanes that are a multiple of `Step` away from it, itself included.
 template <int Step, typename Combine>
 OPSBUILD_MATH Vec fold_every(Vec x, Combine combine) {
   OPSBUILD_UNROLL

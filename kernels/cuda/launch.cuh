@@ -1,5 +1,5 @@
-// The two CUDA entry points that all kernels run through, one for lists of arrays and one for rows, and their
-// launchers. Nothing here allocates, copies to the device or waits for it, so a launch can be captured in a graph.
+// The two __global__ functions that all kernels run through, one for lists of arrays and one for rows, and their
+// launchers. Nothing here allocates, copies to the device or waits for it, so a launch can be captured in a CUDA graph.
 #pragma once
 
 #include <vector>
@@ -13,7 +13,9 @@ using Executor = Stream;
 
 #include "kernels/common/pieces_kernel.hpp"
 
-// Uses the function form of a launch, not <<<>>>, so that a host compiler can read this file too.
+// Queues `kernel` with `blocks` blocks of kBlockThreads threads and no dynamic shared memory, and throws if CUDA
+// refuses. It calls cudaLaunchKernel instead of using <<<>>>, so that a host compiler can compile this file for
+// tests/emulator.
 template <typename... Parameters>
 void launch(void (*kernel)(Parameters...), int64_t blocks, Stream stream, Parameters... arguments) {
   if (blocks > INT32_MAX) fail("the tensors need more blocks than one CUDA launch can have");
@@ -23,13 +25,15 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, Stream stream, Parame
       cudaLaunchKernel<void(Parameters...)>(kernel, dim3(static_cast<unsigned>(blocks)), dim3(kBlockThreads), pointers,
                                             0, static_cast<cudaStream_t>(stream.handle));
   if (status != cudaSuccess) {
-    cudaGetLastError();  // or torch would report it again, against its own next kernel
+    cudaGetLastError();  // clears the error, which torch would otherwise blame on its own next kernel
     fail("a CUDA kernel could not be launched: %s; `opsbuild report` says whether the op fits this GPU",
          cudaGetErrorString(status));
   }
 }
 
-// The arrays of one launch. It travels as a kernel argument, of which there may be 4096 bytes in all.
+// The items that one launch of chunk_kernel processes. The batch is passed by value as the kernel's argument, which
+// avoids a copy to the device but limits it to 4096 bytes. Item i is handled by the blocks from first_block[i] up to
+// the next item's first block, one block for each chunk. No item is empty, so first_block is strictly increasing.
 template <typename Options, typename Item>
 struct Batch {
   static constexpr int kCapacity = (4096 - 16 - sizeof(Options)) / (sizeof(Item) + sizeof(uint32_t));
@@ -39,7 +43,10 @@ struct Batch {
   Options options;
 };
 
-// Both kernels ask for only two blocks a multiprocessor: left to choose, ptxas spills registers to fit more.
+// Each block finds its item by binary search, and then works on one chunk of it as a single team.
+//
+// This kernel and row_kernel ask for only two resident blocks on a multiprocessor. Without that bound, ptxas spills
+// registers in order to fit more.
 template <typename Options, typename Item>
 __global__ void __launch_bounds__(kBlockThreads, 2) chunk_kernel(const Batch<Options, Item> batch) {
   int low = 0;
@@ -56,7 +63,8 @@ __global__ void __launch_bounds__(kBlockThreads, 2) chunk_kernel(const Batch<Opt
   compute(batch.options, item, Team{begin, item.size - begin < kChunk ? item.size : begin + kChunk, kBlockThreads});
 }
 
-// Calls compute(options, item, team) on each chunk of each item: a block per chunk, a launch per batch of items.
+// Calls compute(options, item, team) on each chunk of each item, with one block for each chunk and one launch for each
+// full Batch.
 template <typename Options, typename Item>
 void for_each_chunk(const Options& options, const std::vector<Item>& items, Stream stream) {
   Batch<Options, Item> batch{};
@@ -80,13 +88,14 @@ void for_each_chunk(const Options& options, const std::vector<Item>& items, Stre
 template <typename T, typename Work>
 __global__ void __launch_bounds__(kBlockThreads, 2) row_kernel(const Work work, const RowPieces pieces, int team_size) {
   const int64_t index = int64_t{blockIdx.x} * (kBlockThreads / team_size) + threadIdx.x / team_size;
-  // A team past the last row gets no positions, but must still attend the block's reductions.
+  // A team past the last row gets an empty range instead of returning, because it must take part in the block's
+  // reductions.
   const RowPiece piece = index < pieces.count ? piece_at(pieces, index) : RowPiece{0, 0, 0};
   compute(work, Row<T>{piece.row}, Team{piece.begin, piece.end, team_size});
 }
 
-// Calls compute(work, row, team) on each row or piece of one, with the smallest team that has a thread for each
-// of its vectors. So short rows share a warp, and long ones get a block each.
+// Calls compute(work, row, team) on each piece of each row. A team is the smallest power of two of threads, up to a
+// block, that gives each vector of a piece its own thread. So short rows share a warp, and long rows get a block each.
 template <typename T, typename Work>
 void for_each_row(const Work& work, RowPieces pieces, Stream stream) {
   int team_size = 1;

@@ -1,4 +1,5 @@
-// The GPU threads that share a row or a chunk, and their reductions. cpu/team.hpp offers the same names.
+// The GPU's Team, Sum, Sums and Memo: the threads that share a row or a chunk, and their reductions.
+// common/backend_contract.hpp says how kernels use these.
 #pragma once
 
 #include "kernels/cuda/codes.cuh"
@@ -9,23 +10,27 @@ namespace opsbuild::gpu {
 constexpr int kWarpThreads = 32;
 constexpr int kBlockThreads = 256;
 
-// A running sum. A team has so many lanes that each gets few terms.
+// One thread's running sum. A team has so many lanes that each gets few terms, so one accumulator is accurate enough.
 struct Sum {
   Vec total{};
 
   OPSBUILD_MATH void add(Vec x) { total = total + x; }
 };
 
-// One short running sum for each lane of a Vec. `which` must be a constant once loops are unrolled.
+// kLanes separate running sums of one thread, one in each lane. `which` must be a constant once loops are unrolled.
 struct Sums {
   Vec of{};
 
   OPSBUILD_MATH void add(int which, Vec x) { of.lane[which] += sum_of_lanes(x); }
 };
 
-// `size` neighbouring threads of a block, which share the positions [begin, end). All teams of a block have one
-// size, a power of two. Every thread of the block must take part in each sum() and max(), so those may not be called
-// under a condition that differs between rows.
+// A team is `size` neighbouring threads of a block, which share the positions [begin, end). The kernels in launch.cuh
+// make one in every thread, and rank() tells the threads apart. All teams of a block have the same size, a power of
+// two.
+//
+// A reduction shuffles across whole warps, and in a team larger than a warp it also waits at block-wide barriers. So
+// every thread of the block must make the same calls of sum(), max() and max_across_teams(), in the same order. That
+// includes idle teams, whose range is empty. A reduction may not be under a condition that differs between rows.
 struct Team {
   int64_t begin;
   int64_t end;
@@ -41,14 +46,14 @@ struct Team {
     }
   }
 
-  // The same threads on [first, limit), or on [0, limit). A team with nothing to do stays idle.
+  // Return the same threads on the positions [first, limit), or on [0, limit). An idle team stays idle.
   OPSBUILD_MATH Team within(int64_t first, int64_t limit) const { return {first, begin < end ? limit : first, size}; }
   OPSBUILD_MATH Team over(int64_t limit) const { return within(0, limit); }
 
-  // True for exactly one thread.
+  // Is true for exactly one thread of the team, even if the team is idle.
   OPSBUILD_MATH bool is_leader() const { return rank() == 0; }
 
-  // Over all lanes of all threads; each thread gets the same result.
+  // These reduce over all lanes of all the team's threads, and give each thread the same result.
   OPSBUILD_MATH float sum(const Sum& own) const { return add_up(sum_of_lanes(own.total)); }
 
   OPSBUILD_MATH Vec sum(const Sums& own) const {
@@ -59,7 +64,8 @@ struct Team {
     return fold(max_of_lanes(x), [](float a, float b) { return fmaxf(a, b); });
   }
 
-  // The bound of a loop that has a reduction in it, given this team's own: the largest in the block. A reduction too.
+  // Returns the largest `own` of all teams in the block. A loop that contains a reduction uses this as its bound, so
+  // that all teams run it equally often. This call is itself a reduction.
   OPSBUILD_MATH int max_across_teams(int own) const {
     return static_cast<int>(Team{begin, end, kBlockThreads}.max(broadcast(static_cast<float>(own))));
   }
@@ -69,6 +75,8 @@ struct Team {
     return fold(value, [](float a, float b) { return a + b; });
   }
 
+  // Combines one value from each thread: first within each warp by shuffles, then across the team's warps through
+  // shared memory.
   template <typename Combine>
   OPSBUILD_MATH float fold(float value, Combine combine) const {
     for (int distance = (size < kWarpThreads ? size : kWarpThreads) / 2; distance > 0; distance /= 2) {
@@ -90,8 +98,10 @@ struct Team {
 
 constexpr int64_t kMemoCapacity = int64_t{kLanes} * kBlockThreads;
 
-// What a team remembers of a row between passes: each thread's first vector, in registers. That is all of a row of up
-// to kMemoCapacity; the rest of a longer one is computed again, from cache.
+// Keeps a row's fp32 values between passes. Each thread keeps only the first vector that Team::each() gives it, in
+// registers, and put() ignores all others. That covers a whole row of up to kMemoCapacity positions. For the rest of a
+// longer row, get() calls `recompute`, whose inputs are by then likely to be in the cache. Construct the Memo from the
+// team whose each() supplies the positions, and call put() before get().
 class Memo {
  public:
   OPSBUILD_MATH explicit Memo(Team team) : index_(team.begin + int64_t{kLanes} * team.rank()) {}
@@ -101,7 +111,7 @@ class Memo {
     return x;
   }
 
-  // For rows that are known to fit.
+  // This form is only for rows of at most kMemoCapacity positions, in which each thread has at most one vector.
   OPSBUILD_MATH Vec get(Lanes /*at*/) const { return value_; }
 
   template <typename Again>

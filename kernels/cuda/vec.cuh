@@ -1,5 +1,5 @@
-// Loads, stores and maths on the eight fp32 values that a GPU thread handles at a time: 16 bytes of a 16-bit array,
-// or twice 16 bytes of an fp32 one. cpu/vec.hpp offers the same names.
+// The GPU's Vec, and its loads, stores and maths. A Vec is the eight fp32 values that one thread handles at a time.
+// Eight elements are one 16-byte access to a 16-bit array, or two to an fp32 array.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -57,7 +57,7 @@ OPSBUILD_VEC_OPERATOR(*)
 OPSBUILD_VEC_OPERATOR(/)
 #undef OPSBUILD_VEC_OPERATOR
 
-// The comparison a < b of each lane, which where() carries out.
+// The result of comparing a Vec. It only records the two sides of a < b, and where() then compares them lane by lane.
 struct Less {
   Vec a;
   Vec b;
@@ -95,12 +95,12 @@ OPSBUILD_MATH Vec abs(Vec x) {
   return lanewise([&](int i) { return fabsf(x.lane[i]); });
 }
 
-// 0, 1, 2 and so on.
+// Returns 0, 1, 2 and so on.
 OPSBUILD_MATH Vec lane_numbers() {
   return lanewise([](int i) { return static_cast<float>(i); });
 }
 
-// `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
+// Returns `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
 OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
   if (count >= kLanes) return x;
   return lanewise([&](int i) { return i < static_cast<int>(count) ? x.lane[i] : fill; });
@@ -114,7 +114,7 @@ OPSBUILD_MATH float decode(Float16 x) {
   return __half2float(__ushort_as_half(x.bits));
 }
 
-// Through the raw type, because CUDA 12.1 and earlier have the bit casts of bf16 only from sm_80 on.
+// This converts through the raw type, because CUDA 12.1 and earlier have the bit casts of bf16 only from sm_80 on.
 OPSBUILD_MATH float decode(BFloat16 x) {
   return __bfloat162float(__nv_bfloat16(__nv_bfloat16_raw{x.bits}));
 }
@@ -131,7 +131,8 @@ OPSBUILD_MATH void encode(float x, BFloat16& target) {
   target.bits = static_cast<__nv_bfloat16_raw>(__float2bfloat16_rn(x)).x;
 }
 
-// A whole vector at an aligned address moves in words; a tail or an unaligned view, by element.
+// Says whether a vector can be moved in whole words. The short last vector of a row, or one at an unaligned address, is
+// moved one element at a time instead.
 template <typename Word = uint4>
 OPSBUILD_MATH bool is_full_and_aligned(const void* address, Lanes at) {
   return at.count == kLanes && reinterpret_cast<uintptr_t>(address) % sizeof(Word) == 0;
@@ -164,7 +165,8 @@ OPSBUILD_MATH void store(T* array, Lanes at, Vec x) {
   if (is_full_and_aligned(target, at)) {
     uint4 words[kWordsInVec<T>];
     memcpy(words, elements, sizeof words);
-    // nvcc splits a plain assignment into narrow stores, to share them with the other branch.
+    // __stwb keeps this one 16-byte store. nvcc would split a plain assignment into narrow stores, to share them with
+    // the other branch.
     OPSBUILD_UNROLL
     for (int i = 0; i < kWordsInVec<T>; ++i) __stwb(reinterpret_cast<uint4*>(target) + i, words[i]);
   } else {
@@ -175,7 +177,7 @@ OPSBUILD_MATH void store(T* array, Lanes at, Vec x) {
   }
 }
 
-// A GPU hides the wait for memory with other threads.
+// Does nothing, because a GPU hides the wait for memory by running other threads.
 template <typename T>
 OPSBUILD_MATH void prefetch(const T* /*array*/, Lanes /*at*/) {}
 

@@ -10,8 +10,8 @@ struct AdagradOptions {
   float lr;
   float lr_decay;
   float eps;
-  float weight_decay;       // this much of the parameter joins the gradient that is squared
-  bool decay_in_numerator;  // and the one that is stepped along, as in torch but not in DeepSpeed
+  float weight_decay;       // weight_decay * param is added to the gradient before that is squared
+  bool decay_in_numerator;  // if true it is also added in the update's numerator, as in torch but not DeepSpeed
 };
 
 using AdagradStep = ElementwiseStep<AdagradOptions>;

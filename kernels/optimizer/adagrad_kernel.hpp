@@ -11,7 +11,7 @@ struct ElementwiseRule<AdagradOptions> : Update<1> {
       : options(given), step_size(given.lr / (1 + (step - 1) * given.lr_decay)) {}
 
   OPSBUILD_MATH void operator()(Values& x, Lanes /*at*/) const {
-    // Not always added, because 0 times an infinite parameter would spoil the state.
+    // A decay of 0 is skipped, because 0 times an infinite parameter would put NaN into the state.
     const Vec decayed = options.weight_decay == 0 ? x.grad : x.grad + x.param * options.weight_decay;
     x.state[0] = x.state[0] + decayed * decayed;
     x.param = x.param - (options.decay_in_numerator ? decayed : x.grad) / (sqrt(x.state[0]) + options.eps) * step_size;

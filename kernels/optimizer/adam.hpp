@@ -12,8 +12,8 @@ struct AdamOptions {
   Decay first;
   Decay second;
   float eps;
-  float l2;      // Adam's weight decay: this much of the parameter joins the gradient
-  float shrink;  // AdamW's: the parameter is multiplied by this
+  float l2;      // Adam's weight decay: l2 * param is added to the gradient
+  float shrink;  // AdamW's weight decay: the parameter is multiplied by this
 };
 
 using AdamStep = ElementwiseStep<AdamOptions>;

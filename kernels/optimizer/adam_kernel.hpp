@@ -14,7 +14,7 @@ struct ElementwiseRule<AdamOptions> : Update<2> {
         root_correction(1 / sqrtf(bias_correction(given.second, step))) {}
 
   OPSBUILD_MATH void operator()(Values& x, Lanes /*at*/) const {
-    // Not always added, because 0 times an infinite parameter would spoil the state.
+    // A decay of 0 is skipped, because 0 times an infinite parameter would put NaN into the state.
     const Vec grad = options.l2 == 0 ? x.grad : x.grad + x.param * options.l2;
     x.state[0] = moving_average(x.state[0], grad, options.first);
     x.state[1] = moving_average(x.state[1], grad * grad, options.second);

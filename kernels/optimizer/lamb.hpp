@@ -1,7 +1,7 @@
 // LAMB, with DeepSpeed's formula. A parameter's two states are Adam's, in fp32.
 //
 // The step needs the norm of the whole update before it can apply any of it. The update is computed twice instead of
-// being stored, so the only temporary is two floats a chunk.
+// being stored, so the only temporary is two floats for each chunk of kChunk elements.
 // Memory bound: 4 * sizeof(T) + 24 bytes an element, so 40 for fp32 and 32 for 16 bits.
 #pragma once
 

@@ -1,16 +1,22 @@
-// LAMB's three passes. Sums are added in a fixed order, with no atomics, so a step is reproducible.
-// Included once per backend.
+// LAMB, in three passes over all parameters. Included once per backend.
+//
+//   1. MomentsPass advances the two states, and writes each chunk's sums of squares of the parameter and the update.
+//   2. RatioPass adds up a parameter's chunks and writes its trust ratio, the clamped quotient of the two norms.
+//   3. UpdatePass computes the update again from the new states, and applies it, scaled by the ratio.
+//
+// Sums are added in a fixed order, with no atomics, so a step is reproducible.
 
 #include "kernels/optimizer/step_kernel.hpp"
 
-// A parameter's share of the scratch and of the output.
+// Points to one parameter's part of LambStep's `scratch` and `ratios`.
 struct Norms {
   float* squares;  // [2, chunks]: each chunk's sum of squares of the parameter, then of the update
   int64_t chunks;
   float* ratio;
 };
 
-// The items of the three passes. `size` is what for_each_chunk divides.
+// Each pass gives for_each_chunk() one of these items for each parameter. `size` is the number of positions that it
+// cuts into chunks. A RatioPass has a size of 1, so that a single team handles the whole parameter.
 struct MomentsPass {
   Parameter parameter;
   Norms norms;
@@ -32,7 +38,8 @@ OPSBUILD_MATH Vec lamb_update(const Values& x, const LambOptions& options) {
   return x.state[0] / (sqrt(x.state[1] + options.eps_inside) + options.eps_outside) + x.param * options.weight_decay;
 }
 
-// The last pass must see the state that the first computed, and rounding it to 16 bits would change it.
+// LAMB's state is always fp32. The last pass must see exactly the state that the first computed, and rounding it to 16
+// bits in between would change it.
 struct LambRule : Update<2> {
   static constexpr bool kTakes16BitState = false;
 };

@@ -31,7 +31,7 @@ struct Scaling {
   const float* found_inf;   // [1] or null  unless this is 0, the step writes nothing
 };
 
-// The parameters that one call steps, which are all on one device.
+// The parameters that one call updates, which are all on one device.
 struct Parameters {
   std::vector<Parameter> list;
   Scaling scaling;
@@ -44,7 +44,8 @@ struct ElementwiseStep {
   Options options;
 };
 
-// The rate of a moving average. Its terms are rounded to fp32 one by one: 1 - 0.999f is wrong in the fifth digit.
+// The rate of a moving average. Each field is computed in double precision and then rounded to fp32, because computing
+// 1 - 0.999f in fp32 is already wrong in the fifth digit.
 struct Decay {
   float beta;
   float one_minus_beta;

@@ -1,13 +1,19 @@
-// The one loop that all optimizers share. A rule is a struct with the constants of `Update`, below, and an
-// operator()(Values&, Lanes) that holds its formula. Included once per backend.
+// The loop that all optimizers share. It loads a parameter with its gradient and states, applies a rule, and stores the
+// results. Included once per backend.
+//
+// A rule is a struct that derives from `Update` and holds an optimizer's formula in operator()(Values&, Lanes). Each
+// worker makes its own rule for each chunk. apply() calls it once for each vector, and never if the loss scaler found
+// an overflow. The rule changes the values in place, and need not know about dtypes, loss scaling or 16-bit copies.
 
+// One vector of a parameter, of its unscaled gradient and of its states, all in fp32. Unused lanes are 0.
 struct Values {
   Vec param;
   Vec grad;
   Vec state[kMostStates];
 };
 
-// What an ordinary rule reads and writes. A rule that is one pass of several overrides some of these.
+// The base of every rule. Its constants tell apply() which arrays to load and store. A rule that is one of several
+// passes, as in LAMB, overrides some of them.
 template <int StateCount>
 struct Update {
   static constexpr int kStates = StateCount;
@@ -31,12 +37,13 @@ OPSBUILD_MATH Vec moving_average(Vec average, Vec sample, Decay decay) {
   return average * decay.beta + sample * decay.one_minus_beta;
 }
 
-// 1 - beta^step, without the cancellation.
+// Returns 1 - beta^step. Using expm1f avoids the cancellation when beta^step is close to 1.
 OPSBUILD_MATH float bias_correction(Decay decay, float step) {
   return -expm1f(decay.log_beta * step);
 }
 
-// In elements. A CPU's own prefetcher stops at each page's end, and a long formula leaves it too few loads to follow.
+// How many elements ahead the loop prefetches. A CPU's hardware prefetcher stops at the end of each page, and with a
+// long formula too few loads are in flight for it to keep up.
 constexpr int64_t kPrefetchDistance = 256;
 
 template <typename T, typename State, typename Rule>
@@ -82,7 +89,8 @@ OPSBUILD_MATH void apply_to_16_bits(Rule& rule, const Parameter& parameter, floa
   apply_as<T, float>(rule, parameter, unscale, team);
 }
 
-// Runs `rule` on the team's part of a parameter. The dtype is looked at here, so one launch can mix dtypes.
+// Runs `rule` on the team's part of a parameter. The dtype is chosen here, for each chunk, so that one launch can
+// process parameters of different dtypes.
 template <typename Rule>
 OPSBUILD_MATH void apply(Rule& rule, const Parameter& parameter, Scaling scaling, Team team) {
   if (overflowed(scaling)) return;

@@ -1,6 +1,7 @@
 // Layer norm and RMS norm of one row, or of its sum with a residual. Included once per backend.
 
-// The values that are normalised.
+// Reads the row that is to be normalised: x, or x + bias + residual if there is a residual. The first pass calls
+// first_read(). Later passes give this object to Memo::get(), which calls it for positions that the Memo did not keep.
 template <typename T>
 struct NormInput {
   const T* x;
@@ -18,14 +19,14 @@ struct NormInput {
     return residual == nullptr ? load(x, at) : plus(load(x, at), bias, at) + load(residual, at);
   }
 
-  // The first pass: writes the sum if it is wanted, and remembers it unrounded.
+  // Reads a vector, writes it to `sum` if the caller wants that, and keeps it in the Memo without rounding it.
   OPSBUILD_MATH Vec first_read(Lanes at, Memo& memo) const {
     const Vec value = (*this)(at);
     if (sum != nullptr) store(sum, at, value);
     return memo.put(at, value);
   }
 
-  // The last pass reads only from cache, so it has time to ask for the next row.
+  // The last pass reads only from the cache, so the memory bus is free to fetch the next row meanwhile.
   OPSBUILD_MATH void prefetch_next(Lanes at, int64_t width) const {
     prefetch(x + width, at);
     if (residual != nullptr) prefetch(residual + width, at);
@@ -51,9 +52,10 @@ OPSBUILD_MATH void compute(const LayerNorm& work, Row<T> row, Team team) {
   float mean_error = 0;
   float variance = team.sum(squares) / width - rough_mean * rough_mean;
 
-  // That difference cancels unless the mean is small beside the spread, as it is in most models. For other rows a
-  // second pass sums the deviations' squares, and the deviations themselves, whose mean is the rounding error of the
-  // first.
+  // The variance above, mean(x^2) - mean(x)^2, is accurate only if the mean is small compared with the spread, as it is
+  // in most models. For other rows a second pass sums the squared deviations from the rough mean. It also sums the
+  // deviations themselves, whose mean is the rounding error of the rough mean. The pass contains reductions, so all
+  // teams of a GPU block run it if any of them needs it, and only those that need it use its result.
   const bool is_accurate = 4 * rough_mean * rough_mean <= variance && variance < HUGE_VALF;
   if (team.max_across_teams(is_accurate ? 0 : 1) > 0) {
     values = squares = Sum{};

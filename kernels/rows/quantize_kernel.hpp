@@ -5,6 +5,7 @@ OPSBUILD_MATH void compute(const Quantize<CodeBits>& work, Row<T> row, Team team
   constexpr float kLargestCode = (1 << (CodeBits - 1)) - 1;
   const T* const input = input_row(work.rows, row);
 
+  // NaN is counted as infinity, because team.max() does not accept NaN.
   Vec highest{};
   team.each([&](Lanes at) {
     const Vec size = abs(load(input, at));
@@ -13,7 +14,8 @@ OPSBUILD_MATH void compute(const Quantize<CodeBits>& work, Row<T> row, Team team
   const float scale = team.max(highest) / kLargestCode;
   if (team.is_leader() && team.begin < team.end) work.scales[row.index] = scale;
 
-  // A subnormal scale is so coarse that a quotient can pass the largest code.
+  // The quotient is clamped below, because a subnormal scale is rounded so coarsely that x / scale can exceed the
+  // largest code.
   const bool usable = scale > 0 && scale < HUGE_VALF;
   uint8_t* const codes = static_cast<uint8_t*>(work.rows.output) + row.index * (work.rows.width * CodeBits / 8);
   team.each([&](Lanes at) {

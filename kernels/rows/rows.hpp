@@ -1,8 +1,12 @@
-// The transformer kernels that treat each row of a matrix alone.
+// The transformer kernels that process each row of a matrix independently of the others.
+//
+// Each struct with a `rows` member describes one call of run(). Its kNeedsWholeRow says whether one team must process a
+// whole row, as a reduction needs; otherwise a long row is cut into chunks. opsbuild/reference.py has each formula in
+// plain torch.
 //
 // Arrays are contiguous, at any alignment, and of `dtype` unless their type says otherwise. The arithmetic is fp32 and
-// a result is rounded once. A kernel moves each [count, width] array once: its other arrays, and further passes over a
-// row, come from cache.
+// a result is rounded once. The kernels are memory bound: each [count, width] array moves to or from memory once, while
+// the other arrays, and further passes over a row, come from the cache.
 #pragma once
 
 #include <cmath>
@@ -11,7 +15,7 @@
 
 namespace opsbuild {
 
-// Either count may be 0, and their product may be above 2^31.
+// The input and output of a row kernel. `count` or `width` may be 0, and their product may be above 2^31.
 struct Rows {
   const void* input;  // [count, width]  read
   void* output;       // [count, width]  written; overlaps no other array
@@ -20,7 +24,8 @@ struct Rows {
   DType dtype;
 };
 
-// What a norm adds to its input first. Each array may be null, and the others are null if `residual` is.
+// What a norm adds to its input before normalising it, and where it writes that sum. Each array may be null. If
+// `residual` is null, the other two must be null as well.
 struct Addends {
   const void* residual;  // [count, width]
   const void* bias;      // [width]
@@ -74,21 +79,23 @@ struct ResidualAdd {
   float scale;
 };
 
-// Finds the row of a table that is broadcast against the input: the sum of row / period % size * stride over the runs.
-// A run is a stretch of neighbouring axes along which the table varies.
+// Maps a row of the input to a row of a table, such as a mask, whose leading axes are broadcast against the input's. A
+// run is a stretch of neighbouring axes along which the table varies. The table's row is the sum, over the first
+// `count` runs, of input row / period % size * stride.
 struct Broadcast {
   static constexpr int kMostRuns = 4;
   struct Run {
-    int64_t period;
-    int64_t size;
-    int64_t stride;
+    int64_t period;  // the input rows from one index of the run to the next
+    int64_t size;    // the product of the run's axes
+    int64_t stride;  // the table rows from one index of the run to the next
   };
   Run runs[kMostRuns];
   int count;
 };
 
-// softmax(x * scale + mask - slope * |column - position|) over the columns that a row sees; the others become 0.
-// Rows come as [..., heads, queries]. The last query's position is the last column, and each before it is one less.
+// softmax(x * scale + mask - slope * |column - position|) over the columns that a row may attend to; the others become
+// 0. Rows are ordered as [..., heads, queries], and each column is a key. The queries are the last of the keys, so
+// query i has the position width - queries + i.
 struct Softmax {
   static constexpr bool kNeedsWholeRow = true;
   Rows rows;
@@ -102,8 +109,9 @@ struct Softmax {
   int64_t heads;
 };
 
-// x * cos + turned * sin on the first `turned` columns, an even number; the others are copied. Turning takes each pair
-// (a, b) to (-b, a). A pair is two neighbours if `interleaved`, and otherwise two columns turned / 2 apart.
+// x * cos + rotated * sin on the first `rotary_width` columns, an even number; the others are copied. `rotated` is x
+// with each pair (a, b) replaced by (-b, a). A pair is two neighbouring columns if `interleaved`, and otherwise two
+// columns that are rotary_width / 2 apart.
 struct Rotary {
   static constexpr bool kNeedsWholeRow = true;
   Rows rows;
@@ -114,8 +122,10 @@ struct Rotary {
   bool interleaved;
 };
 
-// A row is one group, of whole bytes. Its scale is max |x| / (2^(CodeBits - 1) - 1), or infinity if an element is not
-// finite. The output is x / scale as packed codes, [count, width * CodeBits / 8]; all 0 if the scale is 0 or infinity.
+// Symmetric quantization to codes, which are signed integers of CodeBits bits. Each row is one group with its own
+// scale, and its codes must fill whole bytes. The scale is max |x| / (2^(CodeBits - 1) - 1), or infinity if an element
+// is not finite. The output is x / scale as packed codes, [count, width * CodeBits / 8], or all 0 if the scale is 0 or
+// infinity.
 template <int CodeBits>
 struct Quantize {
   static constexpr bool kNeedsWholeRow = true;
@@ -131,7 +141,7 @@ struct Dequantize {
   const float* scales;  // [count]
 };
 
-// Instantiates run() for all of these, on Threads or on a Stream.
+// Instantiates run() for every row kernel. `Executor` is Threads in rows_cpu.cpp, and Stream in rows_cuda.cu.
 #define OPSBUILD_ROW_KERNELS(Executor)                               \
   template void run(const LayerNorm&, Executor);                     \
   template void run(const RmsNorm&, Executor);                       \

@@ -1,5 +1,5 @@
-// Gathers the row kernels, and picks the element type for them. Each is a compute(work, row, team).
-// Included once per backend.
+// Includes all row kernels, and defines the schedule() that picks their element type and divides their rows. Each
+// kernel is an overload of compute(work, row, team). Included once per backend.
 
 template <typename T>
 OPSBUILD_MATH const T* input_row(const Rows& rows, Row<T> row) {
@@ -16,7 +16,7 @@ OPSBUILD_MATH T* row_or_null(T* matrix, int64_t index, int64_t width) {
   return matrix == nullptr ? nullptr : matrix + index * width;
 }
 
-// `addend` may be null.
+// Returns x + addend[at], or `x` if `addend` is null.
 template <typename T>
 OPSBUILD_MATH Vec plus(Vec x, const T* addend, Lanes at) {
   return addend == nullptr ? x : x + load(addend, at);

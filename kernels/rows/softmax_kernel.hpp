@@ -7,7 +7,8 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
   const T* const mask = row_or_null(static_cast<const T*>(work.mask), table_row(work.mask_rows, row.index), width);
   const float slope = work.slopes == nullptr ? 0 : work.slopes[row.index / work.queries % work.heads];
 
-  // The row sees [begin, end). The passes cover the whole vectors around that, which keeps their accesses aligned.
+  // The row attends to the columns [begin, end). The passes cover that range widened to whole vectors, which keeps
+  // their accesses aligned, and give the extra columns a score of -infinity.
   const int64_t position = width - work.queries + row.index % work.queries;
   const int64_t end = work.causal ? position + 1 : width;
   const int64_t begin = work.window > 0 && work.window < end ? end - work.window : 0;
@@ -15,8 +16,9 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
   const int64_t covered_end = min_int64((end + kLanes - 1) / kLanes * kLanes, width);
   const Team covered = team.within(covered_begin, covered_end);
 
-  // With nothing to add, only the sign of the scale is applied before the maximum is subtracted. That is exact, so the
-  // largest exponent is 0 whether or not the compiler fuses the multiplication, and large scores lose no digits.
+  // Without a mask or slopes, only the sign of the scale is applied before the maximum is subtracted, and its magnitude
+  // afterwards. Applying a sign is exact, so the largest exponent is exactly 0 whether or not the compiler fuses the
+  // multiplication with the subtraction, and large scores lose no digits.
   const bool scales_late = mask == nullptr && work.slopes == nullptr && work.scale != 0 && fabsf(work.scale) < 1e38F;
   const float late_scale = (scales_late ? fabsf(work.scale) : 1) * kLog2E;
   const float early_scale = scales_late ? copysignf(1, work.scale) : work.scale;
@@ -44,7 +46,8 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
 
   const auto weight = [&](Lanes at) { return weight_of(score(at)); };
   covered.each([&](Lanes at) { store(output, at, memo.get(at, weight) * inverse); });
-  const auto unseen = [&](Lanes at) { store(output, at, broadcast(0 * inverse)); };  // NaN where the whole row is
+  // The remaining columns become 0. Multiplying by `inverse` makes them NaN if the rest of the row is NaN, as in torch.
+  const auto unseen = [&](Lanes at) { store(output, at, broadcast(0 * inverse)); };
   team.over(covered_begin).each(unseen);
   team.within(covered_end, width).each(unseen);
 }
