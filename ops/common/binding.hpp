@@ -1,4 +1,5 @@
-// What every binding does: turn tensors into operands to check, and run the work where its tensors are.
+// What every binding shares. A binding is the function behind a torch operator: it describes its tensors as Operands,
+// checks them, fills in a kernel's work struct, and runs that on the tensors' device.
 #pragma once
 
 #include "kernels/common/error.hpp"
@@ -26,7 +27,8 @@ inline std::optional<DType> kernel_dtype(torch_api::ScalarType type) {
   return std::nullopt;
 }
 
-// Refuses a tensor that no kernel of this build could read.
+// Describes a tensor as an Operand. Throws if no kernel of this build could read it: if it is None, sparse, on an
+// unsupported device or larger than its storage. `position` is its index if the argument is a list.
 inline Operand describe(const Tensor& tensor, const char* name, Access access = Access::kRead, int64_t position = -1) {
   Operand operand{};
   operand.name = name;
@@ -51,6 +53,7 @@ inline Operand describe(const Tensor& tensor, const char* name, Access access = 
   return operand;
 }
 
+// Runs `work` on torch's CPU threads, or queues it on torch's current stream if `device` is a GPU.
 template <typename Work>
 void run_on([[maybe_unused]] Device device, const Work& work) {
 #ifdef USE_CUDA

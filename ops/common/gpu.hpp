@@ -1,4 +1,5 @@
-// The bindings' whole contact with torch's CUDA side. Only builds with CUDA link a definition.
+// All that the bindings use of torch's CUDA API. gpu.cpp defines these functions, and only builds with CUDA link it.
+// tests/emulator links its own definitions instead.
 #pragma once
 
 #include "ops/common/operand.hpp"

@@ -16,7 +16,8 @@ const float* check_number(const Operand& number) {
 
 const float* check_step(const Operand& step, Scaling scaling) {
   const float* const number = check_number(step);
-  // On a GPU it could not be read without waiting for the stream. A step that is skipped has not been counted.
+  // The value is checked only on the CPU, because reading it from a GPU would mean waiting for the stream. It is not
+  // checked after an overflow either: a skipped step is not counted, so the number may still be 0.
   if (step.device.kind == Device::Kind::kCpu && !(*number >= 1) &&
       (scaling.found_inf == nullptr || *scaling.found_inf == 0)) {
     fail("%s is %g; steps count from 1", step.label().c_str(), *number);

@@ -15,19 +15,20 @@ struct OperandList {
 
 enum class StateDType : uint8_t { kFloat32, kFloat32OrParams };
 
-// Entry i of each list belongs to parameter i.
+// The tensor arguments of one optimizer step. Entry i of each list belongs to parameter i.
 struct GroupOperands {
   OperandList params;
   OperandList grads;
-  OperandList states[kMostStates];  // the name is null for those that the formula lacks
-  OperandList steps;                // likewise
+  OperandList states[kMostStates];  // the name is null for a state that the formula does not have
+  OperandList steps;                // the name is null if the formula does not count steps
   OperandList copies;               // may be empty
   std::optional<Operand> grad_scale;
   std::optional<Operand> found_inf;
   StateDType state_dtype;
 };
 
-// Throws unless the operands meet everything that `Parameters` promises, on a single device.
+// Returns the kernels' view of the operands. Throws unless they are all on one device and meet every condition that
+// kernels/optimizer/step.hpp states for a Parameter.
 Parameters check_group(const GroupOperands& group);
 
 // Throws unless 0 <= beta < 1.

@@ -97,7 +97,8 @@ void require_same_shape(const Operand& operand, const Operand& model) {
   }
 }
 
-// In the layout checks the stride of an axis of length 1 means nothing, and nor does any stride of an empty tensor.
+// The layout checks ignore the stride of an axis of length 1, and all strides of an empty tensor, because those do not
+// affect where any element lies.
 void require_contiguous(const Operand& operand) {
   int64_t expected = 1;
   for (int64_t axis = operand.axes - 1; axis >= 0 && operand.size > 0; --axis) {
@@ -130,7 +131,8 @@ void require_no_overlap(const std::vector<const Operand*>& operands) {
   std::vector<const Operand*> by_address = operands;
   std::sort(by_address.begin(), by_address.end(), [&](auto* a, auto* b) { return begin_of(a) < begin_of(b); });
 
-  // Of the operands that start earlier: the one that reaches furthest, and the last that is written.
+  // Operands are visited in order of address. Of those already visited, `furthest` ends last, and `last_written` is the
+  // latest that is written. So a written operand is compared with the first, and one that is only read with the second.
   const Operand* furthest = nullptr;
   const Operand* last_written = nullptr;
   for (const Operand* operand : by_address) {

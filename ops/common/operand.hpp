@@ -20,10 +20,11 @@ struct Device {
 
 enum class Access : uint8_t { kRead, kWrite };
 
-// Borrows from its tensor, which must outlive it.
+// One tensor argument of an operator, made by describe() in binding.hpp. It points into the tensor's data, shape and
+// strides, so the tensor must outlive it.
 struct Operand {
   const char* name;
-  int64_t position;  // in a list argument; -1 for a lone tensor
+  int64_t position;  // the index in a list argument, or -1 if the argument is a single tensor
   Access access;
 
   char* data;
@@ -41,29 +42,31 @@ struct Operand {
   std::string shape_text() const;  // "[2, 8]"
 };
 
-// On the CPU, or on a GPU if this build has CUDA code.
+// The operand must be on the CPU, or on a GPU if this build has CUDA code.
 void require_usable_device(const Operand& operand);
 void require_same_device(const Operand& operand, const Operand& model);
 
-// Every element lies within `available_bytes` of the first. A storage can be resized under its tensor.
+// Every element must lie within `available_bytes` of the first. This can fail because a storage can be resized or freed
+// while a tensor still refers to it.
 void require_in_storage(const Operand& operand, int64_t available_bytes);
 
 // Returns the dtype, which must be fp32, fp16 or bf16.
 DType require_floating(const Operand& operand);
 void require_float32(const Operand& operand);
-// `name` is torch's, such as "Long".
+// `name` is torch's C++ name for the dtype, such as "Long".
 void require_dtype(const Operand& operand, const char* name);
 void require_same_dtype(const Operand& operand, const Operand& model);
 
 void require_same_shape(const Operand& operand, const Operand& model);
 
 void require_contiguous(const Operand& operand);
-// Contiguous in some order of the axes, as channels-last is.
+// The operand must be contiguous in some order of its axes, as a channels-last tensor is.
 void require_dense(const Operand& operand);
-// The shape of a dense `model`, with the elements in the same order in memory.
+// The operand must have the shape of `model`, which is dense, and its elements in the same order in memory.
 void require_same_layout(const Operand& operand, const Operand& model);
 
-// No operand that is written shares a byte with another. All are dense and on one device.
+// No operand that is written may share a byte with another. The caller has checked that all are dense and on one
+// device.
 void require_no_overlap(const std::vector<const Operand*>& operands);
 
 // Returns `value` in fp32, where it must be finite.

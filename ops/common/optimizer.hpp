@@ -30,7 +30,7 @@ struct Group {
   Device device;
 };
 
-// How every step operator's signature ends.
+// The last two arguments in the schema of every optimizer's operator.
 #define OPSBUILD_SCALING_ARGUMENTS "Tensor? grad_scale=None, Tensor? found_inf=None"
 
 inline OperandList describe_list(const Tensors& tensors, const char* name, Access access) {
@@ -41,7 +41,8 @@ inline OperandList describe_list(const Tensors& tensors, const char* name, Acces
   return list;
 }
 
-// Kernels write through pointers, which autograd cannot see: untold, it would differentiate with the new values.
+// Bumps the tensors' version counters. Kernels write through raw pointers, which autograd cannot see, so without this a
+// backward pass would silently use the new values of a tensor that it had saved.
 inline void mark_written(const Tensors& tensors, const char* name) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!torch_api::bump_version(tensors[i])) {
@@ -50,7 +51,8 @@ inline void mark_written(const Tensors& tensors, const char* name) {
   }
 }
 
-// Checks a step's tensors and bumps the version counters of those that it will write. Check the scalars first.
+// Checks a step's tensors and bumps the version counters of those that it will write. Check the scalar arguments before
+// calling this, so that a call that is refused for a scalar leaves the counters unchanged.
 inline Group open_group(const GroupTensors& tensors) {
   GroupOperands operands{};
   operands.params = describe_list(tensors.params, "params", Access::kWrite);
@@ -70,7 +72,7 @@ inline Group open_group(const GroupTensors& tensors) {
   return group;
 }
 
-// All of an elementwise optimizer's operator but the checks on its scalars.
+// Checks the tensors and runs one step of an elementwise optimizer on their device. The caller has checked `options`.
 template <typename Options>
 void step_on_any_device(const Options& options, const GroupTensors& tensors) {
   Group group = open_group(tensors);
@@ -85,7 +87,8 @@ inline void require_host(const Tensors& tensors, const char* name) {
   }
 }
 
-// The same for the cpu_ optimizers, whose users would be misled by the usual advice to rebuild the op with CUDA.
+// Does the same for the cpu_ optimizers. It refuses GPU tensors with a message of its own, because the usual advice, to
+// rebuild the op with CUDA, would not help with an op that has no CUDA code.
 template <typename Options>
 void step_on_host(const Options& options, const GroupTensors& tensors) {
   require_host(tensors.params, "params");

@@ -1,8 +1,9 @@
-// All that the bindings use of torch, spelled twice: in the stable ABI when TORCH_TARGET_VERSION is defined, and in
-// ATen for a torch that is too old to have it.
+// All that the bindings use of torch, implemented twice: with the stable ABI when TORCH_TARGET_VERSION is defined, and
+// with ATen for a torch that is too old to have the stable ABI.
 //
-// OPSBUILD_OPERATOR(function, key, signature) defines opsbuild::function. With the key CompositeExplicitAutograd one
-// function serves every device, so it can say why it refuses one, and is also reached when all its lists are empty.
+// OPSBUILD_OPERATOR(function, key, signature) registers `function` as the operator opsbuild::function, under the
+// dispatch key `key`. With the key CompositeExplicitAutograd one function serves every device, so it can say why it
+// refuses a device. It is also reached when all its tensor lists are empty, and torch has no device to dispatch on.
 #pragma once
 
 #ifdef TORCH_TARGET_VERSION
@@ -54,7 +55,7 @@ inline int64_t storage_bytes(const Tensor& tensor) {
   return query(aoti_torch_get_storage_size, tensor);
 }
 
-// Asking to write would copy a tensor that torch shares lazily.
+// Asks for a mutable pointer only when the kernel will write, because that makes torch copy a copy-on-write tensor.
 inline void* data_of(const Tensor& tensor, Access access) {
   return access == Access::kWrite ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr());
 }
@@ -94,8 +95,9 @@ inline Tensor view_of_slice(Tensor flat, int64_t start, const Tensor& model) {
   return torch::stable::view(torch::stable::narrow(flat, 0, start, model.numel()), model.sizes());
 }
 
-// False if torch forbids writing to the tensor. This ABI has no direct call, but copying a tensor onto itself moves
-// no data and counts as a write. Grad mode is off meanwhile, or the copy would be refused for a parameter.
+// Bumps the tensor's version counter, and returns false if torch forbids writing to the tensor. The stable ABI has no
+// direct call for this, but copying a tensor onto itself moves no data and counts as a write. Grad mode is off
+// meanwhile, or the copy would be refused for a parameter.
 inline bool bump_version(const Tensor& tensor) {
   const bool grad_mode = aoti_torch_grad_mode_is_enabled();
   aoti_torch_grad_mode_set_enabled(false);

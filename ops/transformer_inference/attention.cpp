@@ -8,7 +8,8 @@
 namespace opsbuild {
 namespace {
 
-// Matches all axes but the last.
+// Works out which row of `table` belongs to each row of `input`. Throws unless all axes of `table` but the last
+// broadcast to those of `input`.
 Broadcast broadcast_of(const Operand& table, const Operand& input) {
   if (table.axes > input.axes) fail_on_shape(table, "have no more axes than", input);
   Broadcast broadcast{};
@@ -83,7 +84,8 @@ void require_cache_of(const Operand& cache, const Operand& query) {
   }
 }
 
-// On a GPU the lengths cannot be read without waiting, so there the answer is the capacity.
+// Returns an upper bound on the sequences' lengths. On the CPU it checks them and returns the longest. On a GPU they
+// cannot be read without waiting for the stream, so it returns the capacity.
 int64_t longest_possible(const Operand& lengths, int64_t capacity) {
   if (lengths.device.kind != Device::Kind::kCpu) return capacity;
   int64_t longest = 0;

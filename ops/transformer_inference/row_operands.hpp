@@ -6,7 +6,7 @@
 
 namespace opsbuild {
 
-// A contiguous tensor of any dtype, with at least one axis.
+// Describes a tensor of any dtype, which must be contiguous and have at least one axis.
 inline Operand describe_array(const Tensor& tensor, const char* name) {
   const Operand operand = describe(tensor, name);
   if (operand.axes == 0) fail("%s has no axis; it must have at least one", name);
@@ -30,7 +30,7 @@ inline void require_even_width(const Operand& operand) {
   }
 }
 
-// A further tensor that the kernel reads along with the rows of `input`.
+// Describes a tensor that the kernel reads along with `input`, and that must have the same device and dtype.
 inline Operand describe_beside(const Tensor& tensor, const char* name, const Operand& input) {
   const Operand operand = describe_rows(tensor, name);
   require_same_device(operand, input);
@@ -43,7 +43,8 @@ inline Operand describe_beside(const Tensor& tensor, const char* name, const Ope
        input.name, input.shape_text().c_str());
 }
 
-// ALiBi's slopes, or null. `heads_axis` is the axis of `input` that counts heads.
+// Checks and returns the ALiBi slopes, or null if there are none. `heads_axis` is the axis of `input` that counts
+// heads.
 inline const float* head_slopes(const MaybeTensor& tensor, const Operand& input, int64_t heads_axis) {
   if (!tensor) return nullptr;
   const Operand slopes = describe_array(*tensor, "alibi_slopes");
@@ -60,7 +61,7 @@ inline int64_t require_window(int64_t window) {
   return window;
 }
 
-// The shape of `input` with another last axis.
+// Returns the shape of `input`, with `width` as the last axis.
 inline std::vector<int64_t> with_width(const Operand& input, int64_t width) {
   std::vector<int64_t> shape(input.shape, input.shape + input.axes);
   shape.back() = width;
@@ -71,14 +72,14 @@ inline void* writable(const Tensor& tensor) {
   return torch_api::data_of(tensor, Access::kWrite);
 }
 
-// Fills in `work.rows`, with rows of `width` that make up `size` elements, and runs it.
+// Fills in `work.rows`, treating `size` elements as rows of `width`, and runs the work on the input's device.
 template <typename Work>
 void run_rows(Work work, const Operand& input, const Tensor& output, int64_t size, int64_t width, DType dtype) {
   work.rows = {input.data, writable(output), width == 0 ? 0 : size / width, width, dtype};
   run_on(input.device, work);
 }
 
-// The same, into a new tensor that is shaped like `input`.
+// Runs a row kernel on `input`, which describes `tensor`, and returns the output as a new tensor of the same shape.
 template <typename Work>
 Tensor map_rows(const Tensor& tensor, const Operand& input, const Work& work) {
   Tensor output = torch_api::new_empty(tensor, tensor.sizes());

@@ -38,7 +38,8 @@ Tensor flatten(const Tensors& tensors) {
   return flat;
 }
 
-// Made of torch's own view operators, above autograd, so the results share gradients and a version counter with `flat`.
+// This calls torch's own view operators and is registered as CompositeImplicitAutograd, so autograd sees the views. The
+// results therefore share gradients and a version counter with `flat`.
 Tensors unflatten(const Tensor& flat, const Tensors& tensors) {
   if (!flat.defined() || !torch_api::is_strided(flat) || flat.dim() != 1)
     fail("flat must be a dense tensor with one axis");

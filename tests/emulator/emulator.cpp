@@ -1,6 +1,6 @@
 // Runs a CUDA grid on the host: one block after another, and each thread of a block as a fiber.
 //
-// The schedule is the least forgiving that a GPU may choose. A warp runs on until it reaches a barrier before the next
+// The schedule is the least forgiving that a GPU may choose. Each warp runs all the way to a barrier before the next
 // one starts, and warps go in ascending order in even blocks and descending order in odd ones. So a missing barrier
 // gives a wrong answer every time. Threads that disagree on a barrier or a shuffle make the launch fail.
 //
@@ -21,6 +21,7 @@ constexpr unsigned kMaxThreads = 1024;
 
 enum class State : uint8_t { kRunning, kAtShuffle, kAtBarrier, kDone };
 
+// One emulated GPU thread. `fiber` resumes it, and `scheduler` returns from it to run_warp().
 struct Thread {
   context::fiber fiber;
   context::fiber scheduler;
@@ -29,6 +30,7 @@ struct Thread {
   int distance = 0;
 };
 
+// The state of the launch that is running: the threads of one block, which thread and block run now, and the kernel.
 struct Machine {
   std::vector<Thread> threads;
   unsigned thread = 0;
@@ -58,7 +60,8 @@ context::fiber serve_blocks(context::fiber&& scheduler) {
   }
 }
 
-// Runs a warp through its shuffles to a barrier or its end. False if its threads stop at different things.
+// Runs a warp through its shuffles, until it reaches a barrier or finishes. Returns false if its threads diverge: if
+// some stop at a shuffle, a barrier or the end while others stop at another of those.
 bool run_warp(unsigned first) {
   Thread* const lanes = &machine.threads[first];
   for (;;) {
