@@ -18,7 +18,7 @@ namespace opsbuild {
 constexpr int64_t kSpanKeys = 128;
 
 // The largest `width`. On a GPU, one block must hold a head's running sum of values in its registers.
-constexpr int64_t kWidestHead = 2048;
+constexpr int64_t kMaxHeadWidth = 2048;
 
 // softmax(query . key * scale - slope * (length - 1 - position of the key)) . values, or 0 for a length of 0. Each
 // heads / cache_heads neighbouring query heads share one head of the cache. Keys and values beyond a sequence's length,
@@ -35,7 +35,7 @@ struct Attention {
   int64_t heads;  // a multiple of cache_heads
   int64_t cache_heads;
   int64_t capacity;
-  int64_t width;   // at most kWidestHead
+  int64_t width;   // at most kMaxHeadWidth
   int64_t window;  // unless 0, only this many of the last keys are attended to
   int64_t spans;   // spans for each head; enough to cover the keys that any sequence attends to
   float scale;

@@ -5,7 +5,7 @@
 // A tile is a set of query heads that share a cache head and that one team processes together, so that each key or
 // value that it loads serves them all. Their sums of values must fit in one Memo. On a GPU that allows only one head,
 // and neighbouring teams share their loads through the cache instead.
-constexpr int kHeadsPerTile = kMemoCapacity / kWidestHead;
+constexpr int kHeadsPerTile = kMemoCapacity / kMaxHeadWidth;
 
 template <int Heads>
 struct SpanPass {

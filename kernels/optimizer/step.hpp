@@ -8,16 +8,16 @@
 
 namespace opsbuild {
 
-constexpr int kMostStates = 2;
+constexpr int kMaxStates = 2;
 
 // One parameter. The arithmetic is fp32 whatever its dtype. `size` may be 0 or above 2^31, and an array that is
 // written overlaps no other.
 struct Parameter {
-  void* value;               // [size] dtype        read and written
-  const void* grad;          // [size] dtype        read
-  void* state[kMostStates];  // [size] state_dtype  read and written; as many as the formula has
-  const float* step;         // [1]    fp32         read; this step's number, from 1; null if the formula needs none
-  void* copy;                // [size] copy_dtype   written with the new value; null, or 16-bit for an fp32 value
+  void* value;              // [size] dtype        read and written
+  const void* grad;         // [size] dtype        read
+  void* state[kMaxStates];  // [size] state_dtype  read and written; as many as the formula has
+  const float* step;        // [1]    fp32         read; this step's number, from 1; null if the formula needs none
+  void* copy;               // [size] copy_dtype   written with the new value; null, or 16-bit for an fp32 value
   int64_t size;
   DType dtype;
   DType state_dtype;  // fp32, or `dtype`

@@ -9,7 +9,7 @@
 struct Values {
   Vec param;
   Vec grad;
-  Vec state[kMostStates];
+  Vec state[kMaxStates];
 };
 
 // The base of every rule. Its constants tell apply() which arrays to load and store. A rule that is one of several

@@ -83,13 +83,13 @@ struct ResidualAdd {
 // run is a stretch of neighbouring axes along which the table varies. The table's row is the sum, over the first
 // `count` runs, of input row / period % size * stride.
 struct Broadcast {
-  static constexpr int kMostRuns = 4;
+  static constexpr int kMaxRuns = 4;
   struct Run {
     int64_t period;  // the input rows from one index of the run to the next
     int64_t size;    // the product of the run's axes
     int64_t stride;  // the table rows from one index of the run to the next
   };
-  Run runs[kMostRuns];
+  Run runs[kMaxRuns];
   int count;
 };
 

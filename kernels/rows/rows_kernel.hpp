@@ -25,7 +25,7 @@ OPSBUILD_MATH Vec plus(Vec x, const T* addend, Lanes at) {
 OPSBUILD_MATH int64_t table_row(const Broadcast& table, int64_t row) {
   int64_t found = 0;
   // A constant bound lets nvcc unroll the loop, which keeps the runs out of local memory.
-  for (int i = 0; i < Broadcast::kMostRuns; ++i) {
+  for (int i = 0; i < Broadcast::kMaxRuns; ++i) {
     if (i < table.count) found += row / table.runs[i].period % table.runs[i].size * table.runs[i].stride;
   }
   return found;

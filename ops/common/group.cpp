@@ -57,7 +57,7 @@ Parameter check_parameter(const GroupOperands& group, size_t i, Scaling scaling)
   require_same_layout(grad, param);
   parameter.grad = grad.data;
 
-  for (int k = 0; k < kMostStates && group.states[k].name != nullptr; ++k) {
+  for (int k = 0; k < kMaxStates && group.states[k].name != nullptr; ++k) {
     const Operand& state = group.states[k].operands[i];
     parameter.state_dtype = check_state(state, param, group.state_dtype);
     require_same_dtype(state, group.states[0].operands[i]);

@@ -19,9 +19,9 @@ enum class StateDType : uint8_t { kFloat32, kFloat32OrParams };
 struct GroupOperands {
   OperandList params;
   OperandList grads;
-  OperandList states[kMostStates];  // the name is null for a state that the formula does not have
-  OperandList steps;                // the name is null if the formula does not count steps
-  OperandList copies;               // may be empty
+  OperandList states[kMaxStates];  // the name is null for a state that the formula does not have
+  OperandList steps;               // the name is null if the formula does not count steps
+  OperandList copies;              // may be empty
   std::optional<Operand> grad_scale;
   std::optional<Operand> found_inf;
   StateDType state_dtype;

@@ -24,7 +24,7 @@ Broadcast broadcast_of(const Operand& table, const Operand& input) {
       if (last != nullptr && last->period * last->size == period) {
         last->size *= size;
       } else {
-        if (broadcast.count == Broadcast::kMostRuns) fail_on_shape(table, "skip fewer separate axes of", input);
+        if (broadcast.count == Broadcast::kMaxRuns) fail_on_shape(table, "skip fewer separate axes of", input);
         broadcast.runs[broadcast.count++] = {period, size, stride};
       }
     }
@@ -72,9 +72,9 @@ Tensor softmax(const Tensor& scores, double scale, bool causal, const MaybeTenso
 }
 
 void require_cache_of(const Operand& cache, const Operand& query) {
-  if (query.axes != 3 || width_of(query) > kWidestHead) {
+  if (query.axes != 3 || width_of(query) > kMaxHeadWidth) {
     fail("query has shape %s; it must be [batch, heads, width], with a width of at most %d", query.shape_text().c_str(),
-         static_cast<int>(kWidestHead));
+         static_cast<int>(kMaxHeadWidth));
   }
   if (cache.axes != 4 || cache.shape[0] != query.shape[0] || width_of(cache) != width_of(query)) {
     fail_on_shape(cache, "be [batch, heads, capacity, width], with the batch and width of", query);
