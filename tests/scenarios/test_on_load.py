@@ -27,12 +27,12 @@ def test_it_runs_once_after_the_library_and_travels_with_the_build(shop):
     shop.run("prune", "--older-than", "0", env=merged).succeeded("deleted 1 build")
 
 
-def test_one_that_raises_fails_the_build_even_with_no_check(shop):
-    shop.op(files={"run.py": "\nimport not_installed\n"}, on_load="run.py")
-    shop.build("--no-check").failed(
-        ["on_load file", "ModuleNotFoundError at line 2", "not_installed"], "mend that file"
-    )
-    assert shop.row()["status"] == "failed"
+def test_one_that_raises_fails_the_build_and_leaves_the_last_good_one(shop):
+    shop.op(files={"run.py": "", "check.py": ""}, on_load="run.py", check="check.py").build().succeeded()
+    shop.write("run.py", "\nimport not_installed\n")
+    for options in ([], ["--no-check"]):
+        shop.build(*options).failed(["on_load file", "ModuleNotFoundError at line 2", "not_installed"], "mend that")
+    assert shop.answer() == 42
 
 
 def test_one_that_raises_only_elsewhere_is_found_by_verify_and_by_a_load(shop):
@@ -44,10 +44,54 @@ def test_one_that_raises_only_elsewhere_is_found_by_verify_and_by_a_load(shop):
     assert (refusal.status, refusal.cause) == ("mismatch", "its on_load file raised AssertionError at line 2: no")
 
 
-def test_it_may_load_its_own_op(shop):
-    shop.op(files={"run.py": "import opsbuild\nassert opsbuild.load('demo').backends\n"}, on_load="run.py")
+def test_the_hook_raises_its_failure_and_does_not_compile_a_second_copy(shop):
+    shop.op(
+        files={"run.py": "import os\nassert 'JOB' not in os.environ\n"}, on_load="run.py", abi="torch", jit_name="demo"
+    )
     shop.build().succeeded()
-    assert shop.answer() == 42
+    call = "from torch.utils.cpp_extension import load; load('demo', ['src/demo.cpp'], is_python_module=False)"
+    result = shop.execute([sys.executable, "-c", call], {"JOB": "1", **shop.with_ninja()})
+    assert result.status == 1 and "just in time" not in result.said("on_load file raised AssertionError").stderr
+
+
+OWN_OP = """import os, opsbuild
+def typed(x: int): ...
+assert typed.__annotations__ == {"x": int}
+opsbuild.load("demo").extra = 1
+if os.environ.pop("INTERRUPT", None):
+    raise KeyboardInterrupt
+os.environ["FINISHED"] = "yes"
+"""
+INTERRUPTED = """
+try: opsbuild.load("demo")
+except KeyboardInterrupt: pass
+opsbuild.load("demo").extra, os.environ["FINISHED"]
+"""
+
+
+def test_it_may_load_its_own_op_and_is_run_again_after_an_interruption(shop):
+    shop.op(files={"run.py": OWN_OP}, on_load="run.py").build().succeeded()
+    assert shop.python(INTERRUPTED, {"INTERRUPT": "1"}) == (1, "yes")
+
+
+TWO_THREADS = """
+import signal, threading
+signal.alarm(60)
+sys.meeting = threading.Barrier(2)
+sys.path.append(os.environ["PACKAGES"])
+importer = threading.Thread(target=__import__, args=["package"])
+importer.start(), opsbuild.load("demo"), importer.join()
+sys.modules["package"].op is opsbuild.load("demo")
+"""
+
+
+def test_it_may_import_a_package_that_another_thread_is_importing_and_that_loads_the_op(shop):
+    files = {
+        "run.py": "import sys\nif hasattr(sys, 'meeting'):\n    sys.meeting.wait()\n    import package\n",
+        "package.py": "import sys, opsbuild\nsys.meeting.wait()\nop = opsbuild.load('demo')\n",
+    }
+    shop.op(files=files, on_load="run.py").build().succeeded()
+    assert shop.python(TWO_THREADS, {"PACKAGES": shop.manifest.parent})
 
 
 def test_a_file_that_is_not_there_is_an_error_in_the_manifest(shop):

@@ -63,6 +63,7 @@ def test_the_json_has_the_documented_keys(built):
             "library": str(built.library()),
             "reason": None,
             "fix": None,
+            "kind": None,
             "last_failure": None,
         }
     ]

@@ -91,50 +91,53 @@ void write_staged_record(const Candidate& candidate, const Prefix& staged) {
   write_file(staged.record_file(candidate.record), record_text(candidate.record));
 }
 
-// Empty if the op has nothing to run, or it cannot be run here. An on_load file is run even with --no-check, since the
-// op does not load without it.
-std::optional<Check> check_to_run(Candidate& candidate, const AcceptanceContext& context) {
+enum class Script { on_load, check };
+
+// Empty if the op has no such script, or it cannot be run here.
+std::optional<Check> check_to_run(Script script, Candidate& candidate, const AcceptanceContext& context) {
   const Op& op = candidate.plan->op;
-  const bool runs_script = !op.check.empty() && context.checks == Checks::run;
-  if (!runs_script && op.on_load.empty()) return std::nullopt;
+  if ((script == Script::check ? op.check : op.on_load).empty()) return std::nullopt;
   Host without_gpus = context.host;
   without_gpus.gpus.clear();
   const std::optional<Problem> obstacle = misfit(candidate.record.needs, without_gpus, "");
-  if (obstacle || context.machine.python.executable.empty()) {
-    candidate.record.skipped_checks |= !obstacle;
-    print_note(fmt::format("note: the {} of `{}` is not run, because {}", runs_script ? "check" : "on_load file",
-                           op.name, obstacle ? obstacle->cause : "--torch gives no Python"));
-    return std::nullopt;
+  if (!obstacle && !context.machine.python.executable.empty()) {
+    return check_of(candidate.record, script == Script::check ? std::optional<fs::path>(op.check) : std::nullopt,
+                    {context.staged, context.prefix}, context.host);
   }
-  return check_of(candidate.record, runs_script ? std::optional<fs::path>(op.check) : std::nullopt,
-                  {context.staged, context.prefix}, context.host);
+  candidate.record.skipped_checks |= !obstacle;
+  if (script == Script::check) {
+    print_note(fmt::format("note: the check of `{}` is not run, because {}", op.name,
+                           obstacle ? obstacle->cause : "--torch gives no Python"));
+  }
+  return std::nullopt;
 }
 
-void run_checks(const Candidates& loaded, const AcceptanceContext& context, TestRunner& runner) {
+void run_scripts(Script script, const Candidates& loaded, const AcceptanceContext& context, TestRunner& runner) {
   Candidates candidates;
   std::vector<Check> checks;
   for (Candidate* candidate : loaded) {
-    write_staged_record(*candidate, context.staged);
-    if (const std::optional<Check> check = check_to_run(*candidate, context)) {
+    if (const std::optional<Check> check = check_to_run(script, *candidate, context)) {
       candidates.push_back(candidate);
       checks.push_back(*check);
     }
   }
-  if (!checks.empty() && context.checks == Checks::run) {
+  if (!checks.empty() && script == Script::check) {
     print_progress(fmt::format("running the checks of {} op{}", checks.size(), checks.size() == 1 ? "" : "s"));
   }
+  const char* name = script == Script::check ? "check" : "on_load file";
   const std::vector<TestResult> results = runner.check(checks);
   for (size_t i = 0; i < checks.size(); ++i) {
     Candidate& candidate = *candidates[i];
-    candidate.log += "check:\n" + results[i].output + "\n";
-    if (checks[i].script && !candidate.plan->archs.empty()) append(candidate.record.tested_on, results[i].gpus);
+    candidate.log += fmt::format("{}:\n{}\n", name, results[i].output);
+    if (!candidate.plan->archs.empty()) append(candidate.record.tested_on, results[i].gpus);
     if (results[i].ok) continue;
     if (failed_for_want_of_a_gpu(checks[i], results[i], candidate.record)) {
-      print_warning({fmt::format("`{}` is published unchecked, because its check needs a GPU", candidate.record.name),
-                     "run `opsbuild verify` on a machine that has one"});
+      print_warning(
+          {fmt::format("`{}` is published unchecked, because its {} needs a GPU", candidate.record.name, name),
+           "run `opsbuild verify` on a machine that has one"});
     } else {
       candidate.failure = explain_check(checks[i], results[i]);
-      if (checks[i].script) candidate.failure->fix += ". To publish it all the same, pass --no-check";
+      if (script == Script::check) candidate.failure->fix += ". To publish it all the same, pass --no-check";
     }
   }
 }
@@ -161,7 +164,9 @@ void stage_all(const Candidates& candidates, const AcceptanceContext& context) {
 void test_candidates(std::vector<Candidate>& candidates, const AcceptanceContext& context, TestRunner& runner) {
   stage_all(not_failed(candidates), context);
   test_loading(not_failed(candidates), context, runner);
-  run_checks(not_failed(candidates), context, runner);
+  for (const Candidate* candidate : not_failed(candidates)) write_staged_record(*candidate, context.staged);
+  run_scripts(Script::on_load, not_failed(candidates), context, runner);  // an op does not load without it
+  if (context.checks == Checks::run) run_scripts(Script::check, not_failed(candidates), context, runner);
   std::vector<Record> passed;
   for (const Candidate* candidate : not_failed(candidates)) passed.push_back(candidate->record);
   for (const Problem& clash : find_clashes(passed, context, runner)) print_warning(clash);

@@ -17,9 +17,9 @@ struct AcceptanceContext {
   Checks checks;
 };
 
-// Stages the candidates, load-tests each, runs their checks, and last warns of clashes between ops. Each step passes
-// over a candidate that has failed. Afterwards a candidate has a `failure`, or its build is in `staged` and its record
-// is complete. Nothing in `prefix` is changed.
+// Stages the candidates, load-tests each, runs their on_load files and their checks, and last warns of clashes between
+// ops. Each step passes over a candidate that has failed. Afterwards a candidate has a `failure`, or its build is in
+// `staged` and its record is complete. Nothing in `prefix` is changed.
 void test_candidates(std::vector<Candidate>& candidates, const AcceptanceContext& context, TestRunner& runner);
 
 }  // namespace opsbuild

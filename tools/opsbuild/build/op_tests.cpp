@@ -40,7 +40,7 @@ Check check_of(const Record& record, const std::optional<fs::path>& script, cons
 }
 
 bool failed_for_want_of_a_gpu(const Check& check, const TestResult& result, const Record& record) {
-  if (!check.script || check.gpus != "") return false;
+  if (check.gpus != "") return false;
   const bool has_only_gpu_code = !has_item(record.backends, "cpu");
   return search(
              "Found no NVIDIA driver|No CUDA GPUs are available|not compiled with CUDA|no CUDA-capable device|"

@@ -52,7 +52,8 @@ Inspection inspect(const fs::path& file, const Platform& platform) {
     inspection.elf = read_elf(file, Symbols::read);
   } catch (const ElfError& error) {
     inspection.problem = {fmt::format("it {}", error.what()),
-                          "check that it is the right file, or copy or build it again"};
+                          "check that it is the right file, or copy or build it again",
+                          has_text(error.what(), "cut short") ? Kind::truncated_library : Kind::other};
     return inspection;
   }
   inspection.problem = evident_problem(inspection, platform);

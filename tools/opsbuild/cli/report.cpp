@@ -33,7 +33,9 @@ Exit run_report(const Options& options) {
     append(report.rows, judge({{name}, {}}, where, platform, resolution.host));
   }
   if (!request.ops.empty() && !resolution.source_problem) {
-    keep_named_rows(request.ops, options.from.empty() ? "the manifest or the prefix" : "DeepSpeed", report.rows);
+    keep_named_rows(request.ops,
+                    source->known_ops() != nullptr ? "the manifest or the prefix" : resolution.catalog.description,
+                    report.rows);
   }
   show_report(report, options);
   if (!options.strict) return Exit::good;

@@ -45,12 +45,16 @@ void run_tests(std::vector<Verification>& verifications, const Prefix& prefix, c
     }
     note_pass(loading, verification);
 
-    const Check check = check_of(record, check_script(verification.row, prefix), {prefix}, host);
-    if (platform.python.executable.empty() || (!check.script && !record.on_load)) continue;
-    const TestResult checking = runner.check({check}).front();
-    verification.checked = checking.ok && check.script;
-    if (verification.checked) note_pass(checking, verification);
-    if (!checking.ok) verification.problem = explain_check(check, checking);
+    if (platform.python.executable.empty()) continue;
+    const auto passes = [&](const std::optional<fs::path>& script) {
+      const Check check = check_of(record, script, {prefix}, host);
+      const TestResult result = runner.check({check}).front();
+      if (result.ok) note_pass(result, verification);
+      if (!result.ok) verification.problem = explain_check(check, result);
+      return result.ok;
+    };
+    if (record.on_load && !passes(std::nullopt)) continue;
+    if (const auto script = check_script(verification.row, prefix)) verification.checked = passes(script);
   }
 }
 

@@ -27,15 +27,15 @@ Machine probe_machine(const Platform& platform, const ToolchainRequest& request)
                                          request.scratch_parent.string(), error.code().message()),
                              fmt::format("make room on {}, or name another folder with --build-dir or TMPDIR",
                                          mount_point(request.scratch_parent).string()),
-                             Kind::disk_full};
+                             file_problem(error).kind};
     compiler.problem = toolkit.problem = problem;
     if (ninja.path.empty()) ninja.problem = problem;
   }
   return {platform, cuda_wanted, driver.get(), ninja, compiler, toolkit};
 }
 
-Libraries find_libraries(const std::vector<Op>& ops, const Machine& machine, const fs::path& scratch_parent,
-                         Libraries known) {
+Libraries find_libraries(const std::vector<Op>& ops, const Machine& machine, const fs::path& scratch_parent) {
+  Libraries known;
   if (machine.compiler.problem) return known;
   std::optional<ScratchFolder> scratch;
   const auto look_for = [&](const Settings& settings) {

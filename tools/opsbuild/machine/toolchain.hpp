@@ -23,8 +23,7 @@ struct ToolchainRequest {
 // What cannot be found or used is a `problem` in the result.
 Machine probe_machine(const Platform& platform, const ToolchainRequest& request);
 
-// Returns `known`, and where the linker finds each other library that `ops` name.
-Libraries find_libraries(const std::vector<Op>& ops, const Machine& machine, const fs::path& scratch_parent,
-                         Libraries known = {});
+// Where the linker finds each library that `ops` name.
+Libraries find_libraries(const std::vector<Op>& ops, const Machine& machine, const fs::path& scratch_parent);
 
 }  // namespace opsbuild

@@ -104,13 +104,13 @@ struct Op {
   // Whether it can be built.
   std::optional<Problem> obstacle;  // the source already knows that it cannot
   bool is_placeholder = false;      // it has a name and an obstacle, but no code for this kind of machine
-  bool is_optional = false;         // it is one of many that few jobs all use, so a skip alone fails no build
+  bool is_optional = false;         // lacking a dependency is only a warning, unless it is named or --strict is set
   bool needs_cuda = false;          // even with no .cu file
 
   // How it is built.
   JoinedSources joined;
   bool keeps_unused_libraries = true;        // a library may be there only for what it does when it is loaded
-  std::map<std::string, std::string> needs;  // more that a machine must match, by the keys of a record's `needs`
+  std::map<std::string, std::string> needs;  // further requirements for its record; see `with_entries`
 
   // How it is used.
   Strings companions;                 // ops that a job loads with this one, and that are built with it

@@ -13,7 +13,7 @@ namespace opsbuild {
 struct GpuTargets {
   Archs archs;                     // the highest has PTX; empty where no CUDA code is wanted
   bool are_guessed = false;        // neither the user nor a visible GPU gave them
-  std::optional<Problem> problem;  // the toolkit cannot build them, or anything
+  std::optional<Problem> problem;  // the toolkit is unusable, or lacks one of them
   std::string note;                // where the list came from, unless the user gave it
   std::vector<Problem> warnings;
 };

@@ -31,8 +31,7 @@ Report make_report(const Resolution& resolution, const NamedPrefix& where) {
                 .rows = judge(listing, where, machine, resolution.host),
                 .cuda_problem = request.targets.arch_problem ? request.targets.arch_problem : machine.toolkit.problem,
                 .source_problem = machine.torch.problem ? std::nullopt : resolution.source_problem};
-  const Libraries libraries = find_libraries(listing.ops, machine, request.scratch_parent(), resolution.libraries);
-  add_compatibility(report.rows, listing.ops, {machine, resolution.targets, libraries});
+  add_compatibility(report.rows, listing.ops, {machine, resolution.targets, resolution.libraries});
   if (request.purpose == Purpose::report) point_to_other_prefixes(report);
   return report;
 }

@@ -1,10 +1,16 @@
 #include "pipeline/resolve.hpp"
 
+#include "report/verdict.hpp"
+
 namespace opsbuild {
 namespace {
 
+fs::path scratch_parent(const Request& request) {
+  return request.purpose == Purpose::build ? request.build_dir : temporary_root();
+}
+
 ToolchainRequest toolchain_request(const Source& source, const Request& request) {
-  ToolchainRequest toolchain{request.cuda, {.home = request.cuda_home}, request.scratch_parent()};
+  ToolchainRequest toolchain{request.cuda, {.home = request.cuda_home}, scratch_parent(request)};
   if (request.purpose != Purpose::build) return toolchain;
   toolchain.toolkit.memory = request.build_dir / "probes";
   const Catalog* known = source.known_ops();
@@ -38,7 +44,11 @@ Resolution resolve(const Source& source, const Platform& platform, const Prefix&
                            .needed = request.substitutes == Substitutes::none ? request.ops : Strings()});
   const bool plans = request.purpose != Purpose::report && !source_problem;
   const Selection selection = plans ? select_ops(catalog, request.ops, request.substitutes) : Selection();
-  const Libraries libraries = find_libraries(selection.ops, machine, request.scratch_parent());
+  // The report also says whether the ops that were not selected could be built, so their libraries are needed too.
+  std::vector<Op> ops =
+      request.purpose == Purpose::dry_run ? std::vector<Op>() : list_ops(catalog, prefix, machine).ops;
+  append(ops, selection.ops);
+  const Libraries libraries = find_libraries(ops, machine, scratch_parent(request));
 
   Plan plan = make_plan(selection.ops, {machine, targets, libraries, request.launcher});
   append(plan.warnings, source.warnings(plan));

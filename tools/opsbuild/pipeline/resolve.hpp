@@ -30,8 +30,6 @@ struct Request {
   TargetRequest targets = {};
   Strings launcher = {};
   fs::path build_dir = {};  // for a build
-
-  fs::path scratch_parent() const { return purpose == Purpose::build ? build_dir : temporary_root(); }
 };
 
 struct Resolution {
@@ -40,9 +38,9 @@ struct Resolution {
   Targets targets;
   Host host;
   Catalog catalog;
-  std::optional<Problem> source_problem;  // the source could not be read, so all from `catalog` on is empty
+  std::optional<Problem> source_problem;  // the source could not be read, so no op is in `catalog` or in `plan`
   Selection selection;
-  Libraries libraries;  // of the selected ops
+  Libraries libraries;  // of all ops in the source and the prefix; for a dry run, of those selected
   Plan plan;
 };
 

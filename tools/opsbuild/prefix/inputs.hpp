@@ -24,13 +24,13 @@ struct Inputs {
   std::string entry;   // `entry_hash`
   Snapshot sources;    // the op's own files, relative to its root
   Snapshot system;
-  // Builds of release 0.1.0 lack these.
+  // The oldest builds lack these.
   std::string matches = {};  // `matches_hash`
   std::optional<Variables> variables = {};
   Strings borrowed = {};  // the symbols that it takes from libraries which torch does not load
 };
 
-// One search for a header or a library, in which a file of the op's own was the asker or the answer.
+// One search for a header or a library, in which the including file or the file found is the op's own.
 struct Lookup {
   std::string asker;  // empty for the command line, or a header of the system
   Strings names;      // a library has two: libNAME.so and libNAME.a
@@ -47,7 +47,7 @@ struct Lookup {
 // Enough to repeat the searches, from other folders too. _serving/lookups.py does so for the hook. Paths are absolute.
 struct Lookups {
   std::vector<Lookup> own;
-  std::set<std::string> system_names;  // the system's headers ask each other for these, and -I folders come first
+  std::set<std::string> system_names;  // system headers include these, and one in a -I folder would hide them
   // The op's own folders, in the order of the search.
   Strings quoted_folders;
   Strings include_folders;

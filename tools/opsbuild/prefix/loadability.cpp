@@ -80,8 +80,7 @@ std::optional<Problem> why_unloadable(const fs::path& library, const Strings& bo
   }
   if (missing.empty()) return std::nullopt;
   return Problem{fmt::format("it needs `{}`, which the libraries here lack", demangle(*missing.begin())),
-                 fmt::format("install the version that it was built with, or build it again with `{}`", rebuild),
-                 Kind::symbol_version};
+                 fmt::format("install the version that it was built with, or build it again with `{}`", rebuild)};
 }
 
 }  // namespace opsbuild

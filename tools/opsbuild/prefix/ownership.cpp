@@ -75,7 +75,7 @@ bool may_replace_link(const fs::path& link) {
 bool may_replace_log(const std::string& op, const Prefix& prefix) {
   if (holds_nothing(prefix.failure_log(op))) return true;
   const std::string log = try_read_stored(prefix.failure_log(op), 1 << 30).value_or("");
-  // Those of release 0.1.0 have no heading, and end with the cause.
+  // The oldest logs have no heading, and end with the cause.
   const std::optional<Failure> failure = prefix.read_failure(op);
   return log.starts_with(kLogHeading) || (failure && has_text(log, "error: " + first_line(failure->problem.cause)));
 }

@@ -1,7 +1,7 @@
 // Which files opsbuild wrote. It replaces and deletes no others.
 //
 // Each file is judged by its own name and content, and not by the folder that it lies in: `--prefix` may have named a
-// folder that holds a user's files too, and prefixes of release 0.1.0 have no mark.
+// folder that holds a user's files too, and the oldest prefixes have no mark.
 #pragma once
 
 #include "prefix/prefix.hpp"

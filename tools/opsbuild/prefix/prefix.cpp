@@ -36,7 +36,7 @@ bool is_denied(const fs::path& folder) {
   return access(folder.c_str(), R_OK | X_OK) != 0 && errno == EACCES;
 }
 
-// Release 0.1.0 did not record them, but the folder of Python's headers is named after them.
+// The oldest records lack the flags, but the folder of Python's headers is named after them.
 std::string abiflags_in_inputs(const fs::path& build_folder) {
   const std::string inputs = try_read_stored(build_folder / kInputsFile, 256 << 20).value_or("");
   constexpr std::string_view kHeader = "/Python.h\"";

@@ -38,9 +38,17 @@ bool is_checksum(const Json& checksum) {
 }  // namespace
 
 Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries) {
-  if (entries.contains("deepspeed")) needs.deepspeed = entries.at("deepspeed");
-  if (entries.contains("accelerator")) needs.accelerator = entries.at("accelerator");
-  needs.without_bf16 |= entries.contains("without_bf16");
+  for (const auto& [key, value] : entries) {
+    if (key == "deepspeed") {
+      needs.deepspeed = value;
+    } else if (key == "accelerator") {
+      needs.accelerator = value;
+    } else if (key == "without_bf16") {
+      needs.without_bf16 = true;
+    } else {
+      throw std::logic_error("a record has no need named " + key);
+    }
+  }
   return needs;
 }
 

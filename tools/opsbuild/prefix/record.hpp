@@ -31,8 +31,8 @@ struct Needs {
   Strings gpu_archs;
   std::string deepspeed = {};    // for an op from DeepSpeed: that version,
   std::string accelerator = {};  // on that accelerator,
-  bool without_bf16 = false;     // and maybe only where a GPU is too old for bf16. These three keys are optional
-  // Records of release 0.1.0 lack these two.
+  bool without_bf16 = false;     // and, if set, a GPU below 8.0, as it lacks bf16 code. The three are optional
+  // The oldest records lack these two.
   std::string abiflags = {};     // of `python`: "t" for a free-threaded one
   SymbolVersions versions = {};  // every symbol version that it needs, by library
 
@@ -76,8 +76,8 @@ struct Record {
   Strings preloads = {};                        // ops whose symbols it uses, to be opened globally before it
   std::optional<Fingerprint> fingerprint = {};  // its key is `serves`
   std::optional<Checksum> on_load = {};         // of the build's on_load.py, if it has one
-  Strings inherited = {};       // those of `operators` that a library of its registers, which other ops may load too
-  bool skipped_checks = false;  // it was built with --no-check, or with no Python to run its check
+  Strings inherited = {};                       // those of `operators` that come from a library which it links
+  bool skipped_checks = false;                  // it was built with --no-check, or with no Python to run its check
 
   std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
 
@@ -87,7 +87,7 @@ struct Record {
   bool operator==(const Record&) const = default;
 };
 
-// Returns `needs`, with the entries of `Op::needs` in the fields of their names.
+// Returns `needs`, with the entries of `Op::needs` in the fields of their names. Throws for an unknown name.
 Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries);
 
 std::string record_text(const Record& record);

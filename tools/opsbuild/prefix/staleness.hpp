@@ -17,7 +17,7 @@ struct Today {
   fs::path manifest;                     // for messages
   const Op* op = nullptr;                // its entry there
   const Variables* variables = nullptr;  // the environment's
-  const Inputs* newest = nullptr;        // of the op's newest variant, which speaks for what is not here
+  const Inputs* newest = nullptr;        // the newest variant's; they stand in for sources that are absent here
 };
 
 // Why the build in `folder` is stale, as a clause; empty if it is not.

@@ -1,21 +1,34 @@
-// The contract for a source of ops: a manifest, the calls that `capture` noted, or the installed DeepSpeed.
+// The contract for a source of ops.
 //
-// A source turns its own description of ops into ordinary `Op` values. All that is special about its ops goes into
-// their fields (see model/op.hpp), so no later stage asks which source an op came from.
+// A source turns its own description of ops into a Catalog of ordinary `Op` values. All that is special about its ops
+// goes into their fields (see model/op.hpp), so planning and building never ask which source an op came from.
 //
-// To add a source, make a folder here with a class that implements `read`, and choose it in cli/options.cpp. If its
-// builds cannot be traced back through a manifest's path, implement `History` in sources/history.hpp as well.
+//   manifest/    reads a TOML file into a Catalog, which the pipeline gets through FixedSource
+//   capture/     reads the calls that a program has made into a Catalog, which `opsbuild capture` writes as a manifest
+//   deepspeed/   implements Source itself, because its ops depend on the machine
 //
-// In one command the pipeline calls a source in this order:
+// A source checks its own input. Each op needs a `name` that is unique and can be part of a file's name, a `version`,
+// an `abi`, a `module`, `settings` with absolute paths, a `root` and an `origin`; the other fields are optional. A
+// report notices changed flags only if they are in `Settings::as_typed`, or come from a file in `extra_inputs`.
 //
-//   full_name         for each op that the user has named
-//   known_ops         before any probe, so that a wrong name is refused at once
-//   host, read        once each, after the machine is probed and the targets are chosen
-//   warnings          once the selected ops are planned
-//   record_selection  after a build has published them
+// In one command the pipeline calls a Source in this order:
+//
+//   full_name, known_ops   before any probe, perhaps several times, so that a wrong name is refused at once
+//   read                   once, after the machine is probed and the targets are chosen
+//   warnings, host         once each, after the selected ops are planned, and also if `read` has failed
+//   record_selection       after a build has published the ops
 //
 // Only `read` and `record_selection` may run a program or write a file. A fault is thrown as an Error: one with the
-// exit status `usage` ends the command, and any other is also shown in the report.
+// exit status `usage` ends the command, and any other is also shown in the report, at present on its DeepSpeed line.
+//
+// To add a source:
+//
+//   1. Make a folder here that returns a Catalog or, if the ops depend on the machine, implements Source.
+//   2. Accept its option in main.cpp, and choose it in `chosen_source` in cli/options.cpp. Only `build` and `report`
+//      take a source; the other subcommands work from the prefix.
+//   3. Unless its builds can be made again from an opsbuild manifest, implement History (sources/history.hpp) and
+//   choose
+//      it in `Histories::of`. Give `_rebuild_command` in _runtime/loader.py the same hint.
 #pragma once
 
 #include <map>
@@ -31,8 +44,8 @@ namespace opsbuild {
 // All the ops of a source, in the order in which they are shown. Names are unique, and paths are absolute.
 struct Catalog {
   std::vector<Op> ops;
-  std::string description = {};  // it follows "there is no op `x` in"
-  bool is_default = false;       // the user has not asked for it, so an op that was built from elsewhere comes first
+  std::string description = {};  // names the source in an error, as "the bundled manifest"
+  bool is_default = false;       // the user chose no source, so a report judges an op by the one that it was built from
 
   Strings names() const {
     Strings all;
@@ -54,7 +67,7 @@ struct SourceContext {
   const Targets& targets;
   const Prefix& prefix;  // a source may keep notes there that save it time
   Writing writing;       // whether it may add to those
-  Strings needed;        // the ops that must be built, so that a note which says that one cannot be is not trusted
+  Strings needed;        // the ops that the user named; if a note says that one cannot be built, ask again
 };
 
 class Source {

@@ -15,7 +15,7 @@ using Snapshot = std::map<std::string, std::string>;
 inline constexpr const char* kAbsent = "absent";    // a tool looked there, and found nothing
 inline constexpr const char* kPresent = "present";  // a tool only asked whether the file exists
 inline constexpr const char* kSoname = "soname:";   // a shared library that goes by the name which follows
-inline constexpr const char* kChangedDuringBuild = "changed during the build";  // it holds of no file
+inline constexpr const char* kChangedDuringBuild = "changed during the build";  // no file ever has this state
 
 inline bool is_content_hash(const std::string& state) {
   return state != kAbsent && state != kPresent && !state.starts_with(kSoname);

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 __all__ = ["OpUnavailable", "load"]
 
 
+def _hint_lines(fix: str, kind: str | None) -> str:
+    """What follows a cause, in an error or a warning."""
+    return f"\nhint: {fix}" + (f"\nkind: {kind} (see docs/troubleshooting.md)" if kind else "")
+
+
 class OpUnavailable(ImportError):
     """An op cannot be loaded.
 
@@ -21,8 +26,7 @@ class OpUnavailable(ImportError):
     """
 
     def __init__(self, op: str, status: str, cause: str, fix: str, kind: str | None = None) -> None:
-        reference = f"\nkind: {kind} (see docs/troubleshooting.md)" if kind else ""
-        super().__init__(f"cannot load the op `{op}`: {cause}\nhint: {fix}{reference}", name=op)
+        super().__init__(f"cannot load the op `{op}`: {cause}{_hint_lines(fix, kind)}", name=op)
         self.op = op
         self.status = status
         self.cause = cause

@@ -6,6 +6,8 @@ its result. The kernels have no backward pass, so where a gradient is wanted the
 
 from __future__ import annotations
 
+import os
+import threading
 from typing import Any, Callable, Iterator, Sequence
 
 import torch
@@ -99,6 +101,8 @@ _OPERATORS: dict[str, tuple[_Function, _Function | None]] = {
 
 # A registration lasts as long as its library object does.
 _libraries: dict[str, Any] = {}
+_lock = threading.Lock()  # two threads may be loading different ops
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
 
 
 def _tensors_in(args: Sequence[Any]) -> Iterator[Tensor]:
@@ -160,9 +164,10 @@ def _register(name: str) -> Any:
 
 def register_loaded_operators() -> None:
     """Completes each bundled operator that is loaded by now. Builds in users' prefixes call it by this name."""
-    for name in (*_OPERATORS, "unflatten"):
-        if name not in _libraries and torch._C._dispatch_has_kernel(f"opsbuild::{name}"):
-            _libraries[name] = _register(name)
+    with _lock:
+        for name in (*_OPERATORS, "unflatten"):
+            if name not in _libraries and torch._C._dispatch_has_kernel(f"opsbuild::{name}"):
+                _libraries[name] = _register(name)
 
 
 def register(operators: Sequence[str]) -> None:

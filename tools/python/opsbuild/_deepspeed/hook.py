@@ -101,7 +101,7 @@ def _serve(op: str) -> Any:
 
                 _modules[key] = ADAPTERS[op](opsbuild.load(record["name"]))
             else:
-                _modules[key] = loader.open_build(prefix, record)
+                _modules[key] = loader.open_build(prefix, record).op
             _serving.say_served(installed_deepspeed.OP_PREFIX + op, _modules[key].__file__)
         return _modules[key]
 

@@ -23,7 +23,7 @@ from opsbuild._runtime.records import Problem, Record
 from opsbuild._serving import lookups
 
 _Describe = Callable[[Mapping[str, Any], "str | None"], Call]
-_served: dict[str, Any] = {}  # by library
+_served: dict[str, loader.OpenBuild] = {}  # by library
 
 # What starts a compiler in torch.utils.cpp_extension, below the functions that can be answered.
 _COMPILING_FUNCTIONS = (
@@ -155,7 +155,7 @@ def _not_built(name: str) -> OpUnavailable:
     return OpUnavailable(name, "missing", "it has not been built", _capture_fix())
 
 
-def _serve(call: Call, build_directory: Any) -> Any:
+def _open_matching_build(call: Call) -> loader.OpenBuild:
     objection = functools.partial(_objection, call, [_serving.checksum(source.content()) for source in call.sources])
     refusals = []
     for op in _ops_by_jit_name().get(call.name, []):
@@ -168,9 +168,15 @@ def _serve(call: Call, build_directory: Any) -> Any:
         except OpUnavailable as refusal:
             refusals.append(refusal)
         else:
-            _leave_what_torch_would(call, _served[library], library, build_directory)
-            return _served[library] if call.is_python_module else library
+            return _served[library]
     raise refusals[0] if refusals else _not_built(call.name)
+
+
+def _serve(call: Call, opened: loader.OpenBuild, build_directory: Any) -> Any:
+    opened.run_on_load()
+    library = records.library_path(opened.prefix, opened.record)
+    _leave_what_torch_would(call, opened.op, library, build_directory)
+    return opened.op if call.is_python_module else library
 
 
 def _own_copy(argument: Any) -> Any:
@@ -190,10 +196,12 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
                 raise OpUnavailable(arguments["name"], "missing", cause, "run this where a compiler is allowed")
             call = describe(arguments, getattr(module, "CUDA_HOME", None))
             capture.note_call(call)
-            return _serve(call, arguments.get("build_directory"))
+            opened = _open_matching_build(call)
         except OpUnavailable as refusal:
             if not variable("OPSBUILD_CAPTURE"):
                 _serving.allow_compiling(refusal)
+        else:
+            return _serve(call, opened, arguments.get("build_directory"))
         with _serving.already_told():  # `load` goes on to `_jit_compile`
             return original(*map(_own_copy, args), **{key: _own_copy(value) for key, value in kwargs.items()})
 

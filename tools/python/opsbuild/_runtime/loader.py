@@ -9,9 +9,9 @@ import shlex
 import sys
 import threading
 import warnings
-from typing import Any, Callable, Optional, TypeVar
+from typing import Any, Callable, NamedTuple, Optional, TypeVar
 
-from opsbuild import OpUnavailable, load
+from opsbuild import OpUnavailable, _hint_lines, load
 from opsbuild._runtime import installed_deepspeed, native, records
 from opsbuild._runtime.environment import searched_prefixes
 from opsbuild._runtime.fit import Host, can_use_a_gpu, choose_record, lacking_version
@@ -60,6 +60,21 @@ class Operators:
 
     def __repr__(self) -> str:
         return f"<op {self._op} from {self.library}>"
+
+
+class OpenBuild(NamedTuple):
+    """A build whose library is open. Its op may be used once `run_on_load` has returned."""
+
+    op: Any  # its Python module, or else its Operators
+    prefix: str
+    record: Record
+    operators: list[str]
+
+    def run_on_load(self) -> None:
+        run_on_load(self.prefix, self.record, self.operators)
+
+
+_awaiting_on_load: dict[str, OpenBuild] = {}
 
 
 def _rebuild_command(name: str, newest: Record | None, host: Host | None, prefix: str) -> str:
@@ -166,6 +181,9 @@ def _explain(error: Exception, library: str, rebuild: str) -> Problem:
             "add py::module_local() to that py::class_, or put the class in a namespace of its own",
             "double-registration",
         )
+    if damaged := re.match(r"(/.*): (file too short|invalid ELF header)", str(error)):
+        cause = f"it needs {os.path.basename(damaged[1])}, and {damaged[1]} is damaged or no library"
+        return Problem(cause, "install that library again", "truncated-library")
     if absent := native.absent_library(error):
         toolkit = f"cuda-toolkit[curand]=={sys.modules['torch'].version.cuda}.*"
         how = f" with `pip install '{toolkit}'`" if absent.startswith("libcurand.") else ""
@@ -180,7 +198,7 @@ def _explain(error: Exception, library: str, rebuild: str) -> Problem:
     )
 
 
-def open_build(prefix: str, record: Record) -> Any:
+def open_build(prefix: str, record: Record) -> OpenBuild:
     name, library = record["name"], records.library_path(prefix, record)
     _refuse_double_registration(record, library)
     # A build for a plain libtorch could not list its operators.
@@ -194,8 +212,7 @@ def open_build(prefix: str, record: Record) -> Any:
         problem = _explain(error, library, _rebuild_command(name, record, None, prefix))
         raise OpUnavailable(name, "mismatch", *problem) from None
     operators = record["operators"] if before is None else sorted(native.registered_operators() - before)
-    run_on_load(prefix, record, operators)
-    return module or Operators(record, library, operators)
+    return OpenBuild(module or Operators(record, library, operators), prefix, record, operators)
 
 
 def _take_from(
@@ -248,7 +265,7 @@ def _search(
             if refusal.status != "missing":
                 refusals.append(refusal)
             continue
-        remarks = [f"is loaded, but {problem.cause}\nhint: {problem.fix}"] if problem else []
+        remarks = [f"is loaded, but {problem.cause}{_hint_lines(problem.fix, problem.kind)}"] if problem else []
         return result, remarks + [f"comes from {prefix}; in an earlier prefix, {r.cause}" for r in refusals[:1]]
     raise refusals[0] if refusals else _not_built(name, prefixes)
 
@@ -261,7 +278,7 @@ def find(name: str, objection: Objection | None = None) -> tuple[str, Record]:
     return _search(name, lambda prefix, record: (prefix, record), objection)[0]
 
 
-def _open_with_preloads(prefix: str, record: Record) -> Any:
+def _open_with_preloads(prefix: str, record: Record) -> OpenBuild:
     """The hook has no need of this: DeepSpeed sees to the order itself."""
     for op in record.get("preloads", []):
         native.share_symbols(records.library_path(*find(op)))
@@ -270,8 +287,20 @@ def _open_with_preloads(prefix: str, record: Record) -> Any:
 
 def load_into(loaded: dict[str, Any], name: str) -> None:
     with _lock:
-        if name not in loaded:
-            op, remarks = _search(name, _open_with_preloads)
+        if name in loaded:
+            return
+        if name not in _awaiting_on_load:
+            _awaiting_on_load[name], remarks = _search(name, _open_with_preloads)
             for remark in remarks:
                 warnings.warn(f"the op `{name}` {remark}", stacklevel=3)
-            loaded[name] = op
+        opened = _awaiting_on_load[name]
+    try:
+        opened.run_on_load()
+    except BaseException:
+        with _lock:  # the file may have loaded its own op before it failed
+            loaded.pop(name, None)
+            _awaiting_on_load[name] = opened
+        raise
+    with _lock:
+        loaded[name] = opened.op
+        _awaiting_on_load.pop(name, None)

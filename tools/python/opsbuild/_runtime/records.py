@@ -145,7 +145,7 @@ def unreadable(prefix: str) -> Problem | None:
 
 
 def _add_abiflags(prefix: str, record: Record) -> None:
-    """Release 0.1.0 did not record them, but the folder of Python's headers is named after them."""
+    """The oldest records lack them, but the folder of Python's headers is named after them."""
     if record["needs"]["python"] and "abiflags" not in record["needs"]:
         flags = re.search(rb'/python3\.[0-9]+([a-z]+)/Python\.h"', read_build_file(prefix, record, "inputs.json"))
         record["needs"]["abiflags"] = flags[1].decode() if flags else ""

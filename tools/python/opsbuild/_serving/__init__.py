@@ -1,4 +1,4 @@
-"""What the hook does alike for DeepSpeed and for torch: tell a build from its sources, and say what it did."""
+"""What the hook does alike for DeepSpeed and for torch: compare files with a build's, and say what was served."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Iterator, Mapping
 
 from _opsbuild_hook import is_on
-from opsbuild import OpUnavailable
+from opsbuild import OpUnavailable, _hint_lines
 
 _thread = threading.local()
 
@@ -50,7 +50,8 @@ def allow_compiling(refusal: OpUnavailable) -> None:
     if is_on("OPSBUILD_NO_JIT"):
         cause = f"{refusal.cause}, and OPSBUILD_NO_JIT forbids compiling it now"
         raise OpUnavailable(refusal.op, refusal.status, cause, refusal.fix, refusal.kind) from None
-    warnings.warn(f"compiling `{refusal.op}` just in time, because {refusal.cause}\nhint: {refusal.fix}", stacklevel=3)
+    hint = _hint_lines(refusal.fix, refusal.kind)
+    warnings.warn(f"compiling `{refusal.op}` just in time, because {refusal.cause}{hint}", stacklevel=3)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class Places(NamedTuple):
 
 
 def _read(prefix: str, record: Record) -> Record | None:
-    """Builds of release 0.1.0 have none. A file that is damaged gives one with no keys."""
+    """The oldest builds have none. A file that is damaged gives one with no keys."""
     data = records.read_build_file(prefix, record, "lookups.json")
     with contextlib.suppress(ValueError, RecursionError):
         lookups: Record = records.parse_stored(data)
