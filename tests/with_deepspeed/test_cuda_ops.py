@@ -1,6 +1,6 @@
 """Every op of DeepSpeed's CUDA accelerator, built with no GPU and loaded by its own builder with no compiler.
 
-The only toolkit is the one in NVIDIA's wheels. No kernel runs. The first build takes half an hour on two cores, so
+The only toolkit is the one in NVIDIA's wheels. No kernel runs. The first build takes 35 minutes on two cores, so
 its objects are kept with the downloads.
 """
 
