@@ -10,10 +10,11 @@ from pathlib import Path
 import bundle
 import commands
 import with_deepspeed
+import with_pip
 from measure import Row, print_rows
 
 # The last two change malloc's settings in this process for good.
-PARTS = ["cold", "bundle", "warm", "growth", "deepspeed", "joining", "steps", "others", "kernels"]
+PARTS = ["cold", "bundle", "warm", "growth", "deepspeed", "joining", "pip", "steps", "others", "kernels"]
 
 
 def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[list[Row], list[str]]:
@@ -30,6 +31,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return with_deepspeed.run(scratch)
     if part == "joining":
         return with_deepspeed.joining(scratch), []
+    if part == "pip":
+        return [], list(with_pip.run(scratch))
     commands.opsbuild(scratch, "build")
     os.environ["OPSBUILD_PREFIX"] = str(scratch / "prefix")
     import inference

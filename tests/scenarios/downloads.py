@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+import urllib.parse
+import urllib.request
 from pathlib import Path
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
@@ -47,6 +49,15 @@ def pip_environment(python_version, *requirements, then=()):
             install(path / "bin/python", "--no-build-isolation", *then)
 
     return with_opsbuild(made_once([python_version, *requirements, *then[:1]], make) / "bin/python")
+
+
+def source_distribution(name, version, into):
+    """Returns the archive. `pip download` would run its setup.py."""
+    index = f"{os.environ.get('PIP_INDEX_URL', 'https://pypi.org/simple').rstrip('/')}/{name}/"
+    page = urllib.request.urlopen(index).read().decode()
+    link, file = re.search(rf'href="([^"]+)"[^>]*>([^<]+-{re.escape(version)}\.tar\.gz)<', page).groups()
+    into.mkdir(parents=True, exist_ok=True)
+    return Path(urllib.request.urlretrieve(urllib.parse.urljoin(index, link), into / file)[0])
 
 
 def conda_environment(*packages, platform="linux-64"):

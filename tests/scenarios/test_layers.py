@@ -9,7 +9,7 @@ import pytest
 TOOLS = Path(__file__).parents[2] / "tools"
 COMMAND, PACKAGE = TOOLS / "opsbuild", TOOLS / "python/opsbuild"
 FOLDERS = re.search(r"foreach\(stage ([a-z ]+)\)", (COMMAND / "CMakeLists.txt").read_text())[1].split()
-PARTS = ["_runtime", "_serving", "_jit", "_deepspeed", "_scripts", "reference", "tracing", "optim", "selfcheck"]
+PARTS = ["_runtime", "_serving", "_jit", "_deepspeed", "_run", "_scripts", "reference", "tracing", "optim", "selfcheck"]
 
 
 def included(file):
@@ -48,9 +48,12 @@ def test_only_the_command_line_chooses_a_source():
         for other in included(file)
         if other.startswith("sources/") and COMMAND / other != file.parent
     }
-    assert users - {"sources/history.cpp", "sources/selection.cpp", "sources/capture/manifest_writer.cpp"} == {
+    share_the_toml_reader = {"sources/capture/manifest_writer.cpp", "sources/kernels/project.cpp"}
+    assert users - {"sources/history.cpp", "sources/selection.cpp", *share_the_toml_reader} == {
         "cli/capture.cpp",
         "cli/options.cpp",
+        "cli/options.hpp",
+        "cli/run_step.cpp",
     }
 
 

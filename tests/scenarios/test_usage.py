@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from workshop import CUDA_OP, KERNEL
 
-COMMANDS = ["build", "report", "verify", "inspect", "merge", "remove", "prune"]
+COMMANDS = ["build", "run", "capture", "pack", "report", "verify", "inspect", "merge", "remove", "prune"]
 
 
 def test_every_option_is_in_the_manual(shop):

@@ -24,7 +24,8 @@ Op op_with_cuda(const std::string& name = "demo") {
 
 OpPlan planned(const Op& op, const Machine& machine = usual_machine(), const TargetRequest& request = {},
                const Strings& launcher = {}) {
-  const Libraries libraries = {{{"-laio"}, {"/lib/libaio.so"}}};
+  Libraries libraries;
+  libraries.linked[{"-laio"}] = {"/lib/libaio.so"};
   return make_plan({op}, {machine, choose_targets(request, machine), libraries, launcher}).ops.at(0);
 }
 

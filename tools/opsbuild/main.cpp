@@ -22,6 +22,7 @@ class CommandLine {
         "With no command, opsbuild builds every op. `opsbuild COMMAND --help` lists a command's options.\n"
         "Exit status: 0 good; 1 a build or check failed; 2 bad usage or manifest.");
     add_build();
+    add_run();
     add_report();
 
     CLI::App& verify =
@@ -39,9 +40,14 @@ class CommandLine {
     CLI::App& capture = add("capture", "Write a manifest of what a command compiles just in time", run_capture);
     capture.add_option("COMMAND", options_.command, "The command, after `--`")->required()->type_name("");
     capture.add_option("-o,--output", options_.output, "The manifest to write")->required()->type_name("FILE");
+    add_toolchain(capture);
 
     CLI::App& pack = add("pack", "Make a wheel of the prefix, for machines that will never compile", run_pack);
     pack.add_option("-o,--output", options_.output, "The folder to put it in")->required()->type_name("DIR");
+    add_text(pack, "--format", "NAME", options_.format,
+             "wheel, or kernels for what Hugging Face's `kernels` loads [wheel]");
+    add_text(pack, "--from", "FILE", options_.from,
+             "For that: the project's build.toml [the only project in the prefix]");
     add_prefix(pack);
     pack.remove_option(pack.get_option("--torch"));
 
@@ -103,10 +109,9 @@ class CommandLine {
   }
 
   void add_from(CLI::App& command) {
-    add_text(command, "--from", "deepspeed", options_.from, "Take the ops from the installed DeepSpeed");
-    command.get_option("--from")->excludes("--manifest")->excludes("--torch")->check([](const std::string& source) {
-      return lowercase(clean_value(source)) == "deepspeed" ? "" : "it takes only `deepspeed`; for others use `capture`";
-    });
+    add_text(command, "--from", "SOURCE", options_.from,
+             "Take the ops from `deepspeed`, or from a kernel-builder build.toml");
+    command.get_option("--from")->excludes("--manifest")->excludes("--torch");
   }
 
   void add_torch(CLI::App& command) {
@@ -135,6 +140,18 @@ class CommandLine {
     command.add_flag("--strict", options_.strict, strict_help);
   }
 
+  void add_building(CLI::App& command, const char* no_check_help) {
+    add_toolchain(command);
+    add_text(command, "--cpu", "LEVEL", options_.cpu,
+             "x86-64, x86-64-v2 to -v4, or native [x86-64-v3, if this CPU has it]");
+    add_text(command, "-j,--jobs", "N", options_.jobs, "Compilers at once [MAX_JOBS, as cores and memory allow]");
+    add_text(command, "--launcher", "CMD", options_.launcher, "Put before each compile, as ccache [none]");
+    add_text(command, "--build-dir", "DIR", options_.build_dir, "Where objects are kept [~/.cache/opsbuild]");
+    command.add_flag("--no-check", options_.no_check, no_check_help);
+    command.add_flag("--dry-run", options_.dry_run, "Print the commands, and build nothing");
+    command.add_flag("-v,--verbose", options_.verbose, "Print why each op is built, and each command and its output");
+  }
+
   void add_build() {
     CLI::App& build = add("build", "Build, load-test and publish ops, and write the report", run_build);
     build.add_option("OP", options_.ops, "Ops to build [all in the manifest]")->type_name("");
@@ -142,17 +159,24 @@ class CommandLine {
     add_prefix(build);
     add_from(build);
     build.add_flag("--substitute", options_.substitute, "Give DeepSpeed our kernel wherever one fits")->needs("--from");
-    add_toolchain(build);
-    add_text(build, "--cpu", "LEVEL", options_.cpu,
-             "x86-64, x86-64-v2 to -v4, or native [x86-64-v3, if this CPU has it]");
-    add_text(build, "-j,--jobs", "N", options_.jobs, "Compilers at once [MAX_JOBS, as cores and memory allow]");
-    add_text(build, "--launcher", "CMD", options_.launcher, "Put before each compile, as ccache [none]");
-    add_text(build, "--build-dir", "DIR", options_.build_dir, "Where objects are kept [~/.cache/opsbuild]");
-    build.add_flag("--no-check", options_.no_check, "Publish without running each op's check");
+    add_building(build, "Publish without running each op's check");
     add_output(build, "Exit 1 if anything is skipped");
-    build.add_flag("--dry-run", options_.dry_run, "Print the commands, and build nothing");
-    build.add_flag("-v,--verbose", options_.verbose, "Print why each op is built, and each command and its output");
     build.footer("CXX, CXXFLAGS, LDFLAGS and NO_COLOR mean what they usually do.");
+  }
+
+  void add_run() {
+    CLI::App& run = add("run", "Run a command, such as pip install, and do every extension build in it", run_run);
+    run.add_option("COMMAND", options_.command, "The command, after `--`")->required()->type_name("");
+    run.add_flag("--strict", options_.strict, "Exit 1 if a build fails, or none is seen");
+    run.add_flag("--json", options_.json, "With --dry-run: print JSON");
+    run.footer("The exit status is the command's.");
+    CLI::App& step = add("__step", "", run_step);
+    step.group("")->add_option("ORDER", options_.file);
+    for (CLI::App* command : {&run, &step}) {
+      add_prefix(*command);
+      command->remove_option(command->get_option("--torch"));
+      add_building(*command, "Only warn of a library that lacks a symbol");
+    }
   }
 
   void add_report() {
@@ -189,9 +213,14 @@ class CommandLine {
     } else {
       Strings commands;
       for (const auto& handler : handlers_) commands.push_back(handler.first);
-      throw usage_error(fmt::format("there is no command `{}`", *word),
-                        fmt::format("did you mean `opsbuild {}`? To build an op, run `opsbuild build {}`",
-                                    nearest(*word, commands), *word));
+      std::erase(commands, "__step");
+      const std::string guess = nearest(*word, commands);
+      throw usage_error(
+          fmt::format("there is no command `{}`", *word),
+          fmt::format("{} To build an op, run `opsbuild build {}`",
+                      is_slip_for(*word, guess) ? fmt::format("did you mean `opsbuild {}`?", guess)
+                                                : fmt::format("the commands are {}.", join_prose(commands)),
+                      *word));
     }
   }
 
@@ -200,7 +229,8 @@ class CommandLine {
     for (size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
       const std::string name = arguments[i].substr(0, arguments[i].find('='));
       const CLI::Option* option = name.starts_with('-') ? command.get_option_no_throw(name) : nullptr;
-      if (option == nullptr || !has_item(Strings{"FILE", "DIR", "EXE", "N", "DAYS"}, option->get_type_name())) continue;
+      if (option == nullptr || !has_item(Strings{"FILE", "DIR", "EXE", "N", "DAYS", "SOURCE"}, option->get_type_name()))
+        continue;
       if (name == arguments[i] && i + 1 == arguments.size()) continue;
       if (clean_value(name == arguments[i] ? arguments[i + 1] : arguments[i].substr(name.size() + 1)).empty()) {
         throw usage_error(fmt::format("the value of {} is empty", name),
@@ -216,10 +246,14 @@ class CommandLine {
     Strings names;
     for (const CLI::Option* option : command.get_options()) names.push_back(option->get_name());
     const std::string typed = extras[0].substr(0, extras[0].find('='));
-    throw usage_error(fmt::format("`opsbuild {}` does not take `{}`", command.get_name(), typed),
-                      fmt::format("{}`opsbuild {} --help` lists what it takes",
-                                  typed.starts_with('-') ? fmt::format("did you mean {}? ", nearest(typed, names)) : "",
-                                  command.get_name()));
+    const std::string guess = nearest(typed, names);
+    throw usage_error(
+        fmt::format("`opsbuild {}` does not take `{}`", command.get_name(), typed),
+        fmt::format("{}`opsbuild {} --help` lists what it takes",
+                    typed.starts_with('-') && is_slip_for(typed, guess) ? fmt::format("did you mean {}? ", guess)
+                    : command.get_option_no_throw("COMMAND") != nullptr ? "put `--` before your command; "
+                                                                        : "",
+                    command.get_name()));
   }
 
   static constexpr const char* kEmptyValueAdvice =

@@ -1,4 +1,4 @@
-"""Gives prebuilt ops to DeepSpeed and to torch.utils.cpp_extension.
+"""Gives prebuilt ops to DeepSpeed, to torch.utils.cpp_extension and to `import`.
 
 opsbuild.pth starts it in every Python, or opsbuild.start from Python 3.15 on.
 This file only waits for those modules to be imported. It runs at each start, so it imports nothing but sys and os,
@@ -14,13 +14,17 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# A module, and the function of ours that is called with it once it has run.
+# A module, and the functions of ours that are called with it once it has run.
 _PATCHES = {
-    "torch.utils.cpp_extension": ("opsbuild._jit.hook", "patch_cpp_extension"),
-    "deepspeed.ops.op_builder.builder": ("opsbuild._deepspeed.hook", "patch_builder"),
-    "op_builder.builder": ("opsbuild._deepspeed.hook", "patch_builder"),  # wins when a checkout is on sys.path
-    "deepspeed.accelerator.cpu_accelerator": ("opsbuild._deepspeed.hook", "patch_cpu_accelerator"),
-    "deepspeed": ("opsbuild._deepspeed.hook", "patch_installed_ops"),
+    "torch": [("opsbuild._jit.stand_ins", "patch_lookups")],
+    "torch.utils.cpp_extension": [
+        ("opsbuild._jit.hook", "patch_cpp_extension"),
+        ("opsbuild._jit.stand_ins", "patch_cuda_home"),
+    ],
+    "deepspeed.ops.op_builder.builder": [("opsbuild._deepspeed.hook", "patch_builder")],
+    "op_builder.builder": [("opsbuild._deepspeed.hook", "patch_builder")],  # wins when a checkout is on sys.path
+    "deepspeed.accelerator.cpu_accelerator": [("opsbuild._deepspeed.hook", "patch_cpu_accelerator")],
+    "deepspeed": [("opsbuild._deepspeed.hook", "patch_installed_ops")],
 }
 
 
@@ -59,10 +63,31 @@ class _PatchingLoader:
         assert module.__spec__ is not None
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        ours, function = _PATCHES[module.__spec__.name]
-        patches = _import_ours(ours)
-        if patches is not None:
-            getattr(patches, function)(module)
+        for ours, function in _PATCHES[module.__spec__.name]:
+            patches = _import_ours(ours)
+            if patches is not None:
+                getattr(patches, function)(module)
+
+
+class _LastFinder:
+    """Finds an op whose manifest gives it a dotted `module`, where its package has no such file."""
+
+    def __init__(self) -> None:
+        self._is_asking = False
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if path is None or self._is_asking or name.startswith(("torch.", "opsbuild.")):
+            return None
+        self._is_asking = True
+        try:
+            importing = None if is_on("OPSBUILD_DISABLE") else _import_ours("opsbuild._runtime.importing")
+            return importing.spec_of_op(name) if importing else None
+        finally:
+            self._is_asking = False
+
+
+def patch_after_import(module: str, ours: str, function: str) -> None:
+    _PATCHES.setdefault(module, []).append((ours, function))
 
 
 def _import_ours(name: str) -> "ModuleType | None":
@@ -94,7 +119,7 @@ def _import_ours(name: str) -> "ModuleType | None":
 
 
 def _is_wanted() -> bool:
-    if any(map(is_on, ("OPSBUILD_PREFIX", "OPSBUILD_NO_JIT", "OPSBUILD_CAPTURE"))):
+    if any(map(is_on, ("OPSBUILD_PREFIX", "OPSBUILD_NO_JIT", "OPSBUILD_CAPTURE", "OPSBUILD_RUN"))):
         return True
     # The user's own site folder is read before the environment's is on sys.path.
     python = f"python{sys.version_info[0]}.{sys.version_info[1]}{'t' if 't' in sys.abiflags else ''}"
@@ -106,6 +131,9 @@ def start() -> None:
     is_running = any(isinstance(finder, _Finder) for finder in sys.meta_path)
     if not is_running and not is_on("OPSBUILD_DISABLE") and _is_wanted():
         sys.meta_path.insert(0, _Finder())
+        sys.meta_path.append(_LastFinder())
+        if os.path.isdir(os.environ.get("OPSBUILD_RUN", "")):
+            __import__("opsbuild._run.start", fromlist=["start"]).start()
 
 
 start()  # where no .pth file is read, as from PYTHONPATH, importing this file is enough

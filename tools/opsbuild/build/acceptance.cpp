@@ -61,6 +61,7 @@ void test_loading(const Candidates& candidates, const AcceptanceContext& context
   std::vector<LoadTest> tests;
   for (const Candidate* candidate : candidates) {
     tests.push_back(load_test_of(candidate->record, {context.staged, context.prefix}, context.host));
+    stand_in_for_driver(tests.back(), context.machine, context.build_dir);
   }
   const std::vector<TestResult> results = runner.load(tests);
   Strings provided;
@@ -99,7 +100,10 @@ std::optional<Check> check_to_run(Script script, Candidate& candidate, const Acc
   if ((script == Script::check ? op.check : op.on_load).empty()) return std::nullopt;
   Host without_gpus = context.host;
   without_gpus.gpus.clear();
-  const std::optional<Problem> obstacle = misfit(candidate.record.needs, without_gpus, "");
+  std::optional<Problem> obstacle = misfit(candidate.record.needs, without_gpus, "");
+  if (lacks_driver(context.staged.library(candidate.record), context.machine)) {
+    obstacle = {"it calls the NVIDIA driver, and this machine has none", ""};
+  }
   if (!obstacle && !context.machine.python.executable.empty()) {
     return check_of(candidate.record, script == Script::check ? std::optional<fs::path>(op.check) : std::nullopt,
                     {context.staged, context.prefix}, context.host);

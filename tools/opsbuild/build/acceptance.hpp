@@ -15,6 +15,7 @@ struct AcceptanceContext {
   const Prefix& staged;  // they are tested there, on the prefix's own file system
   const Prefix& prefix;  // has the ops that they will be used with
   Checks checks;
+  const fs::path& build_dir;
 };
 
 // Stages the candidates, load-tests each, runs their on_load files and their checks, and last warns of clashes between

@@ -88,9 +88,11 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
     TestRunner runner(machine, work.path());
     compile_candidates(candidates, plan, machine,
                        {options.build_dir, work.path(), options.jobs, options.verbose, start}, hashes);
+    for (const Candidate& candidate : candidates) result.compiled += candidate.compiled;
     const ScratchFolder staging(prefix.staging());
     const Prefix staged(staging.path());
-    test_and_publish(candidates, {machine, host, work.path(), staged, prefix, options.checks}, runner, result.built);
+    test_and_publish(candidates, {machine, host, work.path(), staged, prefix, options.checks, options.build_dir},
+                     runner, result.built);
   } catch (const Error& error) {
     if (error.exit() == Exit::usage) throw;
     fail_the_rest(error.problem());

@@ -21,6 +21,7 @@ struct BuildResult {
   Strings built;
   Strings up_to_date;
   Strings failed;
+  size_t compiled = 0;  // files
 
   // The ops that are now in the prefix as they were planned.
   Strings made() const {

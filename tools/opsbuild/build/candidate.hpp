@@ -19,6 +19,7 @@ struct Candidate {
   Record record = {};
   std::optional<Problem> failure = {};
   std::string log = {};
+  size_t compiled = 0;         // of its objects; the others were kept from earlier builds
   bool failed_joined = false;  // the failure may be only a clash between sources that were compiled as one
 };
 

@@ -4,8 +4,11 @@
 
 #include <set>
 
+#include "build/cache_limit.hpp"
+#include "build/compile_failure.hpp"
 #include "build/ninja_run.hpp"
 #include "build/objects.hpp"
+#include "build/precompiled.hpp"
 #include "diagnose/compile.hpp"
 #include "inputs/compile_inputs.hpp"
 #include "inputs/link_inputs.hpp"
@@ -30,19 +33,21 @@ bool is_our_compile_database(const fs::path& file) {
   return entries.is_array() && (entries.empty() || (is_ours(entries.front()) && is_ours(entries.back())));
 }
 
-// The last -std= wins. Returns it, if it is older than the one that torch's headers are written in.
-std::string older_standard(const Strings& argv, const Torch& torch) {
-  std::string last;
-  for (const std::string& flag : argv) last = flag.starts_with("-std=") || flag.starts_with("--std=") ? flag : last;
-  const std::string year = search("\\+\\+([0-9][0-9xyz])$", last).value_or(Strings(2))[1];
-  const bool is_older = has_item(Strings{"98", "03", "0x", "11", "1y", "14"}, year) ||
-                        (torch.standard() > 17 && (year == "17" || year == "1z"));
-  return is_older ? last : "";
-}
-
 constexpr const char* kOverlooked = "the launcher's cache may not have noticed the header";
 
-enum class Launchers { use, pass_over };
+// Launchers and precompiled headers.
+enum class Shortcuts { use, pass_over };
+
+// With --threads, nvcc runs a compiler for each architecture at once.
+int compilers_at_once(const Strings& argv, const Resources& resources) {
+  const std::string words = join(argv, " ");
+  const auto threads = search(" (--threads|-t)[ =]?([0-9]{1,4}) ", words);
+  if (!threads) return 1;
+  const int asked = std::stoi((*threads)[2]);
+  const int archs =
+      static_cast<int>(std::ranges::count(argv, true, [](const auto& w) { return has_text(w, "code=sm_"); }));
+  return std::max(1, std::min(asked == 0 ? resources.cores : asked, archs));
+}
 
 // One run of ninja, which compiles and links a batch of candidates in the work folder.
 //
@@ -52,50 +57,88 @@ enum class Launchers { use, pass_over };
 // failure stops only the ops that need its output. A second attempt takes a new Compilation.
 class Compilation {
  public:
-  Compilation(const Plan& plan, const Machine& machine, const CompileOptions& options, Launchers launchers,
+  Compilation(const Plan& plan, const Machine& machine, const CompileOptions& options, Shortcuts shortcuts,
               FileHashes& hashes)
       : plan_(plan),
         machine_(machine),
         options_(options),
-        launchers_(launchers),
+        shortcuts_(shortcuts),
         observer_(plan, machine, options.work, hashes, options.start),
-        store_(options.build_dir / "objects", hashes) {}
+        store_(options.build_dir / "objects", hashes),
+        precompiled_(options.build_dir / "headers", observer_) {}
 
   void run(std::vector<Candidate>& candidates) {
     place_plan_files(plan_, options_.work);
     for (const Candidate& candidate : candidates) add_steps(*candidate.plan);
     // ninja starts steps in the order given, and the slow ones should not be left for last.
     std::stable_partition(steps_.begin(), steps_.end(), [&](const Step& step) { return slow_.contains(step.output); });
-    const int local_jobs = default_jobs(machine_.resources, headers_);
+    const int local_jobs = fit_into_memory();
     jobs_ = options_.jobs > 0 ? options_.jobs : local_jobs;
-    if (launchers_ == Launchers::pass_over) jobs_ = std::min(jobs_, local_jobs);
+    if (shortcuts_ == Shortcuts::pass_over) jobs_ = std::min(jobs_, local_jobs);
+    if (shortcuts_ == Shortcuts::use) add_precompiled_headers();
     ninja_ending_ = run_ninja(machine_.ninja.path, steps_, options_.work,
                               {.jobs = jobs_, .links = std::min(jobs_, local_jobs), .has_launcher = launched_},
                               [&](const Step& step, const StepResult& result) { take_result(step, result); });
     for (Candidate& candidate : candidates) conclude(candidate);
-    store_.evict();
+    trim_cache(options_.build_dir, cache_limit_bytes());
   }
 
  private:
   void add_steps(const OpPlan& op) {
-    Step link{.output = op.library, .inputs = {}, .argv = op.link, .subject = op.op.name, .is_link = true};
+    Step link{.output = op.library, .inputs = {}, .argv = op.link, .subject = op.op.name, .kind = StepKind::link};
     for (const Compile& compile : op.compiles) {
       link.inputs.push_back(compile.object);
       if (!compiles_.try_emplace(compile.object, &compile, &op).second) continue;
-      if (std::optional<StepInputs> inputs = store_.take(compile.object, options_.work)) {
+      if (std::optional<StepInputs> inputs = store_.take(compile.object, options_.work, op.movable_folders)) {
         inputs_[compile.object] = std::move(*inputs);
         continue;
       }
-      Strings argv = launchers_ == Launchers::use ? compile.launcher : Strings();
+      Strings argv = shortcuts_ == Shortcuts::use ? compile.launcher : Strings();
       launched_ |= !argv.empty();
       append(argv, with_whole_depfile(compile.portable, options_.work));
       const std::string name = fs::path(compile.source).filename().string() + (compile.is_joined ? " and others" : "");
       steps_.push_back({compile.object, {}, argv, fmt::format("{} for {}", name, op.op.name)});
       steps_.back().refreshes_cache = store_.has_other_surroundings(compile.object);
+      steps_.back().hides_folder = op.op.product == Product::objects && compile.launcher.empty();
       if (op.abi != Abi::stable) headers_ = Headers::aten;
       if (op.abi != Abi::stable || is_cuda_source(name)) slow_.insert(compile.object);
     }
-    steps_.push_back(link);
+    if (!op.device_link.empty()) {
+      steps_.push_back(
+          {op.device_object, link.inputs, op.device_link, "the GPU code of " + op.op.name, StepKind::link});
+      link.inputs.push_back(op.device_object);
+    }
+    if (!op.link.empty()) steps_.push_back(link);
+  }
+
+  // Returns how many steps may run at once. An nvcc that would not fit even alone is given fewer threads.
+  int fit_into_memory() {
+    Resources memory_alone = machine_.resources;
+    memory_alone.cores = 1 << 16;
+    const int compilers = default_jobs(memory_alone, headers_);
+    int widest = 1;
+    for (Step& step : steps_) {
+      const int width = compilers_at_once(step.argv, machine_.resources);
+      if (width > compilers) step.argv.push_back(fmt::format("--threads={}", compilers));
+      widest = std::max(widest, std::min(width, compilers));
+    }
+    return std::min(
+        {compilers / widest, machine_.resources.cores, options_.job_limit > 0 ? options_.job_limit : compilers});
+  }
+
+  void add_precompiled_headers() {
+    std::vector<const Compile*> compiles;
+    for (const Step& step : steps_) {
+      if (step.kind == StepKind::compile && slow_.contains(step.output))
+        compiles.push_back(compiles_.at(step.output).first);
+    }
+    const std::vector<Step> headers = precompiled_.prepare(compiles, jobs_);
+    for (Step& step : steps_) {
+      const HeaderUse* use = precompiled_.use_of(step.output);
+      if (use != nullptr) step.argv = use->argv;
+      if (use != nullptr && !use->awaited.empty()) step.inputs = {use->awaited};
+    }
+    steps_.insert(steps_.begin(), headers.begin(), headers.end());
   }
 
   void take_result(const Step& step, StepResult result) {
@@ -105,44 +148,20 @@ class Compilation {
     const std::string transcript = fmt::format("$ {}\n{}", shell_join(shown), result.output);
     if (options_.verbose) print_note(trim(transcript));
     transcripts_[step.output] = transcript + "\n";
-    if (result.ok && !step.is_link) note_inputs(step.output, result);
+    if (result.ok && step.kind == StepKind::header) precompiled_.keep(step);
+    if (result.ok && step.kind == StepKind::compile) note_inputs(step.output, result);
     results_[step.output] = result;
   }
 
   void note_inputs(const std::string& object, StepResult& result) {
     const auto& [compile, op] = compiles_.at(object);
     CompileInputs found = finder_.find(*compile, *op);
-    if (!found.overlooked.empty() && launchers_ == Launchers::use && !compile->launcher.empty()) {
+    if (!found.overlooked.empty() && shortcuts_ == Shortcuts::use && !compile->launcher.empty()) {
       result = {.ok = false, .output = fmt::format("error: {} {}", kOverlooked, found.overlooked)};
       return;
     }
-    store_.keep(object, found.inputs, options_.work);
+    store_.keep(object, found.inputs, options_.work, op->movable_folders);
     inputs_[object] = std::move(found.inputs);
-  }
-
-  Problem explain(const OpPlan& op, const Strings& argv, const std::string& output) const {
-    Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, options_.work);
-    facts["fewer_jobs"] = std::to_string(std::max(1, jobs_ / 2));
-    if (op.archs.empty()) {
-      facts["cuda_headers_place"] = "the op is built without CUDA, so its include path";
-      facts["cuda_headers_fix"] =
-          "list the files that need CUDA in the op's [cuda] table, or its .cu files in `sources`";
-      facts["without_cuda"] = facts["cuda_headers_fix"] + "; if the toolkit then lacks the header, ";
-    }
-    const std::optional<Problem> known = diagnose_output(output, facts);
-    const std::string error = first_error_in_context(output);
-    const std::string pinned = older_standard(argv, machine_.torch);
-    const auto in_torch = [&](const fs::path& folder) { return has_text(first_error(output), folder.string()); };
-    const bool standard_at_fault =
-        known ? known->kind == Kind::cxx_std_pinned : std::ranges::any_of(machine_.torch.include_dirs, in_torch);
-    if (!pinned.empty() && standard_at_fault) {
-      const std::string where = has_item(machine_.compiler.cxx_flags, pinned) ? "CXXFLAGS" : op.op.origin.file.string();
-      return {fmt::format("{} in {} is older than the C++{} that torch {} needs\n  {}", pinned, where,
-                          machine_.torch.standard(), machine_.torch.version, error),
-              fmt::format("remove {}; opsbuild passes torch's own standard", pinned), Kind::cxx_std_pinned};
-    }
-    if (!known) return {error, op.op.origin.compile_fix};
-    return {known->cause + "\n  " + error, known->fix, known->kind};
   }
 
   // -z noexecstack is meant for assembly that merely lacks the note. It also overrules code that does run on the stack,
@@ -177,20 +196,25 @@ class Compilation {
       candidate.log += transcripts_[output];
       const auto result = results_.find(output);
       if (!candidate.failure && result != results_.end() && !result->second.ok) {
-        candidate.failure = explain(op, argv, result->second.output);
+        candidate.failure = explain_step({op, argv, result->second.output, options_.work, jobs_}, machine_);
       }
     };
     for (const Compile& compile : op.compiles) {
       follow(compile.object, compile.argv);
+      candidate.compiled += results_.count(compile.object);
       candidate.failed_joined |= compile.is_joined && candidate.failure;
     }
     const bool compiled = !candidate.failure;
+    follow(op.device_object, op.device_link);
     follow(op.library, op.link);
     if (compiled && candidate.failure && launched_) {  // a launcher may have delivered half an object
       for (const Compile& compile : op.compiles) store_.drop(compile.object);
     }
     if (!candidate.failure && results_.contains(op.library)) gather_inputs(candidate);
-    if (candidate.failure || results_.contains(op.library)) return;
+    const auto has_object = [&](const Compile& compile) { return inputs_.contains(compile.object); };
+    const std::string& last = op.link.empty() ? op.device_object : op.library;
+    if (candidate.failure || (last.empty() ? std::ranges::all_of(op.compiles, has_object) : results_.contains(last)))
+      return;
     candidate.failure =
         diagnose_output(ninja_ending_, toolchain_facts(machine_, machine_.compiler, machine_.toolkit, options_.work))
             .value_or(Problem{fmt::format("{} did not build it: it {}", machine_.ninja.path.string(), ninja_ending_),
@@ -201,10 +225,11 @@ class Compilation {
   const Plan& plan_;
   const Machine& machine_;
   const CompileOptions& options_;
-  Launchers launchers_;
+  Shortcuts shortcuts_;
   Observer observer_;
   CompileInputFinder finder_{observer_};
   ObjectStore store_;
+  PrecompiledHeaders precompiled_;
 
   std::vector<Step> steps_;
   std::set<std::string> slow_;
@@ -228,7 +253,7 @@ void retry(std::vector<Candidate>& candidates, const Choice& plan_for, const Att
     const OpPlan* plan = plan_for(candidate);
     if (plan == nullptr) continue;
     places.push_back(&candidate);
-    again.push_back({plan});
+    again.push_back({.plan = plan, .compiled = candidate.compiled});
   }
   if (!again.empty()) second_try(again);
   for (size_t i = 0; i < places.size(); ++i) *places[i] = std::move(again[i]);
@@ -240,16 +265,21 @@ void compile_candidates(std::vector<Candidate>& candidates, const Plan& plan, co
                         const CompileOptions& options, FileHashes& hashes) {
   // A cache or a worker that is down must only cost time, so no failure counts until it happens without them too.
   const auto attempt = [&](std::vector<Candidate>& batch) {
-    Compilation(plan, machine, options, Launchers::use, hashes).run(batch);
+    Compilation(plan, machine, options, Shortcuts::use, hashes).run(batch);
     std::vector<std::pair<const Candidate*, std::string>> suspects;
     const auto if_launched = [&](const Candidate& candidate) -> const OpPlan* {
       const auto is_launched = [](const Compile& compile) { return !compile.launcher.empty(); };
-      if (!candidate.failure || std::ranges::none_of(candidate.plan->compiles, is_launched)) return nullptr;
+      if (!candidate.failure) return nullptr;
+      if (search("error: .*(PCH|precompiled header)|internal compiler error", candidate.log) &&
+          has_text(candidate.log, " -include header-")) {
+        return candidate.plan;
+      }
+      if (std::ranges::none_of(candidate.plan->compiles, is_launched)) return nullptr;
       suspects.emplace_back(&candidate, candidate.failure->cause);
       return candidate.plan;
     };
     retry(batch, if_launched,
-          [&](auto& again) { Compilation(plan, machine, options, Launchers::pass_over, hashes).run(again); });
+          [&](auto& again) { Compilation(plan, machine, options, Shortcuts::pass_over, hashes).run(again); });
     const auto cleared = std::ranges::find_if(suspects, [](const auto& suspect) { return !suspect.first->failure; });
     if (cleared == suspects.end() || has_text(cleared->second, kOverlooked)) return;
     print_warning({"the launcher failed, so some files were compiled without it: " + first_line(cleared->second),

@@ -13,6 +13,7 @@ struct CompileOptions {
   int jobs = 0;        // 0 to follow the cores and the memory
   bool verbose = false;
   Observer::Time start;  // a file that was changed after this may have been read in either state
+  int job_limit = 0;     // if set, no more than this many where `jobs` is 0
 };
 
 // Sets each candidate's inputs, or its failure and log.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <fstream>
+
 #include "diagnose/compile.hpp"
 #include "machine/compiler.hpp"
 #include "support/console.hpp"
@@ -11,16 +13,21 @@
 namespace opsbuild {
 namespace {
 
-// ELF, or Clang's bitcode for LTO. The linker takes anything else for a script, and an empty one passes.
+// ELF, Clang's bitcode for LTO, or a precompiled header. The linker takes anything else for a script, and an empty one
+// passes.
 bool is_compiled_code(const fs::path& file) {
-  const std::string bytes = try_read_file(file).value_or("");
-  return bytes.starts_with("\177ELF") || bytes.starts_with("BC\xC0\xDE");
+  std::string start(4, ' ');
+  std::ifstream(file, std::ios::binary).read(start.data(), 4);
+  return start == "\177ELF" || start == "BC\xC0\xDE" || start == "gpch";
 }
 
 // ninja names a step before it says that the step failed, so this goes by what the step left.
 std::string progress_text(const Step& step, const fs::path& folder) {
-  if (is_compiled_code(folder / step.output)) return (step.is_link ? "linked " : "compiled ") + step.subject;
-  return (step.is_link ? "could not link " : "could not compile ") + step.subject;
+  const std::string verb = step.kind == StepKind::link     ? "link"
+                           : step.kind == StepKind::header ? "precompile"
+                                                           : "compile";
+  if (!is_compiled_code(folder / step.output)) return fmt::format("could not {} {}", verb, step.subject);
+  return fmt::format("{}{} {}", verb, verb.ends_with('e') ? "d" : "ed", step.subject);
 }
 
 }  // namespace
@@ -34,9 +41,12 @@ std::string ninja_file(const std::vector<Step>& steps, int parallel_links) {
       parallel_links);
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
-    const std::string variables = step.refreshes_cache ? "CCACHE_RECACHE=1 SCCACHE_RECACHE=1 " : "";
+    std::string command = shell_join(step.argv);
+    if (step.refreshes_cache) command.insert(0, "CCACHE_RECACHE=1 SCCACHE_RECACHE=1 ");
+    if (step.hides_folder) command.insert(0, "PWD=/proc/self/cwd ");
+    if (step.kind == StepKind::header) command += " || rm -f " + step.output;
     text += fmt::format("\nbuild {}: run {}\n  argv = {}\n  step = {}\n{}", step.output, join(step.inputs, " "),
-                        ninja_escape(variables + shell_join(step.argv)), index, step.is_link ? "  pool = links\n" : "");
+                        ninja_escape(command), index, step.kind == StepKind::link ? "  pool = links\n" : "");
   }
   return text;
 }

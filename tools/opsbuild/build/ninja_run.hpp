@@ -9,13 +9,20 @@
 
 namespace opsbuild {
 
+enum class StepKind {
+  compile,
+  header,  // precompiles one. If that fails, it leaves no output, and the steps that wait for it run all the same
+  link,
+};
+
 // Outputs and inputs are names that we made, with no character that ninja reads specially.
 struct Step {
   std::string output;
   Strings inputs;
   Strings argv;
   std::string subject;  // what is compiled or linked, for the progress line
-  bool is_link = false;
+  StepKind kind = StepKind::compile;
+  bool hides_folder = false;     // debug information does not name the folder in which it runs
   bool refreshes_cache = false;  // ccache and sccache are told to compile, whatever they hold
 };
 

@@ -1,6 +1,6 @@
 #include "build/objects.hpp"
 
-#include <chrono>
+#include <utility>
 
 #include "support/json.hpp"
 
@@ -13,27 +13,70 @@ struct KeptObject {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs)
 
+// Where several folders hold a path, the deepest counts.
+void move_paths(const std::map<std::string, std::string>& new_places, StepInputs& inputs) {
+  for (Snapshot* snapshot : {&inputs.own, &inputs.system}) {
+    for (const auto& [path, state] : std::exchange(*snapshot, {})) {
+      const auto holds_it = [&file = path](const auto& place) { return file.starts_with(place.first + "/"); };
+      const auto place = std::find_if(new_places.rbegin(), new_places.rend(), holds_it);
+      (*snapshot)[place == new_places.rend() ? path : place->second + path.substr(place->first.size())] = state;
+    }
+  }
+}
+
+// An `#include "../x.h"` may lead out of the folders, to a file that is another one once they have moved.
+bool reaches_out_of(const ObjectStore::Movable& movable, const StepInputs& inputs) {
+  Strings folders = inputs.lookups.include_folders;
+  append(folders, inputs.lookups.quoted_folders);
+  for (const auto& [name, folder] : movable) folders.push_back(folder);
+  return std::ranges::any_of(inputs.own, [&](const auto& entry) {
+    return std::ranges::none_of(folders,
+                                [&](const std::string& folder) { return entry.first.starts_with(folder + "/"); });
+  });
+}
+
+// Added to the name of an object that is valid only while the folders stay where they are.
+std::string place_mark(const ObjectStore::Movable& movable) {
+  Strings folders;
+  for (const auto& [name, folder] : movable) folders.push_back(folder);
+  return hash_words(folders).substr(0, 16) + "-";
+}
+
 }  // namespace
 
-std::optional<StepInputs> ObjectStore::take(const std::string& object, const fs::path& work) {
-  const fs::path note = folder_ / (object + ".json");
+std::optional<StepInputs> ObjectStore::take(const std::string& object, const fs::path& work, const Movable& movable) {
+  const std::string pinned = place_mark(movable) + object;
+  const std::string name = !movable.empty() && is_file(folder_ / (pinned + ".json")) ? pinned : object;
+  const fs::path note = folder_ / (name + ".json");
   std::optional<KeptObject> kept = read_as<KeptObject>(note);
+  std::map<std::string, std::string> places(movable.begin(), movable.end());
+  if (kept && !movable.empty()) move_paths(places, kept->inputs);
   if (!kept || !hashes_.unchanged(kept->inputs.own) || !hashes_.unchanged(kept->inputs.system)) return std::nullopt;
-  const std::string bytes = try_read_file(folder_ / object).value_or("");
+  const std::string bytes = try_read_file(folder_ / name).value_or("");
   if (hash_text(bytes) != kept->hash) return std::nullopt;
   write_file(work / object, bytes);
   std::error_code another_users;
-  for (const fs::path& file : {note, folder_ / object}) {
+  for (const fs::path& file : {note, folder_ / name}) {
     fs::last_write_time(file, fs::file_time_type::clock::now(), another_users);
   }
   return std::move(kept->inputs);
 }
 
-void ObjectStore::keep(const std::string& object, const StepInputs& inputs, const fs::path& work) {
+void ObjectStore::keep(const std::string& object, StepInputs inputs, const fs::path& work, const Movable& movable) {
   const std::string bytes = read_file(work / object);
+  std::string name = object;
+  if (!movable.empty()) {
+    const std::string pinned = place_mark(movable) + object;
+    drop(pinned);
+    if (reaches_out_of(movable, inputs)) name = pinned;
+    std::map<std::string, std::string> places;
+    for (const auto& [stable_name, folder] : movable) places[folder] = stable_name;
+    move_paths(places, inputs);
+    inputs.lookups = {};  // only a published build needs them
+  }
   try {
-    replace_file(folder_ / object, bytes);
-    replace_file(folder_ / (object + ".json"), stored_text(KeptObject{hash_text(bytes), inputs}));
+    replace_file(folder_ / name, bytes);
+    replace_file(folder_ / (name + ".json"), stored_text(KeptObject{hash_text(bytes), inputs}));
   } catch (const fs::filesystem_error&) {
     // With no room to keep it, the next build compiles it again.
   }
@@ -50,15 +93,6 @@ bool ObjectStore::has_other_surroundings(const std::string& object) {
 void ObjectStore::drop(const std::string& object) {
   std::error_code never_kept;
   fs::remove(folder_ / (object + ".json"), never_kept);
-}
-
-void ObjectStore::evict() {
-  const fs::file_time_type cutoff = fs::file_time_type::clock::now() - std::chrono::hours(30 * 24);
-  for (const fs::path& file : list_folder(folder_)) {
-    std::error_code gone;
-    const bool old = std::is_lt(fs::last_write_time(file, gone) <=> cutoff);
-    if (old && search("-[0-9a-f]{20}\\.o(\\.json)?$", file.filename().string())) fs::remove(file, gone);
-  }
 }
 
 }  // namespace opsbuild

@@ -16,17 +16,17 @@ class ObjectStore {
  public:
   ObjectStore(fs::path folder, FileHashes& hashes) : folder_(std::move(folder)), hashes_(hashes) {}
 
+  // Folders that may lie elsewhere when the object is next wanted, each by a name that stays.
+  using Movable = std::map<std::string, fs::path>;
+
   // Puts the object into `work` and returns its inputs, if they are unchanged.
-  std::optional<StepInputs> take(const std::string& object, const fs::path& work);
-  void keep(const std::string& object, const StepInputs& inputs, const fs::path& work);
+  std::optional<StepInputs> take(const std::string& object, const fs::path& work, const Movable& movable);
+  void keep(const std::string& object, StepInputs inputs, const fs::path& work, const Movable& movable);
 
   // Whether a file has appeared, or gone, where the kept object's compiler only looked. A compiler cache misses that.
   bool has_other_surroundings(const std::string& object);
 
   void drop(const std::string& object);
-
-  // Deletes those that no build has used for a month.
-  void evict();
 
  private:
   fs::path folder_;

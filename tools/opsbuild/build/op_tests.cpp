@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "machine/driver_stub.hpp"
+#include "support/dependencies.hpp"
+
 namespace opsbuild {
 
 LoadTest load_test_of(const Record& record, const std::vector<Prefix>& prefixes, const Host& host) {
@@ -22,6 +25,20 @@ LoadTest load_test_of(const Record& record, const std::vector<Prefix>& prefixes,
     }
   }
   return test;
+}
+
+bool lacks_driver(const fs::path& library, const Platform& platform) {
+  const auto is_missing_driver = [](const Dependency& found) {
+    return found.name == kDriverLibrary && found.file.empty();
+  };
+  return std::ranges::any_of(
+      added_dependencies(library, platform.runtimes.libraries, platform.torch.nvidia_dirs, Symbols::skip),
+      is_missing_driver);
+}
+
+void stand_in_for_driver(LoadTest& test, const Machine& machine, const fs::path& build_dir) {
+  const fs::path stub = lacks_driver(test.library, machine) ? driver_stub(machine, build_dir) : fs::path();
+  if (!stub.empty()) test.preloads.insert(test.preloads.begin(), stub);
 }
 
 Check check_of(const Record& record, const std::optional<fs::path>& script, const std::vector<Prefix>& prefixes,

@@ -57,8 +57,8 @@ std::optional<Problem> breach_of_stable_abi(const Elf& elf) {
                  "set abi = \"torch\", or use only torch/csrc/stable and torch/headeronly", Kind::abi_not_stable};
 }
 
-// The symbol table names each of nvcc's temporary sources, as "tmpxft_<process id>_...cudafe1.cpp". Nothing reads
-// those names, and they alone would make each build's bytes differ.
+}  // namespace
+
 std::string without_process_ids(std::string library) {
   constexpr std::string_view kStart("\0tmpxft_", 8);
   constexpr size_t kDigits = 8;
@@ -68,8 +68,6 @@ std::string without_process_ids(std::string library) {
   }
   return library;
 }
-
-}  // namespace
 
 void Stager::stage(Candidate& candidate) {
   const OpPlan& plan = *candidate.plan;
@@ -100,6 +98,7 @@ void Stager::stage(Candidate& candidate) {
        stored_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own, machine_.variables))}};
   if (!op.check.empty()) files[kCheckCopy] = read_file(op.check);
   if (!op.on_load.empty()) files[kOnLoadCopy] = read_file(op.on_load);
+  files.insert(op.attachments.begin(), op.attachments.end());
   Strings hashes;
   for (const auto& [name, content] : files) append(hashes, {name, hash_text(content)});
 
@@ -108,6 +107,8 @@ void Stager::stage(Candidate& candidate) {
   record.version = op.version;
   record.abi = abi_name(plan.abi);
   record.module = plan.abi == Abi::python ? op.module : "";
+  record.import_name = op.import_name;
+  record.jit_package = op.jit_package;
   record.manifest = op.origin.recorded_manifest;
   record.build = op.name + "-" + hash_words(hashes);
   record.library = plan.library;
@@ -180,8 +181,9 @@ Needs Stager::needs_of(const OpPlan& plan, const Elf& elf) {
     needs.torch = machine_.torch.version;
     needs.torch_build = machine_.torch.build_id;
   }
-  // Whatever its `abi`, a library that calls into Python is tied to that Python.
-  if (plan.abi == Abi::python || std::ranges::any_of(elf.undefined, is_python_symbol)) {
+  // Whatever its `abi`, a library that calls into Python is tied to that Python, unless it keeps to the limited API.
+  if (plan.abi == Abi::python ||
+      (std::ranges::any_of(elf.undefined, is_python_symbol) && !uses_limited_python_api(plan.settings()))) {
     needs.python = Version(machine_.python.version).two_parts();
     needs.abiflags = machine_.python.abiflags;
   }

@@ -9,6 +9,10 @@
 
 namespace opsbuild {
 
+// The symbol table names each of nvcc's temporary sources, as "tmpxft_<process id>_...cudafe1.cpp". Nothing reads
+// those names, and they alone would make each build's bytes differ.
+std::string without_process_ids(std::string library);
+
 // For each candidate whose library has been linked, `stage` checks the library against its ABI, protects its symbols,
 // and writes the build's folder. The folder is named by a hash of its files, so nothing in it may change afterwards.
 // Candidates can be staged in any order; one Stager serves them all so that it asks the compiler and reads torch's

@@ -32,28 +32,6 @@ void announce_targets(const Resolution& resolution) {
   for (const Problem& warning : resolution.plan.warnings) print_warning(warning);
 }
 
-void show_plan(const Plan& plan, const Options& options) {
-  Json ops = Json::array();
-  std::string text;
-  for (const OpPlan& op : plan.ops) {
-    std::vector<Strings> commands;
-    for (const Compile& compile : op.compiles) append(commands.emplace_back(compile.launcher), compile.argv);
-    if (!op.skip) commands.push_back(op.link);
-    const std::optional<Problem>& problem = op.skip ? op.skip : op.cuda_skip;
-    ops.push_back({{"name", op.op.name},
-                   {"abi", abi_name(op.abi)},
-                   {"gpu_archs", arch_texts(op.archs)},
-                   {"commands", commands},
-                   {"reason", text_or_null(problem ? problem->cause : "")}});
-    const std::string code = op.skip            ? "skipped"
-                             : op.archs.empty() ? "no CUDA"
-                                                : "CUDA for " + join(arch_texts(op.archs), " ");
-    text += fmt::format("# {} {}, {} ABI, {}\n", op.op.name, op.op.version, abi_name(op.abi), code);
-    for (const Strings& command : commands) text += shell_join(command) + "\n";
-  }
-  print_data(options.json ? to_text({{"schema", 1}, {"ops", ops}}) : text);
-}
-
 // Warns where an op was built but a script on this machine would not get it. The exit status does not show that, since
 // the op may well be meant for other machines.
 void announce_what_a_load_would_meet(const Report& report, const BuildResult& result) {
@@ -74,20 +52,7 @@ void announce_what_a_load_would_meet(const Report& report, const BuildResult& re
          row.problem->kind});
   }
   if (made.empty() || machine.python.executable.empty()) return;
-  if (machine.python.loader.empty()) {
-    print_warning(
-        {fmt::format("{} cannot import opsbuild, so its scripts cannot load the ops",
-                     machine.python.executable.string()),
-         fmt::format("install opsbuild there: `{} -m pip install PATH`, where PATH is opsbuild's wheel or source",
-                     shell_quote(machine.python.executable.string()))});
-  }
-  const auto is_ours = [&](const fs::path& prefix) { return resolved(prefix) == resolved(report.prefix); };
-  if (std::ranges::none_of(searched_prefixes(machine), is_ours)) {
-    print_warning({fmt::format("opsbuild.load does not search {}", report.prefix.string()),
-                   has_text(report.prefix.native(), ":")
-                       ? "its path has a colon, so make a link to it, and name that in OPSBUILD_PREFIX"
-                       : fmt::format("run `export OPSBUILD_PREFIX={}`", shell_quote(report.prefix.string()))});
-  }
+  announce_if_not_loadable(machine, report.prefix);
 }
 
 std::string summary(const BuildResult& result, size_t selected, std::chrono::duration<double> elapsed) {
@@ -118,7 +83,9 @@ void store_and_show(const FinishedBuild& build, const Options& options) {
 Exit run_dry(const Resolution& resolution, const Options& options) {
   if (resolution.source_problem) throw Error(*resolution.source_problem);
   announce_targets(resolution);
-  show_plan(resolution.plan, options);
+  Json ops = Json::array();
+  for (const OpPlan& op : resolution.plan.ops) ops.push_back(planned_op(op));
+  show_planned(ops, options);
   return announce_skips(resolution, options);
 }
 
@@ -129,7 +96,7 @@ Exit run_build(const Options& options) {
   const std::unique_ptr<Source> source = chosen_source(options);
   // A wrong name is refused before any probe, where the source's ops are known so early.
   if (const Catalog* known = source->known_ops()) select_ops(*known, full_names(options, *source), Substitutes::none);
-  const int jobs = chosen_jobs(options);
+  BuildOptions how = chosen_build_options(options, {});
   require_replaceable_output(options);
   const Platform platform = probe_platform(options.torch);
   Request request = chosen_request(options, *source, platform, options.dry_run ? Purpose::dry_run : Purpose::build);
@@ -145,7 +112,7 @@ Exit run_build(const Options& options) {
   if (options.dry_run) return run_dry(resolve(*source, platform, where.prefix, request), options);
 
   require_usable(where.prefix);
-  request.build_dir = options.build_dir.empty() ? default_build_dir() : user_path(options.build_dir);
+  request.build_dir = how.build_dir = chosen_build_dir(options);
   const FileLock turn(where.prefix.root() / ".build.lock",
                       [] { print_note("waiting for another build of this prefix"); });
   const Resolution resolution = resolve(*source, platform, where.prefix, request);
@@ -156,11 +123,7 @@ Exit run_build(const Options& options) {
   announce_targets(resolution);
   const Exit exit_for_skips = announce_skips(resolution, options);
 
-  const FinishedBuild build = build_and_report(*source, resolution, where,
-                                               {.build_dir = request.build_dir,
-                                                .jobs = jobs,
-                                                .verbose = options.verbose,
-                                                .checks = options.no_check ? Checks::skip : Checks::run});
+  const FinishedBuild build = build_and_report(*source, resolution, where, how);
   store_and_show(build, options);
   announce_what_a_load_would_meet(build.report, build.result);
   print_note(summary(build.result, resolution.plan.ops.size(), std::chrono::steady_clock::now() - start));

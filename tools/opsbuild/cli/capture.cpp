@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "cli/commands.hpp"
+#include "cli/session.hpp"
 #include "sources/capture/calls.hpp"
 #include "sources/capture/manifest_writer.hpp"
 #include "sources/manifest/reader.hpp"
@@ -20,16 +21,24 @@ void require_writable(const fs::path& file) {
   if (access(file.parent_path().c_str(), W_OK) != 0) throw file_error(file.parent_path());
 }
 
+Paths package_folders(const fs::path& notes) {
+  const Strings folders = read_as<Strings>(notes / "packages.json").value_or(Strings());
+  return {folders.begin(), folders.end()};
+}
+
 Exit write_capture(const Options& options, const ScratchFolder& notes, const Outcome& outcome) {
   fs::path file = user_path(options.output);
   const std::string ending = fmt::format("`{}` {}", shell_join(options.command), outcome.ending());
   if (list_folder(notes.path() / "calls").empty()) {
     const bool hooked = is_file(notes.path() / "hooked");
-    throw Error({fmt::format("nothing was captured, so {} is not written: {}, and {}", file.string(), ending,
-                             hooked ? "never called torch.utils.cpp_extension.load or load_inline for an op of its own"
-                                    : "no Python that has opsbuild imported torch.utils.cpp_extension"),
-                 hooked ? "run it far enough to load its ops; for DeepSpeed's, use `opsbuild build --from deepspeed`"
-                        : "install opsbuild in the Python that the command runs, and do not pass that -S"});
+    throw Error(
+        {fmt::format("nothing was captured, so {} is not written: {}, and {}", file.string(), ending,
+                     hooked ? "never called torch.utils.cpp_extension.load or load_inline for an op of its own"
+                            : "no Python that has opsbuild imported torch.utils.cpp_extension"),
+         hooked ? "run it far enough to load its ops, with --arch if it first asks for a GPU; for DeepSpeed's, use "
+                  "`opsbuild build --from deepspeed`, and for a setup.py `opsbuild run`"
+         : !outcome.ok() ? "mend what made it fail first; its own message is above"
+                         : "install opsbuild in the Python that the command runs, and do not pass that -S"});
   }
 
   if (const std::optional<Problem> problem = why_not_replaceable(file)) {  // it has appeared meanwhile
@@ -37,7 +46,8 @@ Exit write_capture(const Options& options, const ScratchFolder& notes, const Out
     print_warning({problem->cause, "the capture is written beside it"});
   }
   const Catalog captured = read_captured_calls(notes.path() / "calls", read_bundled_manifest().names());
-  for (const Problem& warning : write_captured_manifest(captured.ops, notes.path() / "calls", file))
+  for (const Problem& warning :
+       write_captured_manifest(captured.ops, notes.path() / "calls", file, package_folders(notes.path())))
     print_warning(warning);
   print_note(fmt::format("wrote {} to {}; next, run `opsbuild build --manifest {}`", name_list(captured.names()),
                          file.string(),
@@ -52,18 +62,18 @@ Exit write_capture(const Options& options, const ScratchFolder& notes, const Out
 
 Exit run_capture(const Options& options) {
   const fs::path file = user_path(options.output);
-  Strings argv = options.command;
-  const fs::path program = find_program(argv[0]);
-  if (program.empty()) {
-    throw usage_error(fmt::format("`{}` is not a program here", argv[0]),
-                      "put the command after `--`, as in `opsbuild capture -o ops.toml -- python train.py`");
-  }
-  argv[0] = program;
+  const Strings argv = chosen_command(options, "opsbuild capture -o ops.toml -- python train.py");
   require_writable(file);
 
   // Beside the manifest, so that ranks on other nodes reach it if they share that folder.
   std::optional<ScratchFolder> notes(file.parent_path());
-  const Outcome outcome = run_in_foreground({argv, {}, {{"OPSBUILD_CAPTURE", notes->path()}}, 0});
+  std::optional<Session> session;
+  if (!options.arch.empty() || !options.cuda_home.empty() || options.no_cuda)
+    session.emplace(options, Builds::left_to_torch);
+  Command command{argv, {}, session ? session->environment() : std::map<std::string, std::string>(), 0};
+  command.environment["OPSBUILD_CAPTURE"] = notes->path();
+  const Outcome outcome = run_in_foreground(command);
+  session.reset();
   if (outcome.our_signal == 0) return write_capture(options, *notes, outcome);
 
   // What the command has left running is its own affair, as it would be without us.

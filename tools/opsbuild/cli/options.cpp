@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "sources/deepspeed/source.hpp"
+#include "sources/kernels/source.hpp"
 #include "sources/manifest/reader.hpp"
 #include "support/console.hpp"
 #include "support/quoting.hpp"
@@ -19,6 +20,7 @@ TargetRequest chosen_targets(const Options& options, const Platform& platform, C
     if (!archs.empty() && lowercase(archs) != "native") {
       request.archs = parse_arch_list(archs, has_option ? "--arch" : "TORCH_CUDA_ARCH_LIST");
     }
+    request.archs_are_named = has_option;
   } catch (const Error& error) {
     if (has_option || purpose != Purpose::report) throw;
     request.arch_problem = error.problem();  // to a report, the variable is a fact about the machine like any other
@@ -41,15 +43,31 @@ Strings chosen_launcher(const std::string& text) {
 
 }  // namespace
 
+KernelProject chosen_kernel_project(const Options& options) {
+  fs::path file = user_path(options.from);
+  if (is_file(file / "build.toml")) file /= "build.toml";
+  const bool is_package =
+      file.filename() == "setup.py" || file.filename() == "pyproject.toml" || is_file(file / "setup.py");
+  if (!is_package && file.extension() == ".toml" && !options.substitute) return read_kernel_project(file);
+  if (options.substitute) throw usage_error("--substitute is only for --from deepspeed", "leave it out");
+  throw usage_error(
+      fmt::format("--from takes `deepspeed` or a kernel-builder project's build.toml, and not `{}`", options.from),
+      fmt::format("for any other package, put `opsbuild run --` before the command that builds it, as in "
+                  "`opsbuild run -- pip install {}`",
+                  shell_quote(is_package && !is_folder(file) ? file.parent_path().string() : options.from)));
+}
+
 Catalog chosen_manifest(const Options& options) {
   if (options.manifest.empty()) return read_bundled_manifest();
-  Catalog catalog = read_manifest(user_path(options.manifest), VariableRule::always);
+  Catalog catalog = read_manifest(user_path(options.manifest), VariableRule::always,
+                                  [&] { return probe_platform(options.torch).python.search_path; });
   catalog.description = options.manifest;
   return catalog;
 }
 
 std::unique_ptr<Source> chosen_source(const Options& options) {
-  if (!options.from.empty()) return std::make_unique<DeepSpeedSource>();
+  if (lowercase(clean_value(options.from)) == "deepspeed") return std::make_unique<DeepSpeedSource>();
+  if (!options.from.empty()) return std::make_unique<KernelSource>(chosen_kernel_project(options));
   return std::make_unique<FixedSource>(chosen_manifest(options));
 }
 
@@ -125,6 +143,17 @@ int chosen_jobs(const Options& options) {
                    "set it to a whole number, or unset it"});
   }
   return 0;
+}
+
+fs::path chosen_build_dir(const Options& options) {
+  return options.build_dir.empty() ? default_build_dir() : user_path(options.build_dir);
+}
+
+BuildOptions chosen_build_options(const Options& options, const Request& request) {
+  return {.build_dir = request.build_dir,
+          .jobs = chosen_jobs(options),
+          .verbose = options.verbose,
+          .checks = options.no_check ? Checks::skip : Checks::run};
 }
 
 }  // namespace opsbuild

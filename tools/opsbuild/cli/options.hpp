@@ -5,15 +5,17 @@
 #include <memory>
 #include <string>
 
+#include "build/build.hpp"
 #include "machine/platform.hpp"
 #include "pipeline/reporting.hpp"
+#include "sources/kernels/project.hpp"
 
 namespace opsbuild {
 
 struct Options {
   Strings ops;
-  std::string file;  // inspect
-  Strings command;   // capture
+  std::string file;  // inspect, and a step of run
+  Strings command;   // capture and run
   Strings sources;   // merge
   std::string manifest;
   std::string from;
@@ -28,6 +30,7 @@ struct Options {
   std::string launcher;
   std::string build_dir;
   std::string output;
+  std::string format;  // pack
   double older_than_days = 7;
   bool no_check = false;
   bool strict = false;
@@ -38,6 +41,8 @@ struct Options {
 
 // The ops of --manifest, or the bundled ones. Throws for a fault in the file.
 Catalog chosen_manifest(const Options& options);
+// The project that --from names, if that is not DeepSpeed.
+KernelProject chosen_kernel_project(const Options& options);
 // That manifest, or what --from names.
 std::unique_ptr<Source> chosen_source(const Options& options);
 
@@ -58,5 +63,8 @@ Request chosen_request(const Options& options, const Source& source, const Platf
 
 // 0 to follow the cores and the memory.
 int chosen_jobs(const Options& options);
+
+fs::path chosen_build_dir(const Options& options);
+BuildOptions chosen_build_options(const Options& options, const Request& request);
 
 }  // namespace opsbuild

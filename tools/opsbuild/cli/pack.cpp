@@ -38,14 +38,65 @@ std::map<std::string, Json> records_to_pack(const Row& row, const NamedPrefix& w
                "pack it on a machine of that family"});
 }
 
+// Runs one of _scripts/, with the order in `folder`. Returns its answer, which has `key` if it has succeeded.
+Json run_packing_script(const char* script, const Json& order, const char* key, const fs::path& folder,
+                        const Python& python) {
+  write_file(folder / "order.json", stored_text(order));
+  const Outcome outcome =
+      run({{python.executable, own_file(fs::path("python/opsbuild/_scripts") / script), "order.json"}, folder, {}, 0});
+  Json result = find_result(outcome.output).value_or(Json::object());
+  if (result.contains(key)) return result;
+  throw Error({result.value("cause", "writing the package failed: Python " + outcome.summary()),
+               result.value("fix", fmt::format("check that {} has room", folder.parent_path().string()))});
+}
+
+// Those of the project that --from names, or of the only one.
+Strings kernel_ops(const Strings& all, const Options& options, const NamedPrefix& where) {
+  std::map<std::string, Strings> by_project;
+  for (const std::string& op : all) {
+    if (op.starts_with(kKernelOps)) by_project[op.substr(0, op.rfind('_')).substr(kKernelOps.size())].push_back(op);
+  }
+  const std::string wanted = options.from.empty() ? "" : chosen_kernel_project(options).python_name();
+  if (by_project.contains(wanted)) return by_project[wanted];
+  if (wanted.empty() && by_project.size() == 1) return by_project.begin()->second;
+  if (!wanted.empty() || by_project.empty()) {
+    throw Error({fmt::format("the prefix {} has no build of {}", where.prefix.root().string(),
+                             wanted.empty() ? "a kernel-builder project" : wanted),
+                 fmt::format("run `opsbuild build --from {}{}`",
+                             wanted.empty() ? "build.toml" : shell_quote(options.from), where.options)});
+  }
+  throw usage_error(fmt::format("the prefix has {} kernel-builder projects, and a folder holds one", by_project.size()),
+                    "name its build.toml with --from");
+}
+
+void pack_kernels(const std::map<std::string, Json>& records, const Options& options, const NamedPrefix& where,
+                  const Python& python) {
+  const fs::path folder = user_path(options.output);
+  const ScratchFolder drafts(folder);
+  const Json order = {
+      {"prefix", where.prefix.root().string()}, {"records", records}, {"folder", (folder / "build").string()}};
+  const Json result = run_packing_script("pack_kernels.py", order, "variants", drafts.path(), python);
+  for (const Json& warning : result.at("warnings")) print_warning({warning[0], warning[1]});
+  for (const std::string& variant : result["variants"].get<Strings>())
+    print_data((folder / "build" / variant).string() + "\n");
+  print_note(fmt::format("load it with `kernels.get_local_kernel(Path({}))`", trim(to_text(folder.string()))));
+}
+
 }  // namespace
 
 Exit run_pack(const Options& options) {
+  const std::string format = lowercase(clean_value(options.format));
+  if (!has_item(Strings{"", "wheel", "kernels"}, format)) {
+    throw usage_error(fmt::format("there is no format `{}`", options.format), "use wheel or kernels");
+  }
+  if (format != "kernels" && !options.from.empty())
+    throw usage_error("--from is only for --format kernels", "add that, or leave --from out");
   const Platform platform = probe_platform(options.torch);
   if (platform.python.problem) throw Error(*platform.python.problem);
   const NamedPrefix where = required_prefix(options, platform);
   required_ops(where);
-  const Listing listing = list_ops({}, where.prefix, platform);
+  Listing listing = list_ops({}, where.prefix, platform);
+  if (format == "kernels") listing.names = kernel_ops(listing.names, options, where);
   std::map<std::string, Json> records;
   Strings substitutes;
   Strings packed;
@@ -67,24 +118,21 @@ Exit run_pack(const Options& options) {
     packed.push_back(row.name);
   }
   if (packed.empty()) throw Error({"no op in the prefix has a build", "mend the failures above, and build again"});
+  if (format == "kernels") {
+    pack_kernels(records, options, where, platform.python);
+    return Exit::good;
+  }
 
   const fs::path folder = user_path(options.output);
   const ScratchFolder drafts(folder);
-  write_file(drafts.path() / "order.json",
-             stored_text({{"prefix", where.prefix.root().string()},
-                          {"records", records},
-                          {"substitutes", substitutes},
-                          {"command", own_program().string()},
-                          {"version", OPSBUILD_VERSION},
-                          {"requires_python", OPSBUILD_REQUIRES_PYTHON},
-                          {"glibc", highest_needed_version(read_elf(own_program(), Symbols::skip), "GLIBC_")}}));
-  const Outcome outcome = run(
-      {{platform.python.executable, own_file("python/opsbuild/_scripts/pack.py"), "order.json"}, drafts.path(), {}, 0});
-  const Json result = find_result(outcome.output).value_or(Json::object());
-  if (!result.contains("wheel")) {
-    throw Error({result.value("cause", "writing the wheel failed: Python " + outcome.summary()),
-                 result.value("fix", fmt::format("check that {} has room", folder.string()))});
-  }
+  const Json order = {{"prefix", where.prefix.root().string()},
+                      {"records", records},
+                      {"substitutes", substitutes},
+                      {"command", own_program().string()},
+                      {"version", OPSBUILD_VERSION},
+                      {"requires_python", OPSBUILD_REQUIRES_PYTHON},
+                      {"glibc", highest_needed_version(read_elf(own_program(), Symbols::skip), "GLIBC_")}};
+  const Json result = run_packing_script("pack.py", order, "wheel", drafts.path(), platform.python);
   const std::string name = result["wheel"];
   fs::rename(drafts.path() / name, folder / name);
   print_data((folder / name).string() + "\n");

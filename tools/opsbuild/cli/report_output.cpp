@@ -4,8 +4,10 @@
 
 #include <cstring>
 
+#include "plan/project_archs.hpp"
 #include "prefix/ownership.hpp"
 #include "support/console.hpp"
+#include "support/quoting.hpp"
 
 namespace opsbuild {
 
@@ -37,6 +39,52 @@ void show_report(const Report& report, const Options& options) {
   if (options.output.empty()) return;
   const bool as_json = options.json || lowercase(options.output).ends_with(".json");
   write_file(user_path(options.output), as_json ? report_json(report) : report_text(report, Colours::off));
+}
+
+void announce_if_not_loadable(const Platform& platform, const fs::path& prefix) {
+  if (platform.python.loader.empty()) {
+    print_warning(
+        {fmt::format("{} cannot import opsbuild, so its scripts cannot load the ops",
+                     platform.python.executable.string()),
+         fmt::format("install opsbuild there: `{} -m pip install PATH`, where PATH is opsbuild's wheel or source",
+                     shell_quote(platform.python.executable.string()))});
+  }
+  const auto is_ours = [&](const fs::path& searched) { return resolved(searched) == resolved(prefix); };
+  if (std::ranges::none_of(searched_prefixes(platform), is_ours)) {
+    print_warning({fmt::format("opsbuild.load does not search {}", prefix.string()),
+                   has_text(prefix.native(), ":")
+                       ? "its path has a colon, so make a link to it, and name that in OPSBUILD_PREFIX"
+                       : fmt::format("run `export OPSBUILD_PREFIX={}`", shell_quote(prefix.string()))});
+  }
+}
+
+Json planned_op(const OpPlan& op) {
+  std::vector<Strings> commands;
+  for (const Compile& compile : op.compiles) append(commands.emplace_back(compile.launcher), compile.argv);
+  for (const Strings& link : {op.device_link, op.link}) {
+    if (!link.empty()) commands.push_back(link);
+  }
+  Archs archs = op.op.product == Product::library ? op.archs : Archs();
+  for (const Compile& compile : op.op.product == Product::objects ? op.compiles : std::vector<Compile>()) {
+    append(archs, archs_in_flags(compile.argv));
+  }
+  const std::optional<Problem>& problem = op.skip ? op.skip : op.cuda_skip;
+  return {{"name", op.op.name},      {"version", op.op.version},
+          {"abi", abi_name(op.abi)}, {"gpu_archs", arch_texts(normalized(archs))},
+          {"commands", commands},    {"reason", text_or_null(problem ? problem->cause : "")}};
+}
+
+void show_planned(const Json& ops, const Options& options) {
+  std::string text;
+  for (const Json& op : ops) {
+    const std::string code = op["commands"].empty()    ? "skipped"
+                             : op["gpu_archs"].empty() ? "no CUDA"
+                                                       : "CUDA for " + join(op["gpu_archs"], " ");
+    const std::string name = trim(op.value("name", "") + " " + op.value("version", ""));
+    text += fmt::format("# {}, {} ABI, {}\n", name, op.value("abi", ""), code);
+    for (const Json& command : op["commands"]) text += shell_join(command) + "\n";
+  }
+  print_data(options.json ? to_text({{"schema", 1}, {"ops", ops}}) : text);
 }
 
 }  // namespace opsbuild

@@ -1,7 +1,8 @@
-// Prints a report, for the subcommands that make one.
+// Prints a report or a plan, for the subcommands that make one.
 #pragma once
 
 #include "cli/options.hpp"
+#include "support/json.hpp"
 
 namespace opsbuild {
 
@@ -16,5 +17,12 @@ void show_report(const Report& report, const Options& options);
 
 // Warns of what a prefix still holds that its user may not expect: a stale variant, or an op that its manifest lacks.
 void announce_leftovers(const Row& row);
+
+// Warns if the platform's Python would not get ops from this prefix.
+void announce_if_not_loadable(const Platform& platform, const fs::path& prefix);
+
+// An op's entry in the JSON of a dry run, and how a list of those is printed.
+Json planned_op(const OpPlan& op);
+void show_planned(const Json& ops, const Options& options);
 
 }  // namespace opsbuild

@@ -90,7 +90,14 @@ constexpr Diagnosis kCompileDiagnoses[] = {
      "C\\+\\+([0-9]+) or later compatible compiler is required|You need C\\+\\+([0-9]+) to compile",
      "torch {torch} needs C++{1}{2}, and the source was compiled as an older standard", "remove the older -std= flag"},
     {Kind::dev_package_missing, MISSING_HEADER("Python\\.h"), "the source includes Python.h, which is not on its path",
-     "set abi = \"python\", and install Python's headers if they are missing: `apt install python3-dev`"},
+     "add dependencies = [\"python\"] to the op, and install Python's headers if they are missing: `apt install "
+     "python3-dev`"},
+    {Kind::dev_package_missing, MISSING_HEADER("(cutlass|cudnn|nccl|nvshmem)[^:']*"), "the header `{2}` was not found",
+     "add dependencies = [\"{3}\"] to the op"},
+    {Kind::abi_not_stable,
+     "error.*(aoti_torch_[a-z_]*cuda[a-z_]*).*(not declared|undefined)|undeclared identifier "
+     ".(aoti_torch_[a-z_]*cuda[a-z_]*)",
+     "torch declares `{1}{3}` only where USE_CUDA is defined", "add defines = [\"USE_CUDA\"] to the op's [cuda] table"},
     {Kind::dev_package_missing, MISSING_HEADER("libaio\\.h"), "libaio.h is missing",
      "install it with `apt install libaio-dev`"},
     {Kind::dev_package_missing, MISSING_HEADER("omp\\.h") "|cannot find -lomp", "{compiler} has no OpenMP",
@@ -179,6 +186,22 @@ std::span<const Diagnosis> compile_diagnoses() {
 
 std::span<const Diagnosis> load_diagnoses() {
   return kLoadDiagnoses;
+}
+
+std::string fix_for(const Origin& origin, const Problem& problem) {
+  if (origin.has_manifest || !search("the op|abi = |min_arch|link_flags|--cpu", problem.fix)) return problem.fix;
+  switch (problem.kind) {
+    case Kind::arch_below_op:
+    case Kind::arch_not_in_nvcc:
+      return "name only GPUs that this code is written for, with --arch";
+    case Kind::dev_package_missing:
+      return "install the development package that has it, or add its folder to CPATH or, for a library, to "
+             "LIBRARY_PATH";
+    case Kind::torch_cpu_only:
+      return "install a CUDA build of torch";
+    default:
+      return origin.compile_fix;
+  }
 }
 
 std::optional<Problem> match_diagnosis(std::span<const Diagnosis> table, std::string_view output, const Facts& facts) {

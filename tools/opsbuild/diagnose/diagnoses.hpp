@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "support/error.hpp"
+#include "model/op.hpp"
 
 namespace opsbuild {
 
@@ -27,5 +27,8 @@ std::span<const Diagnosis> compile_diagnoses();
 std::span<const Diagnosis> load_diagnoses();
 
 std::optional<Problem> match_diagnosis(std::span<const Diagnosis> table, std::string_view output, const Facts& facts);
+
+// The problem's fix, or one that names no key of a manifest if the op has none.
+std::string fix_for(const Origin& origin, const Problem& problem);
 
 }  // namespace opsbuild

@@ -82,13 +82,19 @@ class HeaderSearch {
     bool is_source = false;  // only a source or the command line can bring in a precompiled header
   };
 
+  const char* language() const {
+    return compile_.language == Language::c          ? "c"
+           : compile_.language == Language::assembly ? "assembler-with-cpp"
+                                                     : "c++";
+  }
+
   void read_search_path() {
     if (preprocessor_.words.empty()) return;
     const Compiler& compiler = observer_.machine().compiler;
     observer_.learn_folders_of(is_cuda_source(compile_.source) ? Strings{preprocessor_.words[0]}
                                                                : compiler_argv(compiler));
     Strings argv = with_whole_depfile(preprocessor_.words, observer_.work());
-    append(argv, {"-E", "-v", "-x", "c++", "/dev/null", "-o", "search_path.ii"});
+    append(argv, {"-E", "-v", "-x", language(), "/dev/null", "-o", "search_path.ii"});
     const IncludePath path = parse_include_path(observer_.output_of(argv));
     const auto add = [&](const Strings& names, std::vector<SearchFolder>& folders, Strings& own) {
       for (const std::string& name : names) {
@@ -109,7 +115,8 @@ class HeaderSearch {
 
   void read_depfile() {
     const std::optional<std::string> depfile = try_read_file(observer_.work() / (compile_.object + ".d"));
-    if (!depfile) inputs_.system["the headers of " + compile_.object] = "unknown";
+    // A .s file is not preprocessed, and has none.
+    if (!depfile && !compile_.source.ends_with(".s")) inputs_.system["the headers of " + compile_.object] = "unknown";
     for (const std::string& name : parse_depfile(depfile.value_or(""))) {
       const std::string path = observer_.real_path(name);
       if (const auto& id = observer_.id_of(path)) {
@@ -297,7 +304,7 @@ class HeaderSearch {
     Strings argv = with_whole_depfile(preprocessor_.words, observer_.work());
     for (const std::string& name : preprocessor_.forced) append(argv, {"-include", name});
     const std::string output = compile_.object + ".ii";
-    append(argv, {"-E", "-P", "-x", "c++", compile_.source, "-o", output});
+    append(argv, {"-E", "-P", "-x", language(), compile_.source, "-o", output});
     observer_.output_of(argv);
     // The assembler gets the compiler's -I folders and its own. Their order differs between compilers, so all count.
     Strings words;

@@ -43,20 +43,6 @@ std::string read_cxx(Compiler& compiler) {
   return launcher_missing ? words[0] : *(flags - 1);
 }
 
-// Compilers run in a private folder, and the user meant the current one.
-Strings with_absolute_paths(Strings flags) {
-  std::string previous;
-  for (std::string& flag : flags) {
-    const std::optional<size_t> folder_at = folder_in_flag(flag, previous);
-    const size_t path_at = folder_at.value_or(flag.starts_with('@') ? 1 : 0);
-    if ((folder_at && !flag.empty()) || is_file(flag.substr(path_at))) {
-      flag = flag.substr(0, path_at) + user_path(flag.substr(path_at)).string();
-    }
-    previous = flag;
-  }
-  return flags;
-}
-
 void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& scratch) {
   const auto run_with = [&](const Strings& arguments) {
     Strings argv = compiler_argv(compiler);
@@ -126,6 +112,20 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
 }
 
 }  // namespace
+
+Strings with_absolute_paths(Strings flags, const fs::path& base) {
+  std::string previous;
+  for (std::string& flag : flags) {
+    const std::optional<size_t> folder_at = folder_in_flag(flag, previous);
+    const size_t path_at = folder_at.value_or(flag.starts_with('@') ? 1 : 0);
+    const std::string path = flag.substr(path_at);
+    if ((folder_at && !flag.empty()) || is_file(base / path)) {
+      flag = flag.substr(0, path_at) + (base.empty() ? user_path(path).string() : tidied(base / path));
+    }
+    previous = flag;
+  }
+  return flags;
+}
 
 Command compiler_command(Strings argv, const fs::path& folder) {
   // A relative TMPDIR keeps the folder's own name, whatever is in it, out of nvcc's inner shell.
@@ -226,39 +226,6 @@ Strings probe_cpu_features(const Compiler& compiler, const Strings& flags, const
     throw Error({fmt::format("`{}` {}", shell_join(argv), outcome.summary()), "check the op's -m flags and CXXFLAGS"});
   }
   return features_in_macros(outcome.output);
-}
-
-LinkedLibrary probe_library(const Machine& machine, const Strings& query, const fs::path& scratch) {
-  // CUDA's libraries are often there only as libNAME.so.N, and the toolkit's copy matches the headers in use.
-  const std::string name = "lib" + query.back().substr(2);
-  Paths cuda_folders = machine.toolkit.extra_library_dirs;
-  append(cuda_folders, machine.toolkit.library_dirs);
-  for (const fs::path& wheel : machine.torch.nvidia_dirs) cuda_folders.push_back(wheel / "lib");
-  const auto find_in_cuda = [&]() -> LinkedLibrary {
-    for (const char* ending : {".so", ".so.[0-9]*", ".a"}) {
-      for (const fs::path& folder : cuda_folders) {
-        const Paths files = glob(folder, name + ending);
-        if (!files.empty()) return {.file = files.front(), .link_by_path = true};
-      }
-    }
-    return {};
-  };
-  const bool is_cuda_library = search("^lib(cu[a-zA-Z]|nccl|npp|nv[a-zA-Z])", name) && name != "libcurl";
-  if (LinkedLibrary found = find_in_cuda(); is_cuda_library && query.size() == 1 && !found.file.empty()) return found;
-
-  Strings argv = compiler_argv(machine.compiler);
-  append(argv, {"-shared", "-nostdlib", "-Wl,--trace", "-o", "library.so"});
-  append(argv, query);
-  append(argv, machine.compiler.link_flags);
-  for (const fs::path& folder : machine.torch.library_dirs) argv.push_back("-L" + folder.string());
-  const Outcome outcome = run(compiler_command(argv, scratch));
-  if (!outcome.ok()) return is_cuda_library ? find_in_cuda() : LinkedLibrary();
-  // The trace's first line is the file: bare, or as "-lNAME (file)", and an archive with a member after it.
-  for (const std::string& line : split(outcome.output, "\n")) {
-    const std::string inner = search("^-l[^ ]+ \\((.*)\\)$", line).value_or(Strings{"", line})[1];
-    if (is_file(scratch / inner)) return {resolved(scratch / inner)};
-  }
-  return {"/dev/null"};  // it links, though this linker does not say from where
 }
 
 }  // namespace opsbuild

@@ -17,6 +17,9 @@ Variables read_variables();
 // The usual names, then conda's, then versioned ones from the newest down.
 Paths installed_compilers(const Python& python);
 
+// Compilers run in a private folder, and the paths in these flags are meant from `base`, or else the current folder.
+Strings with_absolute_paths(Strings flags, const fs::path& base = {});
+
 // A compiler's command: it runs in `folder`, keeps its temporary files there, and speaks English.
 Command compiler_command(Strings argv, const fs::path& folder);
 
@@ -25,7 +28,5 @@ Strings compiler_argv(const Compiler& compiler);
 
 // The CPU features that code compiled with `flags` may use.
 Strings probe_cpu_features(const Compiler& compiler, const Strings& flags, const fs::path& scratch);
-
-LinkedLibrary probe_library(const Machine& machine, const Strings& query, const fs::path& scratch);
 
 }  // namespace opsbuild

@@ -34,23 +34,4 @@ Machine probe_machine(const Platform& platform, const ToolchainRequest& request)
   return {platform, cuda_wanted, driver.get(), ninja, compiler, toolkit};
 }
 
-Libraries find_libraries(const std::vector<Op>& ops, const Machine& machine, const fs::path& scratch_parent) {
-  Libraries known;
-  if (machine.compiler.problem) return known;
-  std::optional<ScratchFolder> scratch;
-  const auto look_for = [&](const Settings& settings) {
-    for (const std::string& library : linked_libraries(settings)) {
-      const Strings query = library_query(library, settings.link_flags);
-      if (known.contains(query)) continue;
-      if (!scratch) scratch.emplace(folder_for_nvcc(scratch_parent));
-      known[query] = probe_library(machine, query, scratch->path());
-    }
-  };
-  for (const Op& op : ops) {
-    look_for(op.settings);
-    if (op.cuda && machine.cuda_wanted) look_for(merged(op.settings, *op.cuda));
-  }
-  return known;
-}
-
 }  // namespace opsbuild

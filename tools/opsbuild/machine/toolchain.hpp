@@ -1,9 +1,8 @@
-// The second probe: finds the GPUs and the tools that build ops, and later the libraries that ops link with.
+// The second probe: finds the GPUs and the tools that build ops.
 #pragma once
 
 #include "machine/toolkit.hpp"
 #include "model/machine.hpp"
-#include "model/op.hpp"
 
 namespace opsbuild {
 
@@ -22,8 +21,5 @@ struct ToolchainRequest {
 
 // What cannot be found or used is a `problem` in the result.
 Machine probe_machine(const Platform& platform, const ToolchainRequest& request);
-
-// Where the linker finds each library that `ops` name.
-Libraries find_libraries(const std::vector<Op>& ops, const Machine& machine, const fs::path& scratch_parent);
 
 }  // namespace opsbuild

@@ -65,7 +65,11 @@ void read_toolkit_folders(const std::string& dry_run, const Platform& platform, 
   for (const fs::path& folder : usable_folders(libraries)) {
     const Paths files = glob(folder, fmt::format("libcudart.so.{}*", major));
     if (toolkit.cudart.empty() && !files.empty()) toolkit.cudart = files.front();
+    if (toolkit.device_runtime.empty() && is_file(folder / "libcudadevrt.a"))
+      toolkit.device_runtime = folder / "libcudadevrt.a";
   }
+  const Paths nvvm = glob(toolkit.home, "lib*/libnvvm.so.*");
+  if (!nvvm.empty() && !is_file(toolkit.home / "nvvm/lib64/libnvvm.so")) toolkit.stray_nvvm = nvvm.front();
   includes.push_back(toolkit.home / "include");
   toolkit.has_math_headers = std::ranges::any_of(includes, [](const fs::path& p) { return is_file(p / "cusparse.h"); });
 }

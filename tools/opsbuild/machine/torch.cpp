@@ -107,6 +107,10 @@ void read_torch_files(Torch& torch, const Python& python) {
   const auto takes_new_string = [](const std::string& s) { return s.starts_with("_ZN3c10") && has_text(s, "__cxx11"); };
   torch.cxx11_abi = std::ranges::any_of(c10->defined, takes_new_string);
   read_python_constants(torch);
+  for (const fs::path& folder : torch.include_dirs) {
+    const auto check = search("__cplusplus < 20([0-9][0-9])", try_read_file(folder / "ATen/ATen.h").value_or(""));
+    if (check) torch.lowest_standard = std::stoi((*check)[1]);
+  }
   if (!torch.hip.empty()) {
     torch.problem = {fmt::format("torch {} is a ROCm build, which opsbuild does not support", torch.version),
                      "use a CUDA or CPU build of torch, or build with torch.utils.cpp_extension"};

@@ -42,6 +42,7 @@ struct Torch {
   Paths nvidia_dirs;  // NVIDIA's wheels beside it, each with include/ and lib/
   Archs archs;
   Strings pybind_defines;
+  int lowest_standard = 14;  // below this C++ standard, its headers stop with #error
   std::optional<Problem> problem;
 
   // What torch.utils.cpp_extension passes as -std=c++NN.
@@ -85,6 +86,8 @@ struct Toolkit {
   Paths extra_include_dirs;  // from CUDA_INC_PATH and CUDNN_HOME, as torch adds them
   Paths extra_library_dirs;
   fs::path cudart;
+  fs::path device_runtime;        // libcudadevrt.a
+  fs::path stray_nvvm;            // libnvvm.so, where NVIDIA's wheels have put it out of the device linker's sight
   bool has_math_headers = false;  // cuBLAS and cuSPARSE, which ATen's CUDA headers include
   bool takes_seed = false;        // nvcc has -frandom-seed
   Archs archs;                    // all that nvcc can compile for, the `a` and `f` forms included
@@ -138,8 +141,23 @@ struct Runtimes {
 struct LinkedLibrary {
   fs::path file;              // empty when there is none
   bool link_by_path = false;  // the linker's own search would miss it
+  Paths include_dirs = {};    // its headers, if they lie with it and outside the toolkit
 };
-using Libraries = std::map<Strings, LinkedLibrary>;  // by `library_query`
+
+// One of the packages that the manifest key `dependencies` can name. Its headers and libraries are of one release.
+struct Package {
+  Paths include_dirs;
+  Paths libraries;
+  Paths device_libraries;  // archives for a device link
+  std::optional<Problem> problem;
+};
+inline constexpr const char* kPackageNames[] = {"cudnn", "cutlass", "nccl", "nvshmem", "python"};
+
+// What ops need from outside their own folders.
+struct Libraries {
+  std::map<Strings, LinkedLibrary> linked = {};  // by `library_query`
+  std::map<std::string, Package> packages = {};
+};
 
 // The variables that add flags to a build, such as CXXFLAGS. One that lists folders is given as flags too: CPATH as -I.
 using Variables = std::map<std::string, Strings>;

@@ -14,13 +14,22 @@ Settings merged(Settings first, const Settings& second) {
   for (const ListKey& key : kListKeys) append(first.*key.member, second.*key.member);
   append(first.as_typed, second.as_typed);
   append(first.as_found, second.as_found);
-  std::set<std::string> seen;
+  append(first.groups, second.groups);
+  std::set<std::string> seen(first.exclude.begin(), first.exclude.end());
   Strings distinct;
   for (const std::string& source : first.sources) {
     if (seen.insert(source).second) distinct.push_back(source);
   }
   first.sources = std::move(distinct);
   return first;
+}
+
+Settings settings_with_cuda(const Op& op) {
+  return op.cuda ? merged(op.settings, *op.cuda) : op.settings;
+}
+
+Settings settings_without_cuda(const Op& op) {
+  return op.no_cuda.as_typed.empty() ? op.settings : merged(op.settings, op.no_cuda);
 }
 
 Strings linked_libraries(const Settings& settings) {
@@ -48,24 +57,17 @@ std::string entry_hash(const Op& op) {
   add("min_arch", op.min_arch);
   add("runtime_dispatch", op.runtime_dispatch ? "true" : "");
   add("cuda", op.cuda ? hash_words(op.cuda->as_typed) : "");
+  add("no_cuda", op.no_cuda.as_typed.empty() ? "" : hash_words(op.no_cuda.as_typed));
+  add("import_name", op.import_name);
+  add("jit_package", op.jit_package);
   return hash_words(words);
 }
 
 std::string matches_hash(const Op& op) {
   Strings words = op.settings.as_found;
   if (op.cuda) append(words, op.cuda->as_found);
+  append(words, op.no_cuda.as_found);
   return hash_words(words);
-}
-
-std::optional<size_t> folder_in_flag(const std::string& flag, const std::string& previous) {
-  for (const std::string_view option : {"-I", "-L", "-isystem", "-iquote", "-idirafter"}) {
-    if (previous == option) return 0;
-    // After -I, "-" is an option of its own, and "=" stands for the system's root.
-    if (flag.starts_with(option) && flag.size() > option.size() && !has_text("-=", flag.substr(option.size(), 1))) {
-      return option.size();
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace opsbuild

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "model/arch.hpp"
+#include "model/flags.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
 
@@ -19,17 +21,30 @@ std::string abi_name(Abi abi);
 // The first torch with the parts of the stable ABI that an op needs.
 inline constexpr const char* kFirstStableTorch = "2.10";
 
-// The list keys, which an op, its CUDA backend and [defaults] all have.
+struct Group;
+
+// The list keys, which an op, its CUDA backend, a group and [defaults] all have.
 struct Settings {
-  Strings sources;
+  Strings sources;    // all of them, with `c_sources` and those of the groups
+  Strings c_sources;  // those that are compiled as C
+  Strings exclude;
   Strings include_dirs;
   Strings defines;
   Strings cxx_flags;
+  Strings c_flags;
   Strings nvcc_flags;
   Strings link_flags;
   Strings libraries;
+  Strings dependencies;
+  std::vector<Group> groups;
   Strings as_typed;  // each key and item as the manifest has it, with what a pattern matched: see `entry_hash`
   Strings as_found;  // the paths that `sources` and `include_dirs` matched: see `matches_hash`
+};
+
+// Some of an op's sources, with what is added to their compile commands. What they need for the link is the op's.
+struct Group {
+  Settings settings;
+  Archs archs = {};  // if set, its CUDA code is compiled only for these; see `archs_of_group`
 };
 
 struct ListKey {
@@ -40,16 +55,27 @@ inline constexpr ListKey kListKeys[] = {
     {"sources", &Settings::sources},       {"include_dirs", &Settings::include_dirs},
     {"defines", &Settings::defines},       {"cxx_flags", &Settings::cxx_flags},
     {"nvcc_flags", &Settings::nvcc_flags}, {"link_flags", &Settings::link_flags},
-    {"libraries", &Settings::libraries}};
+    {"libraries", &Settings::libraries},   {"c_sources", &Settings::c_sources},
+    {"c_flags", &Settings::c_flags},       {"dependencies", &Settings::dependencies},
+    {"exclude", &Settings::exclude}};
 
-// `first`'s lists, then `second`'s. A source that both name is kept once.
+// `first`'s lists, then `second`'s. A source that both name is kept once, and one that either excludes is left out.
 Settings merged(Settings first, const Settings& second);
 
 // `libraries`, and those that `link_flags` names with -l.
 Strings linked_libraries(const Settings& settings);
 
+// Such code runs in any later Python.
+inline bool uses_limited_python_api(const Settings& settings) {
+  return has_option(settings.defines, {"Py_LIMITED_API"}) || has_option(settings.cxx_flags, {"-DPy_LIMITED_API"});
+}
+
 inline bool is_cuda_source(const std::string& source) {
   return source.ends_with(".cu") || source.ends_with(".cuh");
+}
+
+inline bool is_assembly_source(const std::string& source) {
+  return source.ends_with(".S") || source.ends_with(".s");
 }
 
 // When a change to CXXFLAGS, CPATH or the like makes a build stale. Such variables are often set for one command only.
@@ -65,7 +91,8 @@ struct Origin {
   std::string recorded_manifest;  // its records keep this path; empty if the op can be found again without one
   VariableRule variables = VariableRule::ignored;
 
-  bool is_editable = true;  // the user can change its code and flags, and need not take them as they are
+  bool is_editable = true;   // the user can change its code and flags, and need not take them as they are
+  bool has_manifest = true;  // the advice may name a manifest's keys
   std::string link_flags_place = "link_flags";                   // where the user can add a -L folder
   std::string compile_fix = "mend that error, and build again";  // for a compile error that no diagnosis knows
   // Replaces the usual advice on a missing symbol. Its cause follows the symbol's name.
@@ -78,20 +105,31 @@ struct JoinedSources {
   std::string text;  // of the file that includes them, with paths relative to the op's root
 };
 
+// What a build of an op makes.
+enum class Product {
+  library,
+  // Another build system links them. Its flags are complete, so none is added, and its folder may be a temporary one,
+  // so no object and no cache key holds that folder's name.
+  objects,
+};
+
 struct Op {
   // The keys of a manifest's entry; docs/manifest.md describes them.
   std::string name;
   std::string version;
   Abi abi = Abi::stable;
   std::optional<Abi> fallback_abi;  // used where torch is older than `min_torch`
-  std::string module;
-  std::string jit_name;  // what the program calls it in torch.utils.cpp_extension.load
+  std::string module;               // the last part of that key,
+  std::string import_name;          // and all of it, if it is dotted
+  std::string jit_name;             // what the program calls it in torch.utils.cpp_extension.load
+  std::string jit_package;
   std::string min_torch;
   bool runtime_dispatch = false;
   std::string check;
   std::string on_load;
   Settings settings;
   std::optional<Settings> cuda;
+  Settings no_cuda;
   std::string min_arch;
 
   // Where its files are.
@@ -108,14 +146,18 @@ struct Op {
   bool needs_cuda = false;          // even with no .cu file
 
   // How it is built.
+  Product product = Product::library;
+  std::string object_scope;  // for `Product::objects`: keeps projects apart whose commands are the same
   JoinedSources joined;
+  Strings device_link_flags;  // for `Product::objects`; a library gets a device link where its flags call for one
   bool keeps_unused_libraries = true;        // a library may be there only for what it does when it is loaded
   std::map<std::string, std::string> needs;  // further requirements for its record; see `with_entries`
 
   // How it is used.
-  Strings companions;                 // ops that a job loads with this one, and that are built with it
-  Strings preloads;                   // those of them whose symbols it may use
-  std::string substitute;             // the bundled op that can stand in for it
+  Strings companions;                              // ops that a job loads with this one, and that are built with it
+  Strings preloads;                                // those of them whose symbols it may use
+  std::map<std::string, std::string> attachments;  // files to publish with the build, by name
+  std::string substitute;                          // the bundled op that can stand in for it
   bool is_served_to_package = false;  // the hook gives it to the package in `root`, in place of that one's own build
 
   bool has_cuda_sources() const { return std::ranges::any_of(settings.sources, is_cuda_source); }
@@ -124,13 +166,14 @@ struct Op {
   bool is_served() const { return is_served_to_package || !jit_name.empty(); }
 };
 
+// The lists that apply to a build with CUDA, and to one without.
+Settings settings_with_cuda(const Op& op);
+Settings settings_without_cuda(const Op& op);
+
 // A hash of the op's entry that survives reformatting the manifest and moving it with its sources.
 std::string entry_hash(const Op& op);
 
 // A hash of what its patterns match, relative to the manifest. It changes when a file is moved to another folder.
 std::string matches_hash(const Op& op);
-
-// Where in `flag` the path of a folder to search begins, as after -I or -isystem, or 0 if `previous` is such an option.
-std::optional<size_t> folder_in_flag(const std::string& flag, const std::string& previous);
 
 }  // namespace opsbuild

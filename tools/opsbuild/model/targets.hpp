@@ -12,6 +12,7 @@ namespace opsbuild {
 
 struct GpuTargets {
   Archs archs;                     // the highest has PTX; empty where no CUDA code is wanted
+  bool are_named = false;          // by --arch, so they also narrow the architectures that a project has fixed
   bool are_guessed = false;        // neither the user nor a visible GPU gave them
   std::optional<Problem> problem;  // the toolkit is unusable, or lacks one of them
   std::string note;                // where the list came from, unless the user gave it

@@ -1,5 +1,6 @@
 #include "pipeline/resolve.hpp"
 
+#include "machine/libraries.hpp"
 #include "report/verdict.hpp"
 
 namespace opsbuild {
@@ -14,8 +15,9 @@ ToolchainRequest toolchain_request(const Source& source, const Request& request)
   if (request.purpose != Purpose::build) return toolchain;
   toolchain.toolkit.memory = request.build_dir / "probes";
   const Catalog* known = source.known_ops();
-  if (known == nullptr ||
-      std::ranges::any_of(select_ops(*known, request.ops, request.substitutes).ops, &Op::can_use_cuda)) {
+  if (known == nullptr
+          ? source.may_use_cuda()
+          : std::ranges::any_of(select_ops(*known, request.ops, request.substitutes).ops, &Op::can_use_cuda)) {
     toolchain.toolkit.test = KernelTest::to_object;
   }
   return toolchain;

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "prefix/record.hpp"
+#include <set>
+
+#include "plan/link_command.hpp"
+#include "plan/project_archs.hpp"
 #include "support/hash.hpp"
 #include "support/version.hpp"
 
@@ -16,42 +19,77 @@ std::string define_line(const std::string& define) {
   return fmt::format("#define {} {}/**/\n", define.substr(0, equals), define.substr(equals + 1) + " ");
 }
 
-// Writes the commands of one op into its OpPlan.
+// Writes the compile commands of one op into its OpPlan.
 //
-// The op's ABI and architectures must have been decided, and every library that it names must be in the context's
-// `libraries`. Call `write` once. It adds a compile for each source, then the link, and last the recipe, which is a
-// hash of both. Files and links that the commands expect in their folder are added to the Plan, under names made from
-// their content, so that two ops which need the same one share it. It reads no file and runs nothing.
-class CommandWriter {
+// The op's ABI and architectures must have been decided, and all that it names must be in the context's `libraries`.
+// Call `write` once. Files and links that the commands expect in their folder are added to the Plan, under names made
+// from their content, so that two ops which need the same one share it. It reads no file and runs nothing.
+class CompileWriter {
  public:
-  CommandWriter(OpPlan& op, Plan& plan, const PlanContext& context)
+  CompileWriter(OpPlan& op, Plan& plan, const PlanContext& context)
       : op_(op),
         plan_(plan),
         machine_(context.machine),
         context_(context),
         cuda_(!op.archs.empty()),
+        adds_flags_(op.op.product == Product::library),
         settings_(op.settings()) {}
 
   // `joined` are the sources to compile as one file.
   void write(const Strings& joined) {
-    const Strings cxx = cxx_command();
-    const Strings nvcc = cuda_ ? nvcc_command() : Strings();
-    find_cpu_flags(cxx);
-    if (!joined.empty()) add_joined(joined, cxx);
-    for (const std::string& source : settings_.sources) {
-      if (!has_item(joined, source)) add_source(source, is_cuda_source(source) ? nvcc : cxx);
+    if (!adds_flags_) op_.movable_folders = movable_folders();
+    Settings shared = settings_;
+    shared.sources = shared.c_sources = shared.as_typed = shared.as_found = {};
+    shared.groups.clear();
+    std::vector<Commands> commands = {commands_for(shared, op_.archs)};
+    op_.cpu_flags = cpu_flags_of(commands[0], shared);
+    std::map<std::string, size_t> group_of;
+    for (const Group& group : settings_.groups) {
+      for (const std::string& source : group.settings.sources) group_of[source] = commands.size();
+      const Archs archs = group.archs.empty() ? op_.archs : archs_of_group(group.archs, op_.archs, machine_);
+      commands.push_back(commands_for(merged(shared, group.settings), archs));
+      // With run-time dispatch, a group is how code for one kind of CPU gets its flags.
+      if (op_.op.runtime_dispatch) continue;
+      for (const std::string& flag : cpu_flags_of(commands.back(), group.settings)) append_new(op_.cpu_flags, flag);
     }
-    write_link();
-    Strings recipe = op_.link;  // its objects are named by their own commands
-    append(recipe,
-           {machine_.torch.version, machine_.torch.build_id, entry_hash(op_.op), op_.op.check,
-            op_.abi == Abi::stable ? "" : Version(machine_.python.version).two_parts() + machine_.python.abiflags});
-    for (const auto& [key, value] : op_.op.needs) append(recipe, {key, value});
-    op_.recipe = hash_words(recipe);
+
+    if (!joined.empty()) add_joined(joined, commands[0].at(Language::cxx));
+    const std::set<std::string> c_sources(settings_.c_sources.begin(), settings_.c_sources.end());
+    for (const std::string& source : settings_.sources) {
+      const Language language = is_cuda_source(source)       ? Language::cuda
+                                : is_assembly_source(source) ? Language::assembly
+                                : c_sources.contains(source) ? Language::c
+                                                             : Language::cxx;
+      if (!has_item(joined, source)) add_source(source, language, commands[group_of[source]].at(language));
+    }
   }
 
  private:
-  Strings defines() const {
+  using Commands = std::map<Language, Strings>;  // each without its source and its outputs
+
+  Commands commands_for(Settings settings, const Archs& archs) {
+    if (!op_.op.jit_name.empty()) drop_old_standard(settings);
+    Strings c_flags = {"-x", "c"};
+    append(c_flags, settings.c_flags);
+    const Strings c = host_command(settings, Language::c, c_flags);
+    return {{Language::cxx, host_command(settings, Language::cxx, settings.cxx_flags)},
+            {Language::c, c},
+            {Language::assembly, host_command(settings, Language::assembly, settings.c_flags)},
+            {Language::cuda, cuda_ ? nvcc_command(settings, archs) : Strings()}};
+  }
+
+  // The flags of a served op must stay those of the program's call, so its user cannot remove one.
+  void drop_old_standard(Settings& settings) {
+    for (Strings* flags : {&settings.cxx_flags, &settings.nvcc_flags}) {
+      for (const std::string& flag : Strings(*flags)) {
+        if (!is_older_standard(flag, machine_.torch.lowest_standard)) continue;
+        append_new(plan_.warnings, old_standard_warning(flag, machine_.torch));
+        std::erase(*flags, flag);
+      }
+    }
+  }
+
+  Strings defines(const Settings& settings) const {
     Strings list = {"TORCH_API_INCLUDE_EXTENSION_H",
                     fmt::format("_GLIBCXX_USE_CXX11_ABI={:d}", machine_.torch.cxx11_abi),
                     "TORCH_EXTENSION_NAME=" + op_.op.module};
@@ -62,16 +100,25 @@ class CommandWriter {
       append(list, machine_.torch.pybind_defines);
     }
     const auto name = [](const std::string& define) { return define.substr(0, define.find('=')); };
-    for (const std::string& own : settings_.defines) {
+    for (const std::string& own : settings.defines) {
       std::erase_if(list, [&](const std::string& ours) { return name(ours) == name(own); });
     }
-    append(list, settings_.defines);
+    append(list, settings.defines);
     return list;
   }
 
   Paths system_includes() const {
     Paths folders = machine_.torch.include_dirs;
-    if (op_.abi != Abi::stable && machine_.python.has_headers) folders.push_back(machine_.python.include_dir);
+    const bool has_python = op_.abi != Abi::stable || uses_limited_python_api(settings_);
+    if (has_python && machine_.python.has_headers) folders.push_back(machine_.python.include_dir);
+    // These come before the toolkit's, which may have the headers of another release.
+    for (const std::string& name : settings_.dependencies) {
+      for (const fs::path& folder : context_.libraries.packages.at(name).include_dirs) append_new(folders, folder);
+    }
+    for (const std::string& name : settings_.libraries) {
+      const LinkedLibrary& library = context_.libraries.linked.at(library_query(name, settings_.link_flags));
+      for (const fs::path& folder : library.include_dirs) append_new(folders, folder);
+    }
     if (!cuda_) return folders;
     append(folders, machine_.toolkit.include_dirs);
     append(folders, machine_.toolkit.extra_include_dirs);
@@ -84,39 +131,35 @@ class CommandWriter {
 
   std::string standard() const { return fmt::format("-std=c++{}", machine_.torch.standard()); }
 
-  Strings cxx_command() const {
+  Strings host_command(const Settings& settings, Language language, const Strings& own_flags) const {
     const Compiler& compiler = machine_.compiler;
     Strings argv = {compiler.path};
     append(argv, compiler.arguments);
-    append(argv, {standard(), "-O2", "-fPIC"});
-    for (const std::string& define : defines()) argv.push_back("-D" + define);
-    for (const std::string& folder : settings_.include_dirs) argv.push_back("-I" + folder);
-    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", folder});
-    append(argv, op_.op.runtime_dispatch ? compiler.cxx_flags : context_.targets.cxx_flags);
-    append(argv, settings_.cxx_flags);
+    if (adds_flags_) {
+      if (language == Language::cxx) argv.push_back(standard());
+      append(argv, {"-O2", "-fPIC"});
+      for (const std::string& define : defines(settings)) argv.push_back("-D" + define);
+      for (const std::string& folder : settings.include_dirs) argv.push_back("-I" + folder);
+      for (const fs::path& folder : system_includes()) append(argv, {"-isystem", folder});
+      const Strings& machine_flags = op_.op.runtime_dispatch ? compiler.cxx_flags : context_.targets.cxx_flags;
+      append(argv, language == Language::cxx ? machine_flags : instruction_set_flags(machine_flags));
+    }
+    append(argv, own_flags);
     return argv;
   }
 
-  Strings nvcc_command() {
-    const Toolkit& toolkit = machine_.toolkit;
-    PlainPaths& links = plan_.links;
-    Strings argv = {links.of(toolkit.nvcc), "-ccbin", links.of(toolkit.host_compiler), "-Xcompiler=-fPIC"};
-    if (toolkit.host_compiler == machine_.compiler.path) {
+  void add_usual_nvcc_flags(const Settings& settings, const Archs& archs, Strings& argv) {
+    argv.emplace_back("-Xcompiler=-fPIC");
+    if (machine_.toolkit.host_compiler == machine_.compiler.path) {
       for (const std::string& argument : machine_.compiler.arguments) argv.push_back("-Xcompiler=" + argument);
     }
     // nvcc warns about an option that is given twice.
-    const auto unless_set = [&](const std::string& flag, const Strings& spellings) {
-      for (const std::string& own : settings_.nvcc_flags) {
-        if (std::ranges::any_of(spellings, [&](const std::string& s) { return own.starts_with(s); })) return;
-      }
-      argv.push_back(flag);
-    };
-    unless_set(standard(), {"-std", "--std"});
-    unless_set("-O2", {"-O", "--optimize"});
+    if (!has_option(settings.nvcc_flags, {"-std", "--std"})) argv.push_back(standard());
+    if (!has_option(settings.nvcc_flags, {"-O", "--optimize"})) argv.emplace_back("-O2");
     append(argv, {"--expt-relaxed-constexpr", "-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__",
                   "-D__CUDA_NO_BFLOAT16_CONVERSIONS__", "-D__CUDA_NO_HALF2_OPERATORS__"});
     std::string awkward_defines;  // nvcc would split or expand them
-    for (const std::string& define : defines()) {
+    for (const std::string& define : defines(settings)) {
       if (is_plain(define)) argv.push_back("-D" + define);
       if (!is_plain(define)) awkward_defines += define_line(define);
     }
@@ -125,27 +168,42 @@ class CommandWriter {
       plan_.files[header] = awkward_defines;
       append(argv, {"-include", header});
     }
-    for (const std::string& folder : settings_.include_dirs) argv.push_back("-I" + links.of(folder));
-    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", links.of(folder)});
-    append(argv, gencode_flags(op_.archs));
-    for (const std::string& flag : settings_.nvcc_flags) {
+    for (const std::string& folder : settings.include_dirs) argv.push_back("-I" + plan_.links.of(folder));
+    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", plan_.links.of(folder)});
+    append(argv, gencode_flags(archs));
+  }
+
+  Strings nvcc_command(const Settings& settings, const Archs& archs) {
+    Strings argv = nvcc_with_host(machine_.toolkit, adds_flags_ ? Strings() : settings.nvcc_flags, plan_.links);
+    if (adds_flags_) add_usual_nvcc_flags(settings, archs, argv);
+    for (const std::string& flag : settings.nvcc_flags) {
       const size_t path_at = flag.starts_with("-I/") ? 2 : 0;
-      argv.push_back(flag[path_at] == '/' ? flag.substr(0, path_at) + links.of(flag.substr(path_at)) : flag);
+      argv.push_back(flag[path_at] == '/' ? flag.substr(0, path_at) + plain(flag.substr(path_at)) : flag);
     }
+    // -dc stands for this and -c, and nvcc takes only one of its phases.
+    for (std::string& flag : argv) flag = flag == "-dc" || flag == "--device-c" ? "-rdc=true" : flag;
     return argv;
   }
 
-  void find_cpu_flags(const Strings& cxx) {
-    op_.cpu_flags = instruction_set_flags(cxx);
+  // A path that nvcc can be given. The link of `PlainPaths::of` is named after its target, which may be temporary.
+  std::string plain(const fs::path& path) {
+    const std::string linked = adds_flags_ ? "/" : plan_.links.through(movable_folders(), path);
+    return linked[0] != '/' && is_plain(linked) ? path.string() : plan_.links.of(path);
+  }
+
+  Strings cpu_flags_of(const Commands& commands, const Settings& settings) const {
+    Strings flags = instruction_set_flags(commands.at(Language::cxx));
+    append(flags, instruction_set_flags(settings.c_flags));
     bool for_host = false;
-    for (const std::string& flag : cuda_ ? settings_.nvcc_flags : Strings()) {
+    for (const std::string& flag : cuda_ ? settings.nvcc_flags : Strings()) {
       const bool opens = flag.starts_with("-Xcompiler") || flag.starts_with("--compiler-options");
       const size_t equals = opens ? flag.find('=') : std::string::npos;
       for (const std::string& part : split(flag.substr(equals + 1), ",")) {
-        if ((for_host || opens) && part.starts_with("-m")) op_.cpu_flags.push_back(part);
+        if ((for_host || opens) && part.starts_with("-m")) flags.push_back(part);
       }
       for_host = opens && equals == std::string::npos;
     }
+    return flags;
   }
 
   std::string add_wrapper(const fs::path& source) {
@@ -154,7 +212,7 @@ class CommandWriter {
     return name;
   }
 
-  void add_source(const std::string& source, Strings argv) {
+  void add_source(const std::string& source, Language language, Strings argv) {
     const fs::path path = source;
     // Reached through a link of its own, the file no longer finds the headers beside it.
     if (is_cuda_source(source) && !is_plain(path.filename().native())) {
@@ -164,9 +222,9 @@ class CommandWriter {
     if (is_cuda_source(source) && machine_.toolkit.takes_seed) {
       argv.push_back("-frandom-seed=s" + hash_text(path.lexically_relative(op_.op.root).native()));
     }
-    const bool nvcc_takes_it = is_plain(source) && source.ends_with(".cu");
+    const bool nvcc_takes_it = source.ends_with(".cu") && plain(source) == source;
     append(argv, {"-c", !is_cuda_source(source) || nvcc_takes_it ? source : add_wrapper(path)});
-    add_compile(source, argv);
+    add_compile(source, language, argv);
   }
 
   void add_joined(const Strings& sources, Strings argv) {
@@ -174,7 +232,7 @@ class CommandWriter {
     const std::string name = "joined-" + hash_text(text).substr(0, 16) + ".cpp";
     plan_.files[name] = text;
     append(argv, {"-iquote", op_.op.root, "-Wno-deprecated", "-Wfatal-errors", "-c", name});
-    add_compile(sources.front(), argv);
+    add_compile(sources.front(), Language::cxx, argv);
     op_.compiles.back().is_joined = true;
   }
 
@@ -185,6 +243,7 @@ class CommandWriter {
                   {"opsbuild.python", machine_.python.include_dir},
                   {"opsbuild.torch", machine_.torch.root},
                   {"opsbuild.cuda", machine_.toolkit.home}});
+    std::erase_if(roots, [](const auto& root) { return root.second.empty(); });
     return roots;
   }
 
@@ -194,12 +253,12 @@ class CommandWriter {
       return (flag.starts_with("-g") && !flag.starts_with("-gencode") && flag != "-g0") || flag == "-G" ||
              flag == "-lineinfo";
     };
-    if (std::ranges::any_of(argv, is_debug)) return argv;
+    if (adds_flags_ && std::ranges::any_of(argv, is_debug)) return argv;
     const std::map<std::string, fs::path> roots = movable_folders();
     for (size_t i = 1; i < argv.size(); ++i) {
-      if (argv[i].starts_with("-I/")) argv[i] = "-I" + plan_.links.through(roots, argv[i].substr(2));
-      if (has_item(Strings{"-I", "-isystem", "-iquote", "-include", "-c"}, argv[i - 1]))
-        argv[i] = plan_.links.through(roots, argv[i]);
+      const bool is_file = argv[i - 1] == "-include" || argv[i - 1] == "-c";
+      const std::optional<size_t> at = is_file ? 0 : folder_in_flag(argv[i], argv[i - 1]);
+      if (at) argv[i] = argv[i].substr(0, *at) + plan_.links.through(roots, argv[i].substr(*at));
     }
     // nvcc follows links, and hashes the real path of its source into names. So its source is one that never moves.
     const auto compile = std::find(argv.rbegin(), argv.rend(), "-c").base() - 1;
@@ -210,78 +269,21 @@ class CommandWriter {
     return argv;
   }
 
-  void add_compile(const std::string& source, Strings argv) {
+  void add_compile(const std::string& source, Language language, Strings argv) {
     const fs::path path = source;
     Strings key = {machine_.compiler.identity};
     if (is_cuda_source(source)) key.push_back(machine_.toolkit.identity);
     const bool by_cxx = context_.launcher.empty() && !is_cuda_source(source);
     const Strings& launcher = by_cxx ? machine_.compiler.launcher : context_.launcher;
     if (has_text(join(op_.cpu_flags, " "), "native")) append(key, machine_.cpu.features);
-    append(key, argv);
+    if (!adds_flags_) append(key, {op_.op.object_scope, machine_.torch.build_id, machine_.python.version});
+    append(key, adds_flags_ ? argv : portable(argv));
     const std::string stem = path.stem().string().substr(0, 64);
     const bool usable = is_plain(stem) && std::isalnum(static_cast<unsigned char>(stem[0])) != 0;
     const std::string object = fmt::format("{}-{}.o", usable ? stem : "source", hash_words(key).substr(0, 20));
     const size_t flag_count = argv.size() - 2;
     append(argv, {"-o", object, "-MD", "-MF", object + ".d"});
-    op_.compiles.push_back({source, object, argv, portable(argv), launcher, flag_count});
-  }
-
-  // ninja hands a command to the shell as one argument, which Linux limits to 128 KiB.
-  Strings objects() {
-    constexpr size_t kListedBytesLimit = 32 << 10;
-    Strings names;
-    for (const Compile& compile : op_.compiles) names.push_back(compile.object);
-    const std::string text = join(names, "\n") + "\n";
-    if (text.size() <= kListedBytesLimit) return names;
-    const std::string file = "objects-" + hash_text(text).substr(0, 16) + ".rsp";
-    plan_.files[file] = text;
-    return {"@" + file};
-  }
-
-  // A library that the user names may be there only for what it does when it is loaded, such as registering operators.
-  // CUDA's and torch's do nothing then, and an op that needs an unused one would load on fewer machines.
-  void add_libraries(Strings& argv) const {
-    const std::string as_named = op_.op.keeps_unused_libraries ? "-Wl,--no-as-needed" : "-Wl,--as-needed";
-    argv.push_back(as_named);
-    append(argv, settings_.link_flags);
-    argv.emplace_back("-Wl,--as-needed");  // LDFLAGS is set for a whole machine
-    append(argv, machine_.compiler.link_flags);
-    for (const fs::path& folder : machine_.torch.library_dirs) argv.push_back("-L" + folder.string());
-    for (const std::string& name : settings_.libraries) {
-      const LinkedLibrary& library = context_.libraries.at(library_query(name, settings_.link_flags));
-      const bool is_inert =
-          library.link_by_path || name == "cuda" || name.starts_with("torch") || name.starts_with("c10");
-      append(argv,
-             {is_inert ? "-Wl,--as-needed" : as_named, library.link_by_path ? library.file.string() : "-l" + name});
-    }
-    argv.emplace_back("-Wl,--as-needed");
-  }
-
-  void write_link() {
-    const Compiler& compiler = machine_.compiler;
-    op_.library = fmt::format("libopsbuild_{}.so.{}", op_.op.name, op_.op.version);
-    Strings& argv = op_.link;
-    argv = {compiler.path};
-    append(argv, compiler.arguments);
-    append(argv, compiler.cxx_flags);
-    append(argv,
-           {"-shared", "-Wl,-soname," + soname(op_.op.name, op_.op.version), "-Wl,-z,noexecstack", "-o", op_.library,
-            compiler.linker_writes_depfile ? "-Wl,--dependency-file=" + op_.library + ".d" : "-Wl,--trace"});
-    append(argv, objects());
-    add_libraries(argv);
-    // With fast maths the compiler links in code that turns denormal numbers off in the whole process. Only a later -O
-    // takes back -Ofast, which a file of options may hold too.
-    if (std::ranges::any_of(argv, [](const std::string& flag) { return flag == "-Ofast" || flag.starts_with("@/"); })) {
-      argv.emplace_back("-O3");
-    }
-    append(argv, {"-fno-fast-math", "-fno-unsafe-math-optimizations"});
-    append(argv, {"-lc10", "-ltorch_cpu", "-ltorch"});
-    if (op_.abi == Abi::python) argv.emplace_back("-ltorch_python");
-    if (!cuda_) return;
-    append(argv, {"-lc10_cuda", "-ltorch_cuda", machine_.toolkit.cudart});
-    for (const Paths& folders : {machine_.toolkit.library_dirs, machine_.toolkit.extra_library_dirs}) {
-      for (const fs::path& folder : folders) argv.push_back("-L" + folder.string());
-    }
+    op_.compiles.push_back({source, object, argv, portable(argv), launcher, flag_count, false, language});
   }
 
   OpPlan& op_;
@@ -289,17 +291,36 @@ class CommandWriter {
   const Machine& machine_;
   const PlanContext& context_;
   bool cuda_;
+  bool adds_flags_;
   Settings settings_;
 };
 
+void write_all(const Strings& joined, OpPlan& op, Plan& plan, const PlanContext& context) {
+  CompileWriter(op, plan, context).write(joined);
+  write_links(op, plan, context);
+  const Machine& machine = context.machine;
+  Strings recipe = op.link;  // its objects are named by their own commands
+  append(recipe, {machine.torch.version, machine.torch.build_id, entry_hash(op.op), op.op.check,
+                  op.abi == Abi::stable ? "" : Version(machine.python.version).two_parts() + machine.python.abiflags});
+  for (const auto& [key, value] : op.op.needs) append(recipe, {key, value});
+  for (const auto& [name, content] : op.op.attachments) append(recipe, {name, content});
+  op.recipe = hash_words(recipe);
+}
+
 }  // namespace
+
+Problem old_standard_warning(const std::string& flag, const Torch& torch) {
+  return {fmt::format("{} is left out, because the headers of torch {} need C++{}", flag, torch.version,
+                      torch.lowest_standard),
+          "nothing more is needed if the build passes; the project can drop that flag", Kind::cxx_std_pinned};
+}
 
 void write_commands(OpPlan& op, Plan& plan, const PlanContext& context) {
   const Strings& joined = op.op.joined.sources;
   const std::shared_ptr<OpPlan> separately = joined.empty() ? nullptr : std::make_shared<OpPlan>(op);
-  CommandWriter(op, plan, context).write(joined);
+  write_all(joined, op, plan, context);
   if (!separately) return;
-  CommandWriter(*separately, plan, context).write({});
+  write_all({}, *separately, plan, context);
   separately->recipe = op.recipe;
   op.compiled_separately = separately;
 }

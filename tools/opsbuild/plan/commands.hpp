@@ -9,4 +9,7 @@ namespace opsbuild {
 // Fills in the commands of an op whose `abi` and `archs` are decided, and adds to `plan` the files that they need.
 void write_commands(OpPlan& op, Plan& plan, const PlanContext& context);
 
+// Tells the user that a -std= flag which a project has fixed was not passed.
+Problem old_standard_warning(const std::string& flag, const Torch& torch);
+
 }  // namespace opsbuild

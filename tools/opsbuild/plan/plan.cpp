@@ -9,9 +9,12 @@ namespace opsbuild {
 namespace {
 
 std::optional<Problem> missing_library(const Op& op, const Settings& settings, const PlanContext& context) {
+  for (const std::string& name : settings.dependencies) {
+    if (const std::optional<Problem>& problem = context.libraries.packages.at(name).problem) return problem;
+  }
   for (const std::string& library : settings.libraries) {
-    const auto found = context.libraries.find(library_query(library, settings.link_flags));
-    if (found != context.libraries.end() && !found->second.file.empty()) continue;
+    const auto found = context.libraries.linked.find(library_query(library, settings.link_flags));
+    if (found != context.libraries.linked.end() && !found->second.file.empty()) continue;
     if (library.starts_with("lib")) {
       return Problem{fmt::format("the linker cannot find lib{}.so", library),
                      fmt::format("write \"{}\" in `libraries`, without the `lib`", library.substr(3))};
@@ -79,7 +82,7 @@ std::optional<Problem> add_cuda(OpPlan& plan, const PlanContext& context) {
   const Op& op = plan.op;
   plan.loses_cuda = targets.problem.has_value();
   if (targets.problem) return targets.problem;
-  if (auto missing = op.cuda ? missing_library(op, merged(op.settings, *op.cuda), context) : std::nullopt) {
+  if (auto missing = op.cuda ? missing_library(op, settings_with_cuda(op), context) : std::nullopt) {
     plan.loses_cuda = !op.is_optional;
     return missing;
   }
@@ -104,12 +107,12 @@ OpPlan assess(const Op& op, const PlanContext& context) {
     return plan;
   }
   plan.skip = unmet_need(plan, context);
-  if (!op.can_use_cuda() || !machine.cuda_wanted) return plan;
-  if (plan.skip) {
+  if (op.can_use_cuda() && machine.cuda_wanted && plan.skip) {
     plan.loses_cuda = !op.is_optional || machine.compiler.problem;
-    return plan;
+  } else if (op.can_use_cuda() && machine.cuda_wanted) {
+    (op.requires_cuda() ? plan.skip : plan.cuda_skip) = add_cuda(plan, context);
   }
-  (op.requires_cuda() ? plan.skip : plan.cuda_skip) = add_cuda(plan, context);
+  if (!plan.skip && plan.archs.empty()) plan.skip = missing_library(op, plan.settings(), context);
   return plan;
 }
 
@@ -120,7 +123,7 @@ Plan make_plan(const std::vector<Op>& ops, const PlanContext& context) {
     if (!op_plan.skip) write_commands(op_plan, plan, context);
     if (!op_plan.archs.empty()) {
       plan.note = context.targets.gpus.note;
-      plan.warnings = context.targets.gpus.warnings;
+      for (const Problem& warning : context.targets.gpus.warnings) append_new(plan.warnings, warning);
     }
     plan.ops.push_back(std::move(op_plan));
   }

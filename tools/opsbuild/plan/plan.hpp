@@ -23,6 +23,8 @@ struct PlanContext {
 };
 
 // Commands run in a private folder, and name their outputs relative to it.
+enum class Language { cxx, c, assembly, cuda };
+
 struct Compile {
   std::string source;
   std::string object;  // named by a hash of the command and the compiler, so equal compiles are one
@@ -31,6 +33,7 @@ struct Compile {
   Strings launcher;
   size_t flag_count = 0;   // the words of `portable` before those that name the source and the outputs
   bool is_joined = false;  // it compiles several sources as one file, and `source` is the first
+  Language language = Language::cxx;
 };
 
 struct OpPlan {
@@ -45,16 +48,20 @@ struct OpPlan {
 
   Archs archs;  // empty when no CUDA code is built
   std::vector<Compile> compiles;
-  std::string library;
+  std::string device_object;  // what `device_link` makes of the objects; both are empty if there is no such step
+  Strings device_link;
+  std::string library;  // it and `link` are empty for `Product::objects`
   Strings link;
+  // For `Product::objects`: the folders that the commands reach through links, by the names of those.
+  std::map<std::string, fs::path> movable_folders;
   Strings cpu_flags;   // the flags that decide which instructions it may use
   std::string recipe;  // a hash of all of this, and of the compilers and torch
 
   // Where sources are joined: the same op with each compiled by itself, in case they clash.
   std::shared_ptr<const OpPlan> compiled_separately;
 
-  // The op's own, with its CUDA backend's if that is built.
-  Settings settings() const { return !archs.empty() && op.cuda ? merged(op.settings, *op.cuda) : op.settings; }
+  // The op's own, with those of its `cuda` or its `no_cuda` table.
+  Settings settings() const { return archs.empty() ? settings_without_cuda(op) : settings_with_cuda(op); }
   bool has_gpu_code() const {
     return std::ranges::any_of(compiles, [](const Compile& compile) { return is_cuda_source(compile.source); });
   }

@@ -143,7 +143,10 @@ Targets choose_targets(const TargetRequest& request, const Machine& machine) {
   if (request.arch_problem) {
     targets.gpus.problem = request.arch_problem;
   } else if (machine.cuda_wanted) {
-    targets.gpus = choose_gpu_targets(request.archs, machine);
+    Archs own = machine.driver.gpus.empty() ? request.own_archs : Archs();
+    std::erase_if(own, [&](const Arch& arch) { return !can_compile(machine.toolkit, arch); });
+    targets.gpus = choose_gpu_targets(request.archs.empty() ? own : request.archs, machine);
+    targets.gpus.are_named = request.archs_are_named;
   }
   return targets;
 }

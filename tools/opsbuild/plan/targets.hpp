@@ -13,7 +13,9 @@ namespace opsbuild {
 struct TargetRequest {
   Archs archs = {};                          // --arch or TORCH_CUDA_ARCH_LIST; empty to choose
   std::optional<Problem> arch_problem = {};  // the list could not be read, so no CUDA code can be built
-  std::string cpu = {};                      // --cpu, through `parse_cpu_level`; empty for the default
+  bool archs_are_named = false;              // by --arch
+  Archs own_archs = {};  // those that a project has fixed; taken if none is asked for and no GPU is visible
+  std::string cpu = {};  // --cpu, through `parse_cpu_level`; empty for the default
 };
 
 // The GPUs are those asked for, else the visible ones, else those that torch itself has code for.

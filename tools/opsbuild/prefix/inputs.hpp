@@ -77,6 +77,8 @@ inline constexpr const char* kLookupsFile = "lookups.json";
 inline constexpr const char* kCheckCopy = "check.py";
 // The file that the loader runs after it has opened the library.
 inline constexpr const char* kOnLoadCopy = "on_load.py";
+// For a kernel-builder project: all that `pack --format kernels` puts beside the library.
+inline constexpr const char* kPackageFile = "package.json";
 
 std::string inputs_text(const Inputs& inputs);
 std::optional<Inputs> read_inputs(const fs::path& build_folder);

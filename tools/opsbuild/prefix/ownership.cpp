@@ -47,8 +47,8 @@ bool is_our_build(const fs::path& folder) {
   bool has_proof = false;
   for (const fs::path& entry : list_folder(folder)) {
     const std::string file = entry.filename();
-    const bool is_ours =
-        file.starts_with(library) || has_item(Strings{kInputsFile, kLookupsFile, kCheckCopy, kOnLoadCopy}, file);
+    const bool is_ours = file.starts_with(library) ||
+                         has_item(Strings{kInputsFile, kLookupsFile, kCheckCopy, kOnLoadCopy, kPackageFile}, file);
     if (!is_ours && !file.starts_with(".nfs")) return false;
     has_proof |= file.starts_with(library);
   }

@@ -66,6 +66,8 @@ std::string record_text(const Record& record) {
   if (!record.needs.versions.empty()) json["needs"]["versions"] = record.needs.versions;
   if (!record.inherited.empty()) json["inherited"] = record.inherited;
   if (record.skipped_checks) json["skipped_checks"] = true;
+  if (!record.import_name.empty()) json["import_name"] = record.import_name;
+  if (!record.jit_package.empty()) json["jit_package"] = record.jit_package;
   return stored_text(json, 2);
 }
 
@@ -89,6 +91,8 @@ ParsedRecord parse_record(std::string_view text) {
     record.needs.versions = versions.get<SymbolVersions>();
     record.inherited = json.value("inherited", Strings());
     record.skipped_checks = json.value("skipped_checks", false);
+    record.import_name = json.value("import_name", "");
+    record.jit_package = json.value("jit_package", "");
     record.preloads = json.value("preloads", Strings());
     if (json.contains("serves")) record.fingerprint = json["serves"].get<Fingerprint>();
     if (json.contains("on_load")) record.on_load = json["on_load"].get<Checksum>();

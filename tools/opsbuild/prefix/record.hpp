@@ -79,6 +79,9 @@ struct Record {
   Strings inherited = {};                       // those of `operators` that come from a library which it links
   bool skipped_checks = false;                  // it was built with --no-check, or with no Python to run its check
 
+  std::string import_name = {};  // `import` finds the op by this dotted name
+  std::string jit_package = {};  // the package whose call it answers
+
   std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
 
   // Whether its user can mend its code, as `Origin::is_editable` said when it was built.

@@ -49,6 +49,7 @@ class Histories {
 
  private:
   std::unique_ptr<History> manifests_;
+  std::unique_ptr<History> kernels_;
   std::unique_ptr<History> deepspeed_;
 };
 

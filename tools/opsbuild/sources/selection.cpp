@@ -27,8 +27,12 @@ Strings checked_names(const Strings& names, const Strings& known, const std::str
   Strings distinct;
   for (const std::string& name : names) {
     if (!valid.contains(name)) {
+      const std::string guess = known.empty() ? "" : nearest(name, known);
       throw usage_error(fmt::format("there is no op `{}` in {}", name, where),
-                        known.empty() ? "it holds none" : fmt::format("did you mean `{}`?", nearest(name, known)));
+                        known.empty() ? "it holds none"
+                        : is_slip_for(name, guess)
+                            ? fmt::format("did you mean `{}`?", guess)
+                            : fmt::format("it has {}; for your own ops, add --manifest", name_list(known)));
     }
     if (seen.insert(name).second) distinct.push_back(name);
   }
@@ -36,6 +40,13 @@ Strings checked_names(const Strings& names, const Strings& known, const std::str
 }
 
 Selection select_ops(const Catalog& catalog, const Strings& names, Substitutes substitutes) {
+  for (const std::string& name : catalog.is_default&& is_file("ops.toml") ? names : Strings()) {
+    if (has_item(catalog.names(), name) ||
+        !has_text(try_read_stored("ops.toml", kManifestLimitBytes).value_or(""), "op." + name))
+      continue;
+    throw usage_error(fmt::format("there is no op `{}` in {}", name, catalog.description),
+                      "for the one in this folder's ops.toml, add `--manifest ops.toml`");
+  }
   const Strings named = checked_names(names, catalog.names(), catalog.description);
   std::set<std::string> wanted(named.begin(), named.end());
   for (const Op& op : catalog.ops) {

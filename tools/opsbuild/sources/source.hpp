@@ -6,6 +6,8 @@
 //   manifest/    reads a TOML file into a Catalog, which the pipeline gets through FixedSource
 //   capture/     reads the calls that a program has made into a Catalog, which `opsbuild capture` writes as a manifest
 //   deepspeed/   implements Source itself, because its ops depend on the machine
+//   kernels/     does so too, for a kernel-builder project
+//   setuptools/  does so too, for the commands that a setup.py was about to run under `opsbuild run`
 //
 // A source checks its own input. Each op needs a `name` that is unique and can be part of a file's name, a `version`,
 // an `abi`, a `module`, `settings` with absolute paths, a `root` and an `origin`; the other fields are optional. A
@@ -13,22 +15,22 @@
 //
 // In one command the pipeline calls a Source in this order:
 //
-//   full_name, known_ops   before any probe, perhaps several times, so that a wrong name is refused at once
+//   full_name, known_ops,  before any probe, perhaps several times, so that a wrong name is refused at once
+//   may_use_cuda
 //   read                   once, after the machine is probed and the targets are chosen
 //   warnings, host         once each, after the selected ops are planned, and also if `read` has failed
 //   record_selection       after a build has published the ops
 //
 // Only `read` and `record_selection` may run a program or write a file. A fault is thrown as an Error: one with the
-// exit status `usage` ends the command, and any other is also shown in the report, at present on its DeepSpeed line.
+// exit status `usage` ends the command, and any other is also shown in the report, on its DeepSpeed line.
 //
 // To add a source:
 //
 //   1. Make a folder here that returns a Catalog or, if the ops depend on the machine, implements Source.
 //   2. Accept its option in main.cpp, and choose it in `chosen_source` in cli/options.cpp. Only `build` and `report`
 //      take a source; the other subcommands work from the prefix.
-//   3. Unless its builds can be made again from an opsbuild manifest, implement History (sources/history.hpp) and
-//   choose
-//      it in `Histories::of`. Give `_rebuild_command` in _runtime/loader.py the same hint.
+//   3. Unless its builds can be made again from an opsbuild manifest, implement History (sources/history.hpp), and
+//      choose it in `Histories::of`. Give `_rebuild_command` in _runtime/loader.py the same hint.
 #pragma once
 
 #include <map>
@@ -79,6 +81,9 @@ class Source {
 
   // What `read` will return, or null if that depends on the machine.
   virtual const Catalog* known_ops() const { return nullptr; }
+
+  // False if `read` will return no op with CUDA code, which saves a slow probe.
+  virtual bool may_use_cuda() const { return true; }
 
   // The machine as the jobs that use these ops will see it.
   virtual Host host(const Machine& machine) const { return host_of(machine, machine.driver); }

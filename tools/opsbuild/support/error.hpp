@@ -43,7 +43,8 @@ std::vector<ProblemGroup<Member>> group_by_cause(const std::vector<std::pair<Pro
   return groups;
 }
 
-enum class Exit { good = 0, failed = 1, usage = 2 };
+// `opsbuild run` also passes on the status of its command, whatever that is.
+enum class Exit : int { good = 0, failed = 1, usage = 2 };
 
 class Error : public std::runtime_error {
  public:

@@ -22,6 +22,8 @@ class PlainPaths {
   // `path` through a link to the deepest of the `roots` that holds it, else as it is. `roots` is by a link's name.
   std::string through(const std::map<std::string, fs::path>& roots, const fs::path& path);
 
+  void add(const std::string& link, const fs::path& target) { links_[link] = target; }
+
   void create_in(const fs::path& folder) const;
 
   // `text` with the real paths in place of the links.

@@ -101,6 +101,15 @@ std::string nearest(std::string_view word, const Strings& candidates) {
   return *std::ranges::min_element(candidates, {}, distance);
 }
 
+bool is_slip_for(std::string_view word, std::string_view candidate) {
+  const std::string typed = lowercase(word.substr(std::min(word.find_first_not_of('-'), word.size()), 100));
+  const std::string name = lowercase(candidate.substr(std::min(candidate.find_first_not_of('-'), candidate.size())));
+  const bool is_part = std::min(typed.size(), name.size()) > 2 && (has_text(name, typed) || has_text(typed, name));
+  return is_part ||
+         (5 * edit_distance(typed, name) <= 2 * std::min(typed.size(), name.size()) && typed[0] == name[0]) ||
+         edit_distance(typed, name) <= 1;
+}
+
 std::optional<Strings> search(const char* pattern, std::string_view text) {
   // Template errors make lines of megabytes, and regexec is quadratic on a line that almost matches.
   constexpr size_t kLineLimit = 4096;

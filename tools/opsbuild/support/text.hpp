@@ -30,6 +30,8 @@ std::string name_list(const Strings& names);
 
 // The candidate that `word` is most likely a slip for. `candidates` is not empty.
 std::string nearest(std::string_view word, const Strings& candidates);
+// Whether the two are close enough for that to be worth saying.
+bool is_slip_for(std::string_view word, std::string_view candidate);
 
 // The groups of the first line that matches a POSIX extended expression; [0] is the whole match.
 std::optional<Strings> search(const char* pattern, std::string_view text);

@@ -21,12 +21,16 @@ std::string free_op_name(std::string stem, const Strings& taken) {
 
 void add_captured_source(const fs::path& source, const fs::path& folder, Settings& settings) {
   const std::string number = std::to_string(settings.sources.size());
-  if (source.is_absolute() && hash_file(source) == hash_file(folder / number)) {
+  const fs::path headers = folder / (number + ".headers");
+  if (source.is_absolute() && hash_file(source) == hash_file(folder / number) && !is_folder(headers)) {
     return settings.sources.push_back(source);
   }
   const std::string content = read_file(folder / number);
   settings.sources.push_back(folder / "named" / number / source.filename());
   write_file(settings.sources.back(), content);
+  for (const fs::path& header : list_folder(headers))
+    write_file(folder / "named" / number / header.filename(), read_file(header));
+  if (is_folder(headers)) return;
   // The copy must still find the headers that lay beside the original.
   const bool has_neighbours =
       source.is_absolute() && is_folder(source.parent_path()) && search("# *include *\"", content);
@@ -41,6 +45,7 @@ Op read_call(const fs::path& folder, const Strings& taken) {
   op.jit_name = call.at("name");
   op.name = free_op_name(op.jit_name, taken);
   op.version = "1.0.0";
+  op.jit_package = call.value("package", "");
   op.abi = call.at("is_python_module") ? Abi::python : Abi::torch;
   op.module = op.abi == Abi::python ? op.jit_name : op.name;
   op.origin.file = folder / "call.json";

@@ -7,8 +7,8 @@ namespace opsbuild {
 
 // `calls` has a folder for each distinct call, with call.json and a copy of each source. No op gets a name in `taken`.
 //
-// A source that was only text, or has changed or gone since the call, is taken from its copy. Its path is then inside
-// `calls`, as NUMBER/NAME: its place among the op's sources, and its own file name.
+// A source that was only text, has changed or gone since the call, or lay in torch's cache, is taken from its copy. Its
+// path is then inside `calls`, as NUMBER/NAME: its place among the op's sources, and its own file name.
 Catalog read_captured_calls(const fs::path& calls, Strings taken);
 
 }  // namespace opsbuild

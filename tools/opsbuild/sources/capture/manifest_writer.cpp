@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "sources/manifest/syntax.hpp"
+#include "sources/manifest/list_reader.hpp"
 #include "support/hash.hpp"
 #include "support/json.hpp"
 
@@ -48,17 +48,19 @@ Strings captured_names(const std::string& text) {
 // Builds the manifest's text op by op, and keeps a copy of each source that exists only among the captured calls.
 class CapturedManifest {
  public:
-  CapturedManifest(const fs::path& file, fs::path calls, std::string earlier_text)
+  CapturedManifest(const fs::path& file, fs::path calls, std::string earlier_text, Paths package_folders)
       : base_(link_target(file).parent_path()),
         kept_(base_ / (link_target(file).stem().string() + "_sources")),
         has_one_base_(base_ == resolved(file.parent_path())),
         calls_(std::move(calls)),
-        earlier_text_(std::move(earlier_text)) {}
+        earlier_text_(std::move(earlier_text)),
+        package_folders_(std::move(package_folders)) {}
 
   void add(const Op& op) {
     text += fmt::format("\n[op.{}]\njit_name = {}\nversion = {}\nabi = \"{}\"\n", op.name, toml_string(op.jit_name),
                         toml_string(op.version), abi_name(op.abi));
     if (op.module != op.name) text += fmt::format("module = {}\n", toml_string(op.module));
+    if (!op.jit_package.empty()) text += fmt::format("jit_package = {}\n", toml_string(op.jit_package));
     Settings settings = op.settings;
     settings.sources = place_sources(op);
     settings.include_dirs = place_include_dirs(op);
@@ -78,6 +80,10 @@ class CapturedManifest {
   // Relative where the manifest and the file are likely to move together.
   std::string written(const fs::path& path) const {
     const fs::path real = resolved(path.parent_path()) / path.filename();
+    for (const fs::path& folder : package_folders_) {
+      if (is_within(path, folder) && path != folder)
+        return std::string(kSitePackages) + path.lexically_relative(folder).string();
+    }
     const bool is_near =
         is_within(real, base_) || (is_within(real, fs::current_path()) && is_within(base_, fs::current_path()));
     return is_near && has_one_base_ ? real.lexically_relative(base_) : path;
@@ -106,6 +112,7 @@ class CapturedManifest {
 
   Strings place_sources(const Op& op) {
     Strings placed;
+    Paths copied;
     for (const fs::path source : op.settings.sources) {
       fs::path home = source;
       if (is_within(source, calls_)) {
@@ -114,6 +121,11 @@ class CapturedManifest {
           home.replace_filename(fmt::format("{}_{}", placed.size(), source.filename().string()));
         }
         home = keep_copy(home, read_file(source));
+        for (const fs::path& header : list_folder(source.parent_path())) {
+          if (header != source && !has_item(copied, header.filename()))
+            keep_copy(home.parent_path() / header.filename(), read_file(header));
+          copied.push_back(header.filename());
+        }
       }
       placed.push_back(written(home));
     }
@@ -138,6 +150,7 @@ class CapturedManifest {
   bool has_one_base_;  // false behind a link from another folder, where a relative path would have two meanings
   fs::path calls_;
   std::string earlier_text_;
+  Paths package_folders_;
 };
 
 }  // namespace
@@ -155,9 +168,10 @@ std::optional<Problem> why_not_replaceable(const fs::path& file) {
                  "name another file with -o, or delete that one"};
 }
 
-std::vector<Problem> write_captured_manifest(const std::vector<Op>& ops, const fs::path& calls, const fs::path& file) {
+std::vector<Problem> write_captured_manifest(const std::vector<Op>& ops, const fs::path& calls, const fs::path& file,
+                                             const Paths& package_folders) {
   const std::string earlier = try_read_stored(file, kManifestLimitBytes).value_or("");
-  CapturedManifest manifest(file, calls, earlier);
+  CapturedManifest manifest(file, calls, earlier, package_folders);
   for (const Op& op : ops) manifest.add(op);
   if (!earlier.empty() && earlier != sealed(earlier.substr(0, earlier.rfind(kSeal)))) {
     const fs::path copy = link_target(file).native() + "." + hash_text(earlier).substr(0, 8) + ".old";

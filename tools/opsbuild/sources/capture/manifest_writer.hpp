@@ -16,7 +16,8 @@ inline constexpr std::string_view kCapturedHeading = "# Written by `opsbuild cap
 std::optional<Problem> why_not_replaceable(const fs::path& file);
 
 // `ops` come from `read_captured_calls`. Their sources that lie in `calls` are copied to a folder beside `file`.
-// Returns the warnings.
-std::vector<Problem> write_captured_manifest(const std::vector<Op>& ops, const fs::path& calls, const fs::path& file);
+// Paths in `package_folders` are written relative to those. Returns the warnings.
+std::vector<Problem> write_captured_manifest(const std::vector<Op>& ops, const fs::path& calls, const fs::path& file,
+                                             const Paths& package_folders);
 
 }  // namespace opsbuild

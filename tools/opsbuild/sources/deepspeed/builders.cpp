@@ -5,6 +5,7 @@
 
 #include "machine/child_result.hpp"
 #include "machine/compiler.hpp"
+#include "machine/libraries.hpp"
 #include "prefix/ownership.hpp"
 #include "support/console.hpp"
 #include "support/glob.hpp"
@@ -46,6 +47,11 @@ Json ask_builders(const Json& question, const Machine& machine, const fs::path& 
   print_progress("reading DeepSpeed's op builders");
   Command command{{machine.python.executable, own_file(kBuildersScript), to_text(question, -1)}, scratch};
   command.timeout_s = 10 * probe_timeout_s();
+  // Older builders know of CUTLASS only through this variable.
+  const Package cutlass = find_package("cutlass", machine);
+  if (variable("CUTLASS_PATH").empty() && !cutlass.include_dirs.empty()) {
+    command.environment["CUTLASS_PATH"] = cutlass.include_dirs[0].parent_path();
+  }
   const Outcome outcome = run(command);
   if (std::optional<Json> answer = find_result(outcome.output)) return std::move(*answer);
   throw Error({fmt::format("DeepSpeed {} cannot be asked for its ops: importing it {}", machine.deepspeed.version,

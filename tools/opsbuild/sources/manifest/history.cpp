@@ -10,8 +10,9 @@ Trace ManifestHistory::trace(const Record& record) {
   std::map<std::string, Op>& ops = entry->second;
   try {
     if (is_new) {
-      const Catalog catalog =
-          record.manifest.empty() ? read_bundled_manifest() : read_manifest(record.manifest, VariableRule::when_set);
+      const Catalog catalog = record.manifest.empty() ? read_bundled_manifest()
+                                                      : read_manifest(record.manifest, VariableRule::when_set,
+                                                                      [&] { return package_folders_; });
       for (const Op& op : catalog.ops) ops[op.name] = op;
     }
   } catch (const Error&) {

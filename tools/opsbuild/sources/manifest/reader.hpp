@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "sources/manifest/list_reader.hpp"
 #include "sources/source.hpp"
 
 namespace opsbuild {
@@ -11,8 +12,8 @@ namespace opsbuild {
 inline constexpr size_t kOpLimit = 10'000;
 
 // `file` is absolute: paths in the text are relative to its folder.
-Catalog parse_manifest(std::string_view text, const fs::path& file);
-Catalog read_manifest(const fs::path& file, VariableRule variables);
+Catalog parse_manifest(std::string_view text, const fs::path& file, const PackageFolders& packages = {});
+Catalog read_manifest(const fs::path& file, VariableRule variables, const PackageFolders& packages = {});
 Catalog read_bundled_manifest();
 
 }  // namespace opsbuild

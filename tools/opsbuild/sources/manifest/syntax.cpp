@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cstring>
+
 namespace opsbuild {
 namespace {
 
@@ -72,7 +74,8 @@ void check_outline(std::string_view text, const fs::path& file) {
     dots = c == '.' ? dots + 1 : (c == '\n' || c == ',' || c == '=') ? 0 : dots;
     if (brackets + dots > kManifestNestingLimit) {
       refuse(fmt::format("keys or values nest more than {} deep", kManifestNestingLimit),
-             "nothing in a manifest is deeper than a list in [op.NAME.cuda]; check that this is the right file");
+             "nothing in a manifest is deeper than a list in [op.NAME.cuda.group.GROUP]; check that this is the right "
+             "file");
     }
   }
 }
@@ -97,6 +100,20 @@ std::string_view line_of(std::string_view text, size_t number) {
 
 Error manifest_error(const fs::path& file, size_t line, const std::string& cause, const std::string& fix) {
   return usage_error(fmt::format("{}:{}: {}", file.string(), std::max<size_t>(line, 1), cause), fix);
+}
+
+std::string read_toml_text(const fs::path& file, const std::string& option) {
+  std::string text;
+  const bool readable = read_pieces(file, [&](std::string_view piece) {
+    if ((text += piece).size() <= kManifestLimitBytes) return;
+    throw manifest_error(file, 1, fmt::format("the manifest is larger than {} MiB", kManifestLimitBytes >> 20),
+                         "check that this is the right file, or split it into several");
+  });
+  if (!readable) {
+    throw usage_error(fmt::format("cannot read the manifest {}: {}", file.string(), std::strerror(errno)),
+                      fmt::format("give {} the path of a TOML file", option));
+  }
+  return text;
 }
 
 toml::table parse_toml(std::string_view text, const fs::path& file) {

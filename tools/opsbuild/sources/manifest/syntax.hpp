@@ -17,6 +17,9 @@ inline constexpr size_t kManifestNestingLimit = 16;
 // "FILE:LINE: cause", with exit status 2.
 Error manifest_error(const fs::path& file, size_t line, const std::string& cause, const std::string& fix);
 
+// `option` is the one that named the file.
+std::string read_toml_text(const fs::path& file, const std::string& option);
+
 toml::table parse_toml(std::string_view text, const fs::path& file);
 
 }  // namespace opsbuild

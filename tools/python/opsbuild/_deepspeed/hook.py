@@ -7,6 +7,7 @@ import filecmp
 import functools
 import importlib
 import os
+import subprocess
 import sys
 import threading
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
@@ -19,7 +20,7 @@ from opsbuild._runtime.environment import searched_prefixes
 from opsbuild._runtime.fit import can_use_a_gpu
 from opsbuild._runtime.host import probe_host
 from opsbuild._runtime.records import Problem, Record
-from opsbuild._serving import lookups
+from opsbuild._serving import lookups, session
 
 # A builder's other methods decide what is compiled.
 _LOADING_METHODS = ("load", "jit_load", "is_compatible")
@@ -152,6 +153,25 @@ def _wrap_init(original: Callable[..., None]) -> Callable[..., None]:
     return init
 
 
+@functools.lru_cache(maxsize=None)
+def _build_on_the_spot(op: str) -> None:
+    """Only under `opsbuild run`. If this fails, DeepSpeed goes on to compile the op itself."""
+    run = session.building()
+    if run is None:
+        return
+    accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator().device_name()
+    argv = run.command_line("build", op, "--from", "deepspeed")
+    environment = {**run.users_environment(), "DS_ACCELERATOR": accelerator}
+    done = subprocess.run(argv, env=environment, stdout=None if run.is_dry else subprocess.DEVNULL, check=False)
+    if run.is_dry:
+        raise session.DryRunEnd
+    name = installed_deepspeed.OP_PREFIX + op
+    if done.returncode == 0:
+        run.note("built", name=name, is_published=True)
+    else:
+        run.note_left(f"DeepSpeed's own build of `{op}`", "opsbuild's has failed, with the message above")
+
+
 def _wrap_load(original: Callable[..., Any], *, compiles: bool) -> Callable[..., Any]:
     """`load` may still find the op in DeepSpeed's wheel, or else calls `jit_load`."""
 
@@ -161,6 +181,8 @@ def _wrap_load(original: Callable[..., Any], *, compiles: bool) -> Callable[...,
         compiled = getattr(self, "_loaded_ops", {}).get(self.name)
         if is_own and (compiles or _is_own_method(self.jit_load)):
             try:
+                if not compiled and not _modules.get((self.name, installed_deepspeed.accelerator())):
+                    _build_on_the_spot(self.name)
                 return compiled or _serve(self.name)
             except OpUnavailable as refusal:
                 if compiles:

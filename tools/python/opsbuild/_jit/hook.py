@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -15,12 +16,12 @@ from typing import Any, Callable, Iterator, Mapping
 
 from _opsbuild_hook import is_on
 from opsbuild import OpUnavailable, _serving
-from opsbuild._jit import capture
+from opsbuild._jit import capture, on_the_spot
 from opsbuild._jit.call import Call, describe_load, describe_load_inline
 from opsbuild._runtime import loader, native, records
 from opsbuild._runtime.environment import searched_prefixes, variable
 from opsbuild._runtime.records import Problem, Record
-from opsbuild._serving import lookups
+from opsbuild._serving import lookups, session
 
 _Describe = Callable[[Mapping[str, Any], "str | None"], Call]
 _served: dict[str, loader.OpenBuild] = {}  # by library
@@ -36,11 +37,9 @@ _COMPILING_FUNCTIONS = (
 
 def _ops_by_jit_name() -> dict[str, list[str]]:
     ops: dict[str, list[str]] = {}
-    for prefix in searched_prefixes():
-        for op in records.built_ops(prefix):
-            for record in records.read_records(prefix, op).records:
-                if (name := record.get("serves", {}).get("name")) and op not in ops.setdefault(name, []):
-                    ops[name].append(op)
+    for record in records.every_record(searched_prefixes()):
+        if (name := record.get("serves", {}).get("name")) and record["name"] not in ops.setdefault(name, []):
+            ops[name].append(record["name"])
     return ops
 
 
@@ -48,6 +47,8 @@ def _capture_fix(manifest: str = "") -> str:
     program = shlex.join(getattr(sys, "orig_argv", ["python", *sys.argv]))
     file = shlex.quote(manifest or "ops.toml")
     command = program if len(program) < 200 and "\n" not in program else "COMMAND"
+    if re.search(r"/calls/[0-9a-f]{16}/ops\.toml$", manifest):
+        return f"run `opsbuild run -- {command}`"
     return f"run `opsbuild capture -o {file} -- {command}`, then `opsbuild build --manifest {file}`"
 
 
@@ -189,21 +190,31 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
     def answer(*args: Any, **kwargs: Any) -> Any:
         if _serving.was_told():
             return original(*args, **kwargs)
-        arguments = inspect.signature(original).bind(*args, **kwargs).arguments
+
+        def leave_to_torch() -> Any:
+            with _serving.already_told():  # `load` goes on to `_jit_compile`
+                return original(*map(_own_copy, args), **{key: _own_copy(value) for key, value in kwargs.items()})
+
+        try:
+            arguments = inspect.signature(original).bind(*args, **kwargs).arguments
+        except TypeError:
+            return leave_to_torch()  # some packages tell torch's versions apart by the words of that error
+        run = session.building()
         try:
             if any(map(arguments.get, ("is_standalone", "with_sycl", "sycl_sources"))):
                 cause = "opsbuild builds neither programs nor SYCL code"
                 raise OpUnavailable(arguments["name"], "missing", cause, "run this where a compiler is allowed")
             call = describe(arguments, getattr(module, "CUDA_HOME", None))
             capture.note_call(call)
-            opened = _open_matching_build(call)
+            opened = on_the_spot.build(run, call, _open_matching_build) if run else _open_matching_build(call)
         except OpUnavailable as refusal:
+            if run:
+                return on_the_spot.compile_with_torch(run, refusal, leave_to_torch)
             if not variable("OPSBUILD_CAPTURE"):
                 _serving.allow_compiling(refusal)
         else:
             return _serve(call, opened, arguments.get("build_directory"))
-        with _serving.already_told():  # `load` goes on to `_jit_compile`
-            return original(*map(_own_copy, args), **{key: _own_copy(value) for key, value in kwargs.items()})
+        return leave_to_torch()
 
     return answer
 
@@ -220,6 +231,11 @@ def _forbidding(original: Callable[..., Any], name: str) -> Callable[..., Any]:
     return compile_if_allowed
 
 
+def build_extension_class(module: ModuleType) -> Any:
+    """Newer torches complete it on its first use, with an import that they avoid until then."""
+    return vars(module).get("BuildExtension") or vars(module).get("_BUILD_EXTENSION_CLASS")
+
+
 def patch_cpp_extension(module: Any) -> None:
     if not (_serving.is_watched() or _ops_by_jit_name() or any(map(records.unreadable, searched_prefixes()))):
         return
@@ -233,7 +249,6 @@ def patch_cpp_extension(module: Any) -> None:
             setattr(module, name, _answering(getattr(module, name), describe, module))
     for name in filter(vars(module).__contains__, _COMPILING_FUNCTIONS):
         setattr(module, name, _forbidding(getattr(module, name), name))
-    # Without ninja, setuptools runs the compiler itself. Newer torches complete this class on its first use.
-    extension = vars(module).get("BuildExtension") or vars(module).get("_BUILD_EXTENSION_CLASS")
+    extension = build_extension_class(module)  # without ninja, setuptools runs the compiler itself
     if extension is not None:
         extension.build_extensions = _forbidding(extension.build_extensions, "BuildExtension")

@@ -84,7 +84,8 @@ def _rebuild_command(name: str, newest: Record | None, host: Host | None, prefix
             name, (host.accelerator if host else installed_deepspeed.accelerator()) or built_for
         )
     else:
-        manifest = ["--manifest", newest["manifest"]] if newest and newest["manifest"] else []
+        option = "--from" if name.startswith("kernels.") else "--manifest"
+        manifest = [option, newest["manifest"]] if newest and newest["manifest"] else []
         command = shlex.join(["opsbuild", "build", name, *manifest])
     return command if prefix == searched_prefixes()[0] else f"{command} --prefix {shlex.quote(prefix)}"
 

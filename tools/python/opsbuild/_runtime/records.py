@@ -103,6 +103,7 @@ def parse_record(data: bytes) -> Record | str:
         and ("on_load" not in record or _has_shape(record["on_load"], _CHECKSUM_SHAPE))
         and _has_shape(record.get("preloads", []), list)
         and _has_shape(record.get("inherited", []), list)
+        and all(isinstance(record.get(key, ""), str) for key in ("import_name", "jit_package"))
         and _has_shape(record.get("skipped_checks", False), bool)
         and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator", "abiflags"))
         and isinstance(versions := record["needs"].get("versions", {}), dict)
@@ -220,6 +221,10 @@ def built_ops(prefix: str) -> list[str]:
         return sorted(op for op in os.listdir(os.path.join(prefix, "records")) if read_records(prefix, op).records)
     except OSError:
         return []
+
+
+def every_record(prefixes: list[str]) -> list[Record]:
+    return [record for prefix in prefixes for op in built_ops(prefix) for record in read_records(prefix, op).records]
 
 
 def library_path(prefix: str, record: Record) -> str:

@@ -109,7 +109,7 @@ def _write_wheel(name: str, contents: dict[str, bytes], record_file: str) -> Non
     with zipfile.ZipFile(name, "w") as wheel:
         for path, content in {**contents, record_file: rows.getvalue().encode()}.items():
             entry = zipfile.ZipInfo(path)  # its date is fixed, so the same prefix gives the same wheel
-            entry.external_attr = (0o100755 if content.startswith(b"\x7fELF") else 0o100644) << 16
+            entry.external_attr = (0o100755 if content.startswith((b"\x7fELF", b"#!")) else 0o100644) << 16
             wheel.writestr(entry, content, zipfile.ZIP_DEFLATED)
 
 

@@ -42,7 +42,7 @@ def say_served(op: str, library: str) -> None:
 
 def is_watched() -> bool:
     """Whether the user wants to hear of every compile, even with nothing built."""
-    return is_on("OPSBUILD_NO_JIT") or is_on("OPSBUILD_CAPTURE")
+    return is_on("OPSBUILD_NO_JIT") or is_on("OPSBUILD_CAPTURE") or is_on("OPSBUILD_RUN")
 
 
 def allow_compiling(refusal: OpUnavailable) -> None:

@@ -1,0 +1,76 @@
+"""`opsbuild run -- pip wheel` beside plain pip, on real packages."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "scenarios"))
+from downloads import source_distribution
+
+# With no GPU and no --arch it builds its seven C++ files, and leaves out its CUDA code.
+FIRST = ("torch-scatter", "2.1.2")
+# As it ships, it compiles its one file just in time. That begins with torch/extension.h.
+OTHER = "torchac==0.9.3"
+OTHER_SETUP = """from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension
+setup(name="{0}", ext_modules=[CppExtension("{0}", {1})], cmdclass=dict(build_ext=BuildExtension))
+"""
+
+
+def timed(argv, folder):
+    """Seconds, the most memory that its processes held at once in MB, and what it printed."""
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = {**os.environ, "PATH": path, "TORCH_NO_COMPILER_WRAPPER": "1", "XDG_CACHE_HOME": str(folder / "cache")}
+    variables.pop("MAX_JOBS", None)
+    start, peak_kb = time.perf_counter(), 0
+    with open(folder / "log", "w") as log:
+        process = subprocess.Popen(argv, cwd=folder, env=variables, stdout=log, stderr=log, start_new_session=True)
+        while process.poll() is None:
+            sizes = subprocess.run(["ps", "-o", "rss=", "-s", str(process.pid)], capture_output=True, text=True).stdout
+            peak_kb = max(peak_kb, sum(map(int, sizes.split())))
+            time.sleep(0.5)
+    printed = (folder / "log").read_text()
+    assert process.returncode == 0, printed
+    return time.perf_counter() - start, peak_kb // 1000, printed
+
+
+def measure(command, folder):
+    """Yields a label, our result and plain pip's."""
+    pip = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-cache-dir", "-w", "dist"]
+    run = [command, "run", "--strict", "--"]
+    archive = source_distribution(*FIRST, folder)
+    plain = timed([*pip, archive], folder)
+    yield f"first build of {FIRST[0]}", timed([*run, *pip, archive], folder), plain
+    yield "the same archive again", timed([*run, *pip, archive], folder), plain
+
+    shutil.unpack_archive(archive, folder / "edited")
+    (edited,) = (folder / "edited").iterdir()
+    with open(edited / "csrc/cpu/scatter_cpu.cpp", "a") as file:
+        file.write("int edited;\n")
+    yield "one source edited", timed([*run, *pip, edited], folder), plain
+
+    subprocess.run([*pip[:3], "install", "-q", "--no-deps", "--target", folder / "other", OTHER], check=True)
+    (source,) = (folder / "other").rglob("*.cpp")
+    earlier = dict.fromkeys(["a.cpp", "b.cpp", "c.cpp"], "#include <torch/extension.h>\n")
+    for name, files in (("earlier", earlier), ("another", {source.name: source.read_text()})):
+        (folder / name).mkdir()
+        for file, text in {**files, "setup.py": OTHER_SETUP.format(name, list(files))}.items():
+            (folder / name / file).write_text(text)
+    timed([*run, *pip, "./earlier"], folder)
+    plain = timed([*pip, "./another"], folder)
+    yield "another package, with the header kept", timed([*run, *pip, "./another"], folder), plain
+
+
+def run(scratch):
+    """One line for each measure."""
+    folder = scratch / "pip"
+    folder.mkdir()
+    command = os.environ.get("OPSBUILD_COMMAND") or Path(sys.executable).with_name("opsbuild")
+    for label, (ours_s, ours_mb, printed), (plain_s, plain_mb, _) in measure(command, folder):
+        compiled = sum(map(int, re.findall(r"([0-9]+) of [0-9]+ files? compiled", printed)))
+        times = f"{ours_s:.1f} s against {plain_s:.1f} s, {plain_s / ours_s:.2f}x"
+        yield f"{label}: {times}; {compiled} files compiled; {ours_mb} MB against {plain_mb} MB"

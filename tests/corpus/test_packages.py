@@ -1,0 +1,155 @@
+"""Real packages, unchanged, with no GPU and no toolkit but NVIDIA's wheels. docs/run.md has the results."""
+
+import json
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import downloads
+import pytest
+from workshop import Workshop
+
+RUN = ["run", "--strict", "--arch", "9.0"]
+NO_TOOLKIT = {"CUDA_HOME": None, "LIBRARY_PATH": None, "PYTHONPATH": None}
+
+
+class Site(Workshop):
+    """One Python to build in, and one with no opsbuild and no compiler to run in."""
+
+    def __init__(self, command, folder):
+        super().__init__(command, folder)
+        self.environment["XDG_CACHE_HOME"] = str(downloads.folder() / "cache")
+        self.builder, self.node = (self.torch_only_environment(name) / "bin/python" for name in ("builder", "node"))
+
+    def execute(self, argv, env=None, timeout_s=3600):
+        return super().execute(argv, {**NO_TOOLKIT, **(env or {})}, timeout_s)
+
+    def install(self, python, *arguments):
+        if arguments:
+            self.execute([python, "-m", "pip", "install", "-q", *arguments]).succeeded()
+
+    def under_run(self, *words, env=None):
+        result = self.run(*RUN, *words, env=env, before=self.without_system_toolkits())
+        print(result.stderr[-3000:])
+        return result.succeeded()
+
+    def on_node(self, code, env=None):
+        bare = {"PATH": "/nonexistent", "OPSBUILD_PREFIX": None, "OPSBUILD_NO_JIT": "1", **(env or {})}
+        return self.execute(
+            [*self.without_system_toolkits(), self.node, "-c", "import torch\n" + code], bare
+        ).succeeded()
+
+    def compile_a_few(self, plan, names):
+        """Runs the dry run's commands for the files whose names begin so."""
+        commands = [command for op in plan["ops"] for command in op["commands"] if "-c" in command]
+        chosen = [next(c for c in commands if f"/{name}" in c[c.index("-c") + 1]) for name in names]
+        with ThreadPoolExecutor(2) as pool:
+            for done in pool.map(lambda argv: subprocess.run(argv, cwd=self.folder, capture_output=True), chosen):
+                assert done.returncode == 0, done.stderr.decode()[-3000:]
+
+
+@pytest.fixture
+def site(command, tmp_path):
+    return Site(command, tmp_path)
+
+
+SCATTER = """import torch_scatter, glob
+assert len(glob.glob(torch_scatter.__path__[0] + "/_*_cuda.so")) == 4
+assert torch_scatter.scatter_max(torch.tensor([1., 3., 2.]), torch.tensor([0, 0, 1]))[0].tolist() == [3, 2]"""
+GSPLAT = "from gsplat.cuda._backend import _C; assert _C.intersect_tile"
+GSPLAT_NEEDS = ["jaxtyping", "rich"]
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "needs", "check"),
+    [
+        ("grouped-gemm", "0.3.0", [], "import grouped_gemm_backend; assert grouped_gemm_backend.gmm"),
+        (
+            "vesin-torch",
+            "0.7.0",
+            ["vesin==0.7.0"],
+            "import vesin_torch; assert vesin_torch.NeighborList(cutoff=1.0, full_list=True)",
+        ),
+        ("torch-scatter", "2.1.2", [], SCATTER),
+        ("gsplat", "1.5.3", GSPLAT_NEEDS, GSPLAT),
+    ],
+    ids=["grouped-gemm", "vesin-torch", "torch-scatter", "gsplat-source"],
+)
+def test_a_source_distribution_is_built_as_pip_isolates_it(site, name, version, needs, check):
+    site.under_run(
+        "--", site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", name, "-w", "dist", f"{name}=={version}"
+    )
+    site.install(site.node, "--no-deps", *site.folder.glob("dist/*.whl"))
+    site.install(site.node, *needs)
+    site.on_node(check)
+
+
+TORCHAC = """import torchac
+cdf, symbols = torch.tensor([[0, 0.5, 1]] * 4), torch.tensor([0, 1, 1, 0], dtype=torch.int16)
+assert torchac.decode_float_cdf(cdf, torchac.encode_float_cdf(cdf, symbols)).tolist() == symbols.tolist()"""
+QUANTO = """import optimum.quanto
+from optimum.quanto.library.extensions.cpp import ext
+assert ext.lib.unpack(torch.tensor([0x21], dtype=torch.uint8), 4).tolist() == [1, 2]"""
+RWKV = "import rwkv.model; assert torch.ops.rwkv.wkv_forward and not rwkv.model.DISABLE_CUBLAS_GEMM"
+
+
+@pytest.mark.parametrize(
+    ("requirements", "check", "env"),
+    [
+        (["torchac==0.9.3"], TORCHAC, {}),
+        (["optimum-quanto==0.2.7"], QUANTO, {}),
+        (["rwkv==0.8.32"], RWKV, {"RWKV_CUDA_ON": "1"}),
+        (["gsplat==1.5.3", *GSPLAT_NEEDS], GSPLAT, {}),
+    ],
+    ids=["torchac", "optimum-quanto", "rwkv", "gsplat-wheel"],
+)
+def test_a_package_that_compiles_just_in_time_is_packed(site, requirements, check, env):
+    for python in (site.builder, site.node):
+        site.install(python, "--no-deps", requirements[0])
+        site.install(python, *requirements[1:])
+    env = {**env, "TORCH_EXTENSIONS_DIR": site.folder / "jit"}
+    site.under_run("--", site.builder, "-c", "import torch\n" + check, env=env)
+    site.install(
+        site.node, "--no-deps", site.run("pack", "-o", "dist", "--python", site.builder).succeeded().stdout.strip()
+    )
+    site.on_node(check, env).said("is served from")
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "variable", "files", "few"),
+    [
+        ("causal-conv1d", "1.7.0", "CAUSAL_CONV1D_FORCE_BUILD", 4, ["causal_conv1d.cpp", "causal_conv1d_update.cu"]),
+        ("causal-conv1d", "1.5.2", "CAUSAL_CONV1D_FORCE_BUILD", 4, ["causal_conv1d.cpp", "causal_conv1d_update.cu"]),
+        ("mamba-ssm", "2.3.2.post1", "MAMBA_FORCE_BUILD", 10, ["selective_scan.cpp", "selective_scan_fwd_fp32.cu"]),
+        (
+            "flash-attn",
+            "2.8.3.post2",
+            "FLASH_ATTENTION_FORCE_BUILD",
+            73,
+            ["flash_api.cpp", "flash_fwd_hdim32_fp16_causal"],
+        ),
+        ("xformers", "0.0.32.post2", "XFORMERS_DISABLE_FLASH_ATTN", 31, ["attention.cpp", "matmul.cu"]),
+    ],
+    ids=["causal-conv1d-1.7", "causal-conv1d-1.5", "mamba-ssm", "flash-attn", "xformers"],
+)
+def test_a_long_build_is_planned_and_a_few_files_are_compiled(site, name, version, variable, files, few):
+    shutil.unpack_archive(downloads.source_distribution(name, version, site.folder), site.folder / "source")
+    (project,) = (site.folder / "source").iterdir()
+    site.install(site.builder, "wheel")
+    wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", project]
+    plan = site.under_run(
+        "--dry-run", "--json", "--", *wheel, env={variable: "1" if "DISABLE" in variable else "TRUE"}
+    ).json
+    assert sum(len(op["commands"]) for op in plan["ops"]) == files
+    assert {arch[:3] for op in plan["ops"] for arch in op["gpu_archs"]} == {"9.0"}
+    site.compile_a_few(plan, few)
+
+
+def test_exllamav2_is_planned_and_a_few_files_are_compiled(site):
+    site.install(site.builder, "--no-deps", "exllamav2==0.3.2")
+    site.install(site.builder, "rich", "pillow", "pandas", "sentencepiece", "websockets")
+    env = {"TORCH_EXTENSIONS_DIR": site.folder / "jit"}
+    printed = site.under_run("--dry-run", "--json", "--", site.builder, "-c", "import exllamav2.ext", env=env).stdout
+    plan = json.loads(printed[printed.index("{") :])
+    assert len(plan["ops"][0]["commands"]) == 19 + 28 + 1
+    site.compile_a_few(plan, ["ext_norm.cpp", "rms_norm.cu"])

@@ -1,0 +1,105 @@
+#include "inputs/preamble.hpp"
+#include "model/flags.hpp"
+#include "plan/project_archs.hpp"
+#include "testing.hpp"
+
+namespace opsbuild {
+namespace {
+
+GpuTargets gpus_for(const std::string& list, bool are_named) {
+  GpuTargets targets;
+  targets.archs = parse_arch_list(list, "");
+  targets.are_named = are_named;
+  return targets;
+}
+
+std::string archs_after(const Strings& flags, const std::string& named) {
+  const GpuTargets targets = gpus_for(named.empty() ? "12.0" : named, !named.empty());
+  return join(arch_texts(archs_in_flags(with_usable_archs(flags, targets, usual_machine()).flags)), " ");
+}
+
+Strings flags_for(const std::string& list) {
+  return gencode_flags(parse_arch_list(list, ""));
+}
+
+rc::Gen<Archs> some_archs() {
+  return rc::gen::map(rc::gen::nonEmpty(rc::gen::container<Archs>(rc::gen::elementOf(usual_machine().toolkit.archs))),
+                      normalized);
+}
+
+}  // namespace
+
+TEST_CASE("a project keeps its architectures, and --arch narrows them") {
+  CHECK(archs_after(flags_for("7.5 8.0 8.6 9.0"), "") == "7.5 8.0 8.6 9.0");
+  CHECK(archs_after(flags_for("7.5 8.0 8.6 9.0"), "8.9") == "8.6");
+  CHECK(archs_after(flags_for("8.0 9.0"), "7.5 8.6") == "7.5 8.0");
+  CHECK(archs_after(flags_for("7.5 8.0+PTX"), "12.0") == "8.0+PTX");
+  CHECK(archs_after(flags_for("8.0 9.0a"), "9.0") == "9.0a");
+  CHECK(archs_after(flags_for("9.0a 10.0f"), "8.0 10.3") == "10.0f");
+  CHECK(archs_after(flags_for("9.0a 10.0f"), "8.0") == "9.0a");
+  CHECK(archs_after(flags_for("5.3 7.0"), "") == "12.0");
+  CHECK(with_usable_archs(flags_for("5.3 8.0"), gpus_for("9.0", false), usual_machine()).unknown_archs ==
+        Strings{"5.3"});
+}
+
+TEST_CASE("nvcc's architecture flags are read in each spelling") {
+  for (const Strings& flags : std::vector<Strings>{{"-arch=sm_80"},
+                                                   {"--gpu-architecture", "sm_80"},
+                                                   {"-arch", "compute_80", "-code=sm_80,compute_80"},
+                                                   {"-gencode", "arch=compute_80,code=[sm_80,compute_80]"},
+                                                   {"--generate-code=arch=compute_80,code=\\\"sm_80,compute_80\\\""}}) {
+    CHECK(archs_after(flags, "") == "8.0+PTX");
+  }
+  CHECK(archs_after({"-arch=native"}, "") == "12.0");
+  CHECK(archs_after({"-arch=all"}, "9.0") == "9.0");
+  CHECK(archs_after({"-Xptxas", "-arch=sm_80", "-Xcompiler=-march=native"}, "9.0") == "9.0");
+}
+
+TEST_CASE("narrowing serves every named GPU, and leaves other flags alone") {
+  CHECK(rc::check([] {
+    const Archs own = *some_archs();
+    GpuTargets targets = gpus_for("9.0", true);
+    targets.archs = *some_archs();
+    Strings flags = gencode_flags(own);
+    flags.insert(flags.begin(), "-O3");
+    const Strings once = with_usable_archs(flags, targets, usual_machine()).flags;
+    const Archs kept = archs_in_flags(once);
+    RC_ASSERT(once[0] == "-O3" && !kept.empty());
+    const bool is_special = std::ranges::none_of(own, [](const Arch& arch) { return arch.suffix.empty(); });
+    for (const Arch& gpu : is_special ? Archs() : targets.archs) {
+      RC_ASSERT(std::ranges::any_of(kept, [&](const Arch& arch) { return arch.cubin_runs_on(gpu.number, "13.0"); }));
+    }
+    for (const Arch& arch : archs_of_group(own, targets.archs, usual_machine())) RC_ASSERT(has_item(own, arch));
+  }));
+}
+
+TEST_CASE("standards and relocatable device code are recognised") {
+  CHECK(is_older_standard("-std=gnu++1z", 20));
+  CHECK(!is_older_standard("-std=c++17", 17));
+  CHECK(!is_older_standard("-std=c11", 20));
+  CHECK(makes_relocatable_device_code({"-rdc", "true"}));
+  CHECK(!makes_relocatable_device_code({"-rdc=false"}));
+}
+
+TEST_CASE("a preamble ends at the first code of the file's own") {
+  const std::string big = std::string(3 << 20, 'x') + "\n";
+  const auto is_system = [](const std::string& file) { return file.starts_with("/sys"); };
+  const auto include = [](const std::string& name, const std::string& code) {
+    return "#include <" + name + ">\n# 1 \"/sys/" + name + "\" 1 3\n" + code + "# 3 \"a.cpp\" 2\n";
+  };
+  const std::string text = include("small", "int a;\n") + include("big", big) + include("tiny", "int b;\n") +
+                           "int own;\n" + include("late", big);
+  const std::vector<PreambleCut> cuts = read_preprocessed(text, is_system).cuts;
+  REQUIRE(cuts.size() == 1);
+  CHECK(cuts[0].includes == "#include <small>\n#include <big>\n");
+  CHECK(cuts[0].files == Strings{"/sys/small", "/sys/big"});
+
+  CHECK(rc::check([&] {
+    const std::string code = *text_of("ab;\n ");
+    RC_ASSERT(read_preprocessed(include("x", code + "\n"), is_system).code_hash ==
+              read_preprocessed(code, is_system).code_hash);
+    RC_ASSERT(read_preprocessed(*text_of("# \"12\n<>include"), is_system).cuts.empty());
+  }));
+}
+
+}  // namespace opsbuild

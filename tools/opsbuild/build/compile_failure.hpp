@@ -1,0 +1,18 @@
+// Explains a compile or a link of an op that has failed.
+#pragma once
+
+#include "plan/plan.hpp"
+
+namespace opsbuild {
+
+struct FailedStep {
+  const OpPlan& op;
+  const Strings& argv;
+  const std::string& output;
+  const fs::path& work;  // where it ran
+  int jobs;              // how many ran at once
+};
+
+Problem explain_step(const FailedStep& step, const Machine& machine);
+
+}  // namespace opsbuild

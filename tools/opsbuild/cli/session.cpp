@@ -1,0 +1,195 @@
+#include "cli/session.hpp"
+
+#include <fmt/format.h>
+
+#include "build/build.hpp"
+#include "build/cache_limit.hpp"
+#include "machine/toolkit_view.hpp"
+#include "support/console.hpp"
+#include "support/installation.hpp"
+
+namespace opsbuild {
+namespace {
+
+// The Pythons that the command is likely to install for, the likeliest first.
+Strings pythons_of_command(const Strings& command) {
+  const fs::path program = find_program(command[0]);
+  const std::string name = program.filename();
+  if (name.starts_with("python")) return {program};
+  Strings pythons;
+  for (size_t i = 1; i < command.size(); ++i) {
+    if (command[i - 1] == "--python" || (name == "uv" && command[i - 1] == "-p")) pythons.push_back(command[i]);
+    if (command[i].starts_with("--python=")) pythons.push_back(command[i].substr(command[i].find('=') + 1));
+  }
+  if (name != "uv" && is_file(program.parent_path() / "../pyvenv.cfg"))
+    pythons.push_back(program.parent_path() / "python3");
+  append(pythons, {variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), name == "uv" ? ".venv" : "", "python3"});
+  std::erase(pythons, "");
+  return pythons;
+}
+
+Platform platform_of_command(const Options& options) {
+  for (const std::string& python : options.torch.python.empty() ? pythons_of_command(options.command) : Strings()) {
+    Platform platform = probe_platform({.python = python, .libtorch = ""});
+    if (!platform.torch.root.empty()) return platform;
+  }
+  return probe_platform(options.torch);
+}
+
+// The options that `opsbuild __step` and `opsbuild build` get, with paths that hold in any folder.
+Strings options_for_steps(const Options& options, const Machine& machine, const fs::path& build_dir) {
+  const int jobs = chosen_jobs(options);
+  const std::map<std::string, std::string> values = {
+      {"--build-dir", build_dir},
+      {"--prefix", options.prefix.empty() ? "" : user_path(options.prefix).string()},
+      {"--arch", clean_value(options.arch)},
+      {"--cpu", options.cpu},
+      {"--cuda-home", machine.toolkit.problem ? options.cuda_home : machine.toolkit.home.string()},
+      {"--jobs", jobs > 0 ? std::to_string(jobs) : ""},
+      {"--launcher", options.launcher}};
+  Strings words;
+  for (const auto& [name, value] : values) {
+    if (!value.empty()) append(words, {name, value});
+  }
+  for (const auto& [name, is_on] : {std::pair{"--no-cuda", options.no_cuda},
+                                    {"--no-check", options.no_check},
+                                    {"--dry-run", options.dry_run},
+                                    {"--verbose", options.verbose}}) {
+    if (is_on) words.emplace_back(name);
+  }
+  return words;
+}
+
+void announce_faults(const Machine& machine, const GpuTargets& gpus) {
+  if (machine.torch.problem) throw Error(*machine.torch.problem);
+  if (gpus.problem && gpus.are_named) throw Error(*gpus.problem);
+  if (machine.compiler.problem) print_warning(*machine.compiler.problem);
+  if (machine.ninja.problem) print_warning(*machine.ninja.problem);
+  if (gpus.problem && !machine.compiler.problem) print_warning(gpus.problem->after("no CUDA code can be built: "));
+}
+
+bool is_on_path_as(const fs::path& program, const char* name) {
+  return resolved(find_program(name)) == resolved(program);
+}
+
+}  // namespace
+
+Strings chosen_command(const Options& options, const std::string& example) {
+  Strings argv = options.command;
+  const fs::path program = find_program(argv[0]);
+  if (program.empty()) {
+    throw usage_error(fmt::format("`{}` is not a program here", argv[0]),
+                      fmt::format("put the command after `--`, as in `{}`", example));
+  }
+  argv[0] = program;
+  return argv;
+}
+
+Session::Session(const Options& options, Builds builds) : folder_(temporary_root()) {
+  cache_limit_bytes();  // a bad value is a usage error now, and not a failure inside the command
+  const Platform platform = platform_of_command(options);
+  const Request request = chosen_request(options, FixedSource({}), platform, Purpose::build);
+  if (platform.torch.problem) throw Error(*platform.torch.problem);
+  const fs::path build_dir = chosen_build_dir(options);
+  machine_ = probe_machine(platform,
+                           {request.cuda, {request.cuda_home, KernelTest::to_object, build_dir / "probes"}, build_dir});
+  const GpuTargets gpus = choose_targets(request.targets, machine_).gpus;
+  announce_faults(machine_, gpus);
+  if (request.targets.archs_are_named && machine_.torch.cuda.empty()) {
+    print_warning({fmt::format("--arch has no effect, because torch {} was built without CUDA", machine_.torch.version),
+                   "install a CUDA build of torch", Kind::torch_cpu_only});
+  }
+  prefix_ = chosen_prefix(options, platform);
+
+  add_compilers();
+  const bool has_cuda = machine_.cuda_wanted && !machine_.toolkit.problem;
+  if (has_cuda) add_toolkit(gpus, build_dir);
+  const fs::path hook = own_file("python/_opsbuild_hook.py").parent_path();
+  put_first("PYTHONPATH", {hook / "startup", hook});
+  if (!options.prefix.empty()) put_first("OPSBUILD_PREFIX", {prefix_.prefix.root()});
+  environment_["OPSBUILD_RUN"] = folder_.path();
+  if (builds == Builds::taken_over) {
+    environment_["OPSBUILD_NO_JIT"] = environment_["OPSBUILD_DISABLE"] = "";
+    environment_["UV_NO_CACHE"] = "1";  // uv cannot be told to pass over only the wheels that it has built
+    const Outcome stub = run({{platform.python.executable, hook / "opsbuild/_scripts/torch_stub.py", folder_.path(),
+                               platform.torch.version}});
+    // uv separates the files with blanks.
+    const std::string constraint = folder_.path() / "constraints.txt";
+    if (stub.ok() && !has_text(constraint, " "))
+      environment_["UV_BUILD_CONSTRAINT"] = trim(constraint + " " + variable("UV_BUILD_CONSTRAINT"));
+  }
+
+  Json changed = Json::object();
+  for (const auto& [name, value] : environment_) {
+    const char* before = std::getenv(name.c_str());
+    changed[name] = {{"before", before == nullptr ? Json() : Json(before)}, {"now", value}};
+  }
+  const bool pretends = options.no_cuda || (gpus.are_named && machine_.driver.gpus.empty());
+  std::vector<int> pretended;
+  for (const Arch& arch : gpus.archs) append_new(pretended, arch.number);
+  fs::create_directory(folder_.path() / "events");
+  write_file(folder_.path() / "session.json", stored_text({{"command", own_program().string()},
+                                                           {"options", options_for_steps(options, machine_, build_dir)},
+                                                           {"takes_over", builds == Builds::taken_over},
+                                                           {"changed_variables", changed},
+                                                           {"python", platform.python.executable.string()},
+                                                           {"torch", platform.torch.root.string()},
+                                                           {"torch_version", platform.torch.version},
+                                                           {"hook_path", fmt::format("{0}/startup:{0}", hook.string())},
+                                                           {"cxx", machine_.compiler.path.string()},
+                                                           {"cuda_home", has_cuda ? environment_["CUDA_HOME"] : ""},
+                                                           {"hides_cuda", options.no_cuda},
+                                                           {"arch_flags", gencode_flags(gpus.archs)},
+                                                           {"pretended_gpus", pretends ? Json(pretended) : Json()}}));
+}
+
+void Session::put_first(const char* name, const Paths& folders) {
+  Strings entries(folders.begin(), folders.end());
+  const char* value = environment_.contains(name) ? environment_[name].c_str() : std::getenv(name);
+  if (value != nullptr && *value != 0) entries.emplace_back(value);
+  environment_[name] = join(entries, ":");
+}
+
+// torch and setuptools take the compilers that are named c++, g++ and gcc, unless variables name others.
+void Session::add_compilers() {
+  const Compiler& compiler = machine_.compiler;
+  if (!compiler.problem && variable("CXX").empty() &&
+      !(is_on_path_as(compiler.path, "c++") && is_on_path_as(compiler.path, "g++"))) {
+    environment_["CXX"] = compiler.path;
+  }
+  if (machine_.ninja.problem || is_on_path_as(machine_.ninja.path, "ninja")) return;
+  replace_link(folder_.path() / "bin/ninja", machine_.ninja.path);
+  put_first("PATH", {folder_.path() / "bin"});
+}
+
+void Session::add_toolkit(const GpuTargets& gpus, const fs::path& build_dir) {
+  const fs::path home = toolkit_view(machine_, build_dir);
+  environment_["CUDA_HOME"] = environment_["CUDA_PATH"] = home;
+  if (find_program("nvcc") != home / "bin/nvcc") put_first("PATH", {home / "bin"});
+  if (machine_.driver.library.empty() && !has_item(variable_paths("LIBRARY_PATH"), home / "lib64/stubs")) {
+    put_first("LIBRARY_PATH", {home / "lib64/stubs"});
+  }
+  const fs::path& host = machine_.toolkit.host_compiler;
+  if (!is_on_path_as(host, "g++")) {
+    for (const char* name : {"NVCC_CCBIN", "CUDAHOSTCXX"}) environment_[name] = host;
+  }
+  if (!gpus.are_named) return;
+  Strings for_torch;
+  Strings for_cmake;
+  for (const Arch& arch : gpus.archs) {
+    for_torch.push_back(replace_all(arch.text(), "f", ""));  // torch knows no `f` architectures
+    for_cmake.push_back(fmt::format("{}{}{}", arch.number, arch.suffix, arch.ptx ? "" : "-real"));
+  }
+  environment_["TORCH_CUDA_ARCH_LIST"] = join(for_torch, ";");
+  environment_["CUDAARCHS"] = join(for_cmake, ";");
+}
+
+std::vector<Json> Session::events() const {
+  std::vector<Json> events;
+  for (const fs::path& file : list_folder(folder_.path() / "events")) {
+    if (std::optional<Json> event = read_as<Json>(file)) events.push_back(std::move(*event));
+  }
+  return events;
+}
+
+}  // namespace opsbuild

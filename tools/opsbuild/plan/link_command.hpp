@@ -1,0 +1,14 @@
+// The commands that join an op's objects: nvcc's device link, where one is needed, and the link of the library.
+#pragma once
+
+#include "plan/plan.hpp"
+
+namespace opsbuild {
+
+// For an op whose `compiles` have been written.
+void write_links(OpPlan& op, Plan& plan, const PlanContext& context);
+
+// The start of a command for nvcc. It names the host compiler, unless `own_flags` do.
+Strings nvcc_with_host(const Toolkit& toolkit, const Strings& own_flags, PlainPaths& links);
+
+}  // namespace opsbuild

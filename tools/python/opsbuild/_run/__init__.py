@@ -1,0 +1,1 @@
+"""What the hook does in each Python under `opsbuild run`. `start.py` begins it."""

@@ -1,0 +1,86 @@
+"""Tells a build that there is a GPU for each architecture of `--arch`, or with `--no-cuda` that there is none.
+
+torch's own code is told the truth, since it would go on to use the GPU, also for work on the CPU.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import SimpleNamespace
+from typing import Any, Callable
+
+from opsbuild._serving import session
+
+
+def _told_to_others(truth: Callable[..., Any], pretended: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(truth)
+    def answer(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_torch = caller.partition(".")[0] in ("torch", "opsbuild") and caller != "torch.utils.cpp_extension"
+        return (truth if is_torch else pretended)(*args, **kwargs)
+
+    return answer
+
+
+def _answers(torch: Any, gpus: list[int]) -> dict[str, Callable[..., Any]]:
+    def properties(device: Any = None) -> Any:
+        index = device if isinstance(device, int) else torch.device(device or "cuda").index
+        major, minor = divmod(gpus[max(index or 0, 0)], 10)
+        name = f"Pretended GPU {major}.{minor}"
+        return SimpleNamespace(
+            name=name, major=major, minor=minor, total_memory=16 << 30, multi_processor_count=64, warp_size=32
+        )
+
+    def refuse() -> None:
+        raise RuntimeError(
+            "this machine has no GPU: `opsbuild run --arch` only pretends one, so that CUDA code gets built; "
+            "run the work itself on a machine that has one, without `opsbuild run`"
+        )
+
+    answers: dict[str, Callable[..., Any]] = {"is_available": lambda: bool(gpus), "device_count": lambda: len(gpus)}
+    if gpus:
+        torch.cuda._lazy_init = refuse
+        answers.update(
+            current_device=lambda: 0,
+            set_device=lambda device: None,
+            get_device_properties=properties,
+            get_device_capability=lambda device=None: (properties(device).major, properties(device).minor),
+            get_device_name=lambda device=None: properties(device).name,
+            is_bf16_supported=lambda including_emulation=True: including_emulation or gpus[0] >= 80,
+            get_arch_list=lambda: (torch._C._cuda_getArchFlags() or "").split(),
+        )
+    return answers
+
+
+def patch_torch(torch: Any) -> None:
+    run = session.current()
+    if run and run.facts["pretended_gpus"] is not None:
+        for name, pretended in _answers(torch, run.facts["pretended_gpus"]).items():
+            setattr(torch.cuda, name, _told_to_others(getattr(torch.cuda, name), pretended))
+
+
+def patch_cpp_extension(module: Any) -> None:
+    run = session.current()
+    if run is None:
+        return
+    if run.facts["hides_cuda"]:
+        module.CUDA_HOME, module._find_cuda_home = None, lambda: None
+    if not run.facts["cuda_home"] or run.facts["cuda_home"] != module.CUDA_HOME:
+        return
+    module._check_cuda_version = lambda *_args: None  # its table may refuse a compiler that opsbuild has seen work
+    torchs_flags, ours = module._get_cuda_arch_flags, run.facts["changed_variables"].get("TORCH_CUDA_ARCH_LIST", {})
+
+    @functools.wraps(torchs_flags)
+    def arch_flags(cflags: list[str] | None = None) -> Any:
+        """With no GPU and no list, torch's own function raises IndexError. It also knows no `f` architectures."""
+        has_own = any("arch" in flag and "TORCH_EXTENSION_NAME" not in flag for flag in cflags or [])
+        is_left_to_us = os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native", ours.get("now"))
+        return (
+            list(run.facts["arch_flags"])
+            if is_left_to_us and not has_own and run.facts["arch_flags"]
+            else torchs_flags(cflags)
+        )
+
+    module._get_cuda_arch_flags = arch_flags

@@ -1,0 +1,45 @@
+"""Arranges for each part of this package to act once the module that it is about has been imported."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import _opsbuild_hook
+from opsbuild._run import isolation
+from opsbuild._serving import session
+from opsbuild._serving.callers import before_each_program
+
+_BUILD_TOOLS = ("cmake", "make", "meson", "bazel", "scons", "cargo")
+_PATCHES = (
+    ("torch", "pretence", "patch_torch"),
+    ("torch.utils.cpp_extension", "pretence", "patch_cpp_extension"),
+)
+_PATCHES_TO_BUILD = (
+    ("torch.utils.cpp_extension", "extensions", "patch_cpp_extension"),
+    ("pip._internal.cache", "isolation", "patch_wheel_cache"),
+    ("pip._internal.build_env", "isolation", "patch_environments"),
+    ("pip._internal.build_env.virtual", "isolation", "patch_environments"),
+    ("pip._internal.build_env.venv", "isolation", "patch_environments"),
+    ("build.env", "isolation", "patch_environments"),
+)
+
+
+def _note_other_builds(words: list[str], _options: dict[str, Any]) -> None:
+    run, program = session.building(), os.path.basename(words[0])
+    if run is None or run.is_running_commands:
+        return
+    if program in _BUILD_TOOLS and not {"--version", "-E", "--help"}.intersection(words):
+        run.note_left(f"the build with {program}", "opsbuild takes over only torch's own ways to build")
+    elif "-c" in words and any(word.endswith("/torch/include") for word in words):
+        run.note_left(f"the build with {program}", "the project does not use torch's BuildExtension")
+
+
+def start() -> None:
+    run = session.building()
+    for module, ours, function in _PATCHES + (_PATCHES_TO_BUILD if run else ()):
+        _opsbuild_hook.patch_after_import(module, f"opsbuild._run.{ours}", function)
+    if run:
+        before_each_program(isolation.keep_the_hook)
+        before_each_program(_note_other_builds)
+        isolation.borrow_torch_if_isolated(run)
