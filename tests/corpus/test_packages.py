@@ -30,7 +30,7 @@ class Site(Workshop):
 
     def under_run(self, *words, env=None):
         result = self.run(*RUN, *words, env=env, before=self.without_system_toolkits())
-        print(result.stderr[-3000:])
+        print(result.stderr[-1200:])
         return result.succeeded()
 
     def on_node(self, code, env=None):
@@ -98,7 +98,7 @@ RWKV = "import rwkv.model; assert torch.ops.rwkv.wkv_forward and not rwkv.model.
     [
         (["torchac==0.9.3"], TORCHAC, {}),
         (["optimum-quanto==0.2.7"], QUANTO, {}),
-        (["rwkv==0.8.32"], RWKV, {"RWKV_CUDA_ON": "1"}),
+        (["rwkv==0.8.32"], RWKV, {"RWKV_CUDA_ON": "1", "RWKV_JIT_ON": "0"}),
         (["gsplat==1.5.3", *GSPLAT_NEEDS], GSPLAT, {}),
     ],
     ids=["torchac", "optimum-quanto", "rwkv", "gsplat-wheel"],
@@ -133,7 +133,9 @@ def test_a_package_that_compiles_just_in_time_is_packed(site, requirements, chec
     ids=["causal-conv1d-1.7", "causal-conv1d-1.5", "mamba-ssm", "flash-attn", "xformers"],
 )
 def test_a_long_build_is_planned_and_a_few_files_are_compiled(site, name, version, variable, files, few):
-    shutil.unpack_archive(downloads.source_distribution(name, version, site.folder), site.folder / "source")
+    shutil.unpack_archive(
+        downloads.source_distribution(name, version, site.folder), site.folder / "source", filter="data"
+    )
     (project,) = (site.folder / "source").iterdir()
     site.install(site.builder, "wheel")
     wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", project]

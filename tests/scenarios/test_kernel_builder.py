@@ -28,7 +28,14 @@ src = ["cpu/answer.cpp", "cpu/value.h"]
 [kernel.on_gpu]
 backend = "cuda"
 depends = ["torch"]
-cuda-capabilities = ["7.0", "8.0", "9.0a"]
+cuda-capabilities = ["7.0", "8.0"]
+src = ["gpu/answer.cu"]
+
+[kernel.on_hopper]
+backend = "cuda"
+depends = ["torch"]
+cuda-capabilities = ["9.0a"]
+cuda-flags = ["-std=c++17"]
 src = ["gpu/answer.cu"]
 
 [kernel.too_new]
@@ -80,12 +87,13 @@ kernels.get_local_kernel(pathlib.Path({str(shop.folder / "out")!r}), backend={ba
 
 def test_a_project_is_built_packed_and_loaded_by_kernels(shop):
     project = write_project(shop)
-    shop.run("build", "--from", project, "--arch", "8.6;9.0").succeeded("2 built", "skipped the backend metal")
+    result = shop.run("build", "--from", project, "--arch", "8.6;9.0;12.0")
+    result.succeeded("2 built", "skipped the backend metal", "no code for GPU architecture 12.0", "c++17 is left out")
     shop.run("pack", "--format", "kernels", "-o", "out").succeeded()
     assert (loaded(shop, "cpu"), loaded(shop, None)) == (11, 20)
     cpu, cuda = sorted(shop.folder.glob("out/build/*"))
     assert gpu_code_in(next(cuda.glob("_my_answer_cuda_*.so"))) == ["sm_80", "sm_90a"]
-    assert json.loads((cuda / "metadata.json").read_text())["version"] == 2
+    assert json.loads((cuda / "metadata.json").read_text())["backend"] == {"type": "cuda", "archs": ["8.0", "9.0a"]}
     assert (cpu / "data/table.bin").read_bytes() == b"\0\xff" and not (cpu / "notes.txt").exists()
 
     shop.write("torch-ext/my_answer/more.py", "")

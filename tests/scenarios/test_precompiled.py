@@ -49,8 +49,23 @@ def test_a_header_is_made_kept_and_changes_no_byte(big):
 
 
 def test_a_file_that_sets_the_header_up_first_is_compiled_without_it(big):
-    assert uses(three_files(big, '#define SETTING 7\n#include "own.h"\n').build("-v", "-j1")) == 0
-    assert big.answer() == 107
+    result = three_files(big, '#define SETTING 7\n#include "own.h"\n').build("-v", "-j1")
+    assert uses(result) == 0 and "precompiled" not in result.stderr and big.answer() == 107
+
+
+def test_a_header_with_no_guard_is_not_read_twice(big):
+    big.write(big.tools / "include/torch/unguarded.h", "enum { MINE = 3 };\n")
+    three_files(big, "#include <torch/unguarded.h>\n#include <torch/big.h>\n").build("-j1").succeeded()
+    assert big.answer() == 4
+
+
+def test_a_header_whose_macros_would_differ_is_not_shared(big):
+    choice = "#if __has_include(<option.h>)\n#define MINE 10\n#else\n#define MINE 20\n#endif\n"
+    big.write(big.tools / "include/torch/big.h", BIG + choice)
+    three_files(big, "#include <torch/big.h>\n").build("-j1").succeeded("precompiled")
+    big.write("more/option.h", "")
+    three_files(big, "#include <torch/big.h>\n", include_dirs=["more"]).build("-j1").succeeded()
+    assert big.answer() == 11
 
 
 def test_a_damaged_header_is_made_again(big):

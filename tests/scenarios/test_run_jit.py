@@ -52,13 +52,14 @@ try:
     load("broken", ["module.cpp"])
 except RuntimeError:
     pass
-print([load("twice", ["module.cpp"], extra_cflags=[f"-DANSWER={n}"]).answer()[0] for n in (1, 2)])"""
+print([load("twice", [file], extra_cflags=["-DANSWER=1"]).answer()[0] for file in ("module.cpp", "v2/module.cpp")])"""
+    shop.write(shop.folder / "v2/module.cpp", MODULE.replace("ANSWER,", "2,"))
     run = ["--no-cuda", "--", sys.executable, "-c", code]
     result = shop.run("run", *run, env=shop.with_ninja()).succeeded("error: `broken` failed to build", "built `twice`")
     assert result.stdout == "[1, 2]\n"
     shop.write(shop.folder / "module.cpp", MODULE.replace("ANSWER,", "ANSWER + 10,"))
     result = shop.run("run", "--strict", *run, env=shop.with_ninja())
-    assert (result.status, result.stdout) == (1, "[11, 12]\n")
+    assert (result.status, result.stdout) == (1, "[11, 2]\n")
     assert sorted(path.name for path in shop.prefix.glob("records/*")) == ["twice", "twice_2"]
 
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import venv
 import zipfile
 
 import pytest
@@ -39,6 +40,7 @@ def test_a_project_is_built_once_wherever_it_lies(shop):
     assert second.answer("demo._one") == 7
 
 
+@pytest.mark.slow
 def test_a_header_above_the_project_is_not_taken_from_where_it_was(shop):
     for value in (1, 2):
         files = {"module.cpp": '#include "../value.h"\n' + MODULE, "../value.h": f"#define ANSWER {value}\n"}
@@ -47,6 +49,7 @@ def test_a_header_above_the_project_is_not_taken_from_where_it_was(shop):
         assert project.answer() == value
 
 
+@pytest.mark.slow
 def test_the_wheel_has_the_same_files_and_tags(shop):
     extension = '[CppExtension("demo._C", ["module.cpp"], define_macros=[("ANSWER", "42")], py_limited_api=True)]'
     ours, plain = Project(shop, extension), Project(shop, extension, name="plain")
@@ -126,11 +129,17 @@ def test_a_hidden_failure_is_listed(shop):
     assert "`demo._lacking` failed to build: it needs `given`" in last
 
 
-# It changes each extension just before its build, needs the library right after, and links one with another.
+# It tries a flag, patches the compiler for good, keeps a child process, needs each library at once, and links one with
+# another.
 OWN_STEP = """
+import contextlib, multiprocessing
 class Builder(BuildExtension):
     def build_extension(self, extension):
-        extension.define_macros = [("ANSWER", "given()")]
+        if not done:
+            with contextlib.suppress(Exception):
+                self.compiler.compile(["given.cpp"], output_dir=self.build_temp, extra_postargs=["-fno-such-flag"])
+            self.pool, earlier = multiprocessing.get_context("fork").Pool(1), self.compiler.compile
+            self.compiler.compile = lambda *a, **k: earlier(*a, **{**k, "macros": [("ANSWER", "given()")]})
         extension.extra_objects = list(done)
         super().build_extension(extension)
         done.append(os.path.abspath(self.get_ext_fullpath(extension.name)))
@@ -159,6 +168,42 @@ def test_a_replaced_compiler_runs_as_it_would_have(shop):
     project = Project(shop, before=f"os.environ['CXX'] = '{driver}'")
     project.in_place("--strict").succeeded("the build of `demo._C` ran as it would have", str(driver))
     assert project.answer() == 42 and (shop.folder / "was-run").exists()
+
+
+EDITS_THE_NINJA_FILE = """
+import pathlib, torch.utils.cpp_extension as extension
+def run_edited(folder, *args, torchs=extension._run_ninja_build, **kwargs):
+    file = pathlib.Path(folder, "build.ninja")
+    file.write_text(file.read_text().replace("ANSWER=42", "ANSWER=43"))
+    torchs(folder, *args, **kwargs)
+extension._run_ninja_build = run_edited
+"""
+NEEDS_THE_LIBRARY = """
+class Builder(BuildExtension):
+    def build_extensions(self):
+        link = self.compiler.link_shared_object
+        self.compiler.link_shared_object = lambda *a, **k: (link(*a, **k), os.stat(a[1]))
+        super().build_extensions()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "builder", "answer"),
+    [(EDITS_THE_NINJA_FILE, "BuildExtension", 43), (NEEDS_THE_LIBRARY, "Builder", 42)],
+    ids=["ninja", "link"],
+)
+def test_a_projects_own_wrapper_has_its_effect(shop, code, builder, answer):
+    project = Project(shop, before=code, builder=builder)
+    project.in_place("--strict").succeeded()
+    assert project.answer() == answer
+
+
+def test_an_installers_python_is_not_given_anothers_torch(shop):
+    venv.create(shop.folder / "bare")
+    pip = shop.write(shop.folder / "elsewhere/pip3", f"#!{shop.folder}/bare/bin/python\n")
+    pip.chmod(0o755)
+    shop.run("run", "--", pip, "install", ".").failed(f"torch is not installed for {shop.folder}/bare", "install it")
 
 
 def test_cmake_gets_the_toolchain(shop):
@@ -192,7 +237,7 @@ from setuptools.build_meta import *
     "words",
     [
         ["pip", "wheel", "--no-deps", "-w", "dist", "."],
-        ["build", "--wheel"],
+        pytest.param(["build", "--wheel"], marks=pytest.mark.slow),
         ["uv", "build", "--wheel", "--no-index"],
     ],
     ids=lambda words: words[0],

@@ -153,7 +153,7 @@ TEST_CASE("each fault gets its line, its cause and a fix") {
       {kSmallest + "defines = 'A=1 WITH_B'", 6, "several defines", "own quotes"},
       {kSmallest + "cxx_flags = '-DA=1 B=2'", 6, "several arguments", "write"},
       {with("/a.cpp", "/**.cpp"), 5, "`**` inside a name", "src/**/*.cpp"},
-      {kSmallest + "[defaults]\nmodule = 'm'", 7, "unknown key `abi`", "belongs in each op's own table"},
+      {kSmallest + "[defaults]\nmodule = 'm'", 7, "unknown key `module`", "belongs in each op's own table"},
       {kSmallest + "defines = ['A = 1']", 6, "macro's name", "no space"},
       {kSmallest + "defines = [\"A=\\nB\"]", 6, "line break", "own quotes"},
       {kSmallest + "libraries = ['/lib/x.so']", 6, "not a library's name", "link_flags"},

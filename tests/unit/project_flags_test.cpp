@@ -37,6 +37,7 @@ TEST_CASE("a project keeps its architectures, and --arch narrows them") {
   CHECK(archs_after(flags_for("8.0 9.0a"), "9.0") == "9.0a");
   CHECK(archs_after(flags_for("9.0a 10.0f"), "8.0 10.3") == "10.0f");
   CHECK(archs_after(flags_for("9.0a 10.0f"), "8.0") == "9.0a");
+  CHECK(archs_after(flags_for("7.0+PTX 8.0"), "") == "8.0+PTX");
   CHECK(archs_after(flags_for("5.3 7.0"), "") == "12.0");
   CHECK(with_usable_archs(flags_for("5.3 8.0"), gpus_for("9.0", false), usual_machine()).unknown_archs ==
         Strings{"5.3"});

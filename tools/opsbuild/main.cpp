@@ -288,7 +288,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if
   try {
     return dispatch({argv + 1, argv + argc});
   } catch (const Interrupted&) {
-    print_note("interrupted; the prefix holds only whole builds");
+    if (argc < 2 || argv[1] != std::string_view("__step"))
+      print_note("interrupted; the prefix holds only whole builds");
     exit_interrupted();
   } catch (const Error& error) {
     print_error(error.problem());

@@ -75,8 +75,8 @@ Preprocessed PrecompiledHeaders::preprocess(const Compile& compile, const String
   const fs::path output = observer_.work() / (compile.object + ".preamble");
   Strings argv = with_whole_depfile(flags_of(compile), observer_.work());
   append(argv, first_flags.empty() ? Strings{"-MD", "-MF", compile.object + ".d"} : first_flags);
-  append(argv,
-         {"-E", "-dI", "-fno-working-directory", compile.portable[compile.flag_count + 1], "-o", output.filename()});
+  append(argv, {"-E", "-dI", "-dD", "-fno-working-directory", compile.portable[compile.flag_count + 1], "-o",
+                output.filename()});
   Command command = compiler_command(argv, observer_.work());
   command.timeout_s = 0;
   const std::string text = run(command).ok() ? try_read_file(output).value_or("") : "";
@@ -129,7 +129,7 @@ bool PrecompiledHeaders::link_if_kept(const std::string& name) {
 }
 
 bool PrecompiledHeaders::gives_same_code(const File& file) const {
-  // Where nothing but comments stands before and between the #include lines, -include can make no difference.
+  // -include can make no difference where only comments stand before the one header, and that is read only once.
   const PreambleCut& cut = file.chosen->cut;
   const std::string source =
       try_read_file(observer_.work() / file.compile->portable[file.compile->flag_count + 1]).value_or("");
@@ -137,7 +137,9 @@ bool PrecompiledHeaders::gives_same_code(const File& file) const {
   for (size_t line = 0; line < cut.last_line && end < source.size(); ++line)
     end = std::min(source.find('\n', end), source.size()) + 1;
   const std::string start = source.substr(0, end);
-  if (cut.last_line > 0 && std::ranges::count(start, '#') == std::ranges::count(cut.includes, '#')) return true;
+  const std::string header = try_read_file(observer_.work() / cut.last_header).value_or("");
+  const bool is_read_once = header.starts_with("#pragma once") || has_text(header, "\n#pragma once");
+  if (cut.last_line > 0 && std::ranges::count(start, '#') == 1 && is_read_once) return true;
   return preprocess(*file.compile, {"-include", file.chosen->name}).code_hash == file.code_hash;
 }
 
@@ -163,15 +165,16 @@ std::vector<Step> PrecompiledHeaders::choose(std::vector<File>& files, size_t id
     const Header& header = *users[0]->chosen;
     const size_t earlier = read_note(folder_ / name).wanted;
     // If no file would wait for it, making it only delays this build. It is then left for the next that wants it.
-    const bool pays = users.size() + earlier >= kFilesThatPay && (users.size() > idle_files || earlier > 0) &&
-                      room_bytes >= kHeaderBytes;
+    bool pays = users.size() + earlier >= kFilesThatPay && (users.size() > idle_files || earlier > 0) &&
+                room_bytes >= kHeaderBytes;
+    write_file(observer_.work() / name, header.cut.includes);
+    pays = pays && std::ranges::any_of(users, [&](const File* file) { return gives_same_code(*file); });
     for (size_t i = 0; i < users.size(); ++i) {
       if (!pays || i < idle_files) users[i]->chosen = nullptr;
     }
     if (!pays) continue;
     room_bytes -= kHeaderBytes;
     idle_files -= std::min(idle_files, users.size() + 1);
-    write_file(observer_.work() / name, header.cut.includes);
     Strings argv = header.flags;
     append(argv, {"-x", "c++-header", name, "-o", name + ".gch"});
     const Strings lines = split(header.cut.includes, "<>\n");

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "build/cache_limit.hpp"
 #include "sources/deepspeed/source.hpp"
 #include "sources/kernels/source.hpp"
 #include "sources/manifest/reader.hpp"
@@ -150,6 +151,7 @@ fs::path chosen_build_dir(const Options& options) {
 }
 
 BuildOptions chosen_build_options(const Options& options, const Request& request) {
+  cache_limit_bytes();  // a bad value is refused before anything is compiled
   return {.build_dir = request.build_dir,
           .jobs = chosen_jobs(options),
           .verbose = options.verbose,

@@ -36,7 +36,12 @@ Tally add_up(const std::vector<Json>& events) {
   for (const Json& event : events) {
     const std::string what = event.at("event");
     if (what == "warning") append_new(tally.warnings, problem_in(event));
-    if (what == "failed") append_new(tally.failures, {problem_in(event), event.at("name")});
+    const std::string name = event.value("name", "");
+    if (what == "failed") append_new(tally.failures, {problem_in(event), name});
+    if (what == "linked") std::erase_if(tally.failures, [&](const auto& failure) { return failure.second == name; });
+    // An extension is noted as built before it is linked and loaded.
+    if (what == "failed")
+      std::erase_if(tally.lines, [&](const std::string& line) { return has_text(line, "`" + name + "`"); });
     if (what == "planned") tally.plan.push_back(event.at("op"));
     if (what == "left") append_new(tally.lines, event.at("line").get<std::string>());
     if (what != "built") continue;
@@ -44,10 +49,6 @@ Tally add_up(const std::vector<Json>& events) {
     tally.has_built = true;
     tally.has_cuda_code |= !event.value("archs", "").empty();
     tally.has_published |= event.value("is_published", false);
-  }
-  // An extension is noted as built before it is linked and loaded.
-  for (const auto& [problem, name] : tally.failures) {
-    std::erase_if(tally.lines, [&op = name](const std::string& line) { return has_text(line, "`" + op + "`"); });
   }
   return tally;
 }
@@ -65,6 +66,15 @@ void announce_nothing_seen(const Options& options, const Outcome& outcome) {
   options.strict ? print_error(problem) : print_warning(problem);
 }
 
+// A package's own requirements can make pip replace torch, after the package was built against the earlier one.
+std::optional<Problem> torch_replaced(const Machine& before) {
+  const Torch now = probe_platform({before.python.executable, ""}).torch;
+  if (now.build_id == before.torch.build_id && now.version == before.torch.version) return std::nullopt;
+  return Problem{fmt::format("the command has replaced torch {}, which the extensions were built against, with {}",
+                             before.torch.version, now.version.empty() ? "nothing" : now.version),
+                 "build them again with `--force-reinstall --no-deps`, or put that torch back", Kind::torch_changed};
+}
+
 // Returns whether --strict is content.
 bool announce(const Tally& tally, const Session& session, const Options& options, const Outcome& outcome) {
   for (const Problem& warning : tally.warnings) print_warning(warning);
@@ -80,7 +90,9 @@ bool announce(const Tally& tally, const Session& session, const Options& options
     print_error(problem.after(name_list(names) + " failed to build: "));
   const bool saw_nothing = tally.lines.empty() && tally.failures.empty() && tally.plan.empty();
   if (saw_nothing) announce_nothing_seen(options, outcome);
-  return !saw_nothing && tally.failures.empty();
+  const std::optional<Problem> replaced = tally.lines.empty() ? std::nullopt : torch_replaced(machine);
+  if (replaced) print_error(*replaced);
+  return !saw_nothing && tally.failures.empty() && !replaced;
 }
 
 }  // namespace

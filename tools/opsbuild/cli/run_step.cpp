@@ -100,10 +100,13 @@ Json explain_link(const Json& order, const Options& options) {
                       explain_step({op, {}, order.at("output"), fs::current_path() / "build", 1}, machine));
 }
 
-// torch is imported while the extensions are compiled. Their libraries then come as JSON on the standard input.
+// torch is imported while the extensions are compiled. Their libraries then come as one line of JSON on the standard
+// input.
 Json test_extensions(const Options& options) {
   ExtensionTests tests(probe_platform(options.torch), options.cuda_home, chosen_build_dir(options));
-  const Json libraries = parse_json(std::string(std::istreambuf_iterator<char>(std::cin), {}));
+  std::string line;
+  std::getline(std::cin, line);
+  const Json libraries = parse_json(line);
   Json results = Json::array();
   for (const ExtensionVerdict& verdict :
        tests.run(libraries.is_array() ? libraries.get<Paths>() : Paths(), setuptools_origin(fs::current_path()))) {
@@ -112,7 +115,7 @@ Json test_extensions(const Options& options) {
   return {{"results", results}};
 }
 
-// A call keeps its op's name for as long as its flags and the names of its files stay the same, so that an edited
+// A call keeps its op's name for as long as its flags and the paths of its files stay the same, so that an edited
 // source replaces its earlier build. Another call of the same name gets the next free one.
 Strings names_of_other_calls(const Prefix& prefix, const std::string& call) {
   Strings taken = chosen_manifest({}).names();

@@ -11,26 +11,41 @@
 namespace opsbuild {
 namespace {
 
-// The Pythons that the command is likely to install for, the likeliest first.
-Strings pythons_of_command(const Strings& command) {
-  const fs::path program = find_program(command[0]);
-  const std::string name = program.filename();
-  if (name.starts_with("python")) return {program};
-  Strings pythons;
-  for (size_t i = 1; i < command.size(); ++i) {
-    if (command[i - 1] == "--python" || (name == "uv" && command[i - 1] == "-p")) pythons.push_back(command[i]);
-    if (command[i].starts_with("--python=")) pythons.push_back(command[i].substr(command[i].find('=') + 1));
-  }
-  if (name != "uv" && is_file(program.parent_path() / "../pyvenv.cfg"))
-    pythons.push_back(program.parent_path() / "python3");
-  append(pythons, {variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), name == "uv" ? ".venv" : "", "python3"});
-  std::erase(pythons, "");
-  return pythons;
+// The Python that runs the program, if it is one or a script for one.
+std::string python_behind(const fs::path& program) {
+  if (program.filename().string().starts_with("python")) return program;
+  const std::string script = try_read_stored(program, 1 << 16).value_or("");
+  const auto named = search("^#! *(/usr/bin/env +)?([^ ]*python[0-9.]*t?)( |$)", first_line(script));
+  if (named) return (*named)[2];
+  return is_file(program.parent_path() / "../pyvenv.cfg") ? program.parent_path() / "python3" : "";
 }
 
+// The Python that an installer is going to install for; empty for any other command.
+std::string python_installed_for(const Strings& command) {
+  const fs::path program = find_program(command[0]);
+  const bool is_module = program.filename().string().starts_with("python") && command.size() > 2 && command[1] == "-m";
+  const std::string name = is_module ? command[2] : program.filename().string();
+  if (!search("^(pip[0-9.]*|uv)$", name)) return "";
+  for (size_t i = 1; i < command.size(); ++i) {
+    const bool is_named = command[i - 1] == "--python" || command[i - 1] == "-p";
+    const std::string python = is_named ? command[i] : command[i].starts_with("--python=") ? command[i].substr(9) : "";
+    if (has_text(python, "/") || is_folder(python)) return python;  // uv also takes a version there
+  }
+  if (name != "uv" || is_module) return python_behind(program);
+  for (const std::string& environment : Strings{variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), ".venv"}) {
+    if (is_folder(environment) && has_item(command, "pip")) return environment;
+  }
+  return "";
+}
+
+// An installer's Python is taken even if it has no torch, since another's torch would be the wrong one.
 Platform platform_of_command(const Options& options) {
-  for (const std::string& python : options.torch.python.empty() ? pythons_of_command(options.command) : Strings()) {
-    Platform platform = probe_platform({.python = python, .libtorch = ""});
+  if (!options.torch.python.empty()) return probe_platform(options.torch);
+  if (const std::string python = python_installed_for(options.command); !python.empty())
+    return probe_platform({python, ""});
+  for (const std::string& python : Strings{python_behind(find_program(options.command[0])), variable("VIRTUAL_ENV"),
+                                           variable("CONDA_PREFIX"), "python3"}) {
+    Platform platform = python.empty() ? Platform() : probe_platform({python, ""});
     if (!platform.torch.root.empty()) return platform;
   }
   return probe_platform(options.torch);
@@ -103,7 +118,7 @@ Session::Session(const Options& options, Builds builds) : folder_(temporary_root
 
   add_compilers();
   const bool has_cuda = machine_.cuda_wanted && !machine_.toolkit.problem;
-  if (has_cuda) add_toolkit(gpus, build_dir);
+  if (has_cuda) add_toolkit(gpus.are_named ? request.targets.archs : Archs(), build_dir);
   const fs::path hook = own_file("python/_opsbuild_hook.py").parent_path();
   put_first("PYTHONPATH", {hook / "startup", hook});
   if (!options.prefix.empty()) put_first("OPSBUILD_PREFIX", {prefix_.prefix.root()});
@@ -120,7 +135,9 @@ Session::Session(const Options& options, Builds builds) : folder_(temporary_root
   }
 
   Json changed = Json::object();
-  for (const auto& [name, value] : environment_) {
+  std::map<std::string, std::string> to_restore = environment_;
+  to_restore.emplace("PYTHONNOUSERSITE", "");  // pip sets it for an isolated build
+  for (const auto& [name, value] : to_restore) {
     const char* before = std::getenv(name.c_str());
     changed[name] = {{"before", before == nullptr ? Json() : Json(before)}, {"now", value}};
   }
@@ -162,7 +179,7 @@ void Session::add_compilers() {
   put_first("PATH", {folder_.path() / "bin"});
 }
 
-void Session::add_toolkit(const GpuTargets& gpus, const fs::path& build_dir) {
+void Session::add_toolkit(const Archs& named, const fs::path& build_dir) {
   const fs::path home = toolkit_view(machine_, build_dir);
   environment_["CUDA_HOME"] = environment_["CUDA_PATH"] = home;
   if (find_program("nvcc") != home / "bin/nvcc") put_first("PATH", {home / "bin"});
@@ -173,12 +190,13 @@ void Session::add_toolkit(const GpuTargets& gpus, const fs::path& build_dir) {
   if (!is_on_path_as(host, "g++")) {
     for (const char* name : {"NVCC_CCBIN", "CUDAHOSTCXX"}) environment_[name] = host;
   }
-  if (!gpus.are_named) return;
+  if (named.empty()) return;
   Strings for_torch;
   Strings for_cmake;
-  for (const Arch& arch : gpus.archs) {
+  for (const Arch& arch : named) {
     for_torch.push_back(replace_all(arch.text(), "f", ""));  // torch knows no `f` architectures
-    for_cmake.push_back(fmt::format("{}{}{}", arch.number, arch.suffix, arch.ptx ? "" : "-real"));
+    for_cmake.push_back(
+        fmt::format("{}{}{}", arch.number, arch.suffix, arch.ptx || arch == named.back() ? "" : "-real"));
   }
   environment_["TORCH_CUDA_ARCH_LIST"] = join(for_torch, ";");
   environment_["CUDAARCHS"] = join(for_cmake, ";");

@@ -26,7 +26,7 @@ class Session {
 
  private:
   void add_compilers();
-  void add_toolkit(const GpuTargets& gpus, const fs::path& build_dir);
+  void add_toolkit(const Archs& named, const fs::path& build_dir);
   void put_first(const char* name, const Paths& folders);
 
   ScratchFolder folder_;

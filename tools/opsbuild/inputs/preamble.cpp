@@ -25,6 +25,8 @@ class PreambleReader {
       if (in_preamble_ && flags.starts_with(" 2")) leave(std::strtoul(line.data() + 2, nullptr, 10));
     } else if (line.starts_with("#include")) {
       if (system_depth_ == 0) asked_ = parse_header_name(line.substr(line.find(' ') + 1));
+    } else if (line.starts_with("#define ") || line.starts_with("#undef ")) {
+      if (in_preamble_ && system_depth_ > 0) macros_.append(line).push_back('\n');
     } else if (const size_t start = line.find_first_not_of(kBlanks); start != std::string_view::npos) {
       code_.append(line.substr(start)).push_back('\n');
       in_preamble_ &= system_depth_ > 0;
@@ -40,7 +42,10 @@ class PreambleReader {
       return;
     }
     // With no #include before it, the file is one that the compiler reads by itself.
-    if (system_depth_++ == 0 && asked_) current_.includes += fmt::format("#include <{}>\n", asked_->name);
+    if (system_depth_++ == 0 && asked_) {
+      current_.includes += fmt::format("#include <{}>\n", asked_->name);
+      current_.last_header = file;
+    }
     asked_.reset();
     current_.files.push_back(file);
   }
@@ -50,13 +55,14 @@ class PreambleReader {
     const size_t added_bytes = code_.size() - current_.size_bytes;
     current_.size_bytes = code_.size();
     if (code_.size() < kWorthPrecompilingBytes || added_bytes < code_.size() / 10) return;
-    current_.code_hash = hash_text(code_);
+    current_.code_hash = hash_words({hash_text(code_), hash_text(macros_)});
     current_.last_line = has_own_header_ ? 0 : next_line - 1;
     cuts_.push_back(current_);
   }
 
   const std::function<bool(const std::string&)>& is_system_;
   std::string code_;
+  std::string macros_;
   bool in_preamble_ = true;
   bool has_own_header_ = false;
   size_t system_depth_ = 0;

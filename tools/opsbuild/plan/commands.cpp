@@ -38,37 +38,70 @@ class CompileWriter {
   // `joined` are the sources to compile as one file.
   void write(const Strings& joined) {
     if (!adds_flags_) op_.movable_folders = movable_folders();
-    Settings shared = settings_;
-    shared.sources = shared.c_sources = shared.as_typed = shared.as_found = {};
-    shared.groups.clear();
-    std::vector<Commands> commands = {commands_for(shared, op_.archs)};
-    op_.cpu_flags = cpu_flags_of(commands[0], shared);
-    std::map<std::string, size_t> group_of;
+    std::map<std::string, Groups> groups_of;
     for (const Group& group : settings_.groups) {
-      for (const std::string& source : group.settings.sources) group_of[source] = commands.size();
-      const Archs archs = group.archs.empty() ? op_.archs : archs_of_group(group.archs, op_.archs, machine_);
-      commands.push_back(commands_for(merged(shared, group.settings), archs));
-      // With run-time dispatch, a group is how code for one kind of CPU gets its flags.
-      if (op_.op.runtime_dispatch) continue;
-      for (const std::string& flag : cpu_flags_of(commands.back(), group.settings)) append_new(op_.cpu_flags, flag);
+      for (const std::string& source : group.settings.sources) append_new(groups_of[source], &group);
     }
+    Settings shared = settings_;
+    shared.sources = shared.c_sources = shared.exclude = shared.as_typed = shared.as_found = {};
+    shared.groups.clear();
+    std::map<Groups, Commands> commands = {{{}, commands_for(shared, op_.archs)}};
+    op_.cpu_flags = cpu_flags_of(commands.at({}), shared);
+    if (!joined.empty()) add_joined(joined, commands.at({}).at(Language::cxx));
 
-    if (!joined.empty()) add_joined(joined, commands[0].at(Language::cxx));
     const std::set<std::string> c_sources(settings_.c_sources.begin(), settings_.c_sources.end());
+    Archs built;
     for (const std::string& source : settings_.sources) {
+      const Groups& groups = groups_of[source];
+      if (!commands.contains(groups)) commands[groups] = commands_in(groups, shared);
       const Language language = is_cuda_source(source)       ? Language::cuda
                                 : is_assembly_source(source) ? Language::assembly
                                 : c_sources.contains(source) ? Language::c
                                                              : Language::cxx;
-      if (!has_item(joined, source)) add_source(source, language, commands[group_of[source]].at(language));
+      if (!has_item(joined, source)) add_source(source, language, commands[groups].at(language));
+      if (language == Language::cuda) append(built, archs_in(groups));
     }
+    if (!built.empty()) take_archs_as_built(normalized(built));
   }
 
  private:
   using Commands = std::map<Language, Strings>;  // each without its source and its outputs
+  using Groups = std::vector<const Group*>;      // a file gets the flags and the architectures of all that it is in
+
+  Archs archs_in(const Groups& groups) const {
+    Archs own;
+    for (const Group* group : groups) append(own, group->archs.empty() ? op_.archs : group->archs);
+    const bool has_own = std::ranges::any_of(groups, [](const Group* group) { return !group->archs.empty(); });
+    return has_own ? archs_of_group(normalized(own), op_.archs, machine_) : op_.archs;
+  }
+
+  Commands commands_in(const Groups& groups, Settings settings) {
+    for (const Group* group : groups) settings = merged(settings, group->settings);
+    Commands commands = commands_for(settings, archs_in(groups));
+    // With run-time dispatch, a group is how code for one kind of CPU gets its flags.
+    for (const std::string& flag : op_.op.runtime_dispatch ? Strings() : cpu_flags_of(commands, settings)) {
+      append_new(op_.cpu_flags, flag);
+    }
+    return commands;
+  }
+
+  // A record must claim only the GPUs that the library has code for.
+  void take_archs_as_built(const Archs& built) {
+    for (const Arch& target : op_.archs) {
+      const auto serves_it = [&](const Arch& arch) {
+        return arch.cubin_runs_on(target.number, machine_.torch.cuda) || arch.ptx_runs_on(target.number);
+      };
+      if (std::ranges::any_of(built, serves_it) || context_.targets.gpus.are_guessed) continue;
+      append_new(plan_.warnings,
+                 {fmt::format("`{}` has no code for GPU architecture {}, because none of its files is written for that",
+                              op_.op.name, target.capability()),
+                  fmt::format("it is built for {}", join_prose(arch_texts(built))), Kind::arch_below_op});
+    }
+    op_.archs = built;
+  }
 
   Commands commands_for(Settings settings, const Archs& archs) {
-    if (!op_.op.jit_name.empty()) drop_old_standard(settings);
+    if (!op_.op.jit_name.empty() || (adds_flags_ && !op_.op.origin.has_manifest)) drop_old_standard(settings);
     Strings c_flags = {"-x", "c"};
     append(c_flags, settings.c_flags);
     const Strings c = host_command(settings, Language::c, c_flags);
@@ -78,7 +111,7 @@ class CompileWriter {
             {Language::cuda, cuda_ ? nvcc_command(settings, archs) : Strings()}};
   }
 
-  // The flags of a served op must stay those of the program's call, so its user cannot remove one.
+  // For flags that are another project's. Those of a served op must stay as the program's call has them.
   void drop_old_standard(Settings& settings) {
     for (Strings* flags : {&settings.cxx_flags, &settings.nvcc_flags}) {
       for (const std::string& flag : Strings(*flags)) {

@@ -133,6 +133,13 @@ AdaptedFlags with_usable_archs(const Strings& nvcc_flags, const GpuTargets& targ
       append_new(adapted.unknown_archs, code.arch.text());
     }
   }
+  // The PTX that was left out was there for later GPUs.
+  if (!codes.empty() && std::ranges::none_of(codes, &GpuCode::is_ptx) &&
+      std::ranges::any_of(own.codes, &GpuCode::is_ptx)) {
+    const Arch newest = std::ranges::max(codes, {}, [](const GpuCode& code) { return code.arch.number; }).arch;
+    if (newest.suffix.empty())
+      add_code(fmt::format("compute_{}", newest.number), fmt::format("compute_{}", newest.number), codes);
+  }
   if (own.keyword.starts_with("all") && !targets.are_named) return adapted;
   if (codes.empty()) {
     codes = codes_of(targets.archs);

@@ -43,13 +43,14 @@ bool mentions_own_name(const KernelPart& part) {
   const auto has_it = [](const std::string& file) {
     return has_text(try_read_file(file).value_or(""), "TORCH_EXTENSION_NAME");
   };
-  return std::ranges::any_of(part.group.settings.sources, has_it) || std::ranges::any_of(part.headers, has_it);
+  return std::ranges::any_of(part.headers, has_it) ||
+         (!part.backend.empty() && std::ranges::any_of(part.group.settings.sources, has_it));
 }
 
 void add_parts(const KernelProject& project, const std::string& backend, const std::string& cuda, Op& op) {
   std::vector<KernelPart> parts = parts_of(project, backend);
   // Kernels that never use the name do not get it, or any edit would compile them all again.
-  const bool kernels_need_name = std::any_of(parts.begin() + 1, parts.end(), mentions_own_name);
+  const bool kernels_need_name = std::ranges::any_of(parts, mentions_own_name);
   for (KernelPart& part : parts) {
     if (older(cuda, part.min_cuda)) continue;
     Settings& own = part.group.settings;

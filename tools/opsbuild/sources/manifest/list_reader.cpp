@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
 #include "model/machine.hpp"
 #include "support/plain_paths.hpp"
 
@@ -36,6 +34,10 @@ bool looks_like_several_defines(const std::string& define) {
                                       outside));
 }
 
+std::string without_site_packages(const std::string& pattern) {
+  return pattern.substr(pattern.starts_with(kSitePackages) ? kSitePackages.size() : 0);
+}
+
 }  // namespace
 
 // The name goes into file names, with a hash and a version around it.
@@ -52,7 +54,7 @@ Strings with_list_keys(Strings keys) {
 fs::path ListReader::base_of(const std::string& pattern) {
   if (!pattern.starts_with(kSitePackages)) return base_;
   if (!package_folders_) package_folders_ = packages_ ? packages_() : Paths();
-  const std::string rest = pattern.substr(kSitePackages.size());
+  const std::string rest = without_site_packages(pattern);
   for (const fs::path& folder : *package_folders_) {
     if (is_taken(folder / rest.substr(0, rest.find('/')))) return folder;
   }
@@ -62,7 +64,7 @@ fs::path ListReader::base_of(const std::string& pattern) {
 Paths ListReader::find(const toml::node& node, const std::string& typed, bool (*wanted)(const fs::path&),
                        const char* kind) {
   const fs::path base = base_of(typed);
-  const std::string pattern = typed.substr(typed.starts_with(kSitePackages) ? kSitePackages.size() : 0);
+  const std::string pattern = without_site_packages(typed);
   if (search("[^/]\\*\\*|\\*\\*[^/]", pattern) && !is_taken(base / pattern)) {
     fail(node, fmt::format("\"{}\" has `**` inside a name, where it would match only one level", pattern),
          "give `**` a part of its own, as in \"src/**/*.cpp\"");
@@ -152,7 +154,7 @@ void ListReader::add_item(const toml::node& node, const ListKey& key, Settings& 
       if (is_c) settings.c_sources.push_back(items[i]);
     }
   } else if (key.member == &Settings::exclude) {
-    const std::string pattern = is_folder(base_ / text) ? text + "/**/*" : text;
+    const std::string pattern = is_folder(base_of(text) / without_site_packages(text)) ? text + "/**/*" : text;
     for (const fs::path& file : find(node, pattern, is_file, "file")) append(items, {file, resolved(file)});
   } else if (key.member == &Settings::include_dirs) {
     for (const fs::path& folder : find(node, text, is_folder, "folder")) items.push_back(folder);
@@ -178,7 +180,6 @@ void ListReader::add_item(const toml::node& node, const ListKey& key, Settings& 
 }
 
 void ListReader::add_groups(const toml::node& node, const std::string& header, Settings& settings) {
-  std::set<std::string> grouped;
   for (const auto& [name, entry] : as_table(node, header + ".GROUP")) {
     const std::string own_header = fmt::format("{}.{}", header, entry.is_table() ? name.str() : "GROUP");
     const toml::table& table = as_table(entry, own_header);
@@ -197,11 +198,6 @@ void ListReader::add_groups(const toml::node& node, const std::string& header, S
       }
     }
     group.archs = normalized(group.archs);
-    for (const std::string& source : merged({}, group.settings).sources) {
-      if (grouped.insert(source).second) continue;
-      fail(table, fmt::format("{} is in two groups", source),
-           "take it out of one, with `exclude` if a pattern matches it");
-    }
     append(settings.as_typed, {"group", std::string(name.str()), join(arch_texts(group.archs), " ")});
     for (const auto list : {&Settings::sources, &Settings::c_sources, &Settings::link_flags, &Settings::libraries,
                             &Settings::dependencies, &Settings::as_typed, &Settings::as_found}) {

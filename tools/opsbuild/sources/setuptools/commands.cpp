@@ -113,8 +113,7 @@ class CommandReader {
     append_new(warnings_, old_standard_warning(*last, machine_.torch));
     const std::string standard =
         fmt::format("-std={}++{}", has_text(*last, "gnu") ? "gnu" : "c", machine_.torch.standard());
-    std::erase_if(flags, is_standard);
-    flags.push_back(standard);
+    std::ranges::replace_if(flags, is_standard, standard);
     return flags;
   }
 

@@ -29,10 +29,10 @@ def _digest(entry: dict[str, Any]) -> str:
 
 
 def identity(call: Call) -> str:
-    """It stays the same when a file is edited or moved, so that a new build replaces the old."""
-    entry = {key: value for key, value in asdict(call).items() if not key.endswith("_dirs") and key != "gpu_archs"}
-    entry["sources"] = sorted(os.path.basename(s.path) + checksum(s.text or b"") for s in call.sources)
-    return _digest({**entry, "package": calling_package()})
+    """It stays the same when a file is edited, so that a new build replaces the old."""
+    entry = {key: value for key, value in asdict(call).items() if key != "gpu_archs"}
+    entry["sources"] = sorted(source.path + checksum(source.text or b"") for source in call.sources)
+    return _digest(entry)
 
 
 def _headers_in_torchs_cache(source: str) -> list[Path] | None:

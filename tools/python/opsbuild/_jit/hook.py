@@ -24,6 +24,7 @@ from opsbuild._runtime.records import Problem, Record
 from opsbuild._serving import lookups, session
 
 _Describe = Callable[[Mapping[str, Any], "str | None"], Call]
+_MANIFEST_OF_RUN = re.compile(r"/calls/([0-9a-f]{16})/ops\.toml$")
 _served: dict[str, loader.OpenBuild] = {}  # by library
 
 # What starts a compiler in torch.utils.cpp_extension, below the functions that can be answered.
@@ -47,7 +48,7 @@ def _capture_fix(manifest: str = "") -> str:
     program = shlex.join(getattr(sys, "orig_argv", ["python", *sys.argv]))
     file = shlex.quote(manifest or "ops.toml")
     command = program if len(program) < 200 and "\n" not in program else "COMMAND"
-    if re.search(r"/calls/[0-9a-f]{16}/ops\.toml$", manifest):
+    if _MANIFEST_OF_RUN.search(manifest):
         return f"run `opsbuild run -- {command}`"
     return f"run `opsbuild capture -o {file} -- {command}`, then `opsbuild build --manifest {file}`"
 
@@ -156,8 +157,21 @@ def _not_built(name: str) -> OpUnavailable:
     return OpUnavailable(name, "missing", "it has not been built", _capture_fix())
 
 
+def _objection_for(call: Call) -> loader.Objection:
+    return functools.partial(_objection, call, [_serving.checksum(source.content()) for source in call.sources])
+
+
+def _key_of(call: Call) -> str:
+    """That of a build which answers it already, since a program may write its sources to a new folder each time."""
+    for op in _ops_by_jit_name().get(call.name, []):
+        with contextlib.suppress(OpUnavailable):
+            if made_by_run := _MANIFEST_OF_RUN.search(loader.find(op, _objection_for(call))[1]["manifest"]):
+                return made_by_run[1]
+    return capture.identity(call)
+
+
 def _open_matching_build(call: Call) -> loader.OpenBuild:
-    objection = functools.partial(_objection, call, [_serving.checksum(source.content()) for source in call.sources])
+    objection = _objection_for(call)
     refusals = []
     for op in _ops_by_jit_name().get(call.name, []):
         try:
@@ -206,7 +220,8 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
                 raise OpUnavailable(arguments["name"], "missing", cause, "run this where a compiler is allowed")
             call = describe(arguments, getattr(module, "CUDA_HOME", None))
             capture.note_call(call)
-            opened = on_the_spot.build(run, call, _open_matching_build) if run else _open_matching_build(call)
+            open_build = functools.partial(_open_matching_build, call)
+            opened = on_the_spot.build(run, call, _key_of(call), open_build) if run else open_build()
         except OpUnavailable as refusal:
             if run:
                 return on_the_spot.compile_with_torch(run, refusal, leave_to_torch)

@@ -13,12 +13,11 @@ from opsbuild._serving.session import Session, Step
 _built: set[str] = set()
 
 
-def build(session: Session, call: Call, open_build: Callable[[Call], OpenBuild]) -> OpenBuild:
+def build(session: Session, call: Call, key: str, open_build: Callable[[], OpenBuild]) -> OpenBuild:
     """A build that the prefix has may be for other GPUs, so the command is asked once for each call in any case."""
-    key = capture.identity(call)
     if key in _built:
         try:
-            return open_build(call)
+            return open_build()
         except OpUnavailable:
             pass  # a file was edited since
     with session.scratch() as notes:
@@ -29,7 +28,7 @@ def build(session: Session, call: Call, open_build: Callable[[Call], OpenBuild])
     if op["reason"]:
         raise OpUnavailable(call.name, "failed", op["reason"], op["fix"], op.get("kind"))
     _built.add(key)
-    opened = open_build(call)
+    opened = open_build()
     session.note(
         "built", name=call.name, files=op["files"], compiled=op["compiled"], archs=op["archs"], is_published=True
     )

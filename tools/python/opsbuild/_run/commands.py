@@ -14,6 +14,7 @@ from typing import Sequence
 
 _LAUNCHERS = ("ccache", "sccache")  # torch puts them in front by itself
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|c\+\+|C|cu|cuh|S|s)")
+_SIDE_FILES = re.compile(r"--?(coverage|ftest-coverage|fprofile-|gsplit-dwarf|save-temps|keep$|keep-dir)")
 _OUTPUT_FLAGS = ("-c", "-MD", "-MMD", "--generate-dependencies-with-compile")
 _OUTPUT_OPTIONS = ("-o", "-MF", "--dependency-output")
 
@@ -70,6 +71,8 @@ def read_command(words: Sequence[str], folder: str, cxx: str, cuda_home: str) ->
         elif word not in _OUTPUT_FLAGS and word and not ("-dlink" in rest and word.endswith(".o")):
             flags.append(word)
 
+    for flag in filter(_SIDE_FILES.match, flags):
+        raise NotOurs(f"{flag} makes files beside each object")
     is_device_link = "-dlink" in rest and not sources
     if not output or not (is_device_link or (len(sources) == 1 and {"-c", "-dc"}.intersection(rest))):
         raise NotOurs(f"it runs {os.path.basename(program)} in a way that opsbuild does not know")

@@ -45,7 +45,11 @@ class _Extension:
 
 
 def _is_stock(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).partition(".")[0] in ("setuptools", "distutils", "Cython", "torch")
+    """False if the project has replaced or wrapped it. `functools.wraps` copies `__module__`, but not the globals."""
+    package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
+    if package in ("opsbuild", "warnings", "typing_extensions"):
+        return _is_stock(getattr(function, "__wrapped__", None))
+    return package in ("setuptools", "distutils", "Cython", "torch")
 
 
 def _shares_symbols_itself() -> bool:
@@ -99,26 +103,28 @@ class _Takeover:
             self._load_test.stop()
 
     def _build_extension(self, original: Callable[[Any], None], definition: Any) -> None:
-        compile_sources = self._compiler.compile
-        self._puts_off &= _is_stock(compile_sources) and _is_stock(self._compiler._compile)
-
-        def note_compiles(*args: Any, **kwargs: Any) -> Any:
-            with mock.patch.object(self, "_is_noting", True):
-                objects = compile_sources(*args, **kwargs)
-            if not self._puts_off:
-                self._catch_up()
-            return objects
-
+        if not self._extensions:  # torch has set its own `compile` by now
+            steps = (self._compiler.compile, self._compiler._compile, self._compiler.link_shared_object)
+            self._puts_off &= all(map(_is_stock, steps))
+            self._compiler.compile = functools.partial(self._note_compiles, self._compiler.compile)
         self._extensions.append(_Extension(definition))
-        with mock.patch.object(self._compiler, "compile", note_compiles):
-            original(definition)
+        original(definition)
 
-    def _note(self, commands: Callable[[], list[list[str]]], folder: str) -> bool:
+    def _note_compiles(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(self, "_is_noting", True):
+            objects = original(*args, **kwargs)
+        if not self._puts_off:
+            self._catch_up()
+        return objects
+
+    def _note(self, runner: Any, commands: Callable[[], list[list[str]]], folder: str) -> bool:
         """Returns False if the commands must run as they are."""
         if not self._is_noting or self._extensions[-1].is_left:
             return False
         extension, facts = self._extensions[-1], self._run.facts
         try:
+            if not _is_stock(runner):
+                raise NotOurs("it runs its compiles in a way of its own")
             extension.commands += [
                 read_command(words, folder, facts["cxx"], facts["cuda_home"]) for words in commands()
             ]
@@ -127,17 +133,15 @@ class _Takeover:
             extension.is_left = True
         if extension.is_left or not _is_stock(self._compiler._compile):
             self._catch_up()
-        if extension.is_left and self._run.is_dry:
-            raise session.DryRunEnd
         return not extension.is_left
 
     def _note_ninja(self, original: Callable[..., None], build_directory: str, *args: Any, **kwargs: Any) -> None:
-        if not self._note(lambda: ninja_commands(build_directory), build_directory):
+        if not self._note(original, lambda: ninja_commands(build_directory), build_directory):
             with self._noting_failure():
                 original(build_directory, *args, **kwargs)
 
     def _spawn(self, original: Callable[..., None], words: list[str], **kwargs: Any) -> None:
-        if not self._note(lambda: [list(map(os.fspath, words))], os.getcwd()):
+        if not self._note(original, lambda: [list(map(os.fspath, words))], os.getcwd()):
             with self._noting_failure(words if "-shared" in words else None):
                 original(words, **kwargs)
 
@@ -258,6 +262,7 @@ class _Takeover:
                     if extension.link:
                         with mock.patch.object(self, "_is_noting", False):
                             extension.link()
+                        self._run.note("linked", name=extension.definition.name)
                     extension.library = library
                 finally:
                     extension.link = None

@@ -89,9 +89,7 @@ class _Borrower:
     @functools.cached_property
     def _folders(self) -> list[str]:
         code = "import json, sys; print(json.dumps([sys.implementation.cache_tag + sys.abiflags, *sys.path[1:]]))"
-        environment = self._run.users_environment()
-        environment.pop("PYTHONNOUSERSITE", None)
-        printed = subprocess.check_output([self._run.python, "-c", code], env=environment)
+        printed = subprocess.check_output([self._run.python, "-c", code], env=self._run.users_environment())
         python, *folders = json.loads(printed.splitlines()[-1])
         if python != sys.implementation.cache_tag + sys.abiflags:
             cause = (

@@ -1,6 +1,7 @@
 """The hook's side of `opsbuild run`. The command's cli/session.hpp describes the folder that they share.
 
-An event is `built`, `failed`, `warning`, `left` for a build that is not taken over, or `planned` in a dry run.
+An event is `built`, `failed`, `warning`, `left` for a build that is not taken over, `planned` in a dry run, or
+`linked`, which takes back the failures of compiles that a project only made as a test.
 """
 
 from __future__ import annotations
@@ -49,7 +50,10 @@ class Session:
         self.note("warning", reason=cause, fix=fix)
 
     def note_left(self, what: str, why: str) -> None:
-        self.note("left", line=f"{what} ran as it would have, with opsbuild's toolchain, because {why}")
+        how = "would run as it is" if self.is_dry else "ran as it would have"
+        self.note("left", line=f"{what} {how}, with opsbuild's toolchain, because {why}")
+        if self.is_dry:
+            raise DryRunEnd
 
     def note_answer(self, answer: Record) -> None:
         """Passes on what a step says of all its ops, and ends a dry run."""
@@ -69,7 +73,7 @@ class Session:
         """Without what `opsbuild run` has set. What the project has set since then stays."""
         environment = dict(os.environ)
         for name, change in self.facts["changed_variables"].items():
-            if name in ("PYTHONPATH", "OPSBUILD_RUN") or environment.get(name) == change["now"]:
+            if name in ("PYTHONPATH", "PYTHONNOUSERSITE", "OPSBUILD_RUN") or environment.get(name) == change["now"]:
                 environment.pop(name, None)
                 environment.update({} if change["before"] is None else {name: change["before"]})
         return environment
@@ -96,7 +100,7 @@ class Step:
     def answer(self, last_words: Any = None) -> Record:
         """If the step as a whole has failed, the answer has only the keys of a problem."""
         try:
-            self._process.communicate(json.dumps(last_words).encode())
+            self._process.communicate(os.fsencode(json.dumps(last_words, ensure_ascii=False) + "\n"))
         except BaseException:
             self.stop()
             raise
@@ -110,8 +114,9 @@ class Step:
 
     def stop(self) -> None:
         self._process.terminate()
-        if self._process.stdin:
-            self._process.stdin.close()  # it may be waiting for that
+        if self._process.returncode is None:
+            with contextlib.suppress(ValueError):  # it has had its line already
+                self._process.communicate(b"\n")
         self._process.wait()
 
 
