@@ -74,6 +74,7 @@ def test_the_manifest_is_readable_and_has_each_call_once(captured):
     assert text.count("jit_name") == 4 and str(captured.folder.parent) not in text
     assert (
         '[op.utils_2]\njit_name = "utils"\nversion = "1.0.0"\nabi = "python"\nmodule = "utils"\n'
+        'jit_package = "__main__"\n'
         'sources = ["code/module.cpp"]\ninclude_dirs = ["my include"]\ncxx_flags = ["-O1", "-DEXTRA=10"]\n'
     ) in text
     assert sorted(os.listdir(captured.manifest.parent)) == [
@@ -203,7 +204,7 @@ def test_the_hook_changes_nothing_until_there_are_ops_for_it(captured, tmp_path)
     def seen(**env):
         return captured.execute([sys.executable, "-c", WATCH], env).succeeded().stdout.split()
 
-    assert seen() == ["1", "1", "True", "SourceFileLoader"]
+    assert seen() == ["1", "2", "True", "SourceFileLoader"]  # a finder before all others, and one after
     assert seen(OPSBUILD_DISABLE="1") == ["1", "0", "False", "SourceFileLoader"]
     assert seen(OPSBUILD_PREFIX=tmp_path / "empty")[2] == "False"
 

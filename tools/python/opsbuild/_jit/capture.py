@@ -60,7 +60,8 @@ def write_call(call: Call, notes: Path) -> None:
     draft = Path(tempfile.mkdtemp(dir=notes))
     for index, content in enumerate(contents):
         (draft / str(index)).write_bytes(content)
-        if (headers := _headers_in_torchs_cache(call.sources[index].path)) is not None:
+        source = call.sources[index]
+        if source.text is None and (headers := _headers_in_torchs_cache(source.path)) is not None:
             (draft / f"{index}.headers").mkdir()
             for header in headers:
                 shutil.copyfile(header, draft / f"{index}.headers" / header.name)
