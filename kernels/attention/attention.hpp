@@ -1,8 +1,8 @@
 // Attention of one new token per sequence over a cache of keys and values.
 //
 // Arrays are contiguous, at any alignment, and of `dtype` unless their type says otherwise. The arithmetic is fp32 and
-// the result is rounded once. Memory bound: each key and value that is attended to is read once, and the query heads
-// that share it find it in cache.
+// the result is rounded once. Memory bound: each key and value that is attended to is read from memory once, for all
+// the query heads that share it.
 #pragma once
 
 #include <cfloat>
@@ -46,6 +46,31 @@ struct Attention {
 // and its total weight there.
 constexpr int64_t attention_scratch_size(const Attention& work) {
   return work.batch * work.heads * work.spans * (work.width + 2);
+}
+
+// The positions [begin, end) of a sequence's cache that its new token attends to.
+struct KeyRange {
+  int64_t begin;
+  int64_t end;
+};
+
+OPSBUILD_ANYWHERE KeyRange visible_keys(const Attention& work, int64_t sequence) {
+  const int64_t length = work.lengths[sequence] < 0 ? 0 : smaller(work.lengths[sequence], work.capacity);
+  return {work.window > 0 && work.window < length ? length - work.window : 0, length};
+}
+
+// The partial results that the spans of one head write to the scratch array. A span's peak is its highest score. Its
+// weights are exp(score - peak), its total is their sum, and its `sums` are the values summed with those weights.
+struct Partials {
+  float* sums;    // [spans, width]
+  float* peaks;   // [spans]
+  float* totals;  // [spans]
+};
+
+// `head` is an index into [batch, heads], flattened.
+OPSBUILD_ANYWHERE Partials partials_of(const Attention& work, int64_t head) {
+  float* const peaks = work.scratch + (work.batch * work.heads * work.width + 2 * head) * work.spans;
+  return {work.scratch + head * work.spans * work.width, peaks, peaks + work.spans};
 }
 
 }  // namespace opsbuild

@@ -4,43 +4,20 @@
 
 // A tile is a set of query heads that share a cache head and that one team processes together, so that each key or
 // value that it loads serves them all. Their sums of values must fit in one Memo. On a GPU that allows only one head,
-// and neighbouring teams share their loads through the cache instead.
+// but there attention_cuda.cu has its own code for the usual sizes.
 constexpr int kHeadsPerTile = kMemoCapacity / kMaxHeadWidth;
 
 template <int Heads>
 struct SpanPass {
+  static constexpr bool kNeedsWholeRow = true;
   Attention attention;
   int64_t tiles;  // the number of tiles, of `Heads` query heads each, for one cache head
 };
 
 struct MergePass {
+  static constexpr bool kNeedsWholeRow = true;
   Attention attention;
 };
-
-// The positions [begin, end) of a sequence's cache that its new token attends to.
-struct KeyRange {
-  int64_t begin;
-  int64_t end;
-};
-
-OPSBUILD_MATH KeyRange visible_keys(const Attention& work, int64_t sequence) {
-  const int64_t length = work.lengths[sequence] < 0 ? 0 : min_int64(work.lengths[sequence], work.capacity);
-  return {work.window > 0 && work.window < length ? length - work.window : 0, length};
-}
-
-// The partial results that the spans of one head write to the scratch array. A span's peak is its highest score. Its
-// weights are exp(score - peak), its total is their sum, and its `sums` are the values summed with those weights.
-struct Partials {
-  float* sums;    // [spans, width]
-  float* peaks;   // [spans]
-  float* totals;  // [spans]
-};
-
-// `head` is an index into [batch, heads], flattened.
-OPSBUILD_MATH Partials partials_of(const Attention& work, int64_t head) {
-  float* const peaks = work.scratch + (work.batch * work.heads * work.width + 2 * head) * work.spans;
-  return {work.scratch + head * work.spans * work.width, peaks, peaks + work.spans};
-}
 
 // The running softmax of `Heads` heads: the highest score (`peak`) and the total weight of the keys so far. Keys arrive
 // in rounds of kLanes, and advance() is called once for each round. A round's scores fill `Heads` vectors: lane l of
@@ -97,12 +74,12 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
   const int64_t cache_head = row.index / pass.tiles / work.spans;
   const int64_t sequence = cache_head / work.cache_heads;
   const KeyRange visible = visible_keys(work, sequence);
-  const int64_t first = min_int64(visible.begin + span * kSpanKeys, visible.end);
-  const auto count = static_cast<int>(min_int64(visible.end - first, kSpanKeys));
+  const int64_t first = smaller(visible.begin + span * kSpanKeys, visible.end);
+  const auto count = static_cast<int>(smaller(visible.end - first, kSpanKeys));
 
   const int64_t first_head = row.index % pass.tiles * Heads;
   const auto head_in_batch = [&](int head) {
-    return cache_head * group_size + min_int64(first_head + head, group_size - 1);
+    return cache_head * group_size + smaller(first_head + head, group_size - 1);
   };
   const T* queries[Heads];
   unrolled<Heads>([&](int head) { queries[head] = static_cast<const T*>(work.query) + head_in_batch(head) * width; });
@@ -113,7 +90,7 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
 
   // The Memo holds the running sums of values, with the vectors of the tile's heads interleaved. They always fit in it.
   Memo sums(team);
-  const auto slot = [&](int head, Lanes at) { return Lanes{at.index * Heads + int64_t{kLanes} * head, kLanes}; };
+  const auto slot = [&](int head, Lanes at) { return Lanes{at.index * Heads + Index{kLanes} * head, kLanes}; };
   team.each([&](Lanes at) { unrolled<Heads>([&](int head) { sums.put(slot(head, at), Vec{}); }); });
   OnlineSoftmax<Heads> softmax;
 
@@ -127,7 +104,7 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
       const Vec scores = dot_products<Heads>(queries, keys, left - skipped, width, team) * work.scale;
       const Vec key_numbers = lanewise([&](int lane) { return static_cast<float>(lane - lane % Heads) / Heads; });
       const Vec distances = static_cast<float>(visible.end - 1 - first - done - skipped) - key_numbers;
-      weights[v] = keep(scores - distances * slopes, int64_t{left - skipped} * Heads, -HUGE_VALF);
+      weights[v] = keep(scores - distances * slopes, 0, (left - skipped) * Heads, -HUGE_VALF);
     });
     const Vec rescale = softmax.advance(weights);
 
@@ -160,7 +137,7 @@ template <typename T>
 OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
   const Attention& work = pass.attention;
   const KeyRange visible = visible_keys(work, head.index / work.heads);
-  const int64_t spans = min_int64((visible.end - visible.begin + kSpanKeys - 1) / kSpanKeys, work.spans);
+  const int64_t spans = smaller((visible.end - visible.begin + kSpanKeys - 1) / kSpanKeys, work.spans);
   const Partials partials = partials_of(work, head.index);
 
   float peak = -FLT_MAX;
@@ -200,13 +177,7 @@ void attend(const Attention& work, Executor executor) {
   for_each_row<T>(MergePass{work}, whole_rows(heads, work.width, work.spans + 1), executor);
 }
 
-inline void schedule(const Attention& work, Executor executor) {
-  switch (work.dtype) {
-    case DType::kFloat32:
-      return attend<float>(work, executor);
-    case DType::kFloat16:
-      return attend<Float16>(work, executor);
-    case DType::kBFloat16:
-      return attend<BFloat16>(work, executor);
-  }
+template <typename Where>
+void schedule(const Attention& work, Where executor) {
+  with_element_type(work.dtype, [&](auto element) { attend<decltype(element)>(work, executor); });
 }

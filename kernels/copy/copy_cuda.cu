@@ -1,9 +1,11 @@
 // Copies on the GPU. Each range is moved in the widest words for which both its source and its target are aligned.
 #include "kernels/copy/copy.hpp"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/chunks.cuh"
 
 namespace opsbuild {
 namespace gpu {
+
+using general::Team;
 
 struct NoOptions {};
 
@@ -20,9 +22,9 @@ OPSBUILD_MATH void copy_words(const ByteRange& bytes, Team team) {
   Word* __restrict__ const target = reinterpret_cast<Word*>(bytes.target);
   const int64_t whole_words = bytes.size / kWordBytes;
   const int64_t end = team.end < whole_words ? team.end : whole_words;
-  for (int64_t i = team.begin + team.rank(); i < end; i += team.size) target[i] = source[i];
+  for (int64_t i = team.begin + team.rank; i < end; i += team.size) target[i] = source[i];
 
-  const int64_t leftover = whole_words * kWordBytes + team.rank();
+  const int64_t leftover = whole_words * kWordBytes + team.rank;
   if (team.end > whole_words && leftover < bytes.size) bytes.target[leftover] = bytes.source[leftover];
 }
 

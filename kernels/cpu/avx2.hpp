@@ -2,6 +2,8 @@
 // share. each_isa.hpp includes this file inside the namespace `avx2`.
 
 constexpr int kLanes = 8;
+using Index = int64_t;
+using Lanes = LanesOf<Index>;
 using Vec = float __attribute__((vector_size(32)));
 using Bits = uint32_t __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
@@ -18,6 +20,13 @@ OPSBUILD_MATH Vec max(Vec a, Vec b) {
 
 OPSBUILD_MATH Vec min(Vec a, Vec b) {
   return _mm256_min_ps(a, b);
+}
+
+// The remainder of a first guess is exact, and one correction by it gives the rounded quotient.
+OPSBUILD_MATH Vec divide_exactly(Vec x, float divisor) {
+  const Vec inverse = _mm256_set1_ps(1 / divisor);
+  const Vec guess = x * inverse;
+  return _mm256_fmadd_ps(_mm256_fnmadd_ps(guess, _mm256_set1_ps(divisor), x), inverse, guess);
 }
 
 OPSBUILD_MATH Bits widen(Shorts x) {
@@ -38,3 +47,5 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
 
 #include "kernels/cpu/portable.hpp"
 #include "kernels/cpu/team.hpp"
+// This needs the names of team.hpp.
+#include "kernels/cpu/codes.hpp"

@@ -2,6 +2,8 @@
 // AArch64. each_isa.hpp includes this file inside the namespace `baseline`.
 
 constexpr int kLanes = 4;
+using Index = int64_t;
+using Lanes = LanesOf<Index>;
 using Vec = float __attribute__((vector_size(16)));
 using Bits = uint32_t __attribute__((vector_size(16)));
 using Shorts = uint16_t __attribute__((vector_size(8)));
@@ -18,6 +20,10 @@ OPSBUILD_MATH Vec max(Vec a, Vec b) {
 
 OPSBUILD_MATH Vec min(Vec a, Vec b) {
   return a < b ? a : b;
+}
+
+OPSBUILD_MATH Vec divide_exactly(Vec x, float divisor) {
+  return x / divisor;
 }
 
 OPSBUILD_MATH Bits widen(Shorts x) {
@@ -54,3 +60,5 @@ OPSBUILD_MATH Shorts to_float16(Vec x) {
 
 #include "kernels/cpu/portable.hpp"
 #include "kernels/cpu/team.hpp"
+// This needs the names of team.hpp.
+#include "kernels/cpu/codes.hpp"

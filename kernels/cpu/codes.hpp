@@ -1,5 +1,5 @@
 // The CPU's load_codes() and store_codes(), which move the packed 8-bit or 4-bit integers of a quantized tensor.
-// common/backend_contract.hpp gives the format. Included once for each instruction set.
+// common/backend_contract.hpp gives the format. The baseline and AVX2 backends each include this file once.
 
 // The codes of one Vec are handled as 32-bit words, with kInWord codes in each. WordOfLane and LaneOfWord are shuffle
 // patterns: the first copies to each lane the word that holds its code, and the second gathers the finished words.

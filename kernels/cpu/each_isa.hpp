@@ -6,6 +6,7 @@
 // pragma. The files included after it are fragments with no include guard, and they include only other fragments.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -15,12 +16,13 @@
 #include <immintrin.h>
 #endif
 
-#include "kernels/common/work.hpp"
+#include "kernels/common/pieces.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/scratch.hpp"
 #include "kernels/cpu/split.hpp"
 
 #define OPSBUILD_MATH inline __attribute__((always_inline))
+#define OPSBUILD_RARE __attribute__((noinline))
 
 #define OPSBUILD_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
@@ -31,12 +33,6 @@
 #define OPSBUILD_BEGIN_TARGET(features) OPSBUILD_PRAGMA(GCC push_options) OPSBUILD_PRAGMA(GCC target(features))
 #define OPSBUILD_END_TARGET OPSBUILD_PRAGMA(GCC pop_options)
 #endif
-
-namespace opsbuild {
-// Floats of this size are 1 apart. So adding this constant rounds a number below 2^22 in magnitude to an integer, and
-// leaves that integer in the low bits of the sum.
-constexpr float kRounder = 0x1.8p23F;
-}  // namespace opsbuild
 
 namespace opsbuild::baseline {
 namespace backend = baseline;

@@ -15,6 +15,10 @@ __attribute__((noinline)) void write_part(void* target, size_t bytes, Register r
   std::memcpy(target, &raw, bytes);
 }
 
+OPSBUILD_MATH Vec divide_roughly(Vec x, Vec y) {
+  return x / y;
+}
+
 OPSBUILD_MATH Vec from_bfloat16(Shorts x) {
   return Vec(widen(x) << 16);
 }

@@ -19,10 +19,11 @@ OPSBUILD_MATH Vec lane_numbers() {
   return numbers;
 }
 
-// Returns `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
-OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
-  if (count >= kLanes) return x;
-  return lane_numbers() < static_cast<float>(count) ? x : broadcast(fill);
+// Returns `x` in the lanes [first, limit) and `fill` in the others.
+OPSBUILD_MATH Vec keep(Vec x, Index first, Index limit, float fill) {
+  if (__builtin_expect(first > 0, 0)) x = lane_numbers() < static_cast<float>(first) ? broadcast(fill) : x;
+  if (__builtin_expect(limit < kLanes, 0)) x = lane_numbers() < static_cast<float>(limit) ? x : broadcast(fill);
+  return x;
 }
 
 // Reads and writes touch `at.count` elements and no more, at any alignment. Lanes that are not read hold 0.
@@ -52,6 +53,16 @@ OPSBUILD_MATH Vec load(const BFloat16* array, Lanes at) {
   return from_bfloat16(read<Shorts>(array, at));
 }
 
+template <typename T>
+OPSBUILD_MATH Vec load_cached(const T* array, Lanes at) {
+  return load(array, at);
+}
+
+template <typename T>
+OPSBUILD_MATH Vec plus(Vec x, const T* addend, Lanes at) {
+  return addend == nullptr ? x : x + load(addend, at);
+}
+
 OPSBUILD_MATH void store(float* array, Lanes at, Vec x) {
   write(array, at, x);
 }
@@ -66,6 +77,20 @@ OPSBUILD_MATH void store(BFloat16* array, Lanes at, Vec x) {
 
 OPSBUILD_MATH Vec abs(Vec x) {
   return Vec(Bits(x) & 0x7fffffff);
+}
+
+OPSBUILD_MATH float reciprocal(float x) {
+  return 1 / x;
+}
+
+OPSBUILD_MATH float reciprocal_root(float x) {
+  return 1 / __builtin_sqrtf(x);
+}
+
+OPSBUILD_MATH Vec round_stochastically(Vec x, uint32_t counter) {
+  Bits noise = Bits(__builtin_convertvector(lane_numbers(), Ints)) + counter;
+  OPSBUILD_SCRAMBLE(noise);
+  return abs(x) < HUGE_VALF ? Vec((Bits(x) + (noise >> 16)) & 0xffff0000U) : x;
 }
 
 // Returns 2^x to within 2 units in the last place. It overflows to infinity and keeps NaN. Results below 3e-38 become

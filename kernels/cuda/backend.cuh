@@ -1,19 +1,35 @@
-// The GPU backend. Compiles the kernel file named by OPSBUILD_KERNEL as CUDA code, and defines run(work, Stream) to
-// launch it. common/backend_contract.hpp lists what the headers in this folder must define for a kernel file.
+// The GPU backends. Compiles the kernel file named by OPSBUILD_KERNEL as CUDA code, once for any input (general.cuh) and
+// three times for whole vectors (whole.cuh). A backend adds code to the library only for what is launched with its Team.
+//
+// The file that includes this one defines run(work, Stream), which in the simplest case calls general::schedule().
 #pragma once
 
 #include <type_traits>
 #include <vector>
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/chunks.cuh"
+#include "kernels/cuda/rows.cuh"
 
-namespace opsbuild::gpu {
-namespace backend = gpu;
+namespace opsbuild::gpu::general {
+namespace backend = general;
 #include "kernels/common/backend_contract.hpp"
 #include OPSBUILD_KERNEL
-}  // namespace opsbuild::gpu
+}  // namespace opsbuild::gpu::general
 
-template <typename Work>
-void opsbuild::run(const Work& work, Stream stream) {
-  gpu::schedule(work, stream);
-}
+namespace opsbuild::gpu::looped {
+namespace backend = looped;
+#include "kernels/common/backend_contract.hpp"
+#include OPSBUILD_KERNEL
+}  // namespace opsbuild::gpu::looped
+
+namespace opsbuild::gpu::held2 {
+namespace backend = held2;
+#include "kernels/common/backend_contract.hpp"
+#include OPSBUILD_KERNEL
+}  // namespace opsbuild::gpu::held2
+
+namespace opsbuild::gpu::held4 {
+namespace backend = held4;
+#include "kernels/common/backend_contract.hpp"
+#include OPSBUILD_KERNEL
+}  // namespace opsbuild::gpu::held4

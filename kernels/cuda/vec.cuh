@@ -1,22 +1,21 @@
-// The GPU's Vec, and its loads, stores and maths. A Vec is the eight fp32 values that one thread handles at a time.
-// Eight elements are one 16-byte access to a 16-bit array, or two to an fp32 array.
+// The GPU's Vec and its maths, which all GPU backends share. A Vec is the eight fp32 values that one thread handles at
+// a time. Eight elements are one 16-byte access to a 16-bit array, or two to an fp32 array.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #include <cuda_runtime.h>
-
-#include <cstring>
 
 #include "kernels/common/work.hpp"
 
 #define OPSBUILD_MATH __device__ __forceinline__
+#define OPSBUILD_RARE __device__ __attribute__((noinline))
 
 // Lanes stay in registers only if every index into them is a constant.
 #ifdef __CUDACC__
 #define OPSBUILD_UNROLL _Pragma("unroll")
+#define OPSBUILD_DO_NOT_UNROLL _Pragma("unroll 1")
 #else
 #define OPSBUILD_UNROLL
+#define OPSBUILD_DO_NOT_UNROLL
 #endif
 
 namespace opsbuild::gpu {
@@ -75,12 +74,65 @@ OPSBUILD_MATH Vec where(Less mask, Vec yes, Vec no) {
   return lanewise([&](int i) { return mask.a.lane[i] < mask.b.lane[i] ? yes.lane[i] : no.lane[i]; });
 }
 
+// sqrtf() would add a branch and a subroutine to each lane, for the last bit of the result.
 OPSBUILD_MATH Vec sqrt(Vec x) {
-  return lanewise([&](int i) { return sqrtf(x.lane[i]); });
+  return lanewise([&](int i) {
+#ifdef __CUDACC__
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(x.lane[i]));
+    return x.lane[i];
+#else
+    return sqrtf(x.lane[i]);
+#endif
+  });
+}
+
+// exp2_of() and reciprocal() are one instruction each. exp2f() and a division add several more for subnormal results.
+OPSBUILD_MATH float exp2_of(float x) {
+#ifdef __CUDACC__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2f(x);
+#endif
+}
+
+OPSBUILD_MATH float reciprocal(float x) {
+#ifdef __CUDACC__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
+OPSBUILD_MATH float reciprocal_root(float x) {
+  return rsqrtf(x);
 }
 
 OPSBUILD_MATH Vec exp2(Vec x) {
-  return lanewise([&](int i) { return exp2f(x.lane[i]); });
+  return lanewise([&](int i) { return exp2_of(x.lane[i]); });
+}
+
+OPSBUILD_MATH Vec divide_roughly(Vec x, Vec y) {
+  return lanewise([&](int i) { return x.lane[i] * reciprocal(y.lane[i]); });
+}
+
+// The remainder of a first guess is exact, and one correction by it gives the rounded quotient.
+OPSBUILD_MATH Vec divide_exactly(Vec x, float divisor) {
+  const float inverse = 1 / divisor;
+  return lanewise([&](int i) {
+    const float guess = x.lane[i] * inverse;
+    return fmaf(fmaf(-guess, divisor, x.lane[i]), inverse, guess);
+  });
+}
+
+OPSBUILD_MATH Vec round_stochastically(Vec x, uint32_t counter) {
+  return lanewise([&](int i) {
+    uint32_t noise = counter + i;
+    OPSBUILD_SCRAMBLE(noise);
+    const float rounded = __uint_as_float((__float_as_uint(x.lane[i]) + (noise >> 16)) & 0xffff0000U);
+    return fabsf(x.lane[i]) < HUGE_VALF ? rounded : x.lane[i];
+  });
 }
 
 OPSBUILD_MATH Vec max(Vec a, Vec b) {
@@ -100,85 +152,16 @@ OPSBUILD_MATH Vec lane_numbers() {
   return lanewise([](int i) { return static_cast<float>(i); });
 }
 
-// Returns `x` in the first `count` lanes and `fill` in the others. `count` may be negative, or exceed kLanes.
-OPSBUILD_MATH Vec keep(Vec x, int64_t count, float fill) {
-  if (count >= kLanes) return x;
-  return lanewise([&](int i) { return i < static_cast<int>(count) ? x.lane[i] : fill; });
-}
-
-OPSBUILD_MATH float decode(float x) {
-  return x;
-}
-
-OPSBUILD_MATH float decode(Float16 x) {
-  return __half2float(__ushort_as_half(x.bits));
-}
-
-// This converts through the raw type, because CUDA 12.1 and earlier have the bit casts of bf16 only from sm_80 on.
-OPSBUILD_MATH float decode(BFloat16 x) {
-  return __bfloat162float(__nv_bfloat16(__nv_bfloat16_raw{x.bits}));
-}
-
-OPSBUILD_MATH void encode(float x, float& target) {
-  target = x;
-}
-
-OPSBUILD_MATH void encode(float x, Float16& target) {
-  target.bits = __half_as_ushort(__float2half_rn(x));
-}
-
-OPSBUILD_MATH void encode(float x, BFloat16& target) {
-  target.bits = static_cast<__nv_bfloat16_raw>(__float2bfloat16_rn(x)).x;
-}
-
-// Says whether a vector can be moved in whole words. The short last vector of a row, or one at an unaligned address, is
-// moved one element at a time instead.
-template <typename Word = uint4>
-OPSBUILD_MATH bool is_full_and_aligned(const void* address, Lanes at) {
-  return at.count == kLanes && reinterpret_cast<uintptr_t>(address) % sizeof(Word) == 0;
-}
-
-template <typename T>
-constexpr int kWordsInVec = sizeof(T) * kLanes / sizeof(uint4);
-
-// Lanes that are not read hold 0.
-template <typename T>
-OPSBUILD_MATH Vec load(const T* array, Lanes at) {
-  const T* const source = array + at.index;
-  if (!is_full_and_aligned(source, at)) return lanewise([&](int i) { return i < at.count ? decode(source[i]) : 0.0F; });
-
-  uint4 words[kWordsInVec<T>];
-  OPSBUILD_UNROLL
-  for (int i = 0; i < kWordsInVec<T>; ++i) words[i] = reinterpret_cast<const uint4*>(source)[i];
-  T elements[kLanes];
-  memcpy(elements, words, sizeof words);
-  return lanewise([&](int i) { return decode(elements[i]); });
-}
-
-template <typename T>
-OPSBUILD_MATH void store(T* array, Lanes at, Vec x) {
-  T* const target = array + at.index;
-  T elements[kLanes];
-  OPSBUILD_UNROLL
-  for (int i = 0; i < kLanes; ++i) encode(x.lane[i], elements[i]);
-
-  if (is_full_and_aligned(target, at)) {
-    uint4 words[kWordsInVec<T>];
-    memcpy(words, elements, sizeof words);
-    // __stwb keeps this one 16-byte store. nvcc would split a plain assignment into narrow stores, to share them with
-    // the other branch.
-    OPSBUILD_UNROLL
-    for (int i = 0; i < kWordsInVec<T>; ++i) __stwb(reinterpret_cast<uint4*>(target) + i, words[i]);
-  } else {
-    OPSBUILD_UNROLL
-    for (int i = 0; i < kLanes; ++i) {
-      if (i < at.count) target[i] = elements[i];
-    }
-  }
+// Returns `x` in the lanes [first, limit) and `fill` in the others. One instruction turns a mask's bits into predicates.
+template <typename First, typename Limit>
+OPSBUILD_MATH Vec keep(Vec x, First first, Limit limit, float fill) {
+  const auto from = [](auto lane) { return 0xffU << (lane < 0 ? 0 : lane < kLanes ? static_cast<int>(lane) : kLanes); };
+  const unsigned kept = from(first) & ~from(limit);
+  return lanewise([&](int i) { return (kept >> i & 1) != 0 ? x.lane[i] : fill; });
 }
 
 // Does nothing, because a GPU hides the wait for memory by running other threads.
-template <typename T>
-OPSBUILD_MATH void prefetch(const T* /*array*/, Lanes /*at*/) {}
+template <typename Index>
+OPSBUILD_MATH void prefetch(const void* /*array*/, LanesOf<Index> /*at*/) {}
 
 }  // namespace opsbuild::gpu

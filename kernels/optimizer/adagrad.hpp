@@ -7,7 +7,6 @@
 namespace opsbuild {
 
 struct AdagradOptions {
-  float lr;
   float lr_decay;
   float eps;
   float weight_decay;       // weight_decay * param is added to the gradient before that is squared

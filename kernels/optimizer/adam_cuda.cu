@@ -5,5 +5,12 @@
 #include "kernels/cuda/backend.cuh"
 
 namespace opsbuild {
+
+template <typename Work>
+void run(const Work& work, Stream stream) {
+  gpu::general::schedule(work, stream);
+}
+
 template void run(const AdamStep&, Stream);
+
 }  // namespace opsbuild

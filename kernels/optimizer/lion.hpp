@@ -7,10 +7,9 @@
 namespace opsbuild {
 
 struct LionOptions {
-  float lr;
   Decay direction;  // mixes the state and the gradient into the value whose sign is the step
   Decay momentum;   // mixes them into the new state
-  float shrink;     // weight decay: the parameter is multiplied by this
+  float decay;  // the parameter is multiplied by 1 - lr * decay
   float sign_of_zero;
 };
 

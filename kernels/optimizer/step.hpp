@@ -8,33 +8,78 @@
 
 namespace opsbuild {
 
-constexpr int kMaxStates = 2;
+constexpr int kMaxStates = 3;
 
-// One parameter. The arithmetic is fp32 whatever its dtype. `size` may be 0 or above 2^31, and an array that is
-// written overlaps no other.
-struct Parameter {
-  void* value;              // [size] dtype        read and written
-  const void* grad;         // [size] dtype        read
-  void* state[kMaxStates];  // [size] state_dtype  read and written; as many as the formula has
-  const float* step;        // [1]    fp32         read; this step's number, from 1; null if the formula needs none
-  void* copy;               // [size] copy_dtype   written with the new value; null, or 16-bit for an fp32 value
-  int64_t size;
-  DType dtype;
-  DType state_dtype;  // fp32, or `dtype`
-  DType copy_dtype;
+// The dtypes of a parameter's arrays. Its gradient and its states are each fp32, or as the parameter is.
+struct Mix {
+  DType value;
+  DType grad;
+  DType state;
 };
 
-// Loss scaling, as torch.amp.GradScaler does it. Kernels read both numbers themselves, so the host never waits for
-// them.
-struct Scaling {
-  const float* grad_scale;  // [1] or null  gradients are divided by this as they are read
-  const float* found_inf;   // [1] or null  unless this is 0, the step writes nothing
+// One parameter. The arithmetic is fp32 whatever its dtypes. `size` may be 0 or above 2^31, and an array that is
+// written overlaps no other.
+struct Parameter {
+  void* value;              // [size] mix.value   read and written
+  const void* grad;         // [size] mix.grad    read
+  void* state[kMaxStates];  // [size] mix.state   read and written; as many as the formula has, and then null
+  const float* step;        // [1]    fp32        read; this step's number, from 1; null if nothing needs it
+  void* copy;               // [size] copy_dtype  written with the new value; null, or 16-bit for fp32 on the CPU
+  int64_t size;
+  uint32_t noise_start;  // for stochastic rounding: element i takes its noise from this number plus i
+  Mix mix;
+  DType copy_dtype;
+
+  // The forms are the usual mixes, with at most two states; common/work.hpp says what a form is.
+  static constexpr int kForms = 5;
+
+  static OPSBUILD_ANYWHERE constexpr Mix mix_of(int form) {
+    constexpr DType kFp32 = DType::kFloat32, kFp16 = DType::kFloat16, kBf16 = DType::kBFloat16;
+    constexpr Mix kMixes[kForms] = {{kFp32, kFp32, kFp32}, {kBf16, kBf16, kFp32}, {kFp16, kFp16, kFp32}, {kBf16, kFp32, kFp32}, {kBf16, kBf16, kBf16}};
+    return kMixes[form];
+  }
+
+  int form() const {
+    const auto has = [&](Mix other) { return mix.value == other.value && mix.grad == other.grad && mix.state == other.state; };
+    int found = state[2] == nullptr ? 0 : kForms;
+    while (found < kForms && !has(mix_of(found))) ++found;
+    return found;
+  }
+
+  OPSBUILD_ANYWHERE void assume(int form) {
+    mix = mix_of(form);
+    state[2] = nullptr;
+#ifndef __CUDA_ARCH__
+    if (mix.value == DType::kFloat32) return;
+#endif
+    copy = nullptr;
+  }
+
+  bool is_aligned() const { return all_aligned(value, grad, state[0], state[1]); }
+};
+
+// What a step takes beside its formula's options. Kernels read the three pointers themselves, so the host never waits
+// for their numbers, and a step that is replayed from a CUDA graph sees new ones.
+struct Controls {
+  const float* grad_scale;    // [1] or null  gradients are divided by this as they are read
+  const float* found_inf;     // [1] or null  unless this is 0, the step writes nothing
+  const float* lr_on_device;  // [1] or null  replaces `lr`
+  float lr;
+  bool maximize;               // gradients are negated as they are read
+  bool rounds_stochastically;  // applies to the values of bf16 parameters, each of which then needs a `step`
 };
 
 // The parameters that one call updates, which are all on one device.
 struct Parameters {
   std::vector<Parameter> list;
-  Scaling scaling;
+  Controls controls;
+};
+
+// What all parameters of a step have in common.
+template <typename Options>
+struct Settings {
+  Options options;
+  Controls controls;
 };
 
 // One step, in place, of a formula that treats each element alone. `Options` selects the formula.

@@ -1,27 +1,38 @@
 // Symmetric quantization of one group, and its inverse. Included once per backend.
 
+template <int CodeBits>
+constexpr float kLargestCode = (1 << (CodeBits - 1)) - 1;
+
+// divide_exactly() takes no smaller divisor.
+constexpr float kTinyScale = 0x1p-60F;
+
+// Writes the codes of a row whose scale is tiny, 0 or infinite. A tiny scale and its row are enlarged by a power of two.
+// The row is also clamped, because a subnormal scale is rounded so coarsely that x / scale can exceed the largest code.
+// With a scale of 0 or infinity it is clamped to 0.
+template <int CodeBits, typename T>
+OPSBUILD_RARE void store_extreme_row(const T* input, uint8_t* codes, float scale, Team team) {
+  constexpr float kBoost = 0x1p90F;
+  const bool is_usable = scale > 0 && scale < HUGE_VALF;
+  const float divisor = is_usable ? scale * kBoost : 1;
+  const float limit = is_usable ? divisor * kLargestCode<CodeBits> : 0;
+  team.each([&](Lanes at) {
+    const Vec x = min(max(load_cached(input, at) * kBoost, broadcast(-limit)), broadcast(limit));
+    store_codes<CodeBits>(codes, at, divide_exactly(x, divisor));
+  });
+}
+
 template <int CodeBits, typename T>
 OPSBUILD_MATH void compute(const Quantize<CodeBits>& work, Row<T> row, Team team) {
-  constexpr float kLargestCode = (1 << (CodeBits - 1)) - 1;
   const T* const input = input_row(work.rows, row);
 
-  // NaN is counted as infinity, because team.max() does not accept NaN.
-  Vec highest{};
-  team.each([&](Lanes at) {
-    const Vec size = abs(load(input, at));
-    highest = max(where(size < HUGE_VALF, size, broadcast(HUGE_VALF)), highest);
-  });
-  const float scale = team.max(highest) / kLargestCode;
+  Magnitude<T> magnitude{input};
+  team.each_briefly([&](Lanes at) { magnitude.add(at); });
+  const float scale = team.max(magnitude) / kLargestCode<CodeBits>;
   if (team.is_leader() && team.begin < team.end) work.scales[row.index] = scale;
 
-  // The quotient is clamped below, because a subnormal scale is rounded so coarsely that x / scale can exceed the
-  // largest code.
-  const bool usable = scale > 0 && scale < HUGE_VALF;
   uint8_t* const codes = static_cast<uint8_t*>(work.rows.output) + row.index * (work.rows.width * CodeBits / 8);
-  team.each([&](Lanes at) {
-    const Vec quotient = usable ? load(input, at) / scale : Vec{};
-    store_codes<CodeBits>(codes, at, min(max(quotient, broadcast(-kLargestCode)), broadcast(kLargestCode)));
-  });
+  if (!(scale > kTinyScale && scale < HUGE_VALF)) return store_extreme_row<CodeBits>(input, codes, scale, team);
+  team.each_briefly([&](Lanes at) { store_codes<CodeBits>(codes, at, divide_exactly(magnitude.values(at), scale)); });
 }
 
 template <int CodeBits, typename T>

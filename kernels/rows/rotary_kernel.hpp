@@ -2,19 +2,20 @@
 
 template <typename T>
 OPSBUILD_MATH void compute(const Rotary& work, Row<T> row, Team team) {
-  const int64_t table_start = table_row(work.table, row.index) * work.rotary_width;
+  const auto turned = static_cast<Index>(work.rotary_width);
+  const int64_t table_start = int64_t{table_row(work.table, row.index)} * turned;
   const T* const cos = static_cast<const T*>(work.cos) + table_start;
   const T* const sin = static_cast<const T*>(work.sin) + table_start;
   const T* const input = input_row(work.rows, row);
   T* const output = output_row(work.rows, row);
 
   if (work.interleaved) {
-    team.over(work.rotary_width).each([&](Lanes at) {
+    team.over(turned).each([&](Lanes at) {
       const Vec x = load(input, at);
       store(output, at, x * load(cos, at) + rotate_pairs(x) * load(sin, at));
     });
   } else {
-    const int64_t half = work.rotary_width / 2;
+    const Index half = turned / 2;
     team.over(half).each([&](Lanes low) {
       const Lanes high{low.index + half, low.count};
       const Vec first = load(input, low);
@@ -23,5 +24,5 @@ OPSBUILD_MATH void compute(const Rotary& work, Row<T> row, Team team) {
       store(output, high, second * load(cos, high) + first * load(sin, high));
     });
   }
-  team.within(work.rotary_width, work.rows.width).each([&](Lanes at) { store(output, at, load(input, at)); });
+  team.within(turned, static_cast<Index>(work.rows.width)).each([&](Lanes at) { store(output, at, load(input, at)); });
 }

@@ -11,7 +11,7 @@
 
 #include <cmath>
 
-#include "kernels/common/work.hpp"
+#include "kernels/common/divisor.hpp"
 
 namespace opsbuild {
 
@@ -40,6 +40,11 @@ struct LayerNorm {
   const void* weight;  // [width]
   const void* bias;    // [width]
   float eps;
+
+  // The one form has no addends.
+  static constexpr int kForms = 1;
+  int form() const { return addends.residual == nullptr ? 0 : kForms; }
+  OPSBUILD_ANYWHERE void assume(int /*form*/) { addends = {}; }
 };
 
 // x / sqrt(mean(x^2) + eps) * weight
@@ -49,6 +54,11 @@ struct RmsNorm {
   Addends addends;
   const void* weight;  // [width]
   float eps;
+
+  // The one form has no addends.
+  static constexpr int kForms = 1;
+  int form() const { return addends.residual == nullptr ? 0 : kForms; }
+  OPSBUILD_ANYWHERE void assume(int /*form*/) { addends = {}; }
 };
 
 enum class Activation : uint8_t { kNone, kRelu, kTanhGelu, kErfGelu, kSilu };
@@ -85,8 +95,8 @@ struct ResidualAdd {
 struct Broadcast {
   static constexpr int kMaxRuns = 4;
   struct Run {
-    int64_t period;  // the input rows from one index of the run to the next
-    int64_t size;    // the product of the run's axes
+    Divisor period;  // the input rows from one index of the run to the next
+    Divisor size;    // the product of the run's axes
     int64_t stride;  // the table rows from one index of the run to the next
   };
   Run runs[kMaxRuns];
@@ -100,13 +110,21 @@ struct Softmax {
   static constexpr bool kNeedsWholeRow = true;
   Rows rows;
   float scale;
-  int64_t queries;
+  Divisor queries;
   bool causal;       // a row sees no column past its position; needs queries <= width
-  int64_t window;    // unless 0, a causal row sees at most this many columns
+  int64_t window;    // unless 0, a causal row sees at most this many columns; at most the width
   const void* mask;  // [mask rows, width], or null
   Broadcast mask_rows;
   const float* slopes;  // [heads], or null
-  int64_t heads;
+  Divisor heads;
+
+  // The one form has neither a mask nor slopes nor a window.
+  static constexpr int kForms = 1;
+  int form() const { return mask == nullptr && slopes == nullptr && window == 0 ? 0 : kForms; }
+  OPSBUILD_ANYWHERE void assume(int /*form*/) {
+    mask = slopes = nullptr;
+    window = mask_rows.count = 0;
+  }
 };
 
 // x * cos + rotated * sin on the first `rotary_width` columns, an even number; the others are copied. `rotated` is x
@@ -120,6 +138,11 @@ struct Rotary {
   Broadcast table;
   int64_t rotary_width;
   bool interleaved;
+
+  // The one form pairs the halves.
+  static constexpr int kForms = 1;
+  int form() const { return interleaved ? kForms : 0; }
+  OPSBUILD_ANYWHERE void assume(int /*form*/) { interleaved = false; }
 };
 
 // Symmetric quantization to codes, which are signed integers of CodeBits bits. Each row is one group with its own

@@ -16,18 +16,13 @@ OPSBUILD_MATH T* row_or_null(T* matrix, int64_t index, int64_t width) {
   return matrix == nullptr ? nullptr : matrix + index * width;
 }
 
-// Returns x + addend[at], or `x` if `addend` is null.
-template <typename T>
-OPSBUILD_MATH Vec plus(Vec x, const T* addend, Lanes at) {
-  return addend == nullptr ? x : x + load(addend, at);
-}
-
-OPSBUILD_MATH int64_t table_row(const Broadcast& table, int64_t row) {
-  int64_t found = 0;
-  // A constant bound lets nvcc unroll the loop, which keeps the runs out of local memory.
-  for (int i = 0; i < Broadcast::kMaxRuns; ++i) {
-    if (i < table.count) found += row / table.runs[i].period % table.runs[i].size * table.runs[i].stride;
-  }
+OPSBUILD_MATH Index table_row(const Broadcast& table, int64_t row) {
+  Index found = 0;
+  // The loop is unrolled on a GPU, which keeps the runs out of local memory.
+  each_below<Broadcast::kMaxRuns>(table.count, [&](int i) {
+    const Broadcast::Run& run = table.runs[i];
+    found += run.size.remainder(run.period.quotient(static_cast<Index>(row))) * static_cast<Index>(run.stride);
+  });
   return found;
 }
 
@@ -43,12 +38,5 @@ void schedule(const Work& work, Executor executor) {
   if (rows.count == 0 || rows.width == 0) return;
   const RowPieces pieces =
       Work::kNeedsWholeRow ? whole_rows(rows.count, rows.width) : chunks_of_rows(rows.count, rows.width);
-  switch (rows.dtype) {
-    case DType::kFloat32:
-      return for_each_row<float>(work, pieces, executor);
-    case DType::kFloat16:
-      return for_each_row<Float16>(work, pieces, executor);
-    case DType::kBFloat16:
-      return for_each_row<BFloat16>(work, pieces, executor);
-  }
+  with_element_type(rows.dtype, [&](auto element) { for_each_row<decltype(element)>(work, pieces, executor); });
 }

@@ -6,16 +6,15 @@
 
 namespace opsbuild {
 
-inline AdamOptions check_adam_options(double lr, double beta1, double beta2, double eps, double weight_decay,
+inline AdamOptions check_adam_options(double beta1, double beta2, double eps, double weight_decay,
                                       bool adamw_mode, bool bias_correction) {
   AdamOptions options{};
-  options.lr = require_not_negative("lr", lr);
   options.first = check_decay("beta1", beta1, bias_correction);
   options.second = check_decay("beta2", beta2, bias_correction);
   options.eps = require_not_negative("eps", eps);
   const float decay = require_not_negative("weight_decay", weight_decay);
   options.l2 = adamw_mode ? 0 : decay;
-  options.shrink = adamw_mode ? static_cast<float>(1 - lr * weight_decay) : 1;
+  options.decay = adamw_mode ? decay : 0;
   return options;
 }
 

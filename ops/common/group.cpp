@@ -14,12 +14,12 @@ const float* check_number(const Operand& number) {
   return reinterpret_cast<const float*>(number.data);
 }
 
-const float* check_step(const Operand& step, Scaling scaling) {
+const float* check_step(const Operand& step, const Controls& controls) {
   const float* const number = check_number(step);
   // The value is checked only on the CPU, because reading it from a GPU would mean waiting for the stream. It is not
   // checked after an overflow either: a skipped step is not counted, so the number may still be 0.
   if (step.device.kind == Device::Kind::kCpu && !(*number >= 1) &&
-      (scaling.found_inf == nullptr || *scaling.found_inf == 0)) {
+      (controls.found_inf == nullptr || *controls.found_inf == 0)) {
     fail("%s is %g; steps count from 1", step.label().c_str(), *number);
   }
   return number;
@@ -44,26 +44,33 @@ DType check_copy(const Operand& copy, const Operand& param) {
   return *copy.dtype;
 }
 
-Parameter check_parameter(const GroupOperands& group, size_t i, Scaling scaling) {
+Parameter check_parameter(const GroupOperands& group, size_t i, const Controls& controls) {
   const Operand& param = group.params.operands[i];
   Parameter parameter{};
-  parameter.dtype = require_floating(param);
+  parameter.mix.value = require_floating(param);
   require_dense(param);
   parameter.value = param.data;
   parameter.size = param.size;
 
   const Operand& grad = group.grads.operands[i];
-  require_same_dtype(grad, param);
+  if (grad.dtype != DType::kFloat32) require_same_dtype(grad, param);
+  parameter.mix.grad = *grad.dtype;
   require_same_layout(grad, param);
   parameter.grad = grad.data;
 
   for (int k = 0; k < kMaxStates && group.states[k].name != nullptr; ++k) {
     const Operand& state = group.states[k].operands[i];
-    parameter.state_dtype = check_state(state, param, group.state_dtype);
+    parameter.mix.state = check_state(state, param, group.state_dtype);
     require_same_dtype(state, group.states[0].operands[i]);
     parameter.state[k] = state.data;
   }
-  if (group.steps.name != nullptr) parameter.step = check_step(group.steps.operands[i], scaling);
+  if (group.steps.name != nullptr) parameter.step = check_step(group.steps.operands[i], controls);
+
+  if (group.noise_starts != nullptr) {
+    if (param.dtype == DType::kFloat16) fail("%s has dtype Half; stochastic rounding is for BFloat16", param.label().c_str());
+    if (parameter.step == nullptr) fail("steps is None; stochastic rounding needs it");
+    parameter.noise_start = static_cast<uint32_t>((*group.noise_starts)[i]);
+  }
 
   if (!group.copies.operands.empty()) {
     parameter.copy_dtype = check_copy(group.copies.operands[i], param);
@@ -100,9 +107,21 @@ Parameters check_group(const GroupOperands& group) {
     return check_number(*number);
   };
 
-  Parameters parameters{std::vector<Parameter>(count),
-                        {enlist_number(group.grad_scale), enlist_number(group.found_inf)}};
-  for (size_t i = 0; i < count; ++i) parameters.list[i] = check_parameter(group, i, parameters.scaling);
+  if (group.noise_starts != nullptr && group.noise_starts->size() != count) {
+    fail("noise_starts has %zu numbers, but params has %zu tensors", group.noise_starts->size(), count);
+  }
+
+  Parameters parameters{std::vector<Parameter>(count), {}};
+  Controls& controls = parameters.controls;
+  controls.grad_scale = enlist_number(group.grad_scale);
+  controls.found_inf = enlist_number(group.found_inf);
+  controls.lr_on_device = enlist_number(group.lr_tensor);
+  // As with a step's number, a tensor's value is checked only on the CPU.
+  const bool lr_is_in_tensor = group.lr_tensor && group.lr_tensor->device.kind == Device::Kind::kCpu;
+  controls.lr = require_not_negative("lr", lr_is_in_tensor ? *controls.lr_on_device : group.lr);
+  controls.maximize = group.maximize;
+  controls.rounds_stochastically = group.noise_starts != nullptr;
+  for (size_t i = 0; i < count; ++i) parameters.list[i] = check_parameter(group, i, controls);
   require_no_overlap(all);
   return parameters;
 }

@@ -15,15 +15,19 @@ struct OperandList {
 
 enum class StateDType : uint8_t { kFloat32, kFloat32OrParams };
 
-// The tensor arguments of one optimizer step. Entry i of each list belongs to parameter i.
+// The arguments of one optimizer step, other than its formula's options. Entry i of each list belongs to parameter i.
 struct GroupOperands {
   OperandList params;
   OperandList grads;
   OperandList states[kMaxStates];  // the name is null for a state that the formula does not have
-  OperandList steps;               // the name is null if the formula does not count steps
+  OperandList steps;               // the name is null if there are none
   OperandList copies;              // may be empty
   std::optional<Operand> grad_scale;
   std::optional<Operand> found_inf;
+  std::optional<Operand> lr_tensor;
+  const std::vector<int64_t>* noise_starts;  // null for rounding to nearest
+  double lr;
+  bool maximize;
   StateDType state_dtype;
 };
 

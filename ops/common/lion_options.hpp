@@ -6,10 +6,9 @@
 
 namespace opsbuild {
 
-inline LionOptions check_lion_options(double lr, double beta1, double beta2, double weight_decay, double sign_of_zero) {
-  require_not_negative("weight_decay", weight_decay);
-  return {require_not_negative("lr", lr), check_decay("beta1", beta1, false), check_decay("beta2", beta2, false),
-          static_cast<float>(1 - lr * weight_decay), require_finite("sign_of_zero", sign_of_zero)};
+inline LionOptions check_lion_options(double beta1, double beta2, double weight_decay, double sign_of_zero) {
+  return {check_decay("beta1", beta1, false), check_decay("beta2", beta2, false),
+          require_not_negative("weight_decay", weight_decay), require_finite("sign_of_zero", sign_of_zero)};
 }
 
 }  // namespace opsbuild

@@ -8,30 +8,54 @@
 
 namespace opsbuild {
 
-struct StateList {
-  const char* name;
-  const Tensors& tensors;
+using MaybeTensors = torch_api::Maybe<Tensors>;
+using MaybeIntegers = torch_api::Maybe<std::vector<int64_t>>;
+
+template <typename Optional>
+auto* or_null(const Optional& optional) {
+  return optional ? &*optional : nullptr;
+}
+
+// The optional arguments that every optimizer's operator has. The three macros give them in its schema, in its
+// function's parameters, and as an Extras.
+struct Extras {
+  const MaybeTensor& grad_scale;
+  const MaybeTensor& found_inf;
+  const MaybeTensor& lr_tensor;
+  bool maximize;
+  const MaybeIntegers& noise_starts;
+  bool check_only;
 };
 
-// The tensors of a step, in the order of an operator's arguments.
-struct GroupTensors {
+#define OPSBUILD_EXTRAS_SCHEMA \
+  "Tensor? grad_scale=None, Tensor? found_inf=None, Tensor? lr_tensor=None, bool maximize=False, " \
+  "int[]? noise_starts=None, bool check_only=False"
+#define OPSBUILD_EXTRAS_PARAMETERS \
+  const MaybeTensor &grad_scale, const MaybeTensor &found_inf, const MaybeTensor &lr_tensor, bool maximize, \
+      const MaybeIntegers &noise_starts, bool check_only
+#define OPSBUILD_EXTRAS (Extras{grad_scale, found_inf, lr_tensor, maximize, noise_starts, check_only})
+
+struct StateList {
+  const char* name;
+  const Tensors* tensors;  // null for an optional state that was not given
+};
+
+// The arguments of a step other than its formula's options, in the order of an operator's.
+struct GroupArguments {
   const Tensors& params;
   const Tensors& grads;
   std::initializer_list<StateList> states;
-  const Tensors* steps;   // null if the formula does not count them
+  const Tensors* steps;   // null if there are none
   const Tensors* copies;  // null if the operator writes none
-  const MaybeTensor& grad_scale;
-  const MaybeTensor& found_inf;
+  double lr;
+  Extras extras;
   StateDType state_dtype = StateDType::kFloat32OrParams;
 };
 
 struct Group {
-  Parameters parameters;
+  Parameters parameters;  // empty if the caller only wanted the checks
   Device device;
 };
-
-// The last two arguments in the schema of every optimizer's operator.
-#define OPSBUILD_SCALING_ARGUMENTS "Tensor? grad_scale=None, Tensor? found_inf=None"
 
 inline OperandList describe_list(const Tensors& tensors, const char* name, Access access) {
   OperandList list{name, std::vector<Operand>(tensors.size())};
@@ -53,29 +77,39 @@ inline void mark_written(const Tensors& tensors, const char* name) {
 
 // Checks a step's tensors and bumps the version counters of those that it will write. Check the scalar arguments before
 // calling this, so that a call that is refused for a scalar leaves the counters unchanged.
-inline Group open_group(const GroupTensors& tensors) {
+inline Group open_group(const GroupArguments& given) {
+  const Extras& extras = given.extras;
   GroupOperands operands{};
-  operands.params = describe_list(tensors.params, "params", Access::kWrite);
-  operands.grads = describe_list(tensors.grads, "grads", Access::kRead);
+  operands.params = describe_list(given.params, "params", Access::kWrite);
+  operands.grads = describe_list(given.grads, "grads", Access::kRead);
   OperandList* slot = operands.states;
-  for (const StateList& state : tensors.states) *slot++ = describe_list(state.tensors, state.name, Access::kWrite);
-  if (tensors.steps != nullptr) operands.steps = describe_list(*tensors.steps, "steps", Access::kRead);
-  if (tensors.copies != nullptr) operands.copies = describe_list(*tensors.copies, "copies", Access::kWrite);
-  if (tensors.grad_scale) operands.grad_scale = describe(*tensors.grad_scale, "grad_scale");
-  if (tensors.found_inf) operands.found_inf = describe(*tensors.found_inf, "found_inf");
-  operands.state_dtype = tensors.state_dtype;
-  Group group{check_group(operands), tensors.params.empty() ? kCpu : operands.params.operands.front().device};
+  for (const StateList& state : given.states) {
+    if (state.tensors != nullptr) *slot++ = describe_list(*state.tensors, state.name, Access::kWrite);
+  }
+  if (given.steps != nullptr) operands.steps = describe_list(*given.steps, "steps", Access::kRead);
+  if (given.copies != nullptr) operands.copies = describe_list(*given.copies, "copies", Access::kWrite);
+  if (extras.grad_scale) operands.grad_scale = describe(*extras.grad_scale, "grad_scale");
+  if (extras.found_inf) operands.found_inf = describe(*extras.found_inf, "found_inf");
+  if (extras.lr_tensor) operands.lr_tensor = describe(*extras.lr_tensor, "lr_tensor");
+  operands.noise_starts = or_null(extras.noise_starts);
+  operands.lr = given.lr;
+  operands.maximize = extras.maximize;
+  operands.state_dtype = given.state_dtype;
+  Group group{check_group(operands), given.params.empty() ? kCpu : operands.params.operands.front().device};
+  if (extras.check_only) return {{}, group.device};
 
-  mark_written(tensors.params, "params");
-  for (const StateList& state : tensors.states) mark_written(state.tensors, state.name);
-  if (tensors.copies != nullptr) mark_written(*tensors.copies, "copies");
+  mark_written(given.params, "params");
+  for (const StateList& state : given.states) {
+    if (state.tensors != nullptr) mark_written(*state.tensors, state.name);
+  }
+  if (given.copies != nullptr) mark_written(*given.copies, "copies");
   return group;
 }
 
 // Checks the tensors and runs one step of an elementwise optimizer on their device. The caller has checked `options`.
 template <typename Options>
-void step_on_any_device(const Options& options, const GroupTensors& tensors) {
-  Group group = open_group(tensors);
+void step_on_any_device(const Options& options, const GroupArguments& given) {
+  Group group = open_group(given);
   run_on(group.device, ElementwiseStep<Options>{std::move(group.parameters), options});
 }
 
@@ -90,11 +124,11 @@ inline void require_host(const Tensors& tensors, const char* name) {
 // Does the same for the cpu_ optimizers. It refuses GPU tensors with a message of its own, because the usual advice, to
 // rebuild the op with CUDA, would not help with an op that has no CUDA code.
 template <typename Options>
-void step_on_host(const Options& options, const GroupTensors& tensors) {
-  require_host(tensors.params, "params");
-  require_host(tensors.grads, "grads");
-  if (tensors.copies != nullptr) require_host(*tensors.copies, "copies");
-  run(ElementwiseStep<Options>{open_group(tensors).parameters, options}, kTorchThreads);
+void step_on_host(const Options& options, const GroupArguments& given) {
+  require_host(given.params, "params");
+  require_host(given.grads, "grads");
+  if (given.copies != nullptr) require_host(*given.copies, "copies");
+  run(ElementwiseStep<Options>{open_group(given).parameters, options}, kTorchThreads);
 }
 
 }  // namespace opsbuild

@@ -36,7 +36,9 @@ namespace opsbuild::torch_api {
 
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
-using MaybeTensor = std::optional<Tensor>;
+template <typename Value>
+using Maybe = std::optional<Value>;
+using MaybeTensor = Maybe<Tensor>;
 using Shape = torch::headeronly::IntHeaderOnlyArrayRef;
 
 // Calls a C shim that returns one property of a tensor.
@@ -122,7 +124,9 @@ inline void parallel_for(int64_t count, int64_t grain, Threads::Body body, void*
 
 using at::ScalarType;
 using at::Tensor;
-using MaybeTensor = decltype(c10::IValue().toOptional<Tensor>());  // not std::optional before torch 2.2
+template <typename Value>
+using Maybe = decltype(c10::IValue().toOptional<Value>());  // not std::optional before torch 2.2
+using MaybeTensor = Maybe<Tensor>;
 using Shape = at::IntArrayRef;
 
 inline bool is_strided(const Tensor& tensor) {

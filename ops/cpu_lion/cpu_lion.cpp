@@ -7,9 +7,9 @@ namespace {
 
 void cpu_lion_step(const Tensors& params, const Tensors& grads, const Tensors& exp_avgs, const Tensors& copies,
                    double lr, double beta1, double beta2, double weight_decay, double sign_of_zero,
-                   const MaybeTensor& grad_scale, const MaybeTensor& found_inf) {
-  step_on_host(check_lion_options(lr, beta1, beta2, weight_decay, sign_of_zero),
-               {params, grads, {{"exp_avgs", exp_avgs}}, nullptr, &copies, grad_scale, found_inf});
+                   OPSBUILD_EXTRAS_PARAMETERS, const MaybeTensors& steps) {
+  step_on_host(check_lion_options(beta1, beta2, weight_decay, sign_of_zero),
+               {params, grads, {{"exp_avgs", &exp_avgs}}, or_null(steps), &copies, lr, OPSBUILD_EXTRAS});
 }
 
 }  // namespace
@@ -17,6 +17,6 @@ void cpu_lion_step(const Tensors& params, const Tensors& grads, const Tensors& e
 OPSBUILD_OPERATOR(cpu_lion_step, CompositeExplicitAutograd,
                   "(Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[] exp_avgs, Tensor(c!)[] copies, "
                   "float lr, float beta1, float beta2, float weight_decay, "
-                  "float sign_of_zero=0.0, " OPSBUILD_SCALING_ARGUMENTS ") -> ()")
+                  "float sign_of_zero=0.0, " OPSBUILD_EXTRAS_SCHEMA ", Tensor[]? steps=None) -> ()")
 
 }  // namespace opsbuild

@@ -6,10 +6,9 @@ namespace opsbuild {
 namespace {
 
 void fused_lion_step(const Tensors& params, const Tensors& grads, const Tensors& exp_avgs, double lr, double beta1,
-                     double beta2, double weight_decay, double sign_of_zero, const MaybeTensor& grad_scale,
-                     const MaybeTensor& found_inf) {
-  step_on_any_device(check_lion_options(lr, beta1, beta2, weight_decay, sign_of_zero),
-                     {params, grads, {{"exp_avgs", exp_avgs}}, nullptr, nullptr, grad_scale, found_inf});
+                     double beta2, double weight_decay, double sign_of_zero, OPSBUILD_EXTRAS_PARAMETERS, const MaybeTensors& steps) {
+  step_on_any_device(check_lion_options(beta1, beta2, weight_decay, sign_of_zero),
+                     {params, grads, {{"exp_avgs", &exp_avgs}}, or_null(steps), nullptr, lr, OPSBUILD_EXTRAS});
 }
 
 }  // namespace
@@ -17,6 +16,6 @@ void fused_lion_step(const Tensors& params, const Tensors& grads, const Tensors&
 OPSBUILD_OPERATOR(fused_lion_step, CompositeExplicitAutograd,
                   "(Tensor(a!)[] params, Tensor[] grads, Tensor(b!)[] exp_avgs, "
                   "float lr, float beta1, float beta2, float weight_decay, "
-                  "float sign_of_zero=0.0, " OPSBUILD_SCALING_ARGUMENTS ") -> ()")
+                  "float sign_of_zero=0.0, " OPSBUILD_EXTRAS_SCHEMA ", Tensor[]? steps=None) -> ()")
 
 }  // namespace opsbuild

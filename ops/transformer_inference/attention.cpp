@@ -21,11 +21,11 @@ Broadcast broadcast_of(const Operand& table, const Operand& input) {
     if (size != 1 && size != input_size) fail_on_shape(table, "broadcast to", input);
     if (size > 1) {
       Broadcast::Run* const last = broadcast.count == 0 ? nullptr : &broadcast.runs[broadcast.count - 1];
-      if (last != nullptr && last->period * last->size == period) {
-        last->size *= size;
+      if (last != nullptr && last->period.value() * last->size.value() == period) {
+        last->size = Divisor(last->size.value() * size);
       } else {
         if (broadcast.count == Broadcast::kMaxRuns) fail_on_shape(table, "skip fewer separate axes of", input);
-        broadcast.runs[broadcast.count++] = {period, size, stride};
+        broadcast.runs[broadcast.count++] = {Divisor(period), Divisor(size), stride};
       }
     }
     period *= input_size;
@@ -56,9 +56,9 @@ Tensor softmax(const Tensor& scores, double scale, bool causal, const MaybeTenso
   }
   Softmax work{};
   work.scale = require_finite("scale", scale);
-  work.queries = input.axes < 2 ? 1 : input.shape[input.axes - 2];
+  work.queries = Divisor(input.axes < 2 ? 1 : input.shape[input.axes - 2]);
   work.causal = causal;
-  work.window = require_window(window);
+  work.window = std::min(require_window(window), width_of(input));
   if (window > 0 && !causal) fail("window is %lld; only a causal softmax can have one", static_cast<long long>(window));
   if (mask) {
     const Operand addend = describe_beside(*mask, "mask", input);
@@ -67,7 +67,7 @@ Tensor softmax(const Tensor& scores, double scale, bool causal, const MaybeTenso
     work.mask_rows = broadcast_of(addend, input);
   }
   work.slopes = head_slopes(alibi_slopes, input, input.axes - 3);
-  if (alibi_slopes) work.heads = input.shape[input.axes - 3];
+  if (alibi_slopes) work.heads = Divisor(input.shape[input.axes - 3]);
   return map_rows(scores, input, work);
 }
 

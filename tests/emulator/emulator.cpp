@@ -5,10 +5,13 @@
 // gives a wrong answer every time. Threads that disagree on a barrier or a shuffle make the launch fail.
 //
 // OPSBUILD_EMULATOR_SKIP_BARRIER=LINE ignores the __syncthreads on that line, to show that the tests notice.
+// OPSBUILD_EMULATOR_LOG=FILE appends a line for each launch: the kernel's offset in its library, and that library.
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 
 #include <boost/context/fiber.hpp>
 #include <cstdlib>
+#include <fstream>
 #include <vector>
 
 namespace emulator {
@@ -35,6 +38,7 @@ struct Machine {
   std::vector<Thread> threads;
   unsigned thread = 0;
   unsigned block = 0;
+  unsigned block_threads = 0;
   void (*body)(void*) = nullptr;
   void* body_context = nullptr;
 };
@@ -110,11 +114,24 @@ dim3 block_index() {
   return dim3(machine.block);
 }
 
+dim3 block_size() {
+  return dim3(machine.block_threads);
+}
+
+void log_launch(const void* kernel) {
+  const char* const path = std::getenv("OPSBUILD_EMULATOR_LOG");
+  Dl_info library{};
+  if (path == nullptr || dladdr(kernel, &library) == 0) return;
+  const auto offset = static_cast<const char*>(kernel) - static_cast<const char*>(library.dli_fbase);
+  std::ofstream(path, std::ios::app) << offset << ' ' << library.dli_fname << '\n';
+}
+
 cudaError_t run_grid(dim3 grid, dim3 block, void (*thread)(void* context), void* context) {
   if (grid.x == 0 || block.x == 0 || block.x > kMaxThreads || block.x % kWarpThreads != 0) {
     return cudaErrorInvalidConfiguration;
   }
   machine.threads.resize(kMaxThreads);
+  machine.block_threads = block.x;
   machine.body = thread;
   machine.body_context = context;
   for (machine.block = 0; machine.block < grid.x; ++machine.block) {

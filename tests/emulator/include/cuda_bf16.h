@@ -3,16 +3,10 @@
 
 #include <torch/headeronly/util/BFloat16.h>
 
-struct __nv_bfloat16_raw {
-  unsigned short x;
+struct __nv_bfloat162 {
+  c10::BFloat16 x, y;
 };
 
-using __nv_bfloat16 = __nv_bfloat16_raw;
-
-inline float __bfloat162float(__nv_bfloat16 value) {
-  return c10::BFloat16(value.x, c10::BFloat16::from_bits());
-}
-
-inline __nv_bfloat16 __float2bfloat16_rn(float value) {
-  return {c10::BFloat16(value).x};
+inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) {
+  return {x, y};
 }

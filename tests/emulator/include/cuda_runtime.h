@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <utility>
 
+#define CUDART_VERSION 13000
+
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names
 #define __device__
 #define __global__
@@ -16,6 +18,24 @@
 
 void __syncthreads(int line = __builtin_LINE());
 float __shfl_xor_sync(unsigned mask, float value, int distance);
+
+inline float __uint_as_float(unsigned bits) {
+  return __builtin_bit_cast(float, bits);
+}
+
+inline unsigned __float_as_uint(float value) {
+  return __builtin_bit_cast(unsigned, value);
+}
+
+template <typename Word>
+Word __ldg(const Word* source) {
+  return *source;
+}
+
+template <typename Word>
+void __stwb(Word* target, Word word) {
+  *target = word;
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 struct dim3 {
@@ -23,14 +43,22 @@ struct dim3 {
   unsigned x;
 };
 
-// The emulated build traps on a misaligned access to this, as a GPU would.
+inline float rsqrtf(float x) {
+  return 1 / sqrtf(x);
+}
+
+// The emulated build traps on a misaligned access to these, as a GPU would.
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 
-inline void __stwb(uint4* target, uint4 word) {  // NOLINT(bugprone-reserved-identifier): CUDA's name
-  *target = word;
-}
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
 
 using cudaStream_t = struct EmulatedStream*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorLaunchFailure };
@@ -45,6 +73,8 @@ namespace emulator {
 
 dim3 thread_index();
 dim3 block_index();
+dim3 block_size();
+void log_launch(const void* kernel);
 cudaError_t run_grid(dim3 grid, dim3 block, void (*thread)(void* context), void* context);
 
 template <typename... Parameters, size_t... Index>
@@ -56,10 +86,12 @@ void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I
 
 #define threadIdx (emulator::thread_index())
 #define blockIdx (emulator::block_index())
+#define blockDim (emulator::block_size())
 
 template <typename... Parameters>
 cudaError_t launch_emulated(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments) {
-  static_assert((sizeof(Parameters) + ...) <= 4096, "more argument bytes than a launch can carry");
+  static_assert((sizeof(Parameters) + ...) <= 32764, "more argument bytes than a launch can carry");
+  emulator::log_launch(reinterpret_cast<const void*>(kernel));
   auto thread = [&] { emulator::call(kernel, arguments, std::index_sequence_for<Parameters...>{}); };
   return emulator::run_grid(
       grid, block, [](void* context) { (*static_cast<decltype(thread)*>(context))(); }, &thread);

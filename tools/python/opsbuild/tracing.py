@@ -48,12 +48,14 @@ def _decoded(codes: Tensor, _scales: Tensor, bits: int, dtype: torch.dtype) -> T
     return _with_width(codes, codes.shape[-1] * (8 // bits), dtype)
 
 
-def _one_float_each(params: Sequence[Tensor], *_: Any) -> Tensor:
-    return torch.empty(len(params), dtype=torch.float32, device=params[0].device if params else "cpu")
+def _lamb_result(params: Sequence[Tensor], *rest: Any) -> Tensor:
+    check_only, first_half = (*rest[18:20], False, False)[:2]  # torch leaves out the defaults at the end
+    count = 0 if check_only else len(params) * (2 if first_half else 1)
+    return torch.empty(count, dtype=torch.float32, device=params[0].device if params else "cpu")
 
 
 def _all_elements(tensors: Sequence[Tensor]) -> Tensor:
-    return tensors[0].new_empty(sum(tensor.numel() for tensor in tensors)) if tensors else _one_float_each([])
+    return tensors[0].new_empty(sum(tensor.numel() for tensor in tensors)) if tensors else torch.empty(0, dtype=torch.float32, device="cpu")
 
 
 def _in_float32(formula: _Function) -> _Function:
@@ -79,7 +81,7 @@ _OPERATORS: dict[str, tuple[_Function, _Function | None]] = {
     "cpu_lion_step": (_nothing, None),
     "fused_adam_step": (_nothing, None),
     "fused_lion_step": (_nothing, None),
-    "fused_lamb_step": (_one_float_each, None),
+    "fused_lamb_step": (_lamb_result, None),
     "flatten": (_all_elements, reference.flatten),
     "layer_norm": (_like_first, _in_float32(reference.layer_norm)),
     "rms_norm": (_like_first, _in_float32(reference.rms_norm)),

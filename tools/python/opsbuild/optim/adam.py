@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar, Dict
 
 from torch import Tensor
 
-from opsbuild.optim.base import Group, OpOptimizer, refuse_modes, require_betas, require_not_negative
+from opsbuild.optim._settings import Group, require_betas, require_not_negative
+from opsbuild.optim.base import OpOptimizer
 
 
 class MomentsOptimizer(OpOptimizer):
@@ -15,15 +16,32 @@ class MomentsOptimizer(OpOptimizer):
     _state_names = ("exp_avg", "exp_avg_sq")
 
     def _check_group(self, group: Group) -> None:
-        require_not_negative(group, "lr", "eps", "weight_decay")
+        require_not_negative(group, "eps", "weight_decay")
         require_betas(group)
-        refuse_modes(self, group, "amsgrad", "maximize", "differentiable")
 
     def _settings(self, group: Group) -> tuple[Any, ...]:
-        return tuple(map(float, (group["lr"], *group["betas"], group["eps"], group["weight_decay"])))
+        return tuple(map(float, (*group["betas"], group["eps"], group["weight_decay"])))
+
+
+class _AdamGroup(Dict[str, Any]):
+    """A group has the keys of torch's Adam and no others, because torch.distributed.checkpoint looks for each of them
+    in a checkpoint. This one also answers to the names of our constructor."""
+
+    def __missing__(self, key: str) -> Any:
+        return {"adamw_mode": self.get("decoupled_weight_decay"), "bias_correction": True}[key]
+
+
+def _use_torchs_keys(group: Group) -> Group:
+    if "adamw_mode" in group:
+        group["decoupled_weight_decay"] = bool(group.pop("adamw_mode"))
+    if group.get("bias_correction"):
+        del group["bias_correction"]
+    return group
 
 
 class _Adam(MomentsOptimizer):
+    _fixed_modes: ClassVar = {"differentiable": False}
+
     def __init__(
         self,
         params: Any,
@@ -31,26 +49,54 @@ class _Adam(MomentsOptimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
-        adamw_mode: bool = True,
+        adamw_mode: bool | None = None,
         bias_correction: bool = True,
+        *,
+        amsgrad: bool = False,
+        decoupled_weight_decay: bool | None = None,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
     ) -> None:
-        shared = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, {**shared, "adamw_mode": adamw_mode, "bias_correction": bias_correction})
+        kinds_of_decay = {bool(given) for given in (adamw_mode, decoupled_weight_decay) if given is not None}
+        if len(kinds_of_decay) > 1:
+            raise ValueError("adamw_mode and decoupled_weight_decay are two names for one setting, and they differ")
+        defaults = _AdamGroup(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize)
+        defaults.update(foreach=foreach, capturable=capturable, differentiable=differentiable, fused=fused)
+        defaults.update(decoupled_weight_decay=all(kinds_of_decay), bias_correction=bias_correction)
+        # A group that the caller made stays that same dict, which the caller may change later.
+        if not isinstance(params, Tensor) and (params := list(params)) and not isinstance(params[0], dict):
+            params = [_AdamGroup(params=params)]
+        super().__init__(params, _use_torchs_keys(defaults), stochastic_rounding, seed)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Runs when an optimizer is unpickled, which an earlier release may have saved, and after a state dict is loaded."""
+        super().__setstate__(state)
+        self.defaults = _use_torchs_keys(_AdamGroup(self.defaults))
+        self.param_groups = [_use_torchs_keys(_AdamGroup(group)) for group in self.param_groups]
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        _use_torchs_keys(param_group)
 
     def _adopt_group(self, saved: Group) -> Group:
-        group = super()._adopt_group(saved)
-        # torch's name for the mode, from 2.6 on.
-        group["adamw_mode"] = group.pop("decoupled_weight_decay", group["adamw_mode"])
-        return group
+        return {**_use_torchs_keys(dict(self.defaults, bias_correction=True)), **_use_torchs_keys(dict(saved))}
 
     def state_dict(self) -> dict[str, Any]:
-        saved = super().state_dict()
-        for group in saved["param_groups"]:
-            group["decoupled_weight_decay"] = bool(group["adamw_mode"])  # or torch.optim.Adam would turn to L2 decay
-        return saved
+        for group in self.param_groups:
+            _use_torchs_keys(group)
+        return super().state_dict()
 
     def _settings(self, group: Group) -> tuple[Any, ...]:
-        return (*super()._settings(group), bool(group["adamw_mode"]), bool(group["bias_correction"]))
+        _use_torchs_keys(group)
+        return (*super()._settings(group), bool(group["decoupled_weight_decay"]), bool(group.get("bias_correction", True)))
+
+    def _optional_states(self, group: Group) -> dict[str, str]:
+        return {"max_exp_avg_sq": "max_exp_avg_sqs"} if group.get("amsgrad") else {}
 
 
 class FusedAdam(_Adam):
@@ -67,3 +113,19 @@ class CPUAdam(_Adam):
 
     _op = "cpu_adam"
     _takes_copies = True
+
+
+class AdamW(FusedAdam):
+    """`FusedAdam` with the arguments of `torch.optim.AdamW`, in its order and with its default weight decay."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **keywords: Any,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad=amsgrad, **keywords)

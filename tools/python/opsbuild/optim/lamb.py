@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
+from opsbuild.optim._calls import Call, step_operator
+from opsbuild.optim._settings import Group, modes_in_use, require_not_negative
 from opsbuild.optim.adam import MomentsOptimizer
-from opsbuild.optim.base import Group, require_not_negative
 
 
 class FusedLamb(MomentsOptimizer):
@@ -17,6 +18,8 @@ class FusedLamb(MomentsOptimizer):
     """
 
     _op = "fused_lamb"
+    _needs_whole_parameter = True
+    _fixed_modes: ClassVar = {"amsgrad": False, "differentiable": False, "decoupled_weight_decay": True}
 
     def __init__(
         self,
@@ -27,9 +30,30 @@ class FusedLamb(MomentsOptimizer):
         weight_decay: float = 0.0,
         max_coeff: float = 10.0,
         min_coeff: float = 0.01,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
     ) -> None:
-        bounds = {"max_coeff": max_coeff, "min_coeff": min_coeff}
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, **bounds})
+        defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        defaults.update(modes_in_use(maximize=maximize, differentiable=differentiable), max_coeff=max_coeff, min_coeff=min_coeff)
+        super().__init__(params, defaults, stochastic_rounding, seed)
+
+    def _complete(self, call: Call, group: Group) -> Call:
+        if call.division is not None:
+            step_operator(self._op).require(["first_half"])
+        return super()._complete(call, group)
+
+    def _run(self, call: Call) -> None:
+        if call.division is not None:
+            squares = step_operator(self._op).function(*call.arguments, **call.keywords, first_half=True)
+            call.division.add_up(squares)
+            call.keywords["squares"] = squares
+        super()._run(call)
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)

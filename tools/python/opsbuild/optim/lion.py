@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
-from opsbuild.optim.base import Group, OpOptimizer, refuse_modes, require_betas, require_not_negative
+from opsbuild.optim._settings import Group, modes_in_use, require_betas, require_not_negative
+from opsbuild.optim.base import OpOptimizer
 
 
 class _Lion(OpOptimizer):
     _state_names = ("exp_avg",)
     _counts_steps = False
+    _fixed_modes: ClassVar = {"amsgrad": False, "differentiable": False, "decoupled_weight_decay": True}
 
     def __init__(
         self,
@@ -19,16 +21,25 @@ class _Lion(OpOptimizer):
         lr: float | Tensor = 1e-4,
         betas: tuple[float, float] = (0.9, 0.99),
         weight_decay: float = 0.0,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
+        defaults = {"lr": lr, "betas": betas, "weight_decay": weight_decay}
+        defaults.update(modes_in_use(maximize=maximize, differentiable=differentiable))
+        super().__init__(params, defaults, stochastic_rounding, seed)
 
     def _check_group(self, group: Group) -> None:
-        require_not_negative(group, "lr", "weight_decay")
+        require_not_negative(group, "weight_decay")
         require_betas(group)
-        refuse_modes(self, group, "maximize")
 
     def _settings(self, group: Group) -> tuple[Any, ...]:
-        return tuple(map(float, (group["lr"], *group["betas"], group["weight_decay"])))
+        return tuple(map(float, (*group["betas"], group["weight_decay"])))
 
 
 class FusedLion(_Lion):
