@@ -143,6 +143,7 @@ struct Op {
   std::optional<Problem> obstacle;  // the source already knows that it cannot
   bool is_placeholder = false;      // it has a name and an obstacle, but no code for this kind of machine
   bool is_optional = false;         // lacking a dependency is only a warning, unless it is named or --strict is set
+  bool only_if_named = false;       // a command that names no op passes it over
   bool needs_cuda = false;          // even with no .cu file
 
   // How it is built.

@@ -25,7 +25,7 @@ void point_to_other_prefixes(Report& report) {
 Report make_report(const Resolution& resolution, const NamedPrefix& where) {
   const Machine& machine = resolution.machine;
   const Request& request = resolution.request;
-  const Listing listing = list_ops(resolution.catalog, where.prefix, machine);
+  const Listing listing = list_ops(resolution.catalog, where.prefix, machine, request.ops);
   Report report{.prefix = where.prefix.root(),
                 .machine = machine,
                 .rows = judge(listing, where, machine, resolution.host),

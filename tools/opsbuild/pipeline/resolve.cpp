@@ -48,7 +48,7 @@ Resolution resolve(const Source& source, const Platform& platform, const Prefix&
   const Selection selection = plans ? select_ops(catalog, request.ops, request.substitutes) : Selection();
   // The report also says whether the ops that were not selected could be built, so their libraries are needed too.
   std::vector<Op> ops =
-      request.purpose == Purpose::dry_run ? std::vector<Op>() : list_ops(catalog, prefix, machine).ops;
+      request.purpose == Purpose::dry_run ? std::vector<Op>() : list_ops(catalog, prefix, machine, request.ops).ops;
   append(ops, selection.ops);
   const Libraries libraries = find_libraries(ops, machine, scratch_parent(request));
 

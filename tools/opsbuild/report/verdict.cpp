@@ -138,7 +138,7 @@ std::string status_name(Status status) {
   return std::array{"missing", "failed", "mismatch", "damaged", "stale", "ready"}.at(static_cast<size_t>(status));
 }
 
-Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& platform) {
+Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& platform, const Strings& named) {
   Listing listing;
   const Histories histories(prefix, platform);
   std::set<std::string> listed;
@@ -156,6 +156,7 @@ Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& p
     if (op != nullptr) listing.ops.push_back(*op);
   };
   for (const Op& op : catalog.ops) {
+    if (op.only_if_named && !has_item(named, op.name) && prefix.read_records(op.name).records.empty()) continue;
     // A placeholder that could have a substitute gets its row from the prefix, once that has been built.
     if (!op.is_placeholder || op.substitute.empty()) add(op.name, &op);
   }

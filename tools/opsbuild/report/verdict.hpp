@@ -37,8 +37,9 @@ struct Listing {
   Strings orphans = {};
 };
 
-// The catalog's ops, and then those that only the prefix has.
-Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& platform);
+// The catalog's ops, and then those that only the prefix has. An op that is built only if it is named is listed if it
+// is among `named`, or has been built.
+Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& platform, const Strings& named = {});
 
 // Fills in everything but `compatible`, `applies` and `obstacle`, which need the toolchain.
 std::vector<Row> judge(const Listing& listing, const NamedPrefix& where, const Platform& platform, const Host& host);

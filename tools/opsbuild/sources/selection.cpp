@@ -55,7 +55,7 @@ Selection select_ops(const Catalog& catalog, const Strings& names, Substitutes s
   Selection selection{catalog.ops, {}};
   std::erase_if(selection.ops, [&](const Op& op) { return !named.empty() && !wanted.contains(op.name); });
   if (substitutes == Substitutes::where_one_fits) substitute_bundled_ops(selection);
-  std::erase_if(selection.ops, [&](const Op& op) { return named.empty() && op.is_placeholder; });
+  std::erase_if(selection.ops, [&](const Op& op) { return named.empty() && (op.is_placeholder || op.only_if_named); });
   return selection;
 }
 

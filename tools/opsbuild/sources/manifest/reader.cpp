@@ -14,7 +14,7 @@ namespace {
 
 Strings op_keys() {
   return with_list_keys({"version", "abi", "module", "jit_name", "min_torch", "fallback_abi", "runtime_dispatch",
-                         "check", "on_load", "jit_package", "cuda", "no_cuda", "group"});
+                         "only_if_named", "check", "on_load", "jit_package", "cuda", "no_cuda", "group"});
 }
 
 // Checks a parsed manifest key by key, and turns it into ops. Call `read` once. It stops at the first fault, so an op
@@ -162,10 +162,8 @@ class ManifestReader : ListReader {
     read_abi_keys(table, op);
     if (const toml::node* called = table.get("jit_name")) op.jit_name = as_text(*called, "jit_name");
     op.jit_package = read_text(table, "jit_package", "^[A-Za-z_][A-Za-z0-9_]*$", "my_package");
-    if (const toml::node* flag = table.get("runtime_dispatch")) {
-      if (!flag->is_boolean()) fail(*flag, "`runtime_dispatch` is true or false", "write it with no quotes");
-      op.runtime_dispatch = flag->as_boolean()->get();
-    }
+    op.runtime_dispatch = read_switch(table, "runtime_dispatch");
+    op.only_if_named = read_switch(table, "only_if_named");
     op.check = read_script(table, "check");
     op.on_load = read_script(table, "on_load");
     if (!op.on_load.empty()) op.extra_inputs.push_back(tidied(op.on_load));

@@ -49,6 +49,13 @@ std::string TableReader::as_text(const toml::node& node, std::string_view key) c
   return text;
 }
 
+bool TableReader::read_switch(const toml::table& table, const char* key) const {
+  const toml::node* value = table.get(key);
+  if (value == nullptr) return false;
+  if (!value->is_boolean()) fail(*value, fmt::format("`{}` is true or false", key), "write it with no quotes");
+  return value->as_boolean()->get();
+}
+
 std::string TableReader::read_text(const toml::table& table, const char* key, const char* pattern,
                                    const char* example) const {
   const toml::node* node = table.get(key);

@@ -18,6 +18,8 @@ class TableReader {
   std::string as_text(const toml::node& node, std::string_view key) const;
   // Empty when the key is absent.
   std::string read_text(const toml::table& table, const char* key, const char* pattern, const char* example) const;
+  // False if the key is absent.
+  bool read_switch(const toml::table& table, const char* key) const;
   // The items of a list; a single value counts as a list of one.
   static std::vector<const toml::node*> items_of(const toml::table& table, std::string_view key);
 
