@@ -39,6 +39,7 @@ struct Machine {
   unsigned thread = 0;
   unsigned block = 0;
   unsigned block_threads = 0;
+  int skipped_barrier = 0;
   void (*body)(void*) = nullptr;
   void* body_context = nullptr;
 };
@@ -132,6 +133,7 @@ cudaError_t run_grid(dim3 grid, dim3 block, void (*thread)(void* context), void*
   }
   machine.threads.resize(kMaxThreads);
   machine.block_threads = block.x;
+  machine.skipped_barrier = skipped_barrier_line();
   machine.body = thread;
   machine.body_context = context;
   for (machine.block = 0; machine.block < grid.x; ++machine.block) {
@@ -147,8 +149,7 @@ cudaError_t run_grid(dim3 grid, dim3 block, void (*thread)(void* context), void*
 
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names
 void __syncthreads(int line) {
-  static const int skipped = emulator::skipped_barrier_line();
-  if (line != skipped) emulator::pause_in(emulator::State::kAtBarrier);
+  if (line != emulator::machine.skipped_barrier) emulator::pause_in(emulator::State::kAtBarrier);
 }
 
 // Emulates the full mask only: every thread of the warp must call it.

@@ -136,8 +136,8 @@ class Step:
     def operator(self):
         return getattr(torch.ops.opsbuild, f"{self.op}_step").default
 
-    def run(self):
-        return self.operator()(*self.arguments(), **self.scaling)
+    def run(self, **keywords):
+        return self.operator()(*self.arguments(), **self.scaling, **keywords)
 
     def _expected(self, i, state):
         grad = self.grads[i].cpu().double() / float(self.scaling.get("grad_scale", 1))

@@ -23,6 +23,8 @@ GPU_BACKEND = "kernels/cuda/backend.cuh"
 MINIMAL_BACKEND = """
 constexpr int kLanes = 4;  // kLanes
 struct Vec {};  // Vec
+using Index = int64_t;  // Index
+using Lanes = LanesOf<int64_t>;
 struct Mask {};
 struct VecOrFloat { VecOrFloat(Vec); VecOrFloat(float); };
 Vec operator+(VecOrFloat, VecOrFloat);  // +
@@ -36,10 +38,15 @@ Vec sqrt(Vec);  // sqrt
 Vec exp2(Vec);  // exp2
 Vec max(Vec, Vec);  // max
 Vec min(Vec, Vec);  // min
+Vec divide_roughly(Vec, Vec);  // divide_roughly
+float reciprocal(float);  // reciprocal
+float reciprocal_root(float);  // reciprocal_root
+Vec divide_exactly(Vec, float);  // divide_exactly
+Vec round_stochastically(Vec, uint32_t);  // round_stochastically
 Vec where(Mask, Vec, Vec);  // where
 Vec broadcast(float);  // broadcast
 Vec lane_numbers();  // lane_numbers
-Vec keep(Vec, int64_t, float);  // keep
+Vec keep(Vec, int64_t, int64_t, float);  // keep
 template <typename F> Vec lanewise(F f) { f(0); return {}; }  // lanewise
 float lane_of(const Vec*, int);  // lane_of
 template <int, typename F> Vec fold_every(Vec x, F f) { return f(x, x); }  // fold_every
@@ -49,6 +56,8 @@ template <int, typename F> void each_below(int, F f) { f(0); }  // each_below
 Vec load(const float*, Lanes);  // load
 Vec load(const Float16*, Lanes);  // load
 Vec load(const BFloat16*, Lanes);  // load
+template <typename T> Vec load_cached(const T*, Lanes);  // load_cached
+template <typename T> Vec plus(Vec, const T*, Lanes);  // plus
 void store(float*, Lanes, Vec);  // store
 void store(Float16*, Lanes, Vec);  // store
 void store(BFloat16*, Lanes, Vec);  // store
@@ -56,24 +65,33 @@ template <int> Vec load_codes(const uint8_t*, Lanes);  // load_codes
 template <int> void store_codes(uint8_t*, Lanes, Vec);  // store_codes
 void prefetch(const void*, Lanes);  // prefetch
 struct Sum {
-  void add(Vec);  // add
+  void add(Vec, Lanes);  // add
 };
 struct Sums {
   void add(int, Vec);  // add
+};
+template <typename T> struct Magnitude {
+  const T* array;
+  void add(Lanes);  // add
+  Vec values(Lanes) const;  // values
 };
 struct Team {
   int64_t begin;  // begin
   int64_t end;  // end
   template <typename F> void each(F f) const { f(Lanes{}); }  // each
+  template <typename F> void each_briefly(F f) const { f(Lanes{}); }  // each_briefly
   Team within(int64_t, int64_t) const;  // within
   Team over(int64_t) const;  // over
   bool is_leader() const;  // is_leader
   float sum(const Sum&) const;  // Sum
+  TwoSums sum(const Sum&, const Sum&) const;  // sum
   Vec sum(const Sums&) const;  // Sums
   float max(Vec) const;  // max
+  template <typename T> float max(const Magnitude<T>&) const;  // Magnitude
   int max_across_teams(int) const;  // max_across_teams
 };
 constexpr int64_t kMemoCapacity = 2048;  // kMemoCapacity
+constexpr bool kRowInRegisters = false;  // kRowInRegisters
 struct Memo {
   explicit Memo(Team);  // Memo
   Vec put(Lanes, Vec);  // put
@@ -81,7 +99,6 @@ struct Memo {
   template <typename F> Vec get(Lanes at, const F& f) const { return f(at); }  // get
 };
 using Executor = Threads;  // Executor
-#include "kernels/common/pieces_kernel.hpp"
 template <typename T, typename W> void for_each_row(W w, RowPieces, Threads) { compute(w, Row<T>{}, Team{}); }  // for_each_row
 template <typename O, typename V> void for_each_chunk(O o, V v, Threads) { compute(o, v[0], Team{}); }  // for_each_chunk
 """.splitlines()  # noqa: E501
@@ -89,8 +106,9 @@ template <typename O, typename V> void for_each_chunk(O o, V v, Threads) { compu
 PRELUDE = """
 #include <type_traits>
 #include <vector>
-#include "kernels/common/work.hpp"
+#include "kernels/common/pieces.hpp"
 #define OPSBUILD_MATH inline
+#define OPSBUILD_RARE
 """
 
 
@@ -114,7 +132,7 @@ def parse(compiler, source, *options):
 def parse_real_backend(compiler, header, *options):
     """Parses the backend with an empty kernel file, so that only the contract can object."""
     source = f'#define OPSBUILD_KERNEL "{os.devnull}"\n'
-    for name in ("baseline", "avx2", "avx512", "gpu"):
+    for name in ("baseline", "avx2", "avx512"):
         source += f"namespace opsbuild::{name} {{ void schedule(...); }}\n"
     if header == GPU_BACKEND:
         torch = Path(importlib.util.find_spec("torch").origin).parent
@@ -161,7 +179,7 @@ def test_each_missing_name_is_named(compiler):
         assert missing.rpartition("// ")[2] in message or only_points, missing
 
 
-@pytest.mark.parametrize("name", ["Vec", "Sum", "Sums", "Team", "Memo"])
+@pytest.mark.parametrize("name", ["Vec", "Lanes", "Sum", "Sums", "Magnitude", "Team", "Memo"])
 def test_a_missing_type_is_named(name):
     lines = [re.sub(rf"\b{name}\b", "Renamed", line) for line in MINIMAL_BACKEND]
     first, *_ = parse("g++", PRELUDE + backend("minimal", lines))

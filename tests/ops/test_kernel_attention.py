@@ -21,15 +21,20 @@ def test_awkward_lengths_in_one_batch(compare, dtype, device, set_threads):
 
 @pytest.mark.parametrize("offset", [0, 1])
 def test_awkward_head_widths(compare, dtype, device, offset):
-    for width in (1, 5, 8, 17, 64, 130, 264, 2048):
+    for width in (1, 5, 8, 17, 64, 80, 128, 130, 136, 256, 264, 2048):
         args = attention_arguments([19, 2], width, dtype, device, heads=2, cache_heads=1)
         compare(NAME, *moved(args, lambda tensor: fenced(tensor, offset)))
 
 
-@pytest.mark.parametrize(("heads", "cache_heads"), [(1, 1), (3, 3), (4, 2), (9, 3), (8, 2), (10, 2), (7, 1), (8, 1)])
-def test_query_heads_share_cache_heads(compare, device, heads, cache_heads):
-    args = attention_arguments([140, 5], 16, torch.float32, device, heads, cache_heads)
+@pytest.mark.parametrize("width", [12, 16])
+@pytest.mark.parametrize(("heads", "cache_heads"), [(1, 1), (3, 3), (9, 3), (8, 2), (10, 2), (7, 1), (16, 1), (70, 2)])
+def test_query_heads_share_cache_heads(compare, device, heads, cache_heads, width):
+    args = attention_arguments([140, 5], width, torch.float32, device, heads, cache_heads)
     compare(NAME, *args, torch.rand(heads, device=device))
+
+
+def test_a_long_sequence(compare, dtype, device):
+    compare(NAME, *attention_arguments([17_000, 2500], 8, dtype, device, heads=2, cache_heads=1))
 
 
 @pytest.mark.parametrize("window", [1, 20, 130, 2**62])
@@ -48,7 +53,8 @@ def test_empty_tensors(compare, device, lengths, width, heads):
 def test_reads_nothing_past_a_full_cache(compare, dtype, device):
     if device != "cpu":
         pytest.skip("on a GPU, compute-sanitizer checks this")
-    compare(NAME, *moved(attention_arguments([3, 131], 22, dtype, device, spare=0), before_unreadable_page))
+    for width in (22, 24):
+        compare(NAME, *moved(attention_arguments([3, 131], width, dtype, device, spare=0), before_unreadable_page))
 
 
 @pytest.mark.parametrize("scale", [40.0, -40.0, 0.0])

@@ -26,9 +26,9 @@ def test_a_round_trip_errs_by_at_most_half_a_step(compare, dtype, device, bits, 
 
 
 @each_width
-def test_groups_of_zeros_of_subnormals_and_with_nan(compare, device, bits):
-    x = torch.randn(7, 40, device=device)
-    x[0], x[1], x[2] = 0, 1e-45, torch.linspace(-180, 10, 40) * 1.4e-45
+def test_groups_of_zeros_of_subnormals_and_with_nan(compare, dtype, device, bits):
+    x = torch.randn(7, 40).to(device, dtype)
+    x[0], x[1], x[2] = 0, 1e-45, torch.linspace(-180, 10, 40) * torch.finfo(dtype).tiny * torch.finfo(dtype).eps
     x[3, 39], x[4, 0], x[5, 17] = math.nan, math.inf, -math.inf
     restored = compare("dequantize", *compare("quantize", x, bits, 40), bits, torch.float32)
     assert not restored[:2].any()

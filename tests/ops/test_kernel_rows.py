@@ -24,9 +24,17 @@ def test_awkward_widths(compare, case, dtype, device, offset):
 
 
 @each_case
+def test_rows_of_whole_vectors(compare, case, dtype, device):
+    """Around each width at which a GPU's launch changes. Five rows leave a block of short ones partly idle."""
+    for size in (24, 256, 528, 4096, 4112, 16384, 16400):
+        args = row_arguments(case, (5 if size < 4096 else 2, 1, size), dtype, device)
+        compare(operator_of(case), *args)
+
+
+@each_case
 def test_awkward_row_counts(compare, case, dtype, device, set_threads):
     set_threads(3)
-    for shape in [(6,), (0, 8), (2, 0, 8), (1, 1, 2), (1031, 6), (2, 3, 67, 130), (37, 770)]:
+    for shape in [(6,), (0, 8), (2, 0, 8), (1, 1, 2), (1031, 6), (2, 3, 67, 130), (37, 770), (2, 3, 67, 16)]:
         compare(operator_of(case), *row_arguments(case, shape, dtype, device))
 
 
@@ -49,8 +57,9 @@ def test_nan_and_infinity_stay_in_their_rows(compare, case, dtype, device):
         assert (result[0] if isinstance(result, tuple) else result)[1::2].isfinite().all()
 
 
-def test_each_optional_addend_alone(compare, dtype, device):
-    x, residual, bias, branch, _ = row_arguments("residual_add", (3, 42), dtype, device)
+@pytest.mark.parametrize("width", [42, 48, 4112])
+def test_each_optional_addend_alone(compare, dtype, device, width):
+    x, residual, bias, branch, _ = row_arguments("residual_add", (3, width), dtype, device)
     compare("residual_add", x, residual)
     compare("residual_add", x, residual, bias)
     compare("residual_add", x, residual, None, branch, -2.0)
@@ -75,14 +84,16 @@ def test_sums_over_a_vocabulary_stay_accurate(compare, name, device):
     compare(name, *row_arguments(name, (2, 250_002), torch.float32, device))
 
 
-def test_norms_of_values_whose_squares_overflow_fp16(compare, device):
+@pytest.mark.parametrize("width", [300, 304])
+def test_norms_of_values_whose_squares_overflow_fp16(compare, device, width):
     for name in ("layer_norm", "rms_norm"):
-        x, *rest = row_arguments(name, (4, 300), torch.float16, device)
+        x, *rest = row_arguments(name, (4, width), torch.float16, device)
         compare(name, x * 8000, *rest)
 
 
-def test_activations_over_their_whole_range(compare, device):
-    x = torch.cat([torch.linspace(-15, 15, 30_001), torch.tensor([-3e38, -1e20, -100, 100, 1e20, 3e38])]).to(device)
+@pytest.mark.parametrize("points", [30_001, 30_002])
+def test_activations_over_their_whole_range(compare, device, points):
+    x = torch.cat([torch.linspace(-15, 15, points), torch.tensor([-3e38, -1e20, -100, 100, 1e20, 3e38])]).to(device)
     compare("bias_gelu", x, torch.zeros_like(x))
     for name in ("gated_silu", "gated_gelu"):
         compare(name, torch.cat([torch.ones_like(x), x]))
@@ -90,7 +101,7 @@ def test_activations_over_their_whole_range(compare, device):
         compare(name, torch.cat([torch.full_like(x, 100), x]))
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 9, 9), (2, 3, 5, 70), (1, 300), (40, 600), (0, 4), (3, 0, 0)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1), (2, 9, 9), (2, 3, 5, 70), (1, 300), (2, 16, 16), (40, 600), (9, 4104), (0, 4), (3, 0, 0)], ids=str)
 def test_causal_softmax_aligns_the_last_query_with_the_last_key(compare, dtype, device, shape):
     scores = torch.randn(shape).to(device, dtype)
     future = torch.ones(shape[-2:], dtype=torch.bool, device=device).triu(shape[-1] - shape[-2] + 1)
@@ -110,27 +121,31 @@ def test_a_window_hides_what_came_before_it(compare, dtype, device, shape, windo
         assert not result.masked_select(past).any()
 
 
-@pytest.mark.parametrize("shape", [(20,), (5, 20), (2, 1, 1, 20), (2, 1, 5, 20), (3, 1, 20), (2, 3, 5, 20)], ids=str)
-def test_softmax_broadcasts_a_padding_mask(compare, dtype, device, shape):
+@pytest.mark.parametrize("width", [20, 24])
+@pytest.mark.parametrize("rows", [(), (5,), (2, 1, 1), (2, 1, 5), (3, 1), (2, 3, 5)], ids=str)
+def test_softmax_broadcasts_a_padding_mask(compare, dtype, device, rows, width):
+    shape = (*rows, width)
     padding = (torch.rand(shape) < 0.3).to(device)
-    scores = torch.randn(2, 3, 5, 20).to(device, dtype)
+    scores = torch.randn(2, 3, 5, width).to(device, dtype)
     for lowest in (-math.inf, torch.finfo(dtype).min):
         mask = scores.new_zeros(shape).masked_fill(padding, lowest)
         assert not compare("softmax", scores, 0.3, True, mask).masked_select(padding).any()
 
 
 @pytest.mark.parametrize("scale", [-2.5, 0.0, 0.1, 20.0])
-def test_softmax_of_large_scores(compare, device, scale):
-    scores = torch.randn(6, 50, device=device)
+@pytest.mark.parametrize("width", [50, 56])
+def test_softmax_of_large_scores(compare, device, scale, width):
+    scores = torch.randn(6, width, device=device)
     compare("softmax", torch.cat([scores + 1e4, scores * 1e30, scores - 1e6]), scale, False)
 
 
 @pytest.mark.parametrize(
     "table", [(), (5,), (3, 1), (3, 5), (2, 1, 5), (2, 1, 1), (1, 3, 5), (2, 3, 5), (4, 1, 3, 1), (4, 2, 1, 5)], ids=str
 )
-def test_rotary_broadcasts_its_tables(compare, device, table):
-    cos, sin = torch.randn(2, *table, 12, device=device)
-    compare("rotary", torch.randn(4, 2, 3, 5, 12, device=device), cos, sin)
+@pytest.mark.parametrize("width", [12, 16])
+def test_rotary_broadcasts_its_tables(compare, device, table, width):
+    cos, sin = torch.randn(2, *table, width, device=device)
+    compare("rotary", torch.randn(4, 2, 3, 5, width, device=device), cos, sin)
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

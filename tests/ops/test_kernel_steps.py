@@ -8,7 +8,8 @@ import pytest
 import torch
 from op_inputs import MOMENTS, NOT_FINITE, RULES, SIZES, Step, before_unreadable_page, fence_is_whole, fenced
 
-from opsbuild.selfcheck import DTYPES, expect_close
+from opsbuild.reference import Stepped
+from opsbuild.selfcheck import DTYPES, exact, expect_close, expect_stepped
 
 
 def only(*ops):
@@ -47,8 +48,19 @@ def test_reads_nothing_past_the_end(make_step, dtype, device):
 
 
 def test_more_tensors_than_one_launch_takes_in_mixed_dtypes(make_step):
-    sizes = [i % 23 for i in range(300)] + [40_000, 0]
+    sizes = [i % 23 for i in range(600)] + [40_000, 0]
     make_step(sizes, [DTYPES[i % 3] for i in range(len(sizes))]).run_and_compare()
+
+
+@only("fused_adam")
+def test_more_tensors_of_whole_vectors_than_one_launch_takes(make_step):
+    make_step([8 + i % 3 * 8 for i in range(500)], torch.float32).run_and_compare()
+
+
+def test_gradients_may_be_fp32_whatever_the_parameter(make_step, dtype):
+    step = make_step(SIZES, dtype)
+    step.grads = [torch.randn(size, device=step.device) for size in SIZES]
+    step.run_and_compare()
 
 
 def test_scalars_and_channels_last(make_step, dtype):
@@ -168,3 +180,55 @@ def test_copies_get_the_new_parameters(make_step):
     for written, param in zip(step.copies, step.params):
         assert torch.equal(written, param.to(written.dtype))
         assert fence_is_whole(written)
+
+
+def assert_same_steps(first, second):
+    torch.testing.assert_close(first.states(), second.states(), rtol=0, atol=0)
+
+
+def test_maximize_negates_the_gradient_and_a_tensor_replaces_lr(make_step):
+    plain = make_step([5, 64, 9000], list(DTYPES))
+    other = copy.deepcopy(plain)
+    other.grads, other.moments = [-grad for grad in other.grads], MOMENTS._replace(lr=7.0)
+    plain.run()
+    other.run(maximize=True, lr_tensor=torch.tensor(MOMENTS.lr, device=other.device))
+    assert_same_steps(plain, other)
+
+
+def test_check_only_writes_nothing(make_step):
+    step = make_step([5, 64], torch.float32)
+    before = copy.deepcopy(step)
+    step.run(check_only=True)
+    assert_same_steps(step, before)
+
+
+@only("cpu_adam", "fused_adam")
+def test_amsgrad_divides_by_the_largest_second_moment(make_step, dtype):
+    step = make_step(SIZES, dtype)
+    largest = [fenced(torch.rand_like(state) * 2 * state, 0) for state in step.exp_avg_sqs]
+    before, old_largest = [exact(state) for state in step.states()], [each.cpu().double() for each in largest]
+    step.run(max_exp_avg_sqs=largest)
+    for i, old in enumerate(before):
+        exp_avg, exp_avg_sq = MOMENTS.advance(old, step.grads[i].cpu().double())
+        peak = torch.maximum(old_largest[i], exp_avg_sq)
+        first, second = MOMENTS.corrections(step.steps[i].item(), True)
+        update = exp_avg / first / ((peak / second).sqrt() + MOMENTS.eps)
+        param = old.param * (1 - MOMENTS.lr * MOMENTS.weight_decay) - MOMENTS.lr * update
+        expect_stepped(step.states()[i], Stepped(param, exp_avg, exp_avg_sq))
+        expect_close("max_exp_avg_sq", largest[i], peak)
+        assert fence_is_whole(largest[i])
+
+
+@only("fused_lamb")
+@pytest.mark.parametrize("cut", [0, 4096, 9001])
+def test_lamb_in_two_halves_steps_shards_as_their_whole(make_step, cut):
+    whole = make_step([20_000], torch.float32)
+    shards = [copy.deepcopy(whole) for _ in range(2)]
+    for shard, part in zip(shards, (slice(cut), slice(cut, None))):
+        shard.replace_arrays(lambda tensor, part=part: tensor[part].clone())
+    squares = sum(shard.run(first_half=True) for shard in shards)
+    ratios = whole.run()
+    for shard in shards:
+        torch.testing.assert_close(shard.run(squares=squares), ratios)
+    for joined, *parts in zip(whole.states()[0], *(shard.states()[0] for shard in shards)):
+        torch.testing.assert_close(torch.cat(parts), joined)

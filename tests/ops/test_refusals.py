@@ -17,11 +17,11 @@ def step(ops, op, device):
     return Step(op, [(4, 4), (4, 4)], torch.float32, device)
 
 
-def assert_refused(step, message):
+def assert_refused(step, message, **keywords):
     first = [tensors[0] for tensors in step.arrays()]
     before = [(tensor.clone(), tensor._version) for tensor in first]
     with pytest.raises(RuntimeError, match=message):
-        step.run()
+        step.run(**keywords)
     for tensor, (values, version) in zip(first, before):
         assert torch.equal(tensor, values)
         assert tensor._version == version
@@ -260,3 +260,29 @@ def test_utils_refuse(ops, device):
         ops.unflatten(ones, [ones, ones])
     with pytest.raises(RuntimeError, match="one axis"):
         ops.unflatten(ones.view(2, 2), [ones])
+
+
+@each_step
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"noise_starts": [0]}, "noise_starts has 1 numbers, but params has 2|steps"),
+        ({"lr_tensor": torch.ones(2)}, "lr_tensor has shape"),
+        ({"lr_tensor": torch.ones((), dtype=torch.float64)}, "lr_tensor has dtype Double"),
+    ],
+)
+def test_step_refuses_a_bad_optional_argument(step, keywords, message):
+    keywords = {name: value.to(step.device) if torch.is_tensor(value) else value for name, value in keywords.items()}
+    assert_refused(step, message, **keywords)
+
+
+@pytest.mark.parametrize("op", ["cpu_adam", "fused_adam"])
+def test_amsgrad_needs_a_maximum_of_its_own_for_each_parameter(step):
+    assert_refused(step, "max_exp_avg_sqs has 1 tensor", max_exp_avg_sqs=[step.params[0].clone()])
+    assert_refused(step, "overlap", max_exp_avg_sqs=step.exp_avg_sqs)
+
+
+@pytest.mark.parametrize("op", ["fused_lamb"])
+def test_lambs_second_half_needs_two_sums_for_each_parameter(step):
+    assert_refused(step, "two numbers for each of the 2 params", squares=torch.ones(3, device=step.device))
+    assert_refused(step, "is for the second half", first_half=True, squares=torch.ones(4, device=step.device))

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+import opsbuild
 from opsbuild import reference
 
 _Function = Callable[..., Any]
@@ -103,6 +104,7 @@ _OPERATORS: dict[str, tuple[_Function, _Function | None]] = {
 
 # A registration lasts as long as its library object does.
 _libraries: dict[str, Any] = {}
+_FORMULAS = "opsbuild_formula"
 _lock = threading.Lock()  # two threads may be loading different ops
 os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))
 
@@ -149,7 +151,23 @@ def _autograd_kernel(operator: _Function, formula: _Function) -> _Function:
     return kernel
 
 
-def _register(name: str) -> Any:
+def _direct_calls() -> Any:
+    """The op that keeps calls with no gradient out of Python, or None. If it does not fit, the report says why."""
+    try:
+        return opsbuild.load("direct_calls")
+    except opsbuild.OpUnavailable:
+        return None
+
+
+def _define_formula(name: str, operator: Any, kernel: _Function) -> None:
+    """Makes the twin of an operator to which `direct_calls` sends the calls that need a gradient."""
+    if _FORMULAS not in _libraries:
+        _libraries[_FORMULAS] = torch.library.Library(_FORMULAS, "DEF")  # type: ignore[no-untyped-call, unused-ignore]
+    _libraries[_FORMULAS].define(str(operator._schema).partition("::")[2])
+    _libraries[_FORMULAS].impl(name, kernel, "Autograd")
+
+
+def _register(name: str, direct_calls: Any) -> Any:
     library: Any = torch.library.Library("opsbuild", "IMPL")  # type: ignore[no-untyped-call, unused-ignore]
     operator = getattr(torch.ops.opsbuild, name).default
     if name == "unflatten":
@@ -159,17 +177,21 @@ def _register(name: str) -> Any:
 
     shape_only, formula = _OPERATORS[name]
     library.impl(name, _meta_kernel(shape_only), "Meta")
-    if formula is not None:
+    if formula is not None and direct_calls is None:
         library.impl(name, _autograd_kernel(operator, formula), "Autograd")
+    elif formula is not None:
+        _define_formula(name, operator, _autograd_kernel(operator, formula))
+        direct_calls.take_over(name)
     return library
 
 
 def register_loaded_operators() -> None:
     """Completes each bundled operator that is loaded by now. Builds in users' prefixes call it by this name."""
+    direct_calls = _direct_calls()
     with _lock:
         for name in (*_OPERATORS, "unflatten"):
             if name not in _libraries and torch._C._dispatch_has_kernel(f"opsbuild::{name}"):
-                _libraries[name] = _register(name)
+                _libraries[name] = _register(name, direct_calls)
 
 
 def register(operators: Sequence[str]) -> None:
