@@ -31,15 +31,15 @@ class Workload:
     def __init__(self, ops, device, dtype=torch.float32):
         torch.manual_seed(0)
         self.ops = ops
-        self.steps = [Step(op, [1, 37, 20_011], dtype, device) for op in OPTIMIZERS]
+        self.steps = [Step(op, [1, 37, 4096, 20_011], dtype, device) for op in OPTIMIZERS]
         for step in self.steps:
             step.scale(4.0, 0.0)
         self.rows = [
             (operator_of(case), row_arguments(case, (2, 3, width), dtype, device))
             for case in CASES
-            for width in (38, 600, 4096)
+            for width in (38, 48, 600, 4096, 8192)
         ]
-        self.rows += [("decode_attention", attention_arguments([300, 7], width, dtype, device)) for width in (38, 512)]
+        self.rows += [("decode_attention", attention_arguments([300, 7], width, dtype, device)) for width in (38, 128, 512)]
 
     def inputs(self):
         return [grad for step in self.steps for grad in step.grads] + [args[0] for _, args in self.rows]
@@ -91,6 +91,25 @@ def test_kernels_replay_from_a_graph(ops):
         results = workload()
     graph.replay()
     assert_same(results, expected)
+
+
+@pytest.mark.parametrize("cls", [FusedAdam, FusedLamb, FusedLion])
+def test_a_captured_step_follows_an_lr_on_the_device(ops, cls):
+    results = []
+    for is_captured in (False, True):
+        param, lr = torch.arange(20_000.0, device="cuda").bfloat16(), torch.tensor(0.1, device="cuda")
+        param.grad = param.cos()
+        optimizer = cls([param], lr=lr, capturable=True, stochastic_rounding=True)
+        optimizer.step()
+        graph = torch.cuda.CUDAGraph()
+        if is_captured:
+            with torch.cuda.graph(graph):
+                optimizer.step()
+        for value in (0.5, 0.0, 0.25):
+            lr.fill_(value)
+            (graph.replay if is_captured else optimizer.step)()
+        results.append((param, optimizer.state[param]))
+    assert_same(*results)
 
 
 @pytest.mark.parametrize("cls", [FusedAdam, FusedLamb, FusedLion])

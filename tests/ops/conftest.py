@@ -56,3 +56,16 @@ def set_threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def make_params(ops, cls, device):
+    """Makes the same parameters each time, where the optimizer class `cls` can step them."""
+
+    def make(dtypes=(torch.float32,) * 3):
+        torch.manual_seed(0)
+        place = "cpu" if cls.__name__.startswith("CPU") else device
+        shapes = [(33, 7), (5,), (2, 3, 4, 5)]
+        return [torch.nn.Parameter(torch.randn(shape).to(place, dtype)) for shape, dtype in zip(shapes, dtypes)]
+
+    return make

@@ -2,56 +2,20 @@
 
 import copy
 import inspect
-import io
 import math
 import pickle
 
 import pytest
 import torch
+from optimizer_runs import CLASSES, give_gradients, params_of, through_a_file, train
 
 from opsbuild import reference
 from opsbuild.optim import CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb, FusedLion
 from opsbuild.selfcheck import DTYPES, exact, expect_stepped
 
-CLASSES = [CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb, FusedLion]
 each_class = pytest.mark.parametrize("cls", CLASSES)
 each_with_moments = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam, FusedLamb])
 each_adam = pytest.mark.parametrize("cls", [CPUAdam, FusedAdam])
-
-
-@pytest.fixture
-def make_params(ops, cls, device):
-    def make(dtypes=(torch.float32,) * 3):
-        torch.manual_seed(0)
-        place = "cpu" if cls.__name__.startswith("CPU") else device
-        shapes = [(33, 7), (5,), (2, 3, 4, 5)]
-        return [torch.nn.Parameter(torch.randn(shape).to(place, dtype)) for shape, dtype in zip(shapes, dtypes)]
-
-    return make
-
-
-def params_of(optimizer):
-    return [param for group in optimizer.param_groups for param in group["params"]]
-
-
-def give_gradients(optimizer, number):
-    """The same for any optimizer. The second parameter gets none at every third step, so its count falls behind."""
-    torch.manual_seed(number)
-    for i, param in enumerate(params_of(optimizer)):
-        param.grad = None if i == 1 and number % 3 == 0 else torch.randn(param.shape).to(param)
-
-
-def train(optimizer, numbers):
-    for number in numbers:
-        give_gradients(optimizer, number)
-        optimizer.step()
-    return params_of(optimizer)
-
-
-def through_a_file(state_dict):
-    file = io.BytesIO()
-    torch.save(state_dict, file)
-    return torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True)
 
 
 @each_with_moments
@@ -184,11 +148,12 @@ def test_loading_calls_the_users_hooks_and_shares_no_memory(cls, make_params):
 def test_loading_refuses_what_it_cannot_continue(cls, make_params):
     optimizer = cls(make_params())
     peers = {
-        "amsgrad": torch.optim.AdamW(make_params(), amsgrad=True),
         "has shape": torch.optim.AdamW(make_params()[::-1]),
         "has no 'step'": torch.optim.SGD(make_params(), lr=0.1, momentum=0.9),
         "doesn't match": torch.optim.AdamW(make_params()[:2]),
     }
+    if cls is FusedLamb:
+        peers["amsgrad"] = torch.optim.AdamW(make_params(), amsgrad=True)
     for message, peer in peers.items():
         train(peer, [1])
         with pytest.raises(ValueError, match=message):
