@@ -54,7 +54,9 @@ struct Place {
 class GroupRows {
  public:
   OPSBUILD_MATH void put(int group, int rank, Vec x) {
-    unrolled<2>([&](int half) { quads_[group][half][rank] = {x.lane[4 * half], x.lane[4 * half + 1], x.lane[4 * half + 2], x.lane[4 * half + 3]}; });
+    unrolled<2>([&](int half) {
+      quads_[group][half][rank] = {x.lane[4 * half], x.lane[4 * half + 1], x.lane[4 * half + 2], x.lane[4 * half + 3]};
+    });
   }
 
   OPSBUILD_MATH Vec get(int group, int rank) const {
@@ -71,7 +73,9 @@ class GroupRows {
     const int column = static_cast<int>(threadIdx.x);
     if (column < width) {
       float sum = 0;
-      unrolled<kGroups>([&](int group) { sum += reinterpret_cast<const float*>(&quads_[group][column >> 2 & 1][column >> 3])[column & 3]; });
+      unrolled<kGroups>([&](int group) {
+        sum += reinterpret_cast<const float*>(&quads_[group][column >> 2 & 1][column >> 3])[column & 3];
+      });
       use(column, sum);
     }
     __syncthreads();  // the next head's sums go to the same place
@@ -148,12 +152,15 @@ __global__ void OPSBUILD_AT_MOST_REGISTERS(128) span_kernel(const Attention work
   Vec held[kKeysOfGroup];
   unrolled<kKeysOfGroup>([&](int key) { held[key] = place.load_if(key < keys_left, keys + key * width); });
   // The values start on their way now, though no registers are free for them until the keys are done.
-  each_below<kKeysOfGroup>(place.has_columns ? keys_left : 0, [&](int key) { fetch_into_l2_cache(values + key * width + place.column); });
+  each_below<kKeysOfGroup>(place.has_columns ? keys_left : 0,
+                           [&](int key) { fetch_into_l2_cache(values + key * width + place.column); });
   const T* const query = static_cast<const T*>(work.query) + (first_head + place.group) * width;
   rows.put(place.group, place.rank, place.load_if(place.group < heads, query));
   __syncthreads();
 
-  const float* const slopes = work.slopes == nullptr ? nullptr : work.slopes + layout.cache_heads.remainder(cache_head) * layout.sharers + skipped_heads;
+  const float* const slopes =
+      work.slopes == nullptr ? nullptr
+                             : work.slopes + layout.cache_heads.remainder(cache_head) * layout.sharers + skipped_heads;
   const auto distance = static_cast<float>(visible.end - 1 - group_key - place.rank);
   OPSBUILD_DO_NOT_UNROLL
   for (int head = 0; head < heads; ++head) {
@@ -162,7 +169,8 @@ __global__ void OPSBUILD_AT_MOST_REGISTERS(128) span_kernel(const Attention work
     const float score = add_up_transposed(products, place.rank, layout.shift) * work.scale;
     if (place.rank < kKeysOfGroup) {
       const float biased = slopes == nullptr ? score : score - distance * slopes[head];
-      reinterpret_cast<float*>(scores[head])[place.group * kKeysOfGroup + place.rank] = place.rank < keys_left ? biased : -HUGE_VALF;
+      reinterpret_cast<float*>(scores[head])[place.group * kKeysOfGroup + place.rank] =
+          place.rank < keys_left ? biased : -HUGE_VALF;
     }
   }
   __syncthreads();
@@ -189,7 +197,8 @@ __global__ void OPSBUILD_AT_MOST_REGISTERS(128) span_kernel(const Attention work
 
 // One block for each head, whose groups take its spans in turn. Each is rescaled from its own peak to the highest.
 template <typename T>
-__global__ void OPSBUILD_AT_MOST_REGISTERS(64) merge_kernel(const Attention work, const Divisor heads, const int shift) {
+__global__ void OPSBUILD_AT_MOST_REGISTERS(64)
+    merge_kernel(const Attention work, const Divisor heads, const int shift) {
   __shared__ GroupRows rows;
   const int head = static_cast<int>(blockIdx.x);
   const KeyRange visible = visible_keys(work, heads.quotient(head));
@@ -214,7 +223,9 @@ __global__ void OPSBUILD_AT_MOST_REGISTERS(64) merge_kernel(const Attention work
     sum = sum + place.load_if(true, partials.sums + int64_t{span} * width) * rescale(span);
   }
   T* const output = static_cast<T*>(work.output) + int64_t{head} * width;
-  rows.add_up(place, sum, width, [&](int column, float all) { output[column] = element_of<T>(pack<T>(broadcast(spans == 0 ? 0 : all / total)), 0); });
+  rows.add_up(place, sum, width, [&](int column, float all) {
+    output[column] = element_of<T>(pack<T>(broadcast(spans == 0 ? 0 : all / total)), 0);
+  });
 }
 
 // Depends on neither the capacity nor the batch, or a sequence's result would.
@@ -228,7 +239,8 @@ void attend_as_usual(const Attention& work, Stream stream) {
   int shift = 3;
   while (kLanes << shift < work.width) ++shift;
   const auto sharers = static_cast<int>(work.heads / work.cache_heads);
-  const Layout layout{shift, sharers, Divisor(divide_up(sharers, kHeadsOfBlock)), Divisor(work.spans), Divisor(work.cache_heads)};
+  const Layout layout{shift, sharers, Divisor(divide_up(sharers, kHeadsOfBlock)), Divisor(work.spans),
+                      Divisor(work.cache_heads)};
   const int64_t blocks = work.batch * work.cache_heads * work.spans * layout.tiles.value();
   if (blocks > 0) launch(span_kernel<T>, {blocks, kGroups << shift}, stream, work, layout);
   launch(merge_kernel<T>, {work.batch * work.heads, kGroups << shift}, stream, work, Divisor(work.heads), shift);

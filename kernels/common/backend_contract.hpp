@@ -1,8 +1,8 @@
 // The kernel language: every name that a backend must define, what it means, and a compile-time check that it is there.
 //
 // A kernel's maths is written once, in a *_kernel.hpp file, and compiled by each backend. The CPU has `baseline`,
-// `avx2` and `avx512` (cpu/each_isa.hpp). A GPU has `general`, `looped`, `held2` and `held4` (cuda/backend.cuh). Each is
-// a namespace like this:
+// `avx2` and `avx512` (cpu/each_isa.hpp). A GPU has `general`, `looped`, `held2` and `held4` (cuda/backend.cuh). Each
+// is a namespace like this:
 //
 //   namespace opsbuild::avx2 {
 //   namespace backend = avx2;                       // tells this file which namespace to check
@@ -13,8 +13,8 @@
 //
 // Because they are pasted into a namespace, and several times into one source file, this file and the kernel files
 // have no include guard and include no ordinary header. The backend includes <type_traits>, <vector> and
-// common/pieces.hpp beforehand. A kernel may use those, its family's header (such as rows/rows.hpp), the float functions
-// of <cmath>, and the names below. Anything else in a backend's namespace is private to that backend.
+// common/pieces.hpp beforehand. A kernel may use those, its family's header (such as rows/rows.hpp), the float
+// functions of <cmath>, and the names below. Anything else in a backend's namespace is private to that backend.
 //
 // A kernel file in turn defines two functions:
 //
@@ -26,7 +26,8 @@
 // types. The checks see declarations only and generate no code; tests/ops/test_kernel_*.py check the behaviour.
 
 // OPSBUILD_MATH goes before every function that compute() calls, and before compute() itself. It forces inlining, and
-// on a GPU makes the function device code. OPSBUILD_RARE takes its place on a template that seldom runs, and keeps that out of line.
+// on a GPU makes the function device code. OPSBUILD_RARE takes its place on a template that seldom runs, and keeps that
+// out of line.
 #if !defined(OPSBUILD_MATH) || !defined(OPSBUILD_RARE)
 #error "a kernel backend must define the macros OPSBUILD_MATH and OPSBUILD_RARE"
 #endif
@@ -64,8 +65,9 @@ OPSBUILD_REQUIRE(Vec, (x - y) - (x - scalar) - (scalar - x));
 OPSBUILD_REQUIRE(Vec, (x * y) * (x * scalar) * (scalar * x));
 OPSBUILD_REQUIRE(Vec, (x / y) / (x / scalar) / (scalar / x));
 
-// These work lane by lane too. sqrt() and exp2() are right to 2 units in the last place, and exp2() may return 0 for results below 3e-38. If a lane of `x` is NaN, max() and min()
-// return the lane of `y`; if a lane of `y` is NaN, the result differs between backends.
+// These work lane by lane too. sqrt() and exp2() are right to 2 units in the last place, and exp2() may return 0 for
+// results below 3e-38. If a lane of `x` is NaN, max() and min() return the lane of `y`; if a lane of `y` is NaN, the
+// result differs between backends.
 OPSBUILD_REQUIRE(Vec, backend::abs(x));
 OPSBUILD_REQUIRE(Vec, backend::sqrt(x));
 OPSBUILD_REQUIRE(Vec, backend::exp2(x));
@@ -176,8 +178,8 @@ OPSBUILD_REQUIRE(void, backend::prefetch(fp32_input, at));
 
 // ---- Sums
 
-// A Sum is one worker's running total. It starts at 0, add() adds the lanes of a Vec that `at` covers, and team.sum() gives the
-// total of the whole team. Assigning `Sum{}` resets it.
+// A Sum is one worker's running total. It starts at 0, add() adds the lanes of a Vec that `at` covers, and team.sum()
+// gives the total of the whole team. Assigning `Sum{}` resets it.
 using backend::Sum;
 extern Sum sum;
 OPSBUILD_REQUIRE(void, sum.add(x, at));
@@ -297,7 +299,8 @@ extern const RowPieces pieces;
 extern const std::vector<Item> items;
 
 // for_each_row<T>() calls compute(work, Row<T>{index}, team) for each piece of each row, in any order. The team's range
-// is the piece's columns. `work.kNeedsWholeRow` says whether the pieces are always whole rows. There must be at least one piece, and at least one column.
+// is the piece's columns. `work.kNeedsWholeRow` says whether the pieces are always whole rows. There must be at least
+// one piece, and at least one column.
 OPSBUILD_REQUIRE(void, backend::for_each_row<float>(work, pieces, executor));
 
 // Cuts each item's positions [0, item.size) into chunks of kChunk, and calls compute(options, item, team) for each

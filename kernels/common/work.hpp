@@ -80,11 +80,11 @@ bool all_aligned(const Elements*... arrays) {
 
 // Turns a counter into bits that pass for random. It is a macro because `word` may be a uint32_t or a SIMD register of
 // any instruction set. The multipliers are those of MurmurHash3's last step. The high 16 bits are the best mixed.
-#define OPSBUILD_SCRAMBLE(word)                  \
-  (word) = ((word) ^ ((word) >> 16)) * 0x85ebca6bU, \
-  (word) = ((word) ^ ((word) >> 13)) * 0xc2b2ae35U
+#define OPSBUILD_SCRAMBLE(word) \
+  (word) = ((word) ^ ((word) >> 16)) * 0x85ebca6bU, (word) = ((word) ^ ((word) >> 13)) * 0xc2b2ae35U
 
-// Work, or an item for for_each_chunk(), may name its common forms, such as the usual mixes of dtypes, with these members:
+// Work, or an item for for_each_chunk(), may name its common forms, such as the usual mixes of dtypes, with these
+// members:
 //
 //   static constexpr int kForms  the number of forms
 //   int form() const             its form, from 0; kForms or more if it has none of them

@@ -29,7 +29,8 @@ OPSBUILD_MATH Vec divide_exactly(Vec x, float divisor) {
   return _mm512_fmadd_ps(_mm512_fnmadd_ps(guess, _mm512_set1_ps(divisor), x), inverse, guess);
 }
 
-// One Newton step doubles the 14 bits of the guess. Where it gives NaN, as for a `y` of 0 or infinity, the guess is right.
+// One Newton step doubles the 14 bits of the guess. Where it gives NaN, as for a `y` of 0 or infinity, the guess is
+// right.
 OPSBUILD_MATH Vec divide_roughly(Vec x, Vec y) {
   const Vec inverse = _mm512_rcp14_ps(y);
   const Vec guess = x * inverse;
@@ -56,9 +57,9 @@ OPSBUILD_MATH Vec from_bfloat16(Shorts x) {
   return Vec(_mm512_maskz_permutexvar_epi16(high_halves, __m512i(sources), _mm512_castsi256_si512(__m256i(x))));
 }
 
-// Rounds to nearest, ties to even: half a unit is added, except to a tie that is already even. The carry could turn a NaN
-// into 0 or infinity, so the last step puts each NaN back. The CPU's own conversion is no faster than this, once it is
-// kept from flushing subnormals.
+// Rounds to nearest, ties to even: half a unit is added, except to a tie that is already even. The carry could turn a
+// NaN into 0 or infinity, so the last step puts each NaN back. The CPU's own conversion is no faster than this, once it
+// is kept from flushing subnormals.
 OPSBUILD_MATH Shorts to_bfloat16(Vec x) {
   constexpr int kOnlyNanFromSource = 0x22;
   const auto bits = __m512i(x);
@@ -105,7 +106,8 @@ OPSBUILD_MATH Vec load_codes(const uint8_t* bytes, Lanes at) {
                                             : _mm_loadl_epi64(whole);
   if constexpr (CodeBits == 8) return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(packed));
   // A permutation reads only the low 4 bits of each lane, so it is a table of the codes' values.
-  const __m512i words = _mm512_permutexvar_epi32(__m512i(Bits{0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1}), _mm512_castsi128_si512(packed));
+  const __m512i words = _mm512_permutexvar_epi32(__m512i(Bits{0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1}),
+                                                 _mm512_castsi128_si512(packed));
   const Bits codes = Bits(words) >> Bits{0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
   return _mm512_permutexvar_ps(__m512i(codes), Vec{0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1});
 }
@@ -115,8 +117,10 @@ template <int CodeBits>
 OPSBUILD_MATH void store_codes(uint8_t* bytes, Lanes at, Vec x) {
   const __m512i codes = _mm512_cvtps_epi32(x);
   constexpr int kFirstChooses = 0xca;  // the truth table of a ? b : c
-  const __m128i packed = CodeBits == 8 ? _mm512_cvtepi32_epi8(codes)
-                                       : _mm512_cvtepi64_epi8(_mm512_ternarylogic_epi64(_mm512_set1_epi64(0xf), codes, _mm512_srli_epi64(codes, 28), kFirstChooses));
+  const __m128i packed = CodeBits == 8
+                             ? _mm512_cvtepi32_epi8(codes)
+                             : _mm512_cvtepi64_epi8(_mm512_ternarylogic_epi64(
+                                   _mm512_set1_epi64(0xf), codes, _mm512_srli_epi64(codes, 28), kFirstChooses));
   uint8_t* const target = bytes + (at.index >> (CodeBits == 4 ? 1 : 0));
   if (at.count != kLanes) return write_part(target, at.count * CodeBits / 8, packed);
   std::memcpy(target, &packed, kLanes * CodeBits / 8);

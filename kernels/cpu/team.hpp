@@ -70,7 +70,8 @@ struct Team {
   template <typename Body>
   __attribute__((flatten)) OPSBUILD_MATH void each_briefly(Body body) const {
     int64_t index = begin;
-    for (; index <= end - 4 * kLanes; index += 4 * kLanes) unrolled<4>([&](int i) { body(Lanes{index + i * kLanes, kLanes}); });
+    for (; index <= end - 4 * kLanes; index += 4 * kLanes)
+      unrolled<4>([&](int i) { body(Lanes{index + i * kLanes, kLanes}); });
     within(index, end).each(body);
   }
 
@@ -88,7 +89,9 @@ struct Team {
   OPSBUILD_MATH float max(Vec x) const { return max_of_lanes(x); }
 
   template <typename T>
-  OPSBUILD_MATH float max(const Magnitude<T>& own) const { return max_of_lanes(min(Vec(own.largest), broadcast(HUGE_VALF))); }
+  OPSBUILD_MATH float max(const Magnitude<T>& own) const {
+    return max_of_lanes(min(Vec(own.largest), broadcast(HUGE_VALF)));
+  }
 
   // CPU teams do not wait for each other, so they need not agree on a loop's bound.
   OPSBUILD_MATH int max_across_teams(int own) const { return own; }
@@ -153,8 +156,9 @@ void with_form_of(const Item& item, Body body) {
 // Calls compute(options, item, team) on each chunk of each item.
 template <typename Options, typename Item>
 void for_each_chunk(const Options& options, const std::vector<Item>& items, Threads threads) {
-  split_evenly(items, threads, kElementsPerThread,
-               [&](const Item& item, int64_t begin, int64_t end) { with_form_of(item, [&](auto form) { compute_chunks<form()>(options, item, begin, end); }); });
+  split_evenly(items, threads, kElementsPerThread, [&](const Item& item, int64_t begin, int64_t end) {
+    with_form_of(item, [&](auto form) { compute_chunks<form()>(options, item, begin, end); });
+  });
 }
 
 // Calls compute(work, row, team) on each row, or on each piece of each row.

@@ -1,5 +1,6 @@
-// The GPU backends. Compiles the kernel file named by OPSBUILD_KERNEL as CUDA code, once for any input (general.cuh) and
-// three times for whole vectors (whole.cuh). A backend adds code to the library only for what is launched with its Team.
+// The GPU backends. Compiles the kernel file named by OPSBUILD_KERNEL as CUDA code, once for any input (general.cuh)
+// and three times for whole vectors (whole.cuh). A backend adds code to the library only for what is launched with its
+// Team.
 //
 // The file that includes this one defines run(work, Stream), which in the simplest case calls general::schedule().
 #pragma once

@@ -53,7 +53,7 @@ __global__ void OPSBUILD_AT_MOST_REGISTERS((Form == kNoForm ? 128 : 48))
 // chunks, and the general kernel takes the rest.
 template <typename Item>
 int64_t usual_size(const Item& item) {
-  if constexpr (kFormsOf<Item> > 0) {
+  if constexpr (kFormsOf < Item >> 0) {
     if (item.form() < Item::kForms && item.is_aligned() && item.size <= INT32_MAX - 2 * kChunk) {
       return item.size % kLanes == 0 ? item.size : item.size / kChunk * kChunk;
     }

@@ -23,7 +23,8 @@ OPSBUILD_MATH bool is_whole_and_aligned(const void* address, Lanes at, unsigned 
 template <typename T>
 OPSBUILD_MATH Vec load(const T* array, Lanes at) {
   const T* const source = array + at.index;
-  if (!is_whole_and_aligned(source, at)) return lanewise([&](int i) { return i < at.count ? decode(source[i]) : 0.0F; });
+  if (!is_whole_and_aligned(source, at))
+    return lanewise([&](int i) { return i < at.count ? decode(source[i]) : 0.0F; });
   Elements<T> words;
   read(source, words);
   return unpack<T>(words);
@@ -54,7 +55,8 @@ OPSBUILD_MATH Vec load_codes(const uint8_t* bytes, Lanes at) {
   if (is_whole_and_aligned(source, at, sizeof codes)) {
     read(source, codes);
   } else {
-    each_below<sizeof codes>(at.count * CodeBits / 8, [&](int i) { codes.word[i / 4] |= uint32_t{source[i]} << (i % 4 * 8); });
+    each_below<sizeof codes>(at.count * CodeBits / 8,
+                             [&](int i) { codes.word[i / 4] |= uint32_t{source[i]} << (i % 4 * 8); });
   }
   return unpack_codes<CodeBits>(codes);
 }
@@ -64,7 +66,8 @@ OPSBUILD_MATH void store_codes(uint8_t* bytes, Lanes at, Vec x) {
   uint8_t* const target = bytes + at.index / (8 / CodeBits);
   const Codes<CodeBits> codes = pack_codes<CodeBits>(x);
   if (is_whole_and_aligned(target, at, sizeof codes)) return write(target, codes);
-  each_below<sizeof codes>(at.count * CodeBits / 8, [&](int i) { target[i] = static_cast<uint8_t>(codes.word[i / 4] >> (i % 4 * 8)); });
+  each_below<sizeof codes>(at.count * CodeBits / 8,
+                           [&](int i) { target[i] = static_cast<uint8_t>(codes.word[i / 4] >> (i % 4 * 8)); });
 }
 
 // One thread's running sum. A team has so many lanes that each gets few terms, so one accumulator is accurate enough.
@@ -105,7 +108,9 @@ struct Team : Workers {
   }
 
   // Return the same threads on the positions [first, limit), or on [0, limit). An idle team stays idle.
-  OPSBUILD_MATH Team within(Index first, Index limit) const { return {{size, rank}, first, begin < end ? limit : first}; }
+  OPSBUILD_MATH Team within(Index first, Index limit) const {
+    return {{size, rank}, first, begin < end ? limit : first};
+  }
   OPSBUILD_MATH Team over(Index limit) const { return within(0, limit); }
 };
 

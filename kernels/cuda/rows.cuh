@@ -35,7 +35,8 @@ OPSBUILD_MATH void compute_own_piece(const Work& work, const RowPieces& pieces, 
   const bool is_idle = index >= static_cast<Index>(pieces.count);
   const RowPiece<Index> piece = piece_at<Index>(pieces, is_idle ? 0 : index);
   const Workers workers{teams.size, static_cast<int>(threadIdx.x) - (own << teams.shift)};
-  compute(work, Row<T>{static_cast<int64_t>(static_cast<std::make_unsigned_t<Index>>(piece.row))}, Team{workers, piece.begin, is_idle ? 0 : piece.end});
+  compute(work, Row<T>{static_cast<int64_t>(static_cast<std::make_unsigned_t<Index>>(piece.row))},
+          Team{workers, piece.begin, is_idle ? 0 : piece.end});
 }
 
 // Without a generous limit, ptxas spills registers in order to fit more threads.

@@ -152,7 +152,8 @@ OPSBUILD_MATH Vec lane_numbers() {
   return lanewise([](int i) { return static_cast<float>(i); });
 }
 
-// Returns `x` in the lanes [first, limit) and `fill` in the others. One instruction turns a mask's bits into predicates.
+// Returns `x` in the lanes [first, limit) and `fill` in the others. One instruction turns a mask's bits into
+// predicates.
 template <typename First, typename Limit>
 OPSBUILD_MATH Vec keep(Vec x, First first, Limit limit, float fill) {
   const auto from = [](auto lane) { return 0xffU << (lane < 0 ? 0 : lane < kLanes ? static_cast<int>(lane) : kLanes); };

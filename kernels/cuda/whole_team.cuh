@@ -116,7 +116,9 @@ struct Team : Workers {
   }
 
   // Return the same threads on the positions [first, limit), or on [0, limit). An idle team stays idle.
-  OPSBUILD_MATH Team within(Index first, Index limit) const { return {{size, rank}, first, begin < end ? limit : first}; }
+  OPSBUILD_MATH Team within(Index first, Index limit) const {
+    return {{size, rank}, first, begin < end ? limit : first};
+  }
   OPSBUILD_MATH Team over(Index limit) const { return within(0, limit); }
 };
 

@@ -84,8 +84,10 @@ template <typename T>
 OPSBUILD_MATH float larger_magnitude(float so_far, Elements<T> words) {
   const auto larger = [](uint32_t a, uint32_t b) { return a > b ? a : b; };
   uint32_t bits = 0;
-  unrolled<sizeof words / sizeof(uint32_t)>([&](int i) { bits = larger(bits, larger(words.word[i] << 1, sizeof(T) == 2 ? words.word[i] << 17 : 0)); });
-  return __uint_as_float(larger(__float_as_uint(so_far), __float_as_uint(decode(element_of<T>({{bits >> 1}}, sizeof(T) == 2)))));
+  unrolled<sizeof words / sizeof(uint32_t)>(
+      [&](int i) { bits = larger(bits, larger(words.word[i] << 1, sizeof(T) == 2 ? words.word[i] << 17 : 0)); });
+  return __uint_as_float(
+      larger(__float_as_uint(so_far), __float_as_uint(decode(element_of<T>({{bits >> 1}}, sizeof(T) == 2)))));
 }
 
 template <int CodeBits>
@@ -136,8 +138,8 @@ OPSBUILD_MATH void write(void* target, Words<Count> words) {
 
 // Reads only if `wanted`, and otherwise leaves `words` as they are. The memory may not change while the kernel runs.
 //
-// These two use predicated instructions. From an `if`, nvcc would make a branch, across which it moves no load. A thread
-// would then wait for each vector before it asked for the next.
+// These two use predicated instructions. From an `if`, nvcc would make a branch, across which it moves no load. A
+// thread would then wait for each vector before it asked for the next.
 template <int Count>
 OPSBUILD_MATH void read_if(bool wanted, const void* source, Words<Count>& words) {
 #ifdef __CUDACC__

@@ -56,11 +56,15 @@ struct Workers {
   OPSBUILD_MATH float max(Vec x) const { return highest(max_of_lanes(x)); }
 
   template <typename Magnitude>
-  OPSBUILD_MATH float max(const Magnitude& own) const { return highest(fminf(own.largest, HUGE_VALF)); }
+  OPSBUILD_MATH float max(const Magnitude& own) const {
+    return highest(fminf(own.largest, HUGE_VALF));
+  }
 
   // Returns the largest `own` of all teams in the block. A loop that contains a reduction uses this as its bound, so
   // that all teams run it equally often. This call is itself a reduction.
-  OPSBUILD_MATH int max_across_teams(int own) const { return static_cast<int>(block().highest(static_cast<float>(own))); }
+  OPSBUILD_MATH int max_across_teams(int own) const {
+    return static_cast<int>(block().highest(static_cast<float>(own)));
+  }
 
   // These reduce one value from each thread.
   OPSBUILD_MATH float add_up(float value) const {
@@ -96,7 +100,8 @@ struct Workers {
 
     float* const of_warps = values_of_warps() + (threadIdx.x - rank) / kWarpThreads;
     const auto own = static_cast<unsigned>(rank);
-    if (own % kWarpThreads == 0) unrolled<Count>([&](int i) { of_warps[i * kMaxWarps + own / kWarpThreads] = values[i]; });
+    if (own % kWarpThreads == 0)
+      unrolled<Count>([&](int i) { of_warps[i * kMaxWarps + own / kWarpThreads] = values[i]; });
     __syncthreads();
     const bool has_warp = static_cast<int>(own % kMaxWarps) * kWarpThreads < size;
     unrolled<Count>([&](int i) { values[i] = has_warp ? of_warps[i * kMaxWarps + own % kMaxWarps] : neutral; });

@@ -12,7 +12,7 @@ struct AdamOptions {
   Decay first;
   Decay second;
   float eps;
-  float l2;      // Adam's weight decay: l2 * param is added to the gradient
+  float l2;     // Adam's weight decay: l2 * param is added to the gradient
   float decay;  // AdamW's weight decay: the parameter is multiplied by 1 - lr * decay
 };
 

@@ -24,6 +24,7 @@ struct ElementwiseRule<AdamOptions> : Update<3> {
     x.state[1] = moving_average(x.state[1], grad * grad, options.second);
     // Unlike max(), this passes a new NaN on.
     x.state[2] = amsgrad ? where(x.state[1] - x.state[2] < 0.0F, x.state[2], x.state[1]) : x.state[1];
-    x.param = x.param * shrink - divide_roughly(x.state[0], sqrt(x.state[2]) * root_correction + options.eps) * step_size;
+    x.param =
+        x.param * shrink - divide_roughly(x.state[0], sqrt(x.state[2]) * root_correction + options.eps) * step_size;
   }
 };

@@ -9,7 +9,8 @@
 #include "kernels/optimizer/step_kernel.hpp"
 
 OPSBUILD_MATH Vec lamb_update(const Values& x, const LambOptions& options) {
-  return divide_roughly(x.state[0], sqrt(x.state[1] + options.eps_inside) + options.eps_outside) + x.param * options.weight_decay;
+  return divide_roughly(x.state[0], sqrt(x.state[1] + options.eps_inside) + options.eps_outside) +
+         x.param * options.weight_decay;
 }
 
 struct MomentsRule : Update<2> {
@@ -71,7 +72,8 @@ OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const RatioPas
 
 OPSBUILD_MATH void compute(const Settings<LambOptions>& settings, const UpdatePass& pass, Team team) {
   const LambOptions& options = settings.options;
-  const float correction = sqrtf(bias_correction(options.second, *pass.step)) / bias_correction(options.first, *pass.step);
+  const float correction =
+      sqrtf(bias_correction(options.second, *pass.step)) / bias_correction(options.first, *pass.step);
   UpdateRule rule{{}, options, learning_rate(settings.controls) * correction * *pass.ratio};
   apply(rule, pass, settings.controls, team);
 }

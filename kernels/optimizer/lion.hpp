@@ -9,7 +9,7 @@ namespace opsbuild {
 struct LionOptions {
   Decay direction;  // mixes the state and the gradient into the value whose sign is the step
   Decay momentum;   // mixes them into the new state
-  float decay;  // the parameter is multiplied by 1 - lr * decay
+  float decay;      // the parameter is multiplied by 1 - lr * decay
   float sign_of_zero;
 };
 

@@ -7,7 +7,8 @@ struct ElementwiseRule<LionOptions> : Update<1> {
   LionOptions options;
   float lr;
 
-  OPSBUILD_MATH ElementwiseRule(const LionOptions& given, float rate, const Parameter& /*parameter*/) : options(given), lr(rate) {}
+  OPSBUILD_MATH ElementwiseRule(const LionOptions& given, float rate, const Parameter& /*parameter*/)
+      : options(given), lr(rate) {}
 
   OPSBUILD_MATH void operator()(Values& x, Lanes /*at*/) const {
     const Vec direction = moving_average(x.state[0], x.grad, options.direction);

@@ -35,12 +35,18 @@ struct Parameter {
 
   static OPSBUILD_ANYWHERE constexpr Mix mix_of(int form) {
     constexpr DType kFp32 = DType::kFloat32, kFp16 = DType::kFloat16, kBf16 = DType::kBFloat16;
-    constexpr Mix kMixes[kForms] = {{kFp32, kFp32, kFp32}, {kBf16, kBf16, kFp32}, {kFp16, kFp16, kFp32}, {kBf16, kFp32, kFp32}, {kBf16, kBf16, kBf16}};
+    constexpr Mix kMixes[kForms] = {{kFp32, kFp32, kFp32},
+                                    {kBf16, kBf16, kFp32},
+                                    {kFp16, kFp16, kFp32},
+                                    {kBf16, kFp32, kFp32},
+                                    {kBf16, kBf16, kBf16}};
     return kMixes[form];
   }
 
   int form() const {
-    const auto has = [&](Mix other) { return mix.value == other.value && mix.grad == other.grad && mix.state == other.state; };
+    const auto has = [&](Mix other) {
+      return mix.value == other.value && mix.grad == other.grad && mix.state == other.state;
+    };
     int found = state[2] == nullptr ? 0 : kForms;
     while (found < kForms && !has(mix_of(found))) ++found;
     return found;
@@ -55,7 +61,9 @@ struct Parameter {
     copy = nullptr;
   }
 
-  bool is_aligned() const { return all_aligned(value, grad, state[0], state[1]); }
+  bool is_aligned() const {
+    return all_aligned(value, grad, state[0], state[1]);
+  }
 };
 
 // What a step takes beside its formula's options. Kernels read the three pointers themselves, so the host never waits

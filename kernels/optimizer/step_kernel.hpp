@@ -90,7 +90,8 @@ OPSBUILD_MATH void apply(Rule& rule, const Parameter& parameter, const Controls&
 
     rule(values, at);
 
-    if constexpr (Rule::kAdvancesState) each_state([&](int k) { store_as(mix.state, parameter.state[k], at, values.state[k]); });
+    if constexpr (Rule::kAdvancesState)
+      each_state([&](int k) { store_as(mix.state, parameter.state[k], at, values.state[k]); });
     if constexpr (Rule::kWritesParam) {
       if (is_stochastic) values.param = round_stochastically(values.param, counter + static_cast<uint32_t>(at.index));
       store_as(mix.value, parameter.value, at, values.param);

@@ -19,16 +19,22 @@ struct NormInput {
 
   OPSBUILD_MATH Vec operator()(Lanes at) const { return plus(without_bias(at), bias(), at); }
 
-  // A row with no addends is read again instead. On the CPU a copy of it would push the weights out of the first-level cache.
+  // A row with no addends is read again instead. On the CPU a copy of it would push the weights out of the first-level
+  // cache.
   OPSBUILD_MATH bool is_kept() const { return kRowInRegisters || addends.residual != nullptr; }
 
-  OPSBUILD_MATH Vec read_again(Lanes at, const Memo& memo) const { return is_kept() ? memo.get(at, *this) : (*this)(at); }
+  OPSBUILD_MATH Vec read_again(Lanes at, const Memo& memo) const {
+    return is_kept() ? memo.get(at, *this) : (*this)(at);
+  }
 
-  // Calls use(x, at) on each vector, keeps it in the Memo without rounding it, and writes it to `sum` if the caller wants
-  // that. A row in registers gets each of these steps as a pass of its own, so that no branch stands between its loads.
+  // Calls use(x, at) on each vector, keeps it in the Memo without rounding it, and writes it to `sum` if the caller
+  // wants that. A row in registers gets each of these steps as a pass of its own, so that no branch stands between its
+  // loads.
   template <typename Use>
   OPSBUILD_MATH void first_pass(Team team, Memo& memo, Use use) const {
-    const auto write_sum = [&](Lanes at, Vec x) { store(static_cast<T*>(addends.sum) + row.index * rows.width, at, x); };
+    const auto write_sum = [&](Lanes at, Vec x) {
+      store(static_cast<T*>(addends.sum) + row.index * rows.width, at, x);
+    };
     if constexpr (kRowInRegisters) {
       team.each([&](Lanes at) { memo.put(at, without_bias(at)); });
       if (bias() != nullptr) team.each([&](Lanes at) { memo.put(at, memo.get(at) + load_cached(bias(), at)); });
@@ -74,8 +80,8 @@ OPSBUILD_MATH void compute(const LayerNorm& work, Row<T> row, Team team) {
   // The variance above, mean(x^2) - mean(x)^2, is accurate only if the mean is small compared with the spread, as it is
   // in most models. For other rows a second pass sums the squared deviations from the rough mean. It also sums the
   // deviations themselves, whose mean is the rounding error of the rough mean. The pass contains reductions, so all
-  // teams of a GPU block run it if any of them needs it, and only those that need it use its result. On a row in registers
-  // the pass costs less than asking whether it is needed.
+  // teams of a GPU block run it if any of them needs it, and only those that need it use its result. On a row in
+  // registers the pass costs less than asking whether it is needed.
   const bool is_accurate = !kRowInRegisters && 4 * rough_mean * rough_mean <= variance && variance < HUGE_VALF;
   if (kRowInRegisters || team.max_across_teams(is_accurate ? 0 : 1) > 0) {
     values = squares = Sum{};
@@ -96,7 +102,8 @@ OPSBUILD_MATH void compute(const LayerNorm& work, Row<T> row, Team team) {
   team.each([&](Lanes at) {
     const Vec normal = (input.last_read(at, memo) - rough_mean) * scale + offset;
     store(output, at,
-          normal * load_cached(static_cast<const T*>(work.weight), at) + load_cached(static_cast<const T*>(work.bias), at));
+          normal * load_cached(static_cast<const T*>(work.weight), at) +
+              load_cached(static_cast<const T*>(work.bias), at));
   });
 }
 
@@ -107,9 +114,7 @@ OPSBUILD_MATH void compute(const RmsNorm& work, Row<T> row, Team team) {
   Memo memo(team);
 
   Sum squares;
-  input.first_pass(team, memo, [&](Vec x, Lanes at) {
-    squares.add(x * x, at);
-  });
+  input.first_pass(team, memo, [&](Vec x, Lanes at) { squares.add(x * x, at); });
   const float scale = reciprocal_root(team.sum(squares) * reciprocal(static_cast<float>(work.rows.width)) + work.eps);
 
   team.each([&](Lanes at) {

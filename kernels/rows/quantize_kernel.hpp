@@ -6,9 +6,9 @@ constexpr float kLargestCode = (1 << (CodeBits - 1)) - 1;
 // divide_exactly() takes no smaller divisor.
 constexpr float kTinyScale = 0x1p-60F;
 
-// Writes the codes of a row whose scale is tiny, 0 or infinite. A tiny scale and its row are enlarged by a power of two.
-// The row is also clamped, because a subnormal scale is rounded so coarsely that x / scale can exceed the largest code.
-// With a scale of 0 or infinity it is clamped to 0.
+// Writes the codes of a row whose scale is tiny, 0 or infinite. A tiny scale and its row are enlarged by a power of
+// two. The row is also clamped, because a subnormal scale is rounded so coarsely that x / scale can exceed the largest
+// code. With a scale of 0 or infinity it is clamped to 0.
 template <int CodeBits, typename T>
 OPSBUILD_RARE void store_extreme_row(const T* input, uint8_t* codes, float scale, Team team) {
   constexpr float kBoost = 0x1p90F;

@@ -20,7 +20,8 @@ constexpr int kPieceThreads = 128;
 // Returns the most registers that a thread may have. Four vectors of a wide row need more than the usual number.
 template <typename Team, typename T, typename Work, bool Plain>
 OPSBUILD_ANYWHERE constexpr int most_registers() {
-  constexpr bool kIsWide = std::is_same_v<Team, held4::Team> && kReduces<Work> && !(kMovesCodes<Work> && sizeof(T) == 2);
+  constexpr bool kIsWide =
+      std::is_same_v<Team, held4::Team> && kReduces<Work> && !(kMovesCodes<Work> && sizeof(T) == 2);
   if (!kIsWide) return 48;
   if (sizeof(T) == 4) return 96;
   return Plain ? 64 : 80;
@@ -45,12 +46,13 @@ template <typename Team, typename T, typename Work>
 void launch_usual(const Work& work, Stream stream) {
   constexpr int kColumnsEach = kLanes * Team::kVectorsEach;
   const Rows& rows = work.rows;
-  const RowPieces pieces = Work::kNeedsWholeRow ? whole_rows(rows.count, rows.width)
-                                                : chunks_of_rows(rows.count, rows.width, int64_t{kColumnsEach} * kPieceThreads);
+  const RowPieces pieces = Work::kNeedsWholeRow
+                               ? whole_rows(rows.count, rows.width)
+                               : chunks_of_rows(rows.count, rows.width, int64_t{kColumnsEach} * kPieceThreads);
   const int64_t threads = divide_up(smaller(pieces.width, columns_at_once(work)), kColumnsEach);
   const Teams teams = Teams::of_at_least(smaller<int64_t>(threads, kMaxThreads));
   auto kernel = usual_row_kernel<Team, T, Work, false>;
-  if constexpr (kFormsOf<Work> > 0) {
+  if constexpr (kFormsOf < Work >> 0) {
     if (work.form() == 0) kernel = usual_row_kernel<Team, T, Work, true>;
   }
   launch(kernel, teams.grid(pieces), stream, work, pieces, teams);
@@ -64,7 +66,8 @@ void launch_usual_as(const Work& work, Stream stream) {
   if constexpr (kMovesCodes<Work> && (kIs16Bit || !kReduces<Work>)) {
     launch_usual<held4::Team, T>(work, stream);
   } else if constexpr (kReduces<Work>) {
-    (work.rows.width <= kNarrowRow ? launch_usual<held2::Team, T, Work> : launch_usual<held4::Team, T, Work>)(work, stream);
+    (work.rows.width <= kNarrowRow ? launch_usual<held2::Team, T, Work> : launch_usual<held4::Team, T, Work>)(work,
+                                                                                                              stream);
   } else if constexpr (kIs16Bit && !Work::kNeedsWholeRow) {
     launch_usual<held2::Team, T>(work, stream);
   } else {

@@ -21,7 +21,8 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
   // Without a mask or slopes, only the sign of the scale is applied before the maximum is subtracted, and its magnitude
   // afterwards. Applying a sign is exact, so the largest exponent is exactly 0 whether or not the compiler fuses the
   // multiplication with the subtraction, and large scores lose no digits.
-  const bool scales_late = work.mask == nullptr && work.slopes == nullptr && work.scale != 0 && fabsf(work.scale) < 1e38F;
+  const bool scales_late =
+      work.mask == nullptr && work.slopes == nullptr && work.scale != 0 && fabsf(work.scale) < 1e38F;
   const float late_scale = (scales_late ? fabsf(work.scale) : 1) * kLog2E;
   const float early_scale = scales_late ? copysignf(1, work.scale) : work.scale;
   const auto score = [&](Lanes at) {

@@ -6,8 +6,8 @@
 
 namespace opsbuild {
 
-inline AdamOptions check_adam_options(double beta1, double beta2, double eps, double weight_decay,
-                                      bool adamw_mode, bool bias_correction) {
+inline AdamOptions check_adam_options(double beta1, double beta2, double eps, double weight_decay, bool adamw_mode,
+                                      bool bias_correction) {
   AdamOptions options{};
   options.first = check_decay("beta1", beta1, bias_correction);
   options.second = check_decay("beta2", beta2, bias_correction);

@@ -67,7 +67,8 @@ Parameter check_parameter(const GroupOperands& group, size_t i, const Controls& 
   if (group.steps.name != nullptr) parameter.step = check_step(group.steps.operands[i], controls);
 
   if (group.noise_starts != nullptr) {
-    if (param.dtype == DType::kFloat16) fail("%s has dtype Half; stochastic rounding is for BFloat16", param.label().c_str());
+    if (param.dtype == DType::kFloat16)
+      fail("%s has dtype Half; stochastic rounding is for BFloat16", param.label().c_str());
     if (parameter.step == nullptr) fail("steps is None; stochastic rounding needs it");
     parameter.noise_start = static_cast<uint32_t>((*group.noise_starts)[i]);
   }

@@ -27,10 +27,10 @@ struct Extras {
   bool check_only;
 };
 
-#define OPSBUILD_EXTRAS_SCHEMA \
+#define OPSBUILD_EXTRAS_SCHEMA                                                                     \
   "Tensor? grad_scale=None, Tensor? found_inf=None, Tensor? lr_tensor=None, bool maximize=False, " \
   "int[]? noise_starts=None, bool check_only=False"
-#define OPSBUILD_EXTRAS_PARAMETERS \
+#define OPSBUILD_EXTRAS_PARAMETERS                                                                          \
   const MaybeTensor &grad_scale, const MaybeTensor &found_inf, const MaybeTensor &lr_tensor, bool maximize, \
       const MaybeIntegers &noise_starts, bool check_only
 #define OPSBUILD_EXTRAS (Extras{grad_scale, found_inf, lr_tensor, maximize, noise_starts, check_only})

@@ -8,9 +8,8 @@ namespace {
 void cpu_adagrad_step(const Tensors& params, const Tensors& grads, const Tensors& sums, const Tensors& steps,
                       const Tensors& copies, double lr, double eps, double weight_decay, double lr_decay,
                       bool decay_in_numerator, OPSBUILD_EXTRAS_PARAMETERS) {
-  const AdagradOptions options{require_not_negative("lr_decay", lr_decay),
-                               require_not_negative("eps", eps), require_not_negative("weight_decay", weight_decay),
-                               decay_in_numerator};
+  const AdagradOptions options{require_not_negative("lr_decay", lr_decay), require_not_negative("eps", eps),
+                               require_not_negative("weight_decay", weight_decay), decay_in_numerator};
   step_on_host(options, {params, grads, {{"sums", &sums}}, &steps, &copies, lr, OPSBUILD_EXTRAS});
 }
 

@@ -15,7 +15,8 @@ float* check_squares(const Tensor& squares, const Tensors& params) {
   require_contiguous(operand);
   if (!params.empty()) require_same_device(operand, describe(params.front(), "params", Access::kRead, 0));
   if (operand.size != 2 * static_cast<int64_t>(params.size())) {
-    fail("squares has shape %s; it must hold two numbers for each of the %zu params", operand.shape_text().c_str(), params.size());
+    fail("squares has shape %s; it must hold two numbers for each of the %zu params", operand.shape_text().c_str(),
+         params.size());
   }
   return reinterpret_cast<float*>(operand.data);
 }
@@ -36,7 +37,14 @@ Tensor fused_lamb_step(const Tensors& params, const Tensors& grads, const Tensor
                   require_not_negative("min_coeff", min_coeff)};
   step.part = first_half ? LambPart::kFirstHalf : squares ? LambPart::kSecondHalf : LambPart::kWhole;
   if (squares) step.squares = check_squares(*squares, params);
-  Group group = open_group({params, grads, {{"exp_avgs", &exp_avgs}, {"exp_avg_sqs", &exp_avg_sqs}}, &steps, nullptr, lr, OPSBUILD_EXTRAS, StateDType::kFloat32});
+  Group group = open_group({params,
+                            grads,
+                            {{"exp_avgs", &exp_avgs}, {"exp_avg_sqs", &exp_avg_sqs}},
+                            &steps,
+                            nullptr,
+                            lr,
+                            OPSBUILD_EXTRAS,
+                            StateDType::kFloat32});
   step.parameters = std::move(group.parameters);
 
   const auto count = static_cast<int64_t>(step.parameters.list.size());

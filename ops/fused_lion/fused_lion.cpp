@@ -6,7 +6,8 @@ namespace opsbuild {
 namespace {
 
 void fused_lion_step(const Tensors& params, const Tensors& grads, const Tensors& exp_avgs, double lr, double beta1,
-                     double beta2, double weight_decay, double sign_of_zero, OPSBUILD_EXTRAS_PARAMETERS, const MaybeTensors& steps) {
+                     double beta2, double weight_decay, double sign_of_zero, OPSBUILD_EXTRAS_PARAMETERS,
+                     const MaybeTensors& steps) {
   step_on_any_device(check_lion_options(beta1, beta2, weight_decay, sign_of_zero),
                      {params, grads, {{"exp_avgs", &exp_avgs}}, or_null(steps), nullptr, lr, OPSBUILD_EXTRAS});
 }

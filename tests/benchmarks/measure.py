@@ -18,6 +18,7 @@ class Row(NamedTuple):
     ours_s: float
     peer_s: float
     target: float | None = None
+    moved_bytes: int = 0  # what our call must read and write, if its speed is that of the memory
 
     @property
     def speedup(self) -> float:
@@ -32,6 +33,15 @@ def wall_time_s(task: Task) -> float:
     start = time.perf_counter()
     task()
     return time.perf_counter() - start
+
+
+def steady_time_s(task: Task) -> float:
+    """After a rival has run, the last-level cache takes about eight calls to settle. Then 2 ms of calls are timed."""
+    repeats = max(1, int(2e-3 / min(wall_time_s(task) for _ in range(8))))
+    start = time.perf_counter()
+    for _ in range(repeats):
+        task()
+    return (time.perf_counter() - start) / repeats
 
 
 def keep_freed_memory() -> None:
@@ -63,6 +73,10 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.2f} ms"
 
 
+def rate(moved_bytes: int, seconds: float) -> str:
+    return f"{moved_bytes / seconds / 1e9:.1f}"
+
+
 def print_table(titles: list[str], lines: Iterable[list[str]]) -> None:
     """Prints Markdown."""
     table = [titles, *lines]
@@ -76,5 +90,6 @@ def print_rows(rows: Iterable[Row]) -> None:
     lines = []
     for row in rows:
         target = "" if row.target is None else f"{row.target:.2f}x {'MISSED' if row.missed else 'met'}"
-        lines.append([row.measure, row.peer, duration(row.ours_s), duration(row.peer_s), f"{row.speedup:.2f}x", target])
+        ours = duration(row.ours_s) + (f", {rate(row.moved_bytes, row.ours_s)} GB/s" if row.moved_bytes else "")
+        lines.append([row.measure, row.peer, ours, duration(row.peer_s), f"{row.speedup:.2f}x", target])
     print_table(["Measure", "Peer", "Ours", "Theirs", "Speed-up", "Target"], lines)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,8 +15,17 @@ import with_deepspeed
 import with_pip
 from measure import Row, print_rows
 
+HERE = Path(__file__).parent
 # The last two change malloc's settings in this process for good.
-PARTS = ["cold", "bundle", "warm", "growth", "deepspeed", "joining", "pip", "steps", "others", "kernels"]
+PARTS = ["cold", "bundle", "warm", "growth", "deepspeed", "joining", "pip", "calls", "steps", "others", "kernels"]
+
+
+def call_costs(scratch: Path):
+    """A process decides once whether it uses `direct_calls`, so each table has its own."""
+    commands.opsbuild(scratch, "build", "--manifest", HERE / "empty_operators.toml")
+    for title in ("Without direct_calls:", "With direct_calls:"):
+        yield f"{title}\n\n" + subprocess.check_output([sys.executable, HERE / "calls.py"], text=True)
+        commands.opsbuild(scratch, "build", "direct_calls")
 
 
 def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[list[Row], list[str]]:
@@ -35,6 +46,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return [], list(with_pip.run(scratch))
     commands.opsbuild(scratch, "build")
     os.environ["OPSBUILD_PREFIX"] = str(scratch / "prefix")
+    if part == "calls":
+        return [], list(call_costs(scratch))
     import inference
     import steps
 

@@ -19,13 +19,15 @@ from pathlib import Path
 import torch
 from measure import Row, Task, interleave, keep_freed_memory, print_rows
 
-from opsbuild.optim import CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb
+from opsbuild.optim import CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb, FusedLion
 
 _GPT2_NORM = [(768,), (768,)]
 _GPT2_ATTENTION = [(768, 2304), (2304,), (768, 768), (768,)]
 _GPT2_MLP = [(768, 3072), (3072,), (3072, 768), (768,)]
 _GPT2 = [(50257, 768), (1024, 768), *12 * (_GPT2_NORM + _GPT2_ATTENTION + _GPT2_NORM + _GPT2_MLP), *_GPT2_NORM]
 MODELS = {"one tensor of 64M": [(64 * 2**20,)], "GPT-2's 148 tensors": _GPT2}
+_8B_LAYER = [(4096,), (4096,), (4096, 4096), (4096, 4096), (1024, 4096), (1024, 4096), *3 * [(14336, 4096)]]
+GPU_MODELS = {"two layers of an 8B model": 2 * _8B_LAYER, "1,000 tensors": 500 * [(512, 512), (512,)]}
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 STREAM, COPY, DEEPSPEED, TORCH = "streaming the bytes", "copying the bytes", "DeepSpeedCPUAdam", "torch fused AdamW"
@@ -42,9 +44,9 @@ def _parameters(shapes, dtype, device):
     return params
 
 
-def _rows(measure, medians, targets):
+def _rows(measure, medians, targets, moved_bytes=0):
     ours = medians.pop("ours")
-    return [Row(measure, peer, ours, seconds, targets.get(peer)) for peer, seconds in medians.items()]
+    return [Row(measure, peer, ours, seconds, targets.get(peer), moved_bytes) for peer, seconds in medians.items()]
 
 
 def _compile_stream():
@@ -163,22 +165,36 @@ def _copy_task(total_bytes: int) -> Task:
     return lambda: target.copy_(source)
 
 
+def _prepare_state(optimizer, dtype) -> int:
+    """Returns the bytes that a step reads and writes."""
+    optimizer.step()
+    moved_bytes = 0
+    for param, state in optimizer.state.items():
+        arrays = {name: tensor.to(dtype) for name, tensor in state.items() if name != "step"}
+        state.update(arrays)
+        moved_bytes += 3 * param.nbytes + 2 * sum(tensor.nbytes for tensor in arrays.values())
+    return moved_bytes
+
+
 def gpu_rows(rounds: int = 15) -> list[Row]:
     if not torch.cuda.is_available():
         print("no GPU is visible, so the GPU rows are left out", file=sys.stderr)
         return []
     rows = []
     for dtype_name, dtype in DTYPES.items():
-        for model, shapes in MODELS.items():
+        for model, shapes in GPU_MODELS.items():
             params = _parameters(shapes, dtype, "cuda")
-            moved_bytes = sum(param.numel() * (3 * param.element_size() + 16) for param in params)
-            tasks = {"ours": FusedAdam(params, **SETTINGS).step, COPY: _copy_task(moved_bytes)}
-            if dtype == torch.float32:
-                tasks[TORCH] = torch.optim.AdamW(params, fused=True, **SETTINGS).step
-            medians = interleave(tasks, rounds, timer=gpu_time_s)
-            rows += _rows(
-                f"FusedAdam.step on {torch.cuda.get_device_name()}, {dtype_name}, {model}", medians, GPU_TARGETS
-            )
+            # torch keeps its state in the parameters' dtype, so beside it ours does too.
+            for cls, state_dtype in dict.fromkeys(
+                [(FusedAdam, torch.float32), (FusedAdam, dtype), (FusedLion, torch.float32)]
+            ):
+                ours = cls(params, **SETTINGS)
+                moved_bytes = _prepare_state(ours, state_dtype)
+                tasks = {"ours": ours.step, COPY: _copy_task(moved_bytes)}
+                if cls is FusedAdam and state_dtype == dtype:
+                    tasks[TORCH] = torch.optim.AdamW(params, fused=True, **SETTINGS).step
+                measure = f"{cls.__name__}.step on the GPU, {dtype_name}, state in {state_dtype}, {model}"
+                rows += _rows(measure, interleave(tasks, rounds, timer=gpu_time_s), GPU_TARGETS, moved_bytes)
     return rows
 
 
@@ -187,7 +203,9 @@ PARTS = {"cpu": cpu_rows, "others": other_rows, "gpu": gpu_rows}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=PARTS, help="Adam on the CPU, the other optimizers there, or Adam on a GPU")
+    parser.add_argument(
+        "--only", choices=PARTS, help="Adam on the CPU, the other optimizers there, or Adam and Lion on a GPU"
+    )
     parser.add_argument("--rounds", type=int, default=15, help="timings of each rival (default: 15)")
     arguments = parser.parse_args()
     chosen = [PARTS[arguments.only]] if arguments.only else PARTS.values()

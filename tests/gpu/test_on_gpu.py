@@ -39,7 +39,9 @@ class Workload:
             for case in CASES
             for width in (38, 48, 600, 4096, 8192)
         ]
-        self.rows += [("decode_attention", attention_arguments([300, 7], width, dtype, device)) for width in (38, 128, 512)]
+        self.rows += [
+            ("decode_attention", attention_arguments([300, 7], width, dtype, device)) for width in (38, 128, 512)
+        ]
 
     def inputs(self):
         return [grad for step in self.steps for grad in step.grads] + [args[0] for _, args in self.rows]

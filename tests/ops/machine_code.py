@@ -49,6 +49,8 @@ def read_kernels(cubin, compiler_output):
     sections = re.split(r"^\.text\.(\S+):$", listing, flags=re.M)
     symbols, texts = sections[1::2], sections[2::2]
     names = subprocess.run(["c++filt", *symbols], capture_output=True, text=True, check=True).stdout.splitlines()
-    usage = {symbol: (int(used), int(stack) + int(spill)) for symbol, stack, spill, used in FRAME.findall(compiler_output)}
+    usage = {
+        symbol: (int(used), int(stack) + int(spill)) for symbol, stack, spill, used in FRAME.findall(compiler_output)
+    }
     short = (re.sub(r"^void |opsbuild::|gpu::|::Team", "", name).rpartition(">(")[0] + ">" for name in names)
     return [Kernel(name, *usage[symbol], *_read_function(text)) for name, symbol, text in zip(short, symbols, texts)]

@@ -1,6 +1,5 @@
 """What the CUDA kernels' machine code says about their speed, which needs no GPU. docs/performance.md has the limits."""
 
-import re
 import shlex
 import subprocess
 import sys

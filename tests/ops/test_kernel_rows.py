@@ -101,7 +101,9 @@ def test_activations_over_their_whole_range(compare, device, points):
         compare(name, torch.cat([torch.full_like(x, 100), x]))
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 9, 9), (2, 3, 5, 70), (1, 300), (2, 16, 16), (40, 600), (9, 4104), (0, 4), (3, 0, 0)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1), (2, 9, 9), (2, 3, 5, 70), (1, 300), (2, 16, 16), (40, 600), (9, 4104), (0, 4), (3, 0, 0)], ids=str
+)
 def test_causal_softmax_aligns_the_last_query_with_the_last_key(compare, dtype, device, shape):
     scores = torch.randn(shape).to(device, dtype)
     future = torch.ones(shape[-2:], dtype=torch.bool, device=device).triu(shape[-1] - shape[-2] + 1)

@@ -56,7 +56,11 @@ def _lamb_result(params: Sequence[Tensor], *rest: Any) -> Tensor:
 
 
 def _all_elements(tensors: Sequence[Tensor]) -> Tensor:
-    return tensors[0].new_empty(sum(tensor.numel() for tensor in tensors)) if tensors else torch.empty(0, dtype=torch.float32, device="cpu")
+    return (
+        tensors[0].new_empty(sum(tensor.numel() for tensor in tensors))
+        if tensors
+        else torch.empty(0, dtype=torch.float32, device="cpu")
+    )
 
 
 def _in_float32(formula: _Function) -> _Function:

@@ -65,7 +65,9 @@ class _Adam(MomentsOptimizer):
         kinds_of_decay = {bool(given) for given in (adamw_mode, decoupled_weight_decay) if given is not None}
         if len(kinds_of_decay) > 1:
             raise ValueError("adamw_mode and decoupled_weight_decay are two names for one setting, and they differ")
-        defaults = _AdamGroup(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize)
+        defaults = _AdamGroup(
+            lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize
+        )
         defaults.update(foreach=foreach, capturable=capturable, differentiable=differentiable, fused=fused)
         defaults.update(decoupled_weight_decay=all(kinds_of_decay), bias_correction=bias_correction)
         # A group that the caller made stays that same dict, which the caller may change later.
@@ -93,7 +95,11 @@ class _Adam(MomentsOptimizer):
 
     def _settings(self, group: Group) -> tuple[Any, ...]:
         _use_torchs_keys(group)
-        return (*super()._settings(group), bool(group["decoupled_weight_decay"]), bool(group.get("bias_correction", True)))
+        return (
+            *super()._settings(group),
+            bool(group["decoupled_weight_decay"]),
+            bool(group.get("bias_correction", True)),
+        )
 
     def _optional_states(self, group: Group) -> dict[str, str]:
         return {"max_exp_avg_sq": "max_exp_avg_sqs"} if group.get("amsgrad") else {}

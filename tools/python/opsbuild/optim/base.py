@@ -112,7 +112,11 @@ class OpOptimizer(torch.optim.Optimizer):
 
     def _gather(self, group: Group, position: int, new_states: dict[Tensor, State]) -> list[Call]:
         """`position` is that of the group's first parameter among all."""
-        arrays, is_stochastic, dtensor = self._array_names(group), self._rounds_stochastically(group), _shards.dtensor_types()
+        arrays, is_stochastic, dtensor = (
+            self._array_names(group),
+            self._rounds_stochastically(group),
+            _shards.dtensor_types(),
+        )
         names = {*arrays, "step"} if self._counts_steps or is_stochastic else set(arrays)
         calls: dict[tuple[torch.device, _shards.Division | None], Call] = {}
         for index, param in enumerate(group["params"], position):

@@ -40,7 +40,9 @@ class FusedLamb(MomentsOptimizer):
         seed: int = 0,
     ) -> None:
         defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        defaults.update(modes_in_use(maximize=maximize, differentiable=differentiable), max_coeff=max_coeff, min_coeff=min_coeff)
+        defaults.update(
+            modes_in_use(maximize=maximize, differentiable=differentiable), max_coeff=max_coeff, min_coeff=min_coeff
+        )
         super().__init__(params, defaults, stochastic_rounding, seed)
 
     def _complete(self, call: Call, group: Group) -> Call:
