@@ -9,6 +9,7 @@ OPSBUILD_MATH void compute(const Rotary& work, Row<T> row, Team team) {
   const T* const input = input_row(work.rows, row);
   T* const output = output_row(work.rows, row);
 
+  team.within(turned, static_cast<Index>(work.rows.width)).each([&](Lanes at) { store(output, at, load(input, at)); });
   if (work.interleaved) {
     team.over(turned).each([&](Lanes at) {
       const Vec x = load(input, at);
@@ -24,5 +25,4 @@ OPSBUILD_MATH void compute(const Rotary& work, Row<T> row, Team team) {
       store(output, high, second * load(cos, high) + first * load(sin, high));
     });
   }
-  team.within(turned, static_cast<Index>(work.rows.width)).each([&](Lanes at) { store(output, at, load(input, at)); });
 }

@@ -76,7 +76,7 @@ def cpu_timings(rounds: int, match: str = "") -> list[Timing]:
 
 
 def target_rows(timings: list[Timing]) -> list[Row]:
-    """Each kernel that has a target against a copy, each that misses its target against eager, and the geometric means."""
+    """The targets against a copy, those against eager that are missed, and the geometric means."""
     rows = []
     for timing in timings:
         for peer, target in timing.targets.items() if timing.tokens == MANY_TOKENS else []:

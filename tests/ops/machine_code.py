@@ -6,7 +6,7 @@ import subprocess
 from typing import NamedTuple
 
 FRAME = re.compile(
-    r"properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores, \d+ bytes spill loads\s+.*Used (\d+) reg"
+    r"properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores, .*\s+.*Used (\d+) registers"
 )
 # A label, or an instruction's predicate, name and operands.
 LINE = re.compile(r"^(?:(\S+):$|\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+ )?(\S+?)(?: (.*?))? ?;)", re.M)

@@ -175,7 +175,10 @@ def test_each_missing_name_is_named(compiler):
         place, _, message = report.partition("\n")[0].partition("error: ")
         assert CONTRACT in place, f"the contract does not require: {missing}"
         # For an operator or an overload, Clang points at the name in the contract's line without repeating it.
-        only_points = message.startswith(("invalid operands", "too many arguments")) and compiler == "clang++"
+        only_points = (
+            message.startswith(("invalid operands", "too many arguments", "no matching member"))
+            and compiler == "clang++"
+        )
         assert missing.rpartition("// ")[2] in message or only_points, missing
 
 

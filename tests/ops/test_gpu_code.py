@@ -1,5 +1,6 @@
-"""What the CUDA kernels' machine code says about their speed, which needs no GPU. docs/performance.md has the limits."""
+"""What the CUDA kernels' machine code says about their speed, which needs no GPU."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -9,6 +10,9 @@ import pytest
 from machine_code import read_kernels
 
 SOURCES = sorted((Path(__file__).parents[2] / "kernels").glob("*/*.cu"))
+ROW_KERNEL = re.compile(r"usual_row_kernel<(\w+), (\w+), (\w+)(?:<(\d)>)?.*, (true|false)>")
+REDUCING = {"LayerNorm", "RmsNorm", "Softmax", "Quantize"}
+VECTORS_OF_THREAD = {"looped": 1, "held2": 2, "held4": 4}
 
 
 @pytest.fixture(scope="module")
@@ -28,3 +32,62 @@ def compile_kernels(words, source, arch, folder):
     compiled = subprocess.run([*options, source], cwd=folder, capture_output=True, text=True)
     assert compiled.returncode == 0, compiled.stderr
     return read_kernels(folder / "kernels.cubin", compiled.stderr)
+
+
+def check_usual_case(kernel):
+    # An integer division begins by converting its divisor, rounded upwards, or is a subroutine.
+    assert not kernel.all_like(r"I2F.*\.RP") and not re.search(r"(div|rem)_[su]\d", " ".join(kernel.subroutines))
+    assert kernel.all_like(r"(LDG|STG).*\.128")
+
+
+def check_optimizer(kernel):
+    check_usual_case(kernel)
+    assert kernel.registers <= 48
+    accesses = [name for name in max(kernel.loops, key=len) if name.startswith(("LDG", "STG"))]
+    assert len(accesses) >= 5 and all(".128" in name for name in accesses)
+
+
+def check_row_kernel(kernel):
+    check_usual_case(kernel)
+    team, element, work, code_bits, is_plain = ROW_KERNEL.match(kernel.name).groups()
+    element_bytes, vectors = 4 if element == "float" else 2, VECTORS_OF_THREAD[team]
+    is_for_wide_rows = team == "held4" and work in REDUCING and not (code_bits and element_bytes == 2)
+    assert kernel.registers <= (96 if is_for_wide_rows else 48)
+
+    # Eight codes are only 8 or 4 bytes, and a scale or a slope is one number.
+    narrow = [name for name in kernel.all_like("LDG|STG") if ".128" not in name]
+    assert len(narrow) <= (vectors + 1 if code_bits else work == "Softmax")
+
+    # The arrays of the row's size that it reads and writes, at the least. Weights and tables stay in the cache.
+    has_third = work in ("Gated", "ResidualAdd") or (
+        work in ("LayerNorm", "RmsNorm", "Softmax") and is_plain == "false"
+    )
+    bytes_of_column = element_bytes + int(code_bits) / 8 if code_bits else element_bytes * (2 + has_third)
+    columns = 8 * vectors * (2 if (work, is_plain) == ("Rotary", "true") else 1)
+    assert len(kernel.instructions) <= 6 * columns * bytes_of_column
+
+    if work in REDUCING:
+        assert not kernel.loops
+        barrier = kernel.instructions.index(kernel.all_like("BAR")[0])
+        row_loads = [i for i, name in enumerate(kernel.instructions) if re.match(r"LDG.*\.128\.CONSTANT", name)]
+        assert len(row_loads) >= vectors * element_bytes // 2 and max(row_loads) < barrier
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
+def test_kernels_keep_their_limits(nvcc_commands, source, arch, tmp_path):
+    """docs/ops.md lists the limits."""
+    kernels = compile_kernels(nvcc_commands[source.name], source, arch, tmp_path)
+    checks = {
+        "usual_row_kernel": check_row_kernel,
+        r"chunk_kernel<\d": check_optimizer,
+        "span_kernel": check_usual_case,
+    }
+    checked = 0
+    for kernel in kernels:
+        print(kernel.name)
+        assert kernel.stack_bytes == 0
+        for check in (check for pattern, check in checks.items() if re.match(pattern, kernel.name)):
+            check(kernel)
+            checked += 1
+    assert checked >= 3 or (source.stem == "copy_cuda" and kernels[0].all_like(r"STG.*\.128"))

@@ -169,7 +169,7 @@ def test_stochastic_rounding_keeps_the_updates_that_bf16_drops(ops, cls):
 
     stochastic = change(torch.bfloat16, stochastic_rounding=True)
     assert not change(torch.bfloat16).any()
-    assert stochastic.mean() == pytest.approx(change(torch.float32).mean(), rel=0.05)
+    assert stochastic.mean().item() == pytest.approx(change(torch.float32).mean().item(), rel=0.05)
     assert torch.equal(stochastic, change(torch.bfloat16, stochastic_rounding=True))
     assert not torch.equal(stochastic, change(torch.bfloat16, stochastic_rounding=True, seed=1))
 

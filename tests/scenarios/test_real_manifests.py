@@ -106,3 +106,18 @@ def test_hints_do_not_mislead(shop, arguments, cause, fix, not_said):
 
 def test_capture_of_a_program_that_crashes_early(shop):
     shop.run("capture", "-o", "x.toml", "--", sys.executable, "-c", "import absent").failed("status 1", "made it fail")
+
+
+def test_an_op_that_is_built_only_if_named(quick):
+    quick.write("demo.cpp", READER)
+    table = '[op.{}]\nversion = "1.0.0"\nabi = "stable"\nsources = "demo.cpp"\ndefines = "VALUE=2"\n'
+    quick.write(quick.manifest, f"schema = 1\n{table.format('demo')}{table.format('extra')}only_if_named = true\n")
+
+    def reported(*words):
+        report = quick.run("report", "--strict", "--json", "--manifest", quick.manifest, *words).succeeded()
+        return [op["name"] for op in report.json["ops"]]
+
+    quick.build().succeeded()
+    assert reported() == ["demo"]
+    quick.build("extra").succeeded()
+    assert reported() == ["demo", "extra"]

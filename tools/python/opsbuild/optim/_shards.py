@@ -1,4 +1,4 @@
-"""What the optimizers know of DTensors, the parameters of FSDP2 and of tensor parallelism. Each rank steps its shard."""
+"""What the optimizers know of DTensors, which FSDP2 and tensor parallelism use. Each rank steps its own shard."""
 
 from __future__ import annotations
 

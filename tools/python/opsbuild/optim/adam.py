@@ -76,7 +76,7 @@ class _Adam(MomentsOptimizer):
         super().__init__(params, _use_torchs_keys(defaults), stochastic_rounding, seed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Runs when an optimizer is unpickled, which an earlier release may have saved, and after a state dict is loaded."""
+        """Runs after a state dict is loaded, and on unpickling what an earlier release may have saved."""
         super().__setstate__(state)
         self.defaults = _use_torchs_keys(_AdamGroup(self.defaults))
         self.param_groups = [_use_torchs_keys(_AdamGroup(group)) for group in self.param_groups]

@@ -42,8 +42,8 @@ class OpOptimizer(torch.optim.Optimizer):
     # torch.amp.GradScaler then leaves unscaling and skipping to us, and lends `grad_scale` and `found_inf` for a step.
     _step_supports_amp_scaling = True
 
-    # These two are no keys of the groups, which must be those of torch's optimizers for the sake of checkpoints. A group
-    # that has them all the same is obeyed.
+    # These two are not put in the groups, whose keys must be those of torch's optimizers for the sake of checkpoints.
+    # A group that has them as keys is obeyed.
     stochastic_rounding = False
     seed = 0
 
