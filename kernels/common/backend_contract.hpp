@@ -228,6 +228,11 @@ OPSBUILD_REQUIRE(void, team.each(vector_body));
 // The same, for a body of only a few instructions. The CPU unrolls the loop.
 OPSBUILD_REQUIRE(void, team.each_briefly(vector_body));
 
+// The same, for a long body in two stages: finish(at, start(at)). The CPU starts a vector before it finishes the last.
+extern Vec (&start)(Lanes);
+extern void (&finish)(Lanes, Vec);
+OPSBUILD_REQUIRE(void, team.each_staged(start, finish));
+
 // within(first, limit) returns the same workers on the positions [first, limit), and over(limit) on [0, limit). An idle
 // team stays idle.
 OPSBUILD_REQUIRE(Team, team.within(count, count));

@@ -15,6 +15,7 @@ constexpr int64_t kMaxShare = 64 * kChunk;
 
 template <typename Body>
 void parallel_for(Threads threads, int64_t count, int64_t grain, Body body) {
+  if (count <= grain) return body(0, count);
   const auto call = [](int64_t begin, int64_t end, void* context) { (*static_cast<Body*>(context))(begin, end); };
   threads.parallel_for(count, grain, call, &body);
 }

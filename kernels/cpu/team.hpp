@@ -75,6 +75,22 @@ struct Team {
     within(index, end).each(body);
   }
 
+  // Calls finish(at, start(at)), with each finish() after the next start(). Its instructions would otherwise fill the
+  // CPU's queue while they wait for the end of a long formula, and hold up the next vector.
+  template <typename Start, typename Finish>
+  __attribute__((flatten)) OPSBUILD_MATH void each_staged(Start start, Finish finish) const {
+    Vec pending{};
+    int64_t index = begin;
+    for (; index <= end - kLanes; index += kLanes) {
+      const Vec next = start(Lanes{index, kLanes});
+      if (index > begin) finish(Lanes{index - kLanes, kLanes}, pending);
+      pending = next;
+    }
+    if (index > begin) finish(Lanes{index - kLanes, kLanes}, pending);
+    const Lanes rest{index, static_cast<int>(end - index)};
+    if (index < end) finish(rest, start(rest));
+  }
+
   // Return the same worker on the positions [first, limit), or on [0, limit).
   OPSBUILD_MATH Team within(int64_t first, int64_t limit) const { return {first, limit, scratch}; }
   OPSBUILD_MATH Team over(int64_t limit) const { return within(0, limit); }

@@ -107,6 +107,11 @@ struct Team : Workers {
     each(body);
   }
 
+  template <typename Start, typename Finish>
+  OPSBUILD_MATH void each_staged(Start start, Finish finish) const {
+    each([&](Lanes at) { finish(at, start(at)); });
+  }
+
   // Return the same threads on the positions [first, limit), or on [0, limit). An idle team stays idle.
   OPSBUILD_MATH Team within(Index first, Index limit) const {
     return {{size, rank}, first, begin < end ? limit : first};

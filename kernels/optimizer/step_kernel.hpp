@@ -82,7 +82,7 @@ OPSBUILD_MATH void apply(Rule& rule, const Parameter& parameter, const Controls&
     });
   };
 
-  team.each([&](Lanes at) {
+  const auto advance = [&](Lanes at) {
     Values values{};
     values.param = load_as(mix.value, parameter.value, at);
     if constexpr (Rule::kAdvancesState) values.grad = load_as(mix.grad, parameter.grad, at) * unscale;
@@ -92,10 +92,13 @@ OPSBUILD_MATH void apply(Rule& rule, const Parameter& parameter, const Controls&
 
     if constexpr (Rule::kAdvancesState)
       each_state([&](int k) { store_as(mix.state, parameter.state[k], at, values.state[k]); });
+    return values.param;
+  };
+  team.each_staged(advance, [&](Lanes at, Vec param) {
     if constexpr (Rule::kWritesParam) {
-      if (is_stochastic) values.param = round_stochastically(values.param, counter + static_cast<uint32_t>(at.index));
-      store_as(mix.value, parameter.value, at, values.param);
-      if (parameter.copy != nullptr) store_as(parameter.copy_dtype, parameter.copy, at, values.param);
+      if (is_stochastic) param = round_stochastically(param, counter + static_cast<uint32_t>(at.index));
+      store_as(mix.value, parameter.value, at, param);
+      if (parameter.copy != nullptr) store_as(parameter.copy_dtype, parameter.copy, at, param);
     }
   });
 }

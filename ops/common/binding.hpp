@@ -16,7 +16,7 @@ constexpr Threads kTorchThreads{torch_api::parallel_for};
 constexpr Device kCpu{Device::Kind::kCpu, -1};
 
 inline Device place_of(const Tensor& tensor) {
-  if (tensor.is_cpu()) return kCpu;
+  if (torch_api::is_cpu(tensor)) return kCpu;
   return {tensor.is_cuda() ? Device::Kind::kCuda : Device::Kind::kOther, static_cast<int>(tensor.get_device())};
 }
 
@@ -39,17 +39,18 @@ inline Operand describe(const Tensor& tensor, const char* name, Access access = 
   operand.device = place_of(tensor);
   require_usable_device(operand);
 
-  operand.data = static_cast<char*>(torch_api::data_of(tensor, access));
-  operand.size = tensor.numel();
-  operand.element_bytes = static_cast<int64_t>(tensor.element_size());
-  operand.axes = tensor.dim();
-  operand.shape = tensor.sizes().data();
-  operand.strides = tensor.strides().data();
-  require_in_storage(operand, torch_api::storage_bytes(tensor) - tensor.storage_offset() * operand.element_bytes);
-
-  const torch_api::ScalarType type = tensor.scalar_type();
+  const torch_api::ScalarType type = torch_api::scalar_type(tensor);
   operand.dtype_name = toString(type);
   operand.dtype = kernel_dtype(type);
+  operand.element_bytes = !operand.dtype                     ? static_cast<int64_t>(tensor.element_size())
+                          : operand.dtype == DType::kFloat32 ? 4
+                                                             : 2;
+  operand.data = static_cast<char*>(torch_api::data_of(tensor, access));
+  operand.axes = tensor.dim();
+  operand.shape = torch_api::sizes_of(tensor);
+  operand.strides = torch_api::strides_of(tensor);
+  operand.size = tensor.numel();
+  require_in_storage(operand, torch_api::storage_bytes(tensor) - tensor.storage_offset() * operand.element_bytes);
   return operand;
 }
 

@@ -49,8 +49,38 @@ Value query(AOTITorchError (*shim)(AtenTensorHandle, Value*), const Tensor& tens
   return value;
 }
 
+// The numbers by which the shims name the usual properties. Each call into libtorch adds to the cost of an operator,
+// and Tensor's own methods ask for these numbers anew each time.
+struct Codes {
+  int32_t strided = aoti_torch_layout_strided();
+  int32_t cpu = aoti_torch_device_type_cpu();
+  int32_t float32 = aoti_torch_dtype_float32();
+  int32_t float16 = aoti_torch_dtype_float16();
+  int32_t bfloat16 = aoti_torch_dtype_bfloat16();
+};
+inline const Codes kCodes;
+
 inline bool is_strided(const Tensor& tensor) {
-  return query(aoti_torch_get_layout, tensor) == aoti_torch_layout_strided();
+  return query(aoti_torch_get_layout, tensor) == kCodes.strided;
+}
+
+inline bool is_cpu(const Tensor& tensor) {
+  return query(aoti_torch_get_device_type, tensor) == kCodes.cpu;
+}
+
+inline ScalarType scalar_type(const Tensor& tensor) {
+  const int32_t code = query(aoti_torch_get_dtype, tensor);
+  if (code == kCodes.float32) return ScalarType::Float;
+  if (code == kCodes.bfloat16) return ScalarType::BFloat16;
+  return code == kCodes.float16 ? ScalarType::Half : tensor.scalar_type();
+}
+
+inline const int64_t* sizes_of(const Tensor& tensor) {
+  return query(aoti_torch_get_sizes, tensor);
+}
+
+inline const int64_t* strides_of(const Tensor& tensor) {
+  return query(aoti_torch_get_strides, tensor);
 }
 
 inline int64_t storage_bytes(const Tensor& tensor) {
@@ -131,6 +161,22 @@ using Shape = at::IntArrayRef;
 
 inline bool is_strided(const Tensor& tensor) {
   return tensor.layout() == at::kStrided;
+}
+
+inline bool is_cpu(const Tensor& tensor) {
+  return tensor.is_cpu();
+}
+
+inline ScalarType scalar_type(const Tensor& tensor) {
+  return tensor.scalar_type();
+}
+
+inline const int64_t* sizes_of(const Tensor& tensor) {
+  return tensor.sizes().data();
+}
+
+inline const int64_t* strides_of(const Tensor& tensor) {
+  return tensor.strides().data();
 }
 
 inline int64_t storage_bytes(const Tensor& tensor) {

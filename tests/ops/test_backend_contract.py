@@ -80,6 +80,7 @@ struct Team {
   int64_t end;  // end
   template <typename F> void each(F f) const { f(Lanes{}); }  // each
   template <typename F> void each_briefly(F f) const { f(Lanes{}); }  // each_briefly
+  template <typename F, typename G> void each_staged(F f, G g) const { g(Lanes{}, f(Lanes{})); }  // each_staged
   Team within(int64_t, int64_t) const;  // within
   Team over(int64_t) const;  // over
   bool is_leader() const;  // is_leader
