@@ -27,10 +27,11 @@ torch=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").sub
 echo build/lint/command.cpp | tidy -Itools/opsbuild -DFMT_HEADER_ONLY '-DOPSBUILD_VERSION="0"' \
   '-DOPSBUILD_REQUIRES_PYTHON=""' '-DTEST_DATA="."' &
 command=$!
-files '*.cpp' ':!tools/opsbuild' ':!tests/unit' ':!tests/fuzz' ':!examples' |
+files '*.cpp' ':!tools/opsbuild' ':!tests/unit' ':!tests/fuzz' ':!examples' ':!ops/direct_calls' |
   tidy -I. -Itests/emulator/include -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include" -fopenmp \
     -DUSE_CUDA -DTORCH_TARGET_VERSION=0x020a000000000000
-files 'examples/*.cpp' | tidy -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include"
+files 'examples/*.cpp' 'ops/direct_calls/*.cpp' |
+  tidy -isystem "$torch/include" -isystem "$torch/include/torch/csrc/api/include"
 wait $mypy
 wait $command
 echo "The linters pass."

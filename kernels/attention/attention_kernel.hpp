@@ -104,7 +104,7 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
       const Vec scores = dot_products<Heads>(queries, keys, left - skipped, width, team) * work.scale;
       const Vec key_numbers = lanewise([&](int lane) { return static_cast<float>(lane - lane % Heads) / Heads; });
       const Vec distances = static_cast<float>(visible.end - 1 - first - done - skipped) - key_numbers;
-      weights[v] = keep(scores - distances * slopes, 0, (left - skipped) * Heads, -HUGE_VALF);
+      weights[v] = keep(scores - distances * slopes, 0, Index{left - skipped} * Heads, -HUGE_VALF);
     });
     const Vec rescale = softmax.advance(weights);
 

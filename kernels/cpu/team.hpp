@@ -16,7 +16,7 @@ struct Sum {
   OPSBUILD_MATH void add(Vec x, Lanes at) {
     const Vec added = recent0 + keep(x, 0, at.count, 0);
     recent0 = recent1, recent1 = recent2, recent2 = recent3, recent3 = added;
-    if (__builtin_expect((~at.index & (255 * kLanes)) == 0, 0)) *this = {lanes()};
+    if (__builtin_expect((~at.index & (int64_t{255} * kLanes)) == 0, 0)) *this = {lanes()};
   }
 
   OPSBUILD_MATH Vec lanes() const { return earlier + ((recent0 + recent1) + (recent2 + recent3)); }
@@ -70,8 +70,9 @@ struct Team {
   template <typename Body>
   __attribute__((flatten)) OPSBUILD_MATH void each_briefly(Body body) const {
     int64_t index = begin;
-    for (; index <= end - 4 * kLanes; index += 4 * kLanes)
-      unrolled<4>([&](int i) { body(Lanes{index + i * kLanes, kLanes}); });
+    constexpr int64_t kStride = int64_t{4} * kLanes;
+    for (; index <= end - kStride; index += kStride)
+      unrolled<4>([&](int64_t i) { body(Lanes{index + i * kLanes, kLanes}); });
     within(index, end).each(body);
   }
 

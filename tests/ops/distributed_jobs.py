@@ -88,6 +88,10 @@ def fsdp2_with_bf16_compute():
 
 def tensor_parallel_beside_plain_tensors():
     swap(tensor_parallel)
+    model = tensor_parallel(whole_model())
+    before = model[0].weight._version
+    train(model, OURS(model.parameters()), [0])
+    assert model[0].weight._version > before, "autograd would not notice the step"
 
 
 def every_class_steps_shards_as_it_steps_the_whole():

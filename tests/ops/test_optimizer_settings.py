@@ -44,7 +44,10 @@ def test_adams_modes_are_torchs(cls, make_params, mode, given_as):
     if given_as == "later change":
         ours.param_groups[0].update(mode)
     elif given_as == "saved state":
-        ours.load_state_dict(theirs.state_dict())
+        ours.load_state_dict(saved := theirs.state_dict())
+        if cls is AdamW:
+            theirs = torch.optim.AdamW(make_params())
+            theirs.load_state_dict(saved)
     torch.testing.assert_close(train(ours, range(12)), train(theirs, range(12)))
 
     if given_as == "keyword":
@@ -58,6 +61,8 @@ def test_the_released_names_of_adams_settings_still_work(cls, make_params):
     optimizer = cls(make_params(), **SETTINGS)
     (group,) = optimizer.param_groups
     assert (group["adamw_mode"], group["bias_correction"]) == (True, True)
+    assert group.get("adamw_mode") is True and group.get("absent", 7) == 7
+    assert through_a_file({"settings": optimizer.defaults})["settings"]["lr"] == SETTINGS["lr"]
     group["adamw_mode"] = False
     theirs = torch.optim.Adam(make_params(), **SETTINGS)
     torch.testing.assert_close(train(optimizer, range(4)), train(theirs, range(4)))
@@ -81,7 +86,8 @@ def test_maximize_and_the_accepted_switches(cls, make_params):
     ("cls", "mode"),
     [(cls, {"differentiable": True}) for cls in CLASSES]
     + [(cls, {"amsgrad": True}) for cls in (FusedLamb, FusedLion, CPUAdagrad)]
-    + [(cls, {"decoupled_weight_decay": cls is CPUAdagrad}) for cls in (FusedLamb, FusedLion, CPUAdagrad)],
+    + [(cls, {"decoupled_weight_decay": cls is CPUAdagrad}) for cls in (FusedLamb, FusedLion, CPUAdagrad)]
+    + [(FusedLamb, {"max_grad_norm": 1.0}), (FusedLamb, {"grad_averaging": False})],
 )
 def test_a_mode_that_a_class_lacks_is_refused(cls, make_params, mode):
     message = f"does not support {next(iter(mode))}"
@@ -183,6 +189,14 @@ def test_stochastic_rounding_resumes_exactly_and_leaves_fp32_alone(cls, make_par
     resumed.load_state_dict(through_a_file(original.state_dict()))
     assert_identical(train(resumed, range(4, 8)), train(original, range(4, 8)))
     assert_identical(params_of(original)[0], train(cls(make_params(dtypes)), range(8))[0])
+
+
+@each_class
+def test_a_groups_stochastic_rounding_outlasts_a_checkpoint_without_it(cls, make_params):
+    dtypes, settings = (torch.bfloat16,), {"stochastic_rounding": True, "seed": 3}
+    resumed = cls([{"params": make_params(dtypes), **settings}])
+    resumed.load_state_dict(cls(make_params(dtypes)).state_dict())
+    assert_identical(train(resumed, range(4)), train(cls(make_params(dtypes), **settings), range(4)))
 
 
 @pytest.mark.parametrize("cls", [FusedAdam, FusedLamb, FusedLion])

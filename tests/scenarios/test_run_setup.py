@@ -6,6 +6,7 @@ import subprocess
 import sys
 import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 from projects import MODULE, PIP, Project, gpu_code_in
@@ -114,6 +115,44 @@ def test_a_dry_run_shows_each_files_own_architectures(shop):
     assert not list(project.folder.rglob("*.o"))
 
 
+@pytest.mark.parametrize("listed", ["3.7+PTX;7.0;7.5", "Common"])
+def test_a_list_of_architectures_that_cannot_be_used_stops_nothing(shop, listed):
+    own = 'os.environ["TORCH_CUDA_ARCH_LIST"] = "3.7+PTX;7.0;7.5"'
+    project = Project(shop, '[CUDAExtension("demo._C", ["a.cu"])]', {"a.cu": KERNEL}, own)
+    result = project.in_place("--dry-run", "--json", env={"TORCH_CUDA_ARCH_LIST": listed}).succeeded()
+    assert result.stderr.count("left out") == result.stderr.count("architectures 3.7 and 7.0 are left out") == 1
+    assert [arch[:3] for arch in result.json["ops"][0]["gpu_archs"]] == ["7.5"]
+
+
+def test_a_system_toolkit_comes_before_nvidias_wheels(shop):
+    def cuda_home(**more):
+        printed = shop.run("run", "--", "sh", "-c", "realpath $CUDA_HOME/bin/ptxas", **more)
+        return printed.succeeded().stdout.splitlines()[-1]
+
+    if not list(Path("/usr/local").glob("cuda-13*/bin/nvcc")):
+        pytest.skip("there is no system toolkit")
+    assert cuda_home(env={"CUDA_HOME": None}).startswith("/usr/local/cuda")
+    assert "/nvidia/" in cuda_home(env={"CUDA_HOME": None}, before=shop.without_system_toolkits())
+
+
+@pytest.mark.slow
+def test_a_symbol_that_a_required_package_may_supply_is_only_a_warning(shop):
+    extension = '[CppExtension("demo._C", ["module.cpp"], define_macros=[("ANSWER", "given()")])]'
+    project = Project(shop, extension + ', install_requires=["torch>=2", "demo-core"]')
+    project.in_place("--strict").succeeded("does not load by itself here: it needs `given`")
+    assert list(project.folder.glob("demo/_C*.so"))
+
+
+@pytest.mark.slow
+def test_a_c_file_follows_c_include_path(shop):
+    extension = '[CppExtension("demo._C", ["module.cpp", "given.c"], define_macros=[("ANSWER", "given()")])]'
+    project = Project(shop, extension, {"given.c": C_FILES["given.c"]}, builder=NO_NINJA)
+    for value in (1, 2):
+        shop.write(project.folder / f"{value}/value.h", f"#define VALUE {value}\n")
+        project.in_place("--strict", env={"C_INCLUDE_PATH": str(value)}).succeeded("built `demo._C`")
+        assert project.answer() == value
+
+
 def test_a_hidden_failure_is_listed(shop):
     extensions = """[CppExtension("demo._bad", ["bad.cpp"], optional=True),
         CppExtension("demo._lacking", ["module.cpp"], define_macros=[("ANSWER", "given()")], optional=True),
@@ -204,6 +243,15 @@ def test_an_installers_python_is_not_given_anothers_torch(shop):
     pip = shop.write(shop.folder / "elsewhere/pip3", f"#!{shop.folder}/bare/bin/python\n")
     pip.chmod(0o755)
     shop.run("run", "--", pip, "install", ".").failed(f"torch is not installed for {shop.folder}/bare", "install it")
+
+
+def test_uv_is_asked_which_python_it_installs_for(shop):
+    venv.create(shop.folder / ".venv", symlinks=True)
+    (shop.folder / "below").mkdir()
+    env = {"VIRTUAL_ENV": None, "CONDA_PREFIX": sys.prefix, "CONDA_DEFAULT_ENV": "base", "_CONDA_ROOT": sys.prefix}
+    command = [Path(sys.executable).with_name("uv"), "pip", "install", "."]
+    result = shop.run("run", "--", *command, env=env, before=["env", "-C", shop.folder / "below"])
+    result.failed(f"torch is not installed for {shop.folder}/.venv", "install it")
 
 
 def test_cmake_gets_the_toolchain(shop):

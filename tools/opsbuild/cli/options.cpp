@@ -131,6 +131,16 @@ Request chosen_request(const Options& options, const Source& source, const Platf
           .launcher = chosen_launcher(clean_value(options.launcher))};
 }
 
+Request request_for_project(const Options& options, const Source& source, const Platform& platform) {
+  if (platform.torch.problem) throw Error(*platform.torch.problem);
+  Request request = chosen_request(options, source, platform, Purpose::report);
+  request.purpose = Purpose::build;
+  request.targets.arch_problem.reset();
+  request.targets.may_leave_out_archs = !request.targets.archs_are_named;
+  request.build_dir = chosen_build_dir(options);
+  return request;
+}
+
 int chosen_jobs(const Options& options) {
   const std::string text = options.jobs.empty() ? variable("MAX_JOBS") : clean_value(options.jobs);
   if (search("^0*[1-9][0-9]{0,4}$", text) && !has_text(text, "\n")) return std::stoi(text);

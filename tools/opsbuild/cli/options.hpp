@@ -61,6 +61,10 @@ Strings required_ops(const NamedPrefix& where);
 // Its `build_dir` is left empty.
 Request chosen_request(const Options& options, const Source& source, const Platform& platform, Purpose purpose);
 
+// For building another's project. TORCH_CUDA_ARCH_LIST may then be the project's own, or meant for CMake, so what
+// cannot be used of it is passed over.
+Request request_for_project(const Options& options, const Source& source, const Platform& platform);
+
 // 0 to follow the cores and the memory.
 int chosen_jobs(const Options& options);
 

@@ -28,13 +28,6 @@ Json problem_list(const std::vector<Problem>& problems) {
   return list;
 }
 
-Request step_request(const Options& options, const Source& source, const Platform& platform) {
-  if (platform.torch.problem) throw Error(*platform.torch.problem);
-  Request request = chosen_request(options, source, platform, Purpose::build);
-  request.build_dir = chosen_build_dir(options);
-  return request;
-}
-
 Json op_answer(const OpPlan& op, size_t compiled, const std::optional<Problem>& problem) {
   const Json plan = planned_op(op);
   return with_problem<Json>({{"files", op.compiles.size()},
@@ -57,7 +50,7 @@ Json compile_extensions(const Json& order, const Options& options) {
   const Observer::Time start = std::chrono::system_clock::now();
   const SetuptoolsSource source(order);
   const Platform platform = probe_platform(options.torch);
-  Request request = step_request(options, source, platform);
+  Request request = request_for_project(options, source, platform);
   if (!source.may_use_cuda()) request.cuda = Cuda::left_out;
   const Resolution resolution = resolve(source, platform, Prefix({}), request);
   const Plan& plan = resolution.plan;
@@ -141,7 +134,7 @@ Json build_call(const Json& order, Options options) {
   write_captured_manifest(read_captured_calls(calls, names_of_other_calls(where.prefix, order.at("key"))).ops, calls,
                           options.manifest, {});
   const FixedSource source(chosen_manifest(options));
-  Request request = step_request(options, source, platform);
+  Request request = request_for_project(options, source, platform);
   request.targets.own_archs =
       order.at("archs").empty() ? Archs() : parse_arch_list(join(order["archs"], " "), "the call's flags");
   const Resolution resolution = resolve(source, platform, where.prefix, request);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 #include "build/build.hpp"
 #include "build/cache_limit.hpp"
 #include "machine/toolkit_view.hpp"
@@ -20,22 +22,34 @@ std::string python_behind(const fs::path& program) {
   return is_file(program.parent_path() / "../pyvenv.cfg") ? program.parent_path() / "python3" : "";
 }
 
+std::string python_option(const Strings& command) {
+  for (size_t i = 1; i < command.size(); ++i) {
+    if (command[i - 1] == "--python" || command[i - 1] == "-p") return command[i];
+    if (command[i].starts_with("--python=")) return command[i].substr(9);
+  }
+  return "";
+}
+
+// uv's rules take in parent folders, conda's base environment and its own settings, so it is asked.
+std::string python_of_uv(const fs::path& uv, const Strings& command) {
+  const auto is_used = [&](const char* subcommand) { return has_item(command, subcommand); };
+  if (std::ranges::none_of(std::array{"pip", "sync", "add", "run"}, is_used)) return "";
+  Strings question = {uv, "--quiet", "python", "find"};
+  if (is_used("--system")) question.emplace_back("--system");
+  if (const std::string version = python_option(command); !version.empty()) question.push_back(version);
+  const Outcome answer = run({question});
+  return answer.ok() ? trim(answer.output) : "";
+}
+
 // The Python that an installer is going to install for; empty for any other command.
 std::string python_installed_for(const Strings& command) {
   const fs::path program = find_program(command[0]);
   const bool is_module = program.filename().string().starts_with("python") && command.size() > 2 && command[1] == "-m";
   const std::string name = is_module ? command[2] : program.filename().string();
   if (!search("^(pip[0-9.]*|uv)$", name)) return "";
-  for (size_t i = 1; i < command.size(); ++i) {
-    const bool is_named = command[i - 1] == "--python" || command[i - 1] == "-p";
-    const std::string python = is_named ? command[i] : command[i].starts_with("--python=") ? command[i].substr(9) : "";
-    if (has_text(python, "/") || is_folder(python)) return python;  // uv also takes a version there
-  }
-  if (name != "uv" || is_module) return python_behind(program);
-  for (const std::string& environment : Strings{variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), ".venv"}) {
-    if (is_folder(environment) && has_item(command, "pip")) return environment;
-  }
-  return "";
+  std::string named = python_option(command);
+  if (has_text(named, "/") || is_folder(named)) return named;  // uv also takes a version there
+  return name != "uv" || is_module ? python_behind(program) : python_of_uv(program, command);
 }
 
 // An installer's Python is taken even if it has no torch, since another's torch would be the wrong one.
@@ -103,11 +117,11 @@ Strings chosen_command(const Options& options, const std::string& example) {
 Session::Session(const Options& options, Builds builds) : folder_(temporary_root()) {
   cache_limit_bytes();  // a bad value is a usage error now, and not a failure inside the command
   const Platform platform = platform_of_command(options);
-  const Request request = chosen_request(options, FixedSource({}), platform, Purpose::build);
-  if (platform.torch.problem) throw Error(*platform.torch.problem);
-  const fs::path build_dir = chosen_build_dir(options);
-  machine_ = probe_machine(platform,
-                           {request.cuda, {request.cuda_home, KernelTest::to_object, build_dir / "probes"}, build_dir});
+  const Request request = request_for_project(options, FixedSource({}), platform);
+  const fs::path& build_dir = request.build_dir;
+  const ToolkitRequest toolkit{request.cuda_home, KernelTest::to_object, build_dir / "probes",
+                               builds == Builds::taken_over ? Wheels::last : Wheels::by_version};
+  machine_ = probe_machine(platform, {request.cuda, toolkit, build_dir});
   const GpuTargets gpus = choose_targets(request.targets, machine_).gpus;
   announce_faults(machine_, gpus);
   if (request.targets.archs_are_named && machine_.torch.cuda.empty()) {

@@ -94,6 +94,7 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
       identity.emplace_back(name);
       for (const fs::path& folder : variable_paths(name)) identity.push_back(folder);
     }
+    for (const fs::path& folder : variable_paths("C_INCLUDE_PATH")) identity.push_back("for C: " + folder.string());
     append(identity, parse_include_path(outcome.output).angled);
     compiler.identity = hash_words(identity);
     return;
@@ -130,10 +131,12 @@ Strings with_absolute_paths(Strings flags, const fs::path& base) {
 Command compiler_command(Strings argv, const fs::path& folder) {
   // A relative TMPDIR keeps the folder's own name, whatever is in it, out of nvcc's inner shell.
   Command command{std::move(argv), folder, {{"LC_ALL", "C"}, {"TMPDIR", "."}}};
-  for (const char* name : kFolderVariables) {
+  const auto make_absolute = [&](const char* name) {
     const Paths absolute = variable_paths(name);
     if (!absolute.empty()) command.environment[name] = join({absolute.begin(), absolute.end()}, ":");
-  }
+  };
+  std::ranges::for_each(kFolderVariables, make_absolute);
+  make_absolute("C_INCLUDE_PATH");
   return command;
 }
 

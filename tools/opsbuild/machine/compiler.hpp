@@ -6,7 +6,7 @@
 
 namespace opsbuild {
 
-// The variables that add folders to a compiler's search.
+// The variables that add folders to a C++ compiler's search.
 inline constexpr const char* kFolderVariables[] = {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"};
 
 // CXX if it is set, else the first of `installed_compilers` that works. `scratch` is a folder to work in.

@@ -39,7 +39,7 @@ fs::path driver_stub(const Machine& machine, const fs::path& build_dir) {
 
   // `build_dir` may be the shared temporary folder, where another user's file must not be taken.
   const std::string key = hash_words({header, machine.compiler.identity, std::to_string(getuid())});
-  const fs::path stub = build_dir / ("opsbuild-driver-" + key.substr(0, 16)) / "libcuda.so";
+  fs::path stub = build_dir / ("opsbuild-driver-" + key.substr(0, 16)) / "libcuda.so";
   struct stat status {};
   if (stat(stub.c_str(), &status) == 0 && status.st_uid == getuid()) return stub;
   const ScratchFolder scratch(build_dir);

@@ -11,11 +11,16 @@ namespace opsbuild {
 // host compiler's last pass.
 enum class KernelTest { to_cubin, to_object };
 
+// NVIDIA's wheels lack libraries that a system toolkit has, such as nvJPEG and NPP. Another's project may need those,
+// or quietly leave a feature out, so for it the wheels come last.
+enum class Wheels { by_version, last };
+
 struct ToolkitRequest {
   std::string home;  // --cuda-home
   KernelTest test = KernelTest::to_cubin;
   // The folder where a passed test is remembered, with the hash of all that it read. Empty to always compile.
   fs::path memory = {};
+  Wheels wheels = Wheels::by_version;
 };
 
 Toolkit probe_toolkit(const ToolkitRequest& request, const Platform& platform, const Compiler& compiler,

@@ -39,8 +39,15 @@ ViewLinks links_for(const Machine& machine, const fs::path& build_dir) {
     includes.push_back(wheel / "include");
     libraries.push_back(wheel / "lib");
   }
+  // Without opsbuild, nvcc would see the other headers of a conda environment too.
+  if (shares_its_folder(toolkit) && toolkit.home != "/usr") includes.push_back(toolkit.home / "include");
+  // Debian's headers lie among the system's, and those of the wheels must not hide them.
+  const bool is_debians = toolkit.include_dirs.empty();
   for (const fs::path& folder : includes) {
-    for (const fs::path& header : list_folder(folder)) links.emplace("include" / header.filename(), header);
+    for (const fs::path& header : list_folder(folder)) {
+      const fs::path systems = "/usr/include" / header.filename();
+      links.emplace("include" / header.filename(), is_debians && is_taken(systems) ? systems : header);
+    }
   }
   for (const fs::path& folder : libraries) {
     for (const fs::path& library : list_folder(folder)) {

@@ -145,10 +145,27 @@ Targets choose_targets(const TargetRequest& request, const Machine& machine) {
   } else if (machine.cuda_wanted) {
     Archs own = machine.driver.gpus.empty() ? request.own_archs : Archs();
     std::erase_if(own, [&](const Arch& arch) { return !can_compile(machine.toolkit, arch); });
-    targets.gpus = choose_gpu_targets(request.archs.empty() ? own : request.archs, machine);
+    Archs asked;
+    Strings left_out;
+    for (const Arch& arch : request.archs) {
+      if (!request.may_leave_out_archs || can_compile(machine.toolkit, arch)) {
+        asked.push_back(arch);
+      } else {
+        left_out.push_back(arch.capability() + arch.suffix);
+      }
+    }
+    targets.gpus = choose_gpu_targets(asked.empty() ? own : asked, machine);
     targets.gpus.are_named = request.archs_are_named;
+    if (!left_out.empty()) targets.gpus.warnings.push_back(archs_left_out(left_out, machine.toolkit));
   }
   return targets;
+}
+
+Problem archs_left_out(const Strings& archs, const Toolkit& toolkit) {
+  const bool is_one = archs.size() == 1;
+  return {fmt::format("GPU architecture{} {} {} left out, because nvcc {} cannot compile for {}", is_one ? "" : "s",
+                      join_prose(archs), is_one ? "is" : "are", toolkit.version, is_one ? "it" : "them"),
+          "for such a GPU, use a torch and a toolkit of a CUDA version that has it", Kind::arch_not_in_nvcc};
 }
 
 std::string parse_cpu_level(const std::string& text, const std::string& family) {

@@ -7,6 +7,7 @@
 #include "machine/compiler.hpp"
 #include "plan/commands.hpp"
 #include "plan/project_archs.hpp"
+#include "plan/targets.hpp"
 
 namespace opsbuild {
 namespace {
@@ -85,13 +86,7 @@ class CommandReader {
   Strings with_archs(const Strings& flags) {
     if (gpus_.problem) return flags;
     const AdaptedFlags adapted = with_usable_archs(flags, gpus_, machine_);
-    if (adapted.unknown_archs.empty()) return adapted.flags;
-    append_new(warnings_,
-               {fmt::format("the project's GPU architecture{} {} {} left out, because nvcc {} cannot compile for {}",
-                            adapted.unknown_archs.size() > 1 ? "s" : "", join_prose(adapted.unknown_archs),
-                            adapted.unknown_archs.size() > 1 ? "are" : "is", machine_.toolkit.version,
-                            adapted.unknown_archs.size() > 1 ? "them" : "it"),
-                "for such a GPU, use a torch and a toolkit of a CUDA version that has it", Kind::arch_not_in_nvcc});
+    if (!adapted.unknown_archs.empty()) append_new(warnings_, archs_left_out(adapted.unknown_archs, machine_.toolkit));
     return adapted.flags;
   }
 

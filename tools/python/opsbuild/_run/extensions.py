@@ -52,8 +52,11 @@ def _is_stock(function: Any) -> bool:
     return package in ("setuptools", "distutils", "Cython", "torch")
 
 
-def _shares_symbols_itself() -> bool:
-    """Whether the project may open its libraries in a way that makes up for a missing symbol."""
+def _may_be_supplied_later(reason: str, requirements: list[str]) -> bool:
+    """Whether the project, or a package that it requires, may open a library that makes up for a missing symbol."""
+    is_torchs = re.search(r"it needs `[^`(]*\b(at|c10|torch)::", reason)
+    if not is_torchs and any(re.split(r"[^\w.-]", each)[0] not in ("torch", "numpy") for each in requirements):
+        return True
     return any(
         re.search(rb"RTLD_(GLOBAL|LAZY)", file.read_bytes())
         for file in Path().rglob("*.py")
@@ -272,9 +275,10 @@ class _Takeover:
         if self._load_test is None or not built:
             return
         answer = self._load_test.answer([extension.library for extension in built])
+        requirements = list(map(str, self._builder.distribution.install_requires or []))
         for extension, result in zip(built, answer.get("results", [answer] * len(built))):
             name = extension.definition.name
-            if result.get("is_certain") and not _shares_symbols_itself():
+            if result.get("is_certain") and not _may_be_supplied_later(result["reason"], requirements):
                 os.remove(extension.library)
                 with self._builder._filter_build_errors(extension.definition):
                     self._fail(

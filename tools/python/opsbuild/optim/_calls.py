@@ -44,6 +44,7 @@ class Call:
     params: list[Tensor] = field(default_factory=list)
     grads: list[Tensor] = field(default_factory=list)
     states: list[dict[str, Tensor]] = field(default_factory=list)
+    dtensors: list[Tensor] = field(default_factory=list)  # those of which `params` has a shard
     noise_starts: list[int] = field(default_factory=list)
     # The optimizer fills these in from the above.
     steps: list[Tensor] = field(default_factory=list)

@@ -30,4 +30,4 @@ def require_modes(optimizer: object, group: Group, fixed: dict[str, bool]) -> No
     for name, value in fixed.items():
         matters = name != "decoupled_weight_decay" or group["weight_decay"] != 0
         if matters and bool(group.get(name, value)) != value:
-            raise ValueError(f"{type(optimizer).__name__} does not support {name}={not value}")
+            raise ValueError(f"{type(optimizer).__name__} does not support {name}={group[name]}")

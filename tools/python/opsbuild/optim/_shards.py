@@ -22,7 +22,7 @@ class Division(NamedTuple):
                 torch.distributed.all_reduce(own, group=self.mesh.get_group(dimension))
 
 
-def dtensor_types() -> tuple[type, ...]:
+def dtensor_types() -> tuple[type[Any], ...]:
     """For isinstance(). A job that has not imported DTensor has none, and is spared that import."""
     modules = (sys.modules.get(name) for name in ("torch.distributed.tensor", "torch.distributed._tensor"))
     return tuple(module.DTensor for module in modules if module is not None and hasattr(module, "DTensor"))

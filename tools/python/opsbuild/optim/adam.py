@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import Any, ClassVar, Dict
 
 from torch import Tensor
@@ -30,12 +31,19 @@ class _AdamGroup(Dict[str, Any]):
     def __missing__(self, key: str) -> Any:
         return {"adamw_mode": self.get("decoupled_weight_decay"), "bias_correction": True}[key]
 
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self or key in ("adamw_mode", "bias_correction") else default
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By default `torch.load` refuses a file that names this class."""
+        return OrderedDict, (), None, None, iter(self.items())
+
 
 def _use_torchs_keys(group: Group) -> Group:
     if "adamw_mode" in group:
         group["decoupled_weight_decay"] = bool(group.pop("adamw_mode"))
     if group.get("bias_correction"):
-        del group["bias_correction"]
+        group.pop("bias_correction", None)
     return group
 
 
@@ -123,6 +131,9 @@ class CPUAdam(_Adam):
 
 class AdamW(FusedAdam):
     """`FusedAdam` with the arguments of `torch.optim.AdamW`, in its order and with its default weight decay."""
+
+    # torch's AdamW keeps its kind of decay when it loads the state of an Adam.
+    _kept_on_load = (*FusedAdam._kept_on_load, "decoupled_weight_decay")
 
     def __init__(
         self,

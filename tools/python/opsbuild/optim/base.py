@@ -38,6 +38,7 @@ class OpOptimizer(torch.optim.Optimizer):
     _takes_copies: ClassVar[bool] = False
     _needs_whole_parameter: ClassVar[bool] = False
     _fixed_modes: ClassVar[dict[str, bool]]
+    _kept_on_load: ClassVar[tuple[str, ...]] = ("stochastic_rounding", "seed")  # of the keys that a group has
 
     # torch.amp.GradScaler then leaves unscaling and skipping to us, and lends `grad_scale` and `found_inf` for a step.
     _step_supports_amp_scaling = True
@@ -97,6 +98,9 @@ class OpOptimizer(torch.optim.Optimizer):
                 calls += (self._complete(call, group) for call in self._gather(group, position, new_states))
                 position += len(group["params"])
             make_calls(step_operator(self._op), calls, self._run)
+            for call in calls:
+                for param in call.dtensors:  # the operator has seen only their shards
+                    torch.autograd.graph.increment_version(param)
             for param, state in new_states.items():
                 self.state[param].update(state)
         return loss
@@ -143,6 +147,8 @@ class OpOptimizer(torch.optim.Optimizer):
             call.params.append(own)
             call.grads.append(grad)
             call.states.append(state)
+            if is_sharded:
+                call.dtensors.append(param)
             if is_stochastic:
                 start = _noise_start(group.get("seed", self.seed), index)
                 call.noise_starts.append(start + _shards.first_element(param) if is_sharded else start)
@@ -226,6 +232,7 @@ class OpOptimizer(torch.optim.Optimizer):
                 return saved  # torch says what is wrong
             others = dict(saved["state"])
             for own, group in zip(self.param_groups, groups):
+                group.update({key: own[key] for key in self._kept_on_load if key in own})
                 # `lr` is not checked, because a scheduler's last step may leave it below 0.
                 require_modes(self, group, self._fixed_modes)
                 self._check_group(group)

@@ -19,7 +19,13 @@ class FusedLamb(MomentsOptimizer):
 
     _op = "fused_lamb"
     _needs_whole_parameter = True
-    _fixed_modes: ClassVar = {"amsgrad": False, "differentiable": False, "decoupled_weight_decay": True}
+    _fixed_modes: ClassVar = {
+        "amsgrad": False,
+        "differentiable": False,
+        "decoupled_weight_decay": True,
+        "max_grad_norm": False,  # these two are in the groups of apex's LAMB
+        "grad_averaging": True,
+    }
 
     def __init__(
         self,
