@@ -34,11 +34,11 @@ std::string python_option(const Strings& command) {
 std::string python_of_uv(const fs::path& uv, const Strings& command) {
   const auto is_used = [&](const char* subcommand) { return has_item(command, subcommand); };
   if (std::ranges::none_of(std::array{"pip", "sync", "add", "run"}, is_used)) return "";
-  Strings question = {uv, "--quiet", "python", "find"};
+  Strings question = {uv, "python", "find"};
   if (is_used("--system")) question.emplace_back("--system");
   if (const std::string version = python_option(command); !version.empty()) question.push_back(version);
   const Outcome answer = run({question});
-  return answer.ok() ? trim(answer.output) : "";
+  return answer.ok() ? last_line(answer.output) : "";
 }
 
 // The Python that an installer is going to install for; empty for any other command.
