@@ -1,6 +1,5 @@
 """Real packages, unchanged, with no GPU and no toolkit but NVIDIA's wheels. docs/run.md has the results."""
 
-import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -151,7 +150,6 @@ def test_exllamav2_is_planned_and_a_few_files_are_compiled(site):
     site.install(site.builder, "--no-deps", "exllamav2==0.3.2")
     site.install(site.builder, "rich", "pillow", "pandas", "sentencepiece", "websockets")
     env = {"TORCH_EXTENSIONS_DIR": site.folder / "jit"}
-    printed = site.under_run("--dry-run", "--json", "--", site.builder, "-c", "import exllamav2.ext", env=env).stdout
-    plan = json.loads(printed[printed.index("{") :])
+    plan = site.under_run("--dry-run", "--json", "--", site.builder, "-c", "import exllamav2.ext", env=env).json
     assert len(plan["ops"][0]["commands"]) == 19 + 28 + 1
     site.compile_a_few(plan, ["ext_norm.cpp", "rms_norm.cu"])

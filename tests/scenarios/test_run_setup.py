@@ -108,7 +108,7 @@ cpp_extension._write_ninja_file = write
 
 def test_a_dry_run_shows_each_files_own_architectures(shop):
     extension = '[CUDAExtension("demo._C", ["a_sm90.cu", "b.cu"], extra_compile_args=["-arch=sm_80"])]'
-    project = Project(shop, extension, {"a_sm90.cu": KERNEL, "b.cu": KERNEL}, BY_FILE_NAME)
+    project = Project(shop, extension, {"a_sm90.cu": KERNEL, "b.cu": KERNEL}, BY_FILE_NAME + "print('not JSON')")
     (op,) = project.in_place("--arch", "7.5;8.6", "--dry-run", "--json").succeeded().json["ops"]
     special, plain = (" ".join(command) for command in op["commands"])
     assert "sm_90a" in special and "sm_75" not in special and "sm_80" in plain and "sm_75" in plain

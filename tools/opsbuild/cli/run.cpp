@@ -100,7 +100,8 @@ bool announce(const Tally& tally, const Session& session, const Options& options
 Exit run_run(const Options& options) {
   const Strings argv = chosen_command(options, "opsbuild run -- pip install some-extension");
   std::optional<Session> session(std::in_place, options, Builds::taken_over);
-  const Outcome outcome = run_in_foreground({argv, {}, session->environment(), 0});
+  const Outcome outcome =
+      run_in_foreground({argv, {}, session->environment(), 0}, options.dry_run ? Stdout::to_stderr : Stdout::ours);
   if (!outcome.start_error.empty())
     throw Error({fmt::format("`{}` {}", argv[0], outcome.ending()), "check that program"});
 

@@ -76,7 +76,7 @@ std::string Outcome::summary() const {
   return said.empty() ? ending() : ending() + ": " + said;
 }
 
-Outcome run_in_foreground(const Command& command) {
+Outcome run_in_foreground(const Command& command, Stdout output) {
   Strings arguments = command.argv;
   Strings entries = child_environment(command.environment);
   const std::vector<char*> argv = c_array(arguments);
@@ -87,11 +87,15 @@ Outcome run_in_foreground(const Command& command) {
   sigaddset(&ignored_by_us, SIGXFSZ);
   posix_spawnattr_setsigdefault(&attributes, &ignored_by_us);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+  posix_spawn_file_actions_t streams;
+  posix_spawn_file_actions_init(&streams);
+  if (output == Stdout::to_stderr) posix_spawn_file_actions_adddup2(&streams, STDERR_FILENO, STDOUT_FILENO);
 
   SignalRelay relay;
   Outcome outcome;
   pid_t pid = -1;
-  const int error = posix_spawn(&pid, argv[0], nullptr, &attributes, argv.data(), c_array(entries).data());
+  const int error = posix_spawn(&pid, argv[0], &streams, &attributes, argv.data(), c_array(entries).data());
+  posix_spawn_file_actions_destroy(&streams);
   posix_spawnattr_destroy(&attributes);
   if (error != 0) {
     outcome.start_error = std::strerror(error);

@@ -62,9 +62,11 @@ class Process {
   std::string start_error_;
 };
 
+enum class Stdout { ours, to_stderr };
+
 // With our own standard streams and process group, as a shell would run it, and with no time limit. Signals that are
 // sent to us reach it, once, and it decides when to end.
-Outcome run_in_foreground(const Command& command);
+Outcome run_in_foreground(const Command& command, Stdout output = Stdout::ours);
 
 inline Outcome run(const Command& command) {
   return Process(command).wait();
