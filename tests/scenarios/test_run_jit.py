@@ -45,6 +45,7 @@ def test_a_package_is_built_on_the_spot_and_then_needs_no_tools(shop):
     assert shop.execute([*before, *USE], env).succeeded("fast_ops is served").stdout == "42 False\n"
 
 
+@pytest.mark.slow
 def test_calls_of_one_name_live_side_by_side_and_an_edit_replaces_its_build(shop):
     shop.write(shop.folder / "module.cpp", MODULE)
     code = """from torch.utils.cpp_extension import load

@@ -115,7 +115,7 @@ def test_a_dry_run_shows_each_files_own_architectures(shop):
     assert not list(project.folder.rglob("*.o"))
 
 
-@pytest.mark.parametrize("listed", ["3.7+PTX;7.0;7.5", "Common"])
+@pytest.mark.parametrize("listed", [pytest.param("3.7+PTX;7.0;7.5", marks=pytest.mark.slow), "Common"])
 def test_a_list_of_architectures_that_cannot_be_used_stops_nothing(shop, listed):
     own = 'os.environ["TORCH_CUDA_ARCH_LIST"] = "3.7+PTX;7.0;7.5"'
     project = Project(shop, '[CUDAExtension("demo._C", ["a.cu"])]', {"a.cu": KERNEL}, own)
@@ -124,6 +124,7 @@ def test_a_list_of_architectures_that_cannot_be_used_stops_nothing(shop, listed)
     assert [arch[:3] for arch in result.json["ops"][0]["gpu_archs"]] == ["7.5"]
 
 
+@pytest.mark.slow
 def test_a_system_toolkit_comes_before_nvidias_wheels(shop):
     def cuda_home(**more):
         printed = shop.run("run", "--", "sh", "-c", "realpath $CUDA_HOME/bin/ptxas", **more)
