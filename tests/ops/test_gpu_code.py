@@ -76,7 +76,7 @@ def check_row_kernel(kernel):
 @pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 def test_kernels_keep_their_limits(nvcc_commands, source, arch, tmp_path):
-    """docs/ops.md lists the limits."""
+    """docs/kernels.md lists the limits."""
     kernels = compile_kernels(nvcc_commands[source.name], source, arch, tmp_path)
     checks = {
         "usual_row_kernel": check_row_kernel,
