@@ -121,7 +121,7 @@ TEST_CASE("a source's obstacle skips its op, and a placeholder does not even app
 TEST_CASE("the skip of an optional op fails a build only if it was named, or under --strict") {
   Op op = op_with_cuda();
   op.settings.libraries = {"absent"};
-  op.origin.link_flags_place = "LDFLAGS";
+  op.origin.defined_by = DefinedBy::package;
   const auto skip = [&](const Strings& named, Strictness strictness) {
     Plan plan;
     plan.ops = {planned(op), planned(op_with_cuda("other"))};

@@ -50,7 +50,7 @@ void judge_changes(const Strings& all, const Strings& own, Checks checks, Candid
   if (own.empty()) return;
   const std::string cause = fmt::format("changes {} for the whole process", join_prose(own));
   const std::string fix = "look at its static initialisers, its module function, and link flags such as -mpc64";
-  if (checks == Checks::skip || !candidate.plan->op.origin.is_editable)
+  if (checks == Checks::skip || !candidate.plan->op.origin.is_users_own())
     return print_warning({fmt::format("loading `{}` {}", name, cause), fix});
   candidate.failure = {"loading it " + cause, fix + "; if that is meant, pass --no-check", Kind::changes_process};
 }
@@ -77,8 +77,7 @@ void test_loading(const Candidates& candidates, const AcceptanceContext& context
       for (const Compile& compile : plan.compiles) work.compiles.push_back(compile.argv);
       work.link = plan.link;
       work.folder = context.work;
-      work.op = plan.op;
-      work.has_cuda = !plan.archs.empty();
+      work.project = plan.project();
       candidate.fail(work);
       candidate.log += "load test:\n" + results[i].output + "\n";
       continue;

@@ -5,12 +5,12 @@
 #include <set>
 
 #include "build/cache_limit.hpp"
-#include "build/compile_failure.hpp"
 #include "build/ninja_run.hpp"
 #include "build/objects.hpp"
 #include "build/precompiled.hpp"
 #include "build/remarks.hpp"
 #include "diagnose/compile.hpp"
+#include "experiment/failed_step.hpp"
 #include "inputs/compile_inputs.hpp"
 #include "inputs/link_inputs.hpp"
 #include "support/console.hpp"
@@ -182,11 +182,13 @@ class Compilation {
   void conclude(Candidate& candidate) {
     const OpPlan& op = *candidate.plan;
     size_t further_errors = 0;
-    const auto follow = [&](const std::string& output, const Strings& argv) {
+    const auto follow = [&](Stage stage, const std::string& output, const Strings& argv) {
       candidate.log += transcripts_[output];
       const auto result = results_.find(output);
       if (result == results_.end() || result->second.ok) return;
-      FailedWork work = describe_step({op, argv, result->second.output, options_.work, jobs_}, machine_);
+      FailedStep step{stage, argv, result->second.output, options_.work, op.project(), jobs_};
+      for (const Compile& compile : op.compiles) step.compiles.push_back(compile.argv);
+      FailedWork work = describe_step(step, machine_);
       work.links = plan_.links;
       work.seconds = result->second.seconds;
       // The first error of each further file is told too, unless it is the same one in a shared header.
@@ -201,14 +203,14 @@ class Compilation {
       candidate.fail(work);
     };
     for (const Compile& compile : op.compiles) {
-      follow(compile.object, compile.argv);
+      follow(Stage::compile, compile.object, compile.argv);
       candidate.compiled += results_.count(compile.object);
       candidate.failed_joined |= compile.is_joined && candidate.failure;
     }
     const bool compiled = !candidate.failure;
     candidate.compile_output = remarks_.output_of(op);
-    follow(op.device_object, op.device_link);
-    follow(op.library, op.link);
+    follow(Stage::device_link, op.device_object, op.device_link);
+    follow(Stage::link, op.library, op.link);
     if (compiled && candidate.failure && launched_) {  // a launcher may have delivered half an object
       for (const Compile& compile : op.compiles) store_.drop(compile.object);
     }

@@ -49,7 +49,7 @@ void Remarks::show(const std::vector<OpPlan>& ops) const {
   std::set<std::string> seen;
   for (const OpPlan& op : ops) {
     // The bundled ops and other people's packages are not the user's to mend.
-    const bool is_users = op.op.origin.is_editable && !op.op.origin.recorded_manifest.empty();
+    const bool is_users = op.op.origin.is_users_own() && !op.op.origin.recorded_manifest.empty();
     std::vector<KernelUsage> kernels;
     for (const Compile& compile : op.compiles) {
       const Kept kept = read(compile.object);

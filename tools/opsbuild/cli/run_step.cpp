@@ -5,12 +5,11 @@
 #include <iostream>
 
 #include "build/compile.hpp"
-#include "build/compile_failure.hpp"
 #include "build/extension_tests.hpp"
 #include "build/staging.hpp"
 #include "cli/commands.hpp"
 #include "cli/report_output.hpp"
-#include "diagnose/diagnoses.hpp"
+#include "experiment/failed_step.hpp"
 #include "pipeline/building.hpp"
 #include "prefix/publish.hpp"
 #include "sources/capture/calls.hpp"
@@ -98,16 +97,10 @@ Json compile_extensions(const Json& order, const Options& options) {
 Json explain_link(const Json& order, const Options& options) {
   const fs::path build_dir = chosen_build_dir(options);
   const Machine machine = probe_machine(probe_platform(options.torch), {Cuda::left_out, {}, build_dir});
-  OpPlan op;
-  op.op.origin = setuptools_origin(fs::current_path());
-  op.op.product = Product::objects;
-  op.op.root = fs::current_path();
-  op.link = order.at("command");
-  op.link.at(0) = find_program(op.link[0]);
-  op.op.settings.link_flags = {op.link.begin() + 1, op.link.end()};
-  return with_problem(
-      Json::object(),
-      explained(describe_step({op, op.link, order.at("output"), op.op.root, 1}, machine), machine, options));
+  const fs::path root = fs::current_path();
+  FailedStep step{Stage::link, order.at("command"), order.at("output"), root, {setup_py_origin(root), root}};
+  step.argv.at(0) = find_program(step.argv[0]);
+  return with_problem(Json::object(), explained(describe_step(step, machine), machine, options));
 }
 
 // torch is imported while the extensions are compiled. Their libraries then come as one line of JSON on the standard
@@ -119,7 +112,7 @@ Json test_extensions(const Options& options) {
   const Json libraries = parse_json(line);
   Json results = Json::array();
   for (const ExtensionVerdict& verdict :
-       tests.run(libraries.is_array() ? libraries.get<Paths>() : Paths(), setuptools_origin(fs::current_path()),
+       tests.run(libraries.is_array() ? libraries.get<Paths>() : Paths(), setup_py_origin(fs::current_path()),
                  options.no_check ? Diagnose::by_wording : options.diagnose())) {
     results.push_back(with_problem<Json>({{"is_certain", verdict.is_certain && !options.no_check}}, verdict.problem));
   }
@@ -153,8 +146,7 @@ Json build_call(const Json& order, Options options) {
                           options.manifest, {});
   Catalog catalog = chosen_manifest(options);
   for (Op& op : catalog.ops) {  // the advice is for the call, since the user never sees this manifest
-    op.origin.has_manifest = false;
-    op.origin.link_flags_place = "LDFLAGS";
+    op.origin.defined_by = DefinedBy::jit_call;
   }
   const FixedSource source(catalog);
   Request request = request_for_project(options, source, platform);
@@ -172,8 +164,6 @@ Json build_call(const Json& order, Options options) {
     if (!build.result.failed.empty())
       problem = where.prefix.read_failure(op.op.name).value_or(Failure{{"it failed", "see above"}, {}}).problem;
   }
-  if (problem) problem->fix = fix_for(op.op.origin, *problem);
-  if (problem && problem->fix.empty()) problem->fix = setuptools_origin({}).compile_fix;
   return {{"ops", {op_answer(op, compiled, problem)}}, {"warnings", problem_list(resolution.plan.warnings)}};
 }
 

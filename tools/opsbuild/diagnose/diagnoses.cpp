@@ -19,7 +19,7 @@ std::string fill_in(std::string_view text, const Strings& groups, const Facts& f
 }  // namespace
 
 std::string fix_for(const Origin& origin, const Problem& problem) {
-  if (origin.has_manifest || problem.is_tried ||
+  if (origin.defined_by == DefinedBy::manifest || problem.is_tried ||
       !search("the op's|to the op|abi = |min_arch|link_flags|--cpu", problem.fix))
     return problem.fix;
   switch (problem.kind) {

@@ -12,7 +12,7 @@ namespace opsbuild {
 namespace {
 
 bool can_be_edited(const LoadFailure& failure) {
-  return failure.origin && failure.origin->is_editable;
+  return failure.origin && failure.origin->defined_by == DefinedBy::manifest;
 }
 
 bool uses_old_string(const std::string& symbol) {
@@ -116,7 +116,12 @@ Problem explain_missing_symbols(const LoadFailure& failure, const Platform& plat
   }
 
   const std::string& symbol = missing.front();
-  if (failure.origin && failure.origin->missing_symbol) return failure.origin->missing_symbol->after(needs(symbol));
+  if (failure.origin && failure.origin->defined_by == DefinedBy::package) {
+    const std::string& package = failure.origin->package;
+    return {fmt::format("{}, which is in nothing that {}'s builder names", needs(symbol), package),
+            fmt::format("change the version of {} or of torch, or name only the ops that you use", package),
+            Kind::underlinked};
+  }
   if (linkage.unlinked_provider.contains(symbol)) {
     const std::string provider = linkage.unlinked_provider.at(symbol).filename();
     const std::string name = search("^lib([^.]+)", provider).value_or(Strings{"", provider})[1];

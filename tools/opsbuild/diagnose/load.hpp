@@ -4,8 +4,9 @@
 #include <string>
 
 #include "diagnose/linkage.hpp"
+#include "model/failed_work.hpp"
 #include "model/machine.hpp"
-#include "model/op.hpp"
+#include "model/origin.hpp"
 
 namespace opsbuild {
 

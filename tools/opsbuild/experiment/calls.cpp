@@ -27,7 +27,7 @@ Leads leads_for_declaration(const Clue& clue) {
 
 Leads leads_for_call(const Clue& clue) {
   const std::optional<Place> place = place_in(clue.error());
-  if (!place || !clue.work.op || !clue.guess.problem.cause.empty()) return {};
+  if (!place || !clue.work.project || !clue.guess.problem.cause.empty()) return {};
   const auto called = search(
       "no matching (member )?function for call to '([A-Za-z0-9_:]+)|too (few|many) arguments to function '[^(]* "
       "([A-Za-z0-9_:]+)\\(|"

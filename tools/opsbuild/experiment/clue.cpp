@@ -25,7 +25,7 @@ bool Clue::is_own_file(const fs::path& file) const {
   const auto is_inner = [&](const fs::path& folder) {
     return is_within(file, folder) && !is_within(project(), folder);
   };
-  return work.op && is_within(file, project()) && !is_inner(machine.torch.root) &&
+  return work.project && is_within(file, project()) && !is_inner(machine.torch.root) &&
          (machine.python.environment.empty() || !is_inner(machine.python.environment));
 }
 
@@ -92,12 +92,12 @@ std::string Clue::written(const fs::path& path) const {
 Change Clue::adding(Tool to, const Strings& flags) const {
   const std::string words = shell_join(flags);
   std::string advice;
-  if (has_manifest()) {
+  if (is_defined_by(DefinedBy::manifest)) {
     Strings items;
     for (const std::string& flag : flags) items.push_back(trim(to_text(flag)));
     const char* key = to == Tool::nvcc ? "nvcc_flags" : to == Tool::linker ? "link_flags" : "cxx_flags";
     advice = fmt::format("add {} to the op's {}", join(items, ", "), key);
-  } else if (to == Tool::cxx && work.op && work.op->product == Product::objects) {
+  } else if (to == Tool::cxx && is_defined_by(DefinedBy::setup_py)) {
     advice = fmt::format("add {} to the project's extra_compile_args", words);
   } else {
     const char* name = to == Tool::nvcc ? "NVCC_APPEND_FLAGS" : to == Tool::linker ? "LDFLAGS" : "CXXFLAGS";

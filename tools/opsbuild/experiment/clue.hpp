@@ -3,6 +3,7 @@
 
 #include "experiment/attempt.hpp"
 #include "machine/installed.hpp"
+#include "model/op.hpp"
 #include "support/place.hpp"
 
 namespace opsbuild {
@@ -21,8 +22,8 @@ struct Clue {
   const Strings& command() const;
   Tool tool() const;
 
-  fs::path project() const { return work.op ? work.op->root : fs::path(); }
-  bool has_manifest() const { return work.op && work.op->origin.has_manifest; }
+  fs::path project() const { return work.project ? work.project->root : fs::path(); }
+  bool is_defined_by(DefinedBy what) const { return work.project && work.project->origin.defined_by == what; }
   bool is_own_file(const fs::path& file) const;
   // Where the error is or, if that is in a header of the system, where the op's own code leads to it.
   std::optional<Place> own_place() const;

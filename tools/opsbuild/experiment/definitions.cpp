@@ -37,7 +37,7 @@ bool includes(const fs::path& file, const fs::path& other) {
 Change without_source(const Clue& clue, const Strings& compile, const std::string& cause) {
   const fs::path source = value_of(compile, "-c");
   return {[object = value_of(compile, "-o")](Attempt& attempt) { std::erase(attempt.link, object); },
-          clue.has_manifest()
+          clue.is_defined_by(DefinedBy::manifest)
               ? fmt::format("take {0} out of the op's sources, or add exclude = [{0}]", clue.written(source))
               : fmt::format("take {} out of the extension's sources", source.string()),
           cause};
@@ -174,7 +174,7 @@ Leads leads_for_macro(const Clue& clue) {
 }  // namespace
 
 Leads leads_for_definition(const Clue& clue) {
-  if (!clue.work.op || clue.work.stage == Stage::load) return {};
+  if (!clue.work.project || clue.work.stage == Stage::load) return {};
   if (clue.work.stage == Stage::link) {
     const auto twice = search("multiple definition of `([^']+)'", clue.output);
     return twice ? leads_for_two_objects(clue, (*twice)[1]) : Leads();

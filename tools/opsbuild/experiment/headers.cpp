@@ -36,7 +36,8 @@ std::optional<Problem> empty_submodule(const Clue& clue, const std::string& head
 
 std::optional<Change> dependency_with(const Clue& clue, const std::string& header) {
   for (const std::string name : kPackageNames) {
-    const Paths folders = clue.has_manifest() ? find_package(name, clue.machine).include_dirs : Paths();
+    const Paths folders =
+        clue.is_defined_by(DefinedBy::manifest) ? find_package(name, clue.machine).include_dirs : Paths();
     if (std::ranges::none_of(folders, [&](const fs::path& folder) { return is_file(folder / header); })) continue;
     Strings flags;
     for (const fs::path& folder : folders) append(flags, {"-isystem", folder});
@@ -52,7 +53,7 @@ Change use_of_header(const Clue& clue, const std::string& typed, const std::stri
   const fs::path folder = path.substr(0, path.size() - header.size() - 1);
   const std::string spelled = path.substr(folder.native().size() + 1);
   Change change = clue.putting_first("CPATH", folder);
-  if (clue.has_manifest()) {
+  if (clue.is_defined_by(DefinedBy::manifest)) {
     change = {clue.adding(clue.tool(), {"-I" + folder.string()}).apply,
               fmt::format("add {} to the op's include_dirs", clue.written(folder))};
   }

@@ -206,7 +206,7 @@ class Inquiry {
     const bool is_removal = std::ranges::all_of(cure_, &Change::is_removal);
     const char* result = work_.stage == Stage::load   ? "the library loads"
                          : work_.stage == Stage::link ? "the link passes"
-                         : work_.op                   ? "the file compiles"
+                         : work_.project              ? "the file compiles"
                                                       : "the test passes";
     problem.fix += fmt::format("; {} {}",
                                !is_removal         ? "with that,"
@@ -215,7 +215,7 @@ class Inquiry {
                                result);
     if (cure_.back().is_workaround && !guess_.problem.fix.empty()) {
       problem.fix += fmt::format(". Otherwise, {}{}", kUntried, guess_.problem.fix);
-    } else if (cure_.back().is_workaround && work_.op && work_.op->origin.is_editable) {
+    } else if (cure_.back().is_workaround && work_.project && work_.project->origin.is_users_own()) {
       problem.fix.insert(0, "mend that error, or ");
     }
     problem.is_tried = true;

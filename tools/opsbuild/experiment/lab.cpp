@@ -61,7 +61,7 @@ double Lab::seconds_left() const {
 
 bool Lab::use_edited_copies(Attempt& attempt, const fs::path& copy) const {
   if (attempt.edits.empty()) return true;
-  const fs::path root = work_.op ? work_.op->root : fs::path();
+  const fs::path root = work_.project ? work_.project->root : fs::path();
   for (const Edit& edit : attempt.edits) {
     if (root.empty() || !is_within(edit.file, root) || !is_file(edit.file)) return false;
     const fs::path name = edit.file.lexically_relative(root);
@@ -111,7 +111,8 @@ Trial Lab::run(const Attempt& original, const std::string& what) {
   const auto conclude = [&](bool passed) {
     trial.passed = passed;
     trial.seconds = left_s - seconds_left();
-    if (work_.op) trial.output = replace_all(trial.output, (folder / "sources").native(), work_.op->root.native());
+    if (work_.project)
+      trial.output = replace_all(trial.output, (folder / "sources").native(), work_.project->root.native());
     return trial;
   };
 

@@ -169,7 +169,7 @@ std::optional<Change> requalified(const Place& place, const UnknownName& unknown
 }  // namespace
 
 Leads leads_for_name(const Clue& clue) {
-  const bool applies = clue.work.stage == Stage::compile && clue.work.op && clue.guess.trust == Trust::none;
+  const bool applies = clue.work.stage == Stage::compile && clue.work.project && clue.guess.trust == Trust::none;
   const std::optional<Place> place = applies ? place_in(clue.error()) : std::nullopt;
   if (!place) return {};
   const std::optional<UnknownName> unknown = first_unknown_name(clue, *place);

@@ -85,7 +85,8 @@ std::optional<Change> marked_as_template(const Clue& clue) {
 // torch compiles every source as C++, and so does a manifest's `sources`.
 std::optional<Change> compiled_as_c(const Clue& clue) {
   const fs::path source = value_of(clue.command(), "-c");
-  if (source.extension() != ".c" || has_item(clue.command(), "-x") || !clue.has_manifest()) return std::nullopt;
+  if (source.extension() != ".c" || has_item(clue.command(), "-x") || !clue.is_defined_by(DefinedBy::manifest))
+    return std::nullopt;
   const auto as_c = [](Attempt& attempt) {
     Strings& argv = attempt.compiles[0];
     std::erase_if(argv, [](const std::string& flag) { return flag.starts_with("-std="); });

@@ -34,7 +34,7 @@ Change from_architecture(const Clue& clue, const Arch& lowest, const Archs& buil
   if (!is_in_build || !lowest.suffix.empty()) kept = {lowest};
 
   std::string advice = fmt::format("build with `--arch \"{}\"`", join(capabilities_of(kept), ";"));
-  if (clue.has_manifest() && (is_in_build || !lowest.suffix.empty())) {
+  if (clue.is_defined_by(DefinedBy::manifest) && (is_in_build || !lowest.suffix.empty())) {
     advice = fmt::format("set min_arch = \"{}\" in the op's [cuda] table{}", lowest.text(),
                          is_in_build ? "" : fmt::format(", and build with `--arch {}`", lowest.capability()));
   }
@@ -94,12 +94,14 @@ Leads leads_for_cpu(const Clue& clue) {
   const auto add = [&](const std::string& flag, const std::string& level) {
     Change change = clue.adding(clue.tool(), {clue.tool() == Tool::nvcc ? "-Xcompiler=" + flag : flag});
     // The op's own flags come after the level's, and so win.
-    const Settings settings = clue.work.op ? clue.work.op->settings : Settings();
-    for (const std::string& own : level.empty() ? Strings() : settings.cxx_flags) {
-      if (own.starts_with("-march=")) change.advice = fmt::format("write {} for {} in the op's flags", flag, own);
+    bool takes_level = clue.work.project->takes_cpu_level && clue.tool() == Tool::cxx;
+    for (const DeclaredFlags& list : clue.work.project->declared_flags) {
+      for (const std::string& own : level.empty() ? Strings() : list.flags) {
+        if (!own.starts_with("-march=")) continue;
+        change.advice = fmt::format("write {} for {} in the op's flags", flag, own);
+        takes_level = false;
+      }
     }
-    const bool takes_level = clue.work.op && clue.work.op->product == Product::library && clue.tool() == Tool::cxx &&
-                             !clue.work.op->runtime_dispatch && !has_option(settings.cxx_flags, {"-march="});
     if (!level.empty() && takes_level) change.advice = fmt::format("build with `--cpu {}`", level);
     change.kind = Kind::cpu_native;
     if (!has_item(clue.command(), flag)) leads.changes.push_back(change);
@@ -165,7 +167,7 @@ Leads leads_for_cuda_code(const Clue& clue) {
 }  // namespace
 
 Leads leads_for_targets(const Clue& clue) {
-  if (clue.work.stage != Stage::compile || !clue.work.op) return {};
+  if (clue.work.stage != Stage::compile || !clue.work.project) return {};
   if (clue.guess.problem.kind == Kind::cpu_native) return leads_for_cpu(clue);
   if (const auto call = search("calling a __(host|device)__ function\\(\"([^\"]+)\"", clue.error())) {
     return leads_for_other_side(clue, (*call)[2], (*call)[1] == "device");

@@ -11,7 +11,7 @@ namespace opsbuild {
 namespace {
 
 void add_language_settings(const Clue& clue, Changes& changes) {
-  if (clue.work.stage != Stage::compile || !clue.work.op) return;
+  if (clue.work.stage != Stage::compile || !clue.work.project) return;
   if (search("internal compiler error|[Ii]nternal error|Segmentation fault|died due to signal 11", clue.output)) {
     changes.push_back(clue.adding(clue.tool(), {clue.tool() == Tool::nvcc ? "-Xptxas=-O1" : "-O1"}));
     changes.back().cause = "the compiler has a fault of its own";
@@ -78,7 +78,7 @@ void add_compilers(const Clue& clue, Changes& changes) {
 void add_toolkits(const Clue& clue, Changes& changes) {
   const Toolkit& used = clue.machine.toolkit;
   // The probe has tried the others itself.
-  if (clue.tool() != Tool::nvcc || !clue.work.op) return;
+  if (clue.tool() != Tool::nvcc || !clue.work.project) return;
   for (const fs::path& nvcc : installed_nvccs(clue.machine.python)) {
     const Toolkit other = describe_toolkit(nvcc, clue.machine, clue.machine.compiler, clue.work.folder);
     if (other.problem || other.home == used.home || Version(other.version).first() != Version(used.version).first())
@@ -107,7 +107,7 @@ Changes replacements(const Clue& clue) {
   add_binutils(clue, changes);
   add_toolkits(clue, changes);
   // Linking one compiler's objects with another shows nothing about a build with that other one.
-  if (clue.work.stage == Stage::compile || !clue.work.op) add_compilers(clue, changes);
+  if (clue.work.stage == Stage::compile || !clue.work.project) add_compilers(clue, changes);
   return changes;
 }
 

@@ -22,23 +22,19 @@ std::vector<FlagList> users_flags(const Clue& clue) {
   for (const char* name : {"CXXFLAGS", "LDFLAGS", "CXX"}) {
     if (clue.machine.variables.contains(name)) lists.push_back({name, clue.machine.variables.at(name)});
   }
-  if (!clue.work.op) return lists;
-  const Op& op = *clue.work.op;
-  if (op.product == Product::objects) lists.push_back({"CFLAGS", shell_split(variable("CFLAGS")).value_or(Strings())});
-  const Settings all = clue.work.has_cuda ? settings_with_cuda(op) : settings_without_cuda(op);
-  std::vector<const Settings*> tables = {&all};
-  for (const Group& group : all.groups) tables.push_back(&group.settings);
-  for (const Settings* table : tables) {
-    const auto add = [&](const char* key, const char* option, Strings items) {
-      for (std::string& item : items) item.insert(0, option);
-      lists.push_back({clue.has_manifest() ? fmt::format("the op's {}", key) : "the project's flags", items});
-    };
-    add("defines", "-D", table->defines);
-    add("include_dirs", "-I", table->include_dirs);
-    if (clue.tool() != Tool::nvcc) add("cxx_flags", "", table->cxx_flags);
-    if (clue.tool() != Tool::nvcc) add("c_flags", "", table->c_flags);
-    if (clue.tool() != Tool::cxx) add("nvcc_flags", "", table->nvcc_flags);
-    if (clue.tool() == Tool::linker) add("link_flags", "", table->link_flags);
+  if (!clue.work.project) return lists;
+  if (clue.is_defined_by(DefinedBy::setup_py))
+    lists.push_back({"CFLAGS", shell_split(variable("CFLAGS")).value_or(Strings())});
+  const std::string place = "the project's flags";
+  const std::vector<DeclaredFlags>& declared = clue.work.project->declared_flags;
+  if (declared.empty() && !clue.command().empty())
+    lists.push_back({place, {clue.command().begin() + 1, clue.command().end()}});
+  for (const auto& [key, flags] : declared) {
+    const bool is_for_another_tool = key == "link_flags"   ? clue.tool() != Tool::linker
+                                     : key == "nvcc_flags" ? clue.tool() == Tool::cxx
+                                                           : key.ends_with("_flags") && clue.tool() == Tool::nvcc;
+    if (!is_for_another_tool)
+      lists.push_back({clue.is_defined_by(DefinedBy::manifest) ? "the op's " + key : place, flags});
   }
   return lists;
 }
@@ -150,8 +146,8 @@ void add_flag_suspects(const Clue& clue, Suspects& suspects) {
   for (const auto& [place, flags] : users_flags(clue)) {
     for (const Strings& unit : flag_units(flags)) {
       const bool is_needed = has_option({unit[0]}, {"-fPIC", "-shared", "-gencode", "-D__CUDA_NO_"}) ||
-                             (unit[0].starts_with("-DTORCH_") && !clue.has_manifest()) || unit[0] == "-c" ||
-                             unit[0] == "-o" || unit[0] == "-x";
+                             (unit[0].starts_with("-DTORCH_") && !clue.is_defined_by(DefinedBy::manifest)) ||
+                             unit[0] == "-c" || unit[0] == "-o" || unit[0] == "-x";
       if (is_needed || has_item(seen, unit) || !is_in_use(unit, clue.attempt)) continue;
       seen.push_back(unit);
       if (has_option({unit[0]}, {"-I", "-isystem", "-iquote"})) {

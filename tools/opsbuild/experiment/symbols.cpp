@@ -29,7 +29,7 @@ bool archive_defines(const fs::path& file, const std::string& symbol) {
 }
 
 Paths libraries_that_define(const Clue& clue, const std::string& symbol) {
-  const fs::path near = clue.work.op ? clue.project() : clue.library.parent_path();
+  const fs::path near = clue.work.project ? clue.project() : clue.library.parent_path();
   const Deadline end = std::min(clue.deadline, std::chrono::steady_clock::now() + std::chrono::seconds(15));
   std::set<fs::path> seen = {resolved(clue.work.library)};
   Paths found;
@@ -90,8 +90,9 @@ Changes uses_of_library(const Clue& clue, const fs::path& file) {
       return std::ranges::any_of(folders, [&](const fs::path& root) { return is_within(file, root); });
     };
     const bool is_known = holds_it(clue.machine.torch.nvidia_dirs) || holds_it(clue.machine.toolkit.library_dirs);
-    changes.push_back(clue.adding(Tool::linker, {is_known && clue.has_manifest() ? file.string() : "-l" + name}));
-    if (clue.has_manifest()) {
+    changes.push_back(
+        clue.adding(Tool::linker, {is_known && clue.is_defined_by(DefinedBy::manifest) ? file.string() : "-l" + name}));
+    if (clue.is_defined_by(DefinedBy::manifest)) {
       changes[0].advice =
           name == "torch_python" ? "set abi = \"python\"" : fmt::format("add \"{}\" to the op's libraries", name);
     }
@@ -125,7 +126,7 @@ Strings command_for(const Clue& clue, const fs::path& source) {
 Leads leads_from_sources(const Clue& clue, const std::string& symbol) {
   const std::string name = unqualified_name(symbol);
   Leads leads;
-  if (clue.attempt.compiles.empty() || !clue.work.op || !search("^\\w+$", name)) return leads;
+  if (clue.attempt.compiles.empty() || !clue.work.project || !search("^\\w+$", name)) return leads;
   Paths compiled;
   for (const Strings& argv : clue.attempt.compiles) compiled.emplace_back(value_of(argv, "-c"));
   for_each_file(clue.project(), clue.deadline, [&](const fs::path& source) {
@@ -150,7 +151,8 @@ Leads leads_from_sources(const Clue& clue, const std::string& symbol) {
       return;
     }
     const Strings argv = command_for(clue, source);
-    if (is_cuda_source(source) && (argv.empty() || (clue.work.op->cuda && !clue.work.has_cuda))) {
+    if (is_cuda_source(source) &&
+        (argv.empty() || (clue.work.project->has_cuda_table && clue.work.project->is_built_without_cuda))) {
       leads.finding = {fmt::format("{} seems to define it, and this build leaves CUDA code out", source.string()),
                        "build with CUDA, or make the call depend on a macro that only a build with CUDA defines",
                        Kind::underlinked};
@@ -164,9 +166,9 @@ Leads leads_from_sources(const Clue& clue, const std::string& symbol) {
     };
     leads.changes.push_back({compile_it,
                              fmt::format("add {} to the {}", clue.written(source),
-                                         !clue.has_manifest()         ? "extension's sources"
-                                         : source.extension() == ".c" ? "op's c_sources"
-                                                                      : "op's sources"),
+                                         !clue.is_defined_by(DefinedBy::manifest) ? "extension's sources"
+                                         : source.extension() == ".c"             ? "op's c_sources"
+                                                                                  : "op's sources"),
                              source.string() + " defines it"});
   });
   return leads;

@@ -1,14 +1,30 @@
 #include "model/failed_work.hpp"
 
+#include <fmt/format.h>
+
 namespace opsbuild {
+namespace {
+
+// For an error that no diagnosis knows.
+std::string last_resort(const FailedWork& work) {
+  if (work.stage == Stage::load) return "mend that, and build it again";
+  if (!work.project) return "mend that, or name another compiler with CXX=";
+  const Origin& origin = work.project->origin;
+  if (origin.is_users_own()) return "mend that error, and build again";
+  if (origin.defined_by != DefinedBy::package)
+    return "mend that error if the project is yours; else use a release of it that supports this torch and compiler";
+  return fmt::format(
+      "{} {}'s own source does not compile with this torch or compiler: change the version of one of them, or name "
+      "only the ops that you use",
+      origin.package, origin.package_version);
+}
+
+}  // namespace
 
 Problem untried_problem(const FailedWork& work) {
   const Problem& guess = work.guess.problem;
-  const std::string last_resort = work.stage == Stage::load ? "mend that, and build it again"
-                                  : work.op                 ? work.op->origin.compile_fix
-                                                            : "mend that, or name another compiler with CXX=";
   return {work.error + (guess.cause.empty() ? "" : "\n  " + guess.cause),
-          guess.fix.empty() ? last_resort : kUntried + guess.fix, guess.kind};
+          guess.fix.empty() ? last_resort(work) : kUntried + guess.fix, guess.kind};
 }
 
 }  // namespace opsbuild

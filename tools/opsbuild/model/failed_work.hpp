@@ -3,7 +3,8 @@
 
 #include <functional>
 
-#include "model/op.hpp"
+#include "model/origin.hpp"
+#include "support/error.hpp"
 #include "support/plain_paths.hpp"
 #include "support/process.hpp"
 
@@ -31,7 +32,7 @@ struct Guess {
   Remedy remedy = {};
 };
 
-enum class Stage { compile, link, load };
+enum class Stage { compile, device_link, link, load };
 
 struct LoadRequest {
   fs::path library = {};
@@ -58,9 +59,8 @@ struct FailedWork {
   PlainPaths links = {};
   std::map<std::string, std::string> files = {};  // a probe's sources, since its folder is gone
 
-  std::optional<Op> op = {};   // a probe has none, and nor has a library that is only inspected
-  bool has_cuda = false;       // the op is built with its CUDA code
-  bool passed_before = false;  // the same commands have built this op, so it is the sources that have changed
+  std::optional<Project> project = {};  // a probe has none, and nor has a library that is only inspected
+  bool passed_before = false;           // the same commands have built this op, so it is the sources that have changed
 };
 
 // The error with what its wording alone suggests, and that worded as a guess.

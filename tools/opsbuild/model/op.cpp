@@ -5,6 +5,33 @@
 #include "support/hash.hpp"
 
 namespace opsbuild {
+namespace {
+
+void add_declared_flags(const Settings& settings, std::vector<DeclaredFlags>& lists) {
+  const auto add = [&](const char* key, const char* option, Strings items) {
+    for (std::string& item : items) item.insert(0, option);
+    lists.push_back({key, items});
+  };
+  add("defines", "-D", settings.defines);
+  add("include_dirs", "-I", settings.include_dirs);
+  add("cxx_flags", "", settings.cxx_flags);
+  add("c_flags", "", settings.c_flags);
+  add("nvcc_flags", "", settings.nvcc_flags);
+  add("link_flags", "", settings.link_flags);
+  for (const Group& group : settings.groups) add_declared_flags(group.settings, lists);
+}
+
+Project project_of(const Op& op, const Settings& settings) {
+  Project project{.origin = op.origin,
+                  .root = op.root,
+                  .has_stable_abi = op.abi == Abi::stable,
+                  .has_cuda_table = op.cuda.has_value(),
+                  .takes_cpu_level = op.origin.defined_by != DefinedBy::setup_py && !op.runtime_dispatch};
+  add_declared_flags(settings, project.declared_flags);
+  return project;
+}
+
+}  // namespace
 
 std::string abi_name(Abi abi) {
   return abi == Abi::stable ? "stable" : abi == Abi::torch ? "torch" : "python";
@@ -30,6 +57,16 @@ Settings settings_with_cuda(const Op& op) {
 
 Settings settings_without_cuda(const Op& op) {
   return op.no_cuda.as_typed.empty() ? op.settings : merged(op.settings, op.no_cuda);
+}
+
+Project project_with_cuda(const Op& op) {
+  return project_of(op, settings_with_cuda(op));
+}
+
+Project project_without_cuda(const Op& op) {
+  Project project = project_of(op, settings_without_cuda(op));
+  project.is_built_without_cuda = true;
+  return project;
 }
 
 Strings linked_libraries(const Settings& settings) {

@@ -9,6 +9,7 @@
 
 #include "model/arch.hpp"
 #include "model/flags.hpp"
+#include "model/origin.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
 
@@ -77,27 +78,6 @@ inline bool is_cuda_source(const std::string& source) {
 inline bool is_assembly_source(const std::string& source) {
   return source.ends_with(".S") || source.ends_with(".s");
 }
-
-// When a change to CXXFLAGS, CPATH or the like makes a build stale. Such variables are often set for one command only.
-enum class VariableRule {
-  ignored,   // the op is judged on machines whose environment has nothing to do with the build's
-  when_set,  // a variable that is unset now does not count
-  always,    // the user is asking what a build would do here
-};
-
-// Where an op is defined, and how a message should advise its user.
-struct Origin {
-  fs::path file;                  // messages name this as the place of the op's flags
-  std::string recorded_manifest;  // its records keep this path; empty if the op can be found again without one
-  VariableRule variables = VariableRule::ignored;
-
-  bool is_editable = true;   // the user can change its code and flags, and need not take them as they are
-  bool has_manifest = true;  // the advice may name a manifest's keys
-  std::string link_flags_place = "link_flags";                   // where the user can add a -L folder
-  std::string compile_fix = "mend that error, and build again";  // for a compile error that no diagnosis knows
-  // Replaces the usual advice on a missing symbol. Its cause follows the symbol's name.
-  std::optional<Problem> missing_symbol = {};
-};
 
 // Several sources that are compiled as one file, so that the headers which they share are read once.
 struct JoinedSources {
@@ -170,6 +150,10 @@ struct Op {
 // The lists that apply to a build with CUDA, and to one without.
 Settings settings_with_cuda(const Op& op);
 Settings settings_without_cuda(const Op& op);
+
+// What the hints for a failed build of the op need to know of it.
+Project project_with_cuda(const Op& op);
+Project project_without_cuda(const Op& op);
 
 // A hash of the op's entry that survives reformatting the manifest and moving it with its sources.
 std::string entry_hash(const Op& op);

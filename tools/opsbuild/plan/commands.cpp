@@ -101,7 +101,7 @@ class CompileWriter {
   }
 
   Commands commands_for(Settings settings, const Archs& archs) {
-    if (!op_.op.jit_name.empty() || (adds_flags_ && !op_.op.origin.has_manifest)) drop_old_standard(settings);
+    if (!op_.op.jit_name.empty() || op_.op.origin.defined_by == DefinedBy::project_file) drop_old_standard(settings);
     Strings c_flags = {"-x", "c"};
     append(c_flags, settings.c_flags);
     const Strings c = host_command(settings, Language::c, c_flags);

@@ -12,6 +12,7 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
   for (const std::string& name : settings.dependencies) {
     if (const std::optional<Problem>& problem = context.libraries.packages.at(name).problem) return problem;
   }
+  const char* flags_place = op.origin.defined_by == DefinedBy::manifest ? "link_flags" : "LDFLAGS";
   for (const std::string& library : settings.libraries) {
     const auto found = context.libraries.linked.find(library_query(library, settings.link_flags));
     if (found != context.libraries.linked.end() && !found->second.file.empty()) continue;
@@ -19,7 +20,7 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
       const fs::path& file = found->second.elsewhere;
       return Problem{fmt::format("the linker cannot find lib{}.so, but there is {}", library, file.string()),
                      fmt::format("add -L{0} and -Wl,-rpath,{0} to {1}; with that, the linker finds it",
-                                 file.parent_path().string(), op.origin.link_flags_place),
+                                 file.parent_path().string(), flags_place),
                      Kind::dev_package_missing, true};
     }
     if (found != context.libraries.linked.end() && !found->second.similar.empty()) {
@@ -45,7 +46,7 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
     }
     return Problem{fmt::format("the linker cannot find lib{}.so", library),
                    fmt::format("{}install its development package (often lib{}-dev), or add its folder to {} as -L",
-                               kUntried, library, op.origin.link_flags_place),
+                               kUntried, library, flags_place),
                    Kind::dev_package_missing};
   }
   return std::nullopt;

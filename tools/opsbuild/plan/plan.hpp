@@ -62,6 +62,7 @@ struct OpPlan {
 
   // The op's own, with those of its `cuda` or its `no_cuda` table.
   Settings settings() const { return archs.empty() ? settings_without_cuda(op) : settings_with_cuda(op); }
+  Project project() const { return archs.empty() ? project_without_cuda(op) : project_with_cuda(op); }
   bool has_gpu_code() const {
     return std::ranges::any_of(compiles, [](const Compile& compile) { return is_cuda_source(compile.source); });
   }

@@ -84,7 +84,7 @@ struct Record {
 
   std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
 
-  // Whether its user can mend its code, as `Origin::is_editable` said when it was built.
+  // Whether its user can mend its code, as `Origin::is_users_own` said when it was built.
   bool is_editable() const { return needs.deepspeed.empty(); }
 
   bool operator==(const Record&) const = default;

@@ -64,18 +64,10 @@ Json ask_builders(const Json& question, const Machine& machine, const fs::path& 
 }
 
 Origin deepspeed_origin(const DeepSpeed& deepspeed) {
-  return {
-      .file = deepspeed.root / "__init__.py",
-      .recorded_manifest = "",
-      .variables = VariableRule::ignored,
-      .is_editable = false,
-      .link_flags_place = "LDFLAGS",
-      .compile_fix = fmt::format("DeepSpeed {}'s own source does not compile with this torch or compiler: change the "
-                                 "version of one of them, or name only the ops that you use",
-                                 deepspeed.version),
-      .missing_symbol =
-          Problem{", which is in nothing that DeepSpeed's builder names",
-                  "change the version of DeepSpeed or of torch, or name only the ops that you use", Kind::underlinked}};
+  return {.defined_by = DefinedBy::package,
+          .file = deepspeed.root / "__init__.py",
+          .package = "DeepSpeed",
+          .package_version = deepspeed.version};
 }
 
 // `as_typed` stays empty. The flags follow from the builders' files, which count as inputs, and from the options.

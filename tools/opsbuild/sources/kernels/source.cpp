@@ -124,8 +124,7 @@ Op op_for(const KernelProject& project, const std::string& backend, const Torch&
   op.needs_cuda = backend == "cuda";
   op.keeps_unused_libraries = false;
   op.root = project.file.parent_path();
-  op.origin = {
-      .file = project.file, .recorded_manifest = project.file, .has_manifest = false, .link_flags_place = "LDFLAGS"};
+  op.origin = {.defined_by = DefinedBy::project_file, .file = project.file, .recorded_manifest = project.file};
   op.linked_folders = {{"opsbuild.src", op.root}};
   add_usual_flags(backend, op.settings);
   op.system_folders = {op.settings.include_dirs[0]};

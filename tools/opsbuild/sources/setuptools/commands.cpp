@@ -120,17 +120,6 @@ class CommandReader {
 
 }  // namespace
 
-Origin setuptools_origin(const fs::path& root) {
-  return {
-      .file = root / "setup.py",
-      .recorded_manifest = "",
-      .is_editable = false,
-      .has_manifest = false,
-      .link_flags_place = "LDFLAGS",
-      .compile_fix =
-          "mend that error if the project is yours; else use a release of it that supports this torch and compiler"};
-}
-
 bool SetuptoolsSource::may_use_cuda() const {
   return std::ranges::any_of(order_.at("extensions"), [](const Json& extension) {
     return std::ranges::any_of(extension.at("compiles"),
@@ -149,7 +138,7 @@ Catalog SetuptoolsSource::read(const SourceContext& context) const {
     for (const auto& [name, folder] : order_.at("folders").items())
       op.linked_folders["opsbuild." + name] = folder.get<std::string>();
     op.root = op.linked_folders.at("opsbuild.src");
-    op.origin = setuptools_origin(op.root);
+    op.origin = setup_py_origin(op.root);
     op.object_scope = order_.at("project");
     for (const Json& command : extension.at("compiles")) reader.add_compile(command, op.settings);
     if (!extension.at("device_link").is_null())

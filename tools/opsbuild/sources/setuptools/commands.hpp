@@ -23,7 +23,4 @@ class SetuptoolsSource : public Source {
   mutable std::vector<Problem> left_out_;  // by `read`
 };
 
-// How messages advise someone whose build is another project's setup.py.
-Origin setuptools_origin(const fs::path& root);
-
 }  // namespace opsbuild

@@ -1,8 +1,10 @@
-#include "build/compile_failure.hpp"
+#include "experiment/failed_step.hpp"
 
 #include <fmt/format.h>
 
 #include "diagnose/compile.hpp"
+#include "experiment/attempt.hpp"
+#include "model/flags.hpp"
 
 namespace opsbuild {
 namespace {
@@ -15,10 +17,10 @@ std::string older_standard(const Strings& argv, const Torch& torch) {
 }
 
 Guess guess_from_wording(const FailedStep& step, const Machine& machine) {
-  const Origin& origin = step.op.op.origin;
-  Facts facts = toolchain_facts(machine, machine.compiler, machine.toolkit, step.work);
+  const Origin& origin = step.project.origin;
+  Facts facts = toolchain_facts(machine, machine.compiler, machine.toolkit, step.folder);
   facts["fewer_jobs"] = std::to_string(std::max(1, step.jobs / 2));
-  if (step.op.archs.empty() && origin.has_manifest) {
+  if (step.project.is_built_without_cuda && origin.defined_by == DefinedBy::manifest) {
     facts["cuda_headers_place"] = "the op is built without CUDA, so its include path";
     facts["cuda_headers_fix"] = "list the files that need CUDA in the op's [cuda] table, or its .cu files in `sources`";
     facts["without_cuda"] = facts["cuda_headers_fix"] + "; if the toolkit then lacks the header, ";
@@ -29,13 +31,15 @@ Guess guess_from_wording(const FailedStep& step, const Machine& machine) {
   const bool standard_at_fault =
       known ? known->problem.kind == Kind::cxx_std_pinned : std::ranges::any_of(machine.torch.include_dirs, in_torch);
   if (!pinned.empty() && standard_at_fault) {
-    const std::string where = has_item(machine.compiler.cxx_flags, pinned) ? "CXXFLAGS" : origin.file.string();
+    const std::string where = has_item(machine.compiler.cxx_flags, pinned) ? "CXXFLAGS"
+                              : origin.file.empty()                        ? "the call's flags"
+                                                                           : origin.file.string();
     return {{fmt::format("{} in {} is older than the C++{} that torch {} needs", pinned, where,
                          machine.torch.standard(), machine.torch.version),
              fmt::format("remove {}; opsbuild passes torch's own standard", pinned), Kind::cxx_std_pinned},
             Trust::cause};
   }
-  if (known && known->problem.kind == Kind::abi_not_stable && known->remedy.empty() && step.op.op.abi != Abi::stable) {
+  if (known && known->problem.kind == Kind::abi_not_stable && known->remedy.empty() && !step.project.has_stable_abi) {
     return {{"a macro restricts the code to torch's stable ABI, and it includes a header from outside that",
              "do not define TORCH_TARGET_VERSION or TORCH_STABLE_ONLY, or include only the stable headers",
              Kind::abi_not_stable},
@@ -48,27 +52,26 @@ Guess guess_from_wording(const FailedStep& step, const Machine& machine) {
 }  // namespace
 
 FailedWork describe_step(const FailedStep& step, const Machine& machine) {
-  FailedWork work{.error = first_error_in_context(step.output),
+  FailedWork work{.stage = step.stage,
+                  .error = first_error_in_context(step.output),
                   .guess = guess_from_wording(step, machine),
                   .output = step.output,
                   .compiles = {step.argv},
-                  .folder = step.work,
-                  .op = step.op.op,
-                  .has_cuda = !step.op.archs.empty()};
-  if (step.argv == step.op.device_link) work.guess.trust = Trust::all;
-  if (step.argv != step.op.link) return work;
-  work.stage = Stage::link;
+                  .folder = step.folder,
+                  .project = step.project};
+  if (step.stage == Stage::device_link) work.guess = {work.guess.problem, Trust::all};  // experiments cannot repeat it
+  if (step.stage != Stage::link) return work;
   work.link = step.argv;
-  work.compiles.clear();
-  for (const Compile& compile : step.op.compiles) work.compiles.push_back(compile.argv);
+  work.compiles = step.compiles;
   // The linker names an object, and for a CUDA file the temporary source that nvcc has made of it.
   const std::string user = search("([^ :]+): in function", step.output).value_or(Strings(2))[1];
   const auto inner = search("^[^/: ]+:\\(", work.error);
   if (inner) work.error.replace(0, (*inner)[0].size(), user.empty() ? (*inner)[0] : user + ":(");
-  for (const Compile& compile : step.op.compiles) {
-    if (const auto named = search((compile.object + ":[^:( ]+:\\(").c_str(), work.error))
-      work.error = replace_all(work.error, (*named)[0], compile.object + ":(");
-    work.error = replace_all(work.error, compile.object, compile.source);
+  for (const Strings& compile : step.compiles) {
+    const std::string object = value_of(compile, "-o");
+    if (const auto named = search((object + ":[^:( ]+:\\(").c_str(), work.error))
+      work.error = replace_all(work.error, (*named)[0], object + ":(");
+    work.error = replace_all(work.error, object, value_of(compile, "-c"));
   }
   return work;
 }
