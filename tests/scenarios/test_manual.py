@@ -1,4 +1,4 @@
-"""The manual says what the code does: its kinds of failure are the command's, and its tutorial works."""
+"""The manual says what the code does: its kinds of failure are the command's, and its links and its tutorial work."""
 
 import re
 import sys
@@ -26,6 +26,27 @@ def test_the_loader_names_no_other_kinds():
     code = "".join(path.read_text() for path in (ROOT / "tools/python").rglob("*.py"))
     named = set(re.findall(r'[(,]\s+"([a-z]+(?:-[a-z]+)+)",?\s*\)', code))
     assert len(named) > 12 and named <= set(KINDS)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_each_link_reaches_its_file_and_heading():
+    links = [
+        (page, file, anchor)
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text())
+    ]
+    broken = []
+    for page, file, anchor in links:
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{page.name}: {file}#{anchor}")
+    assert links and broken == []
 
 
 def test_the_tutorial(shop):
