@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+# torch imports numpy, whose idle threads would spin for a tenth of a second in each program that tests start.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def command():
@@ -14,6 +17,13 @@ def command():
     path = Path(os.environ.get("OPSBUILD_COMMAND") or Path(sys.executable).with_name("opsbuild"))
     assert path.is_file(), f"{path} is missing; run tests/run.sh"
     return path.absolute()
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """A temporary folder that all of pytest's workers see."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
 
 @pytest.fixture(scope="session")

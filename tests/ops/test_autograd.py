@@ -114,7 +114,6 @@ def test_opcheck_utils(ops, device, gradients):
 
 
 @needs_opcheck
-@pytest.mark.slow
 def test_compile_captures_the_operators_whole(ops, device):
     def model(x, weight, step):
         hidden = ops.softmax(

@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 PYTHON_FRAMES = """
 import sys, torch, opsbuild
 rms_norm, x = opsbuild.load("transformer_inference").rms_norm, torch.ones(4)
@@ -21,7 +19,6 @@ for mode, given in [(torch.no_grad, weight), (torch.enable_grad, x), (torch.enab
 """
 
 
-@pytest.mark.slow
 def test_only_a_call_that_needs_a_gradient_runs_python(command, bundled_prefix, tmp_path):
     def run(prefix, *argv):
         variables = {**os.environ, "OPSBUILD_PREFIX": prefix, "OPSBUILD_TEST_PREFIX": prefix}

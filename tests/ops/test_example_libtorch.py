@@ -18,7 +18,6 @@ def run(*argv, **options):
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
-@pytest.mark.slow
 def test_a_libtorch_program_calls_an_op_with_no_python(command, tmp_path):
     libtorch, prefix, build = Path(torch.__file__).parent, tmp_path / "prefix", tmp_path / "build"
     # -O0, because only the linking and the call are under test here and it builds in half the time.

@@ -75,7 +75,6 @@ def check_row_kernel(kernel):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
-@pytest.mark.slow
 def test_kernels_keep_their_limits(nvcc_commands, source, arch, tmp_path):
     """docs/kernels.md lists the limits."""
     kernels = compile_kernels(nvcc_commands[source.name], source, arch, tmp_path)

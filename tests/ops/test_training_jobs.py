@@ -46,7 +46,6 @@ def run_jobs(folder, ranks, jobs):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch predates FSDP2")
-@pytest.mark.slow
 def test_jobs_on_two_ranks_and_their_checkpoints_on_three(tmp_path):
     run_jobs(tmp_path, 2, JOBS)
     run_jobs(tmp_path, 3, [RESUME])

@@ -26,9 +26,20 @@ def _names_its_kind(request, monkeypatch):
     assert kind not in KINDS or any(sign in text for sign in signs for text in printed)
 
 
+@pytest.fixture(scope="session")
+def proofs(shared_folder):
+    (shared_folder / "proofs").mkdir(exist_ok=True)
+    return shared_folder / "proofs"
+
+
+def _as_marked(shop, request, proofs):
+    return shop if request.node.get_closest_marker("own_proofs") else shop.sharing_proofs(proofs)
+
+
 @pytest.fixture
-def shop(command, tmp_path):
-    return Workshop(command, tmp_path)
+def shop(command, tmp_path, request, proofs):
+    real_torch = request.node.get_closest_marker("real_torch") is not None
+    return _as_marked(Workshop(command, tmp_path, real_torch), request, proofs)
 
 
 @pytest.fixture(scope="session")
@@ -37,8 +48,8 @@ def quick_tools(tmp_path_factory):
 
 
 @pytest.fixture
-def quick(command, tmp_path, quick_tools):
-    return QuickWorkshop(command, tmp_path, quick_tools)
+def quick(command, tmp_path, quick_tools, request, proofs):
+    return _as_marked(QuickWorkshop(command, tmp_path, quick_tools), request, proofs)
 
 
 @pytest.fixture(scope="session")
@@ -76,22 +87,18 @@ def fake_driver(tmp_path_factory):
     return variables
 
 
-def _built_once(command, tmp_path_factory, build):
-    shop = Workshop(command, tmp_path_factory.mktemp("built"))
-    build(shop)
+@pytest.fixture(scope="session")
+def _plain_build(command, tmp_path_factory, proofs):
+    shop = Workshop(command, tmp_path_factory.mktemp("built")).sharing_proofs(proofs)
+    shop.op().build().succeeded()
     return shop
 
 
 @pytest.fixture(scope="session")
-def _plain_build(command, tmp_path_factory):
-    return _built_once(command, tmp_path_factory, lambda shop: shop.op().build().succeeded())
-
-
-@pytest.fixture(scope="session")
-def _cuda_build(command, tmp_path_factory):
-    return _built_once(
-        command, tmp_path_factory, lambda shop: shop.op(**CUDA_OP).build("--arch", "9.0", cuda=True).succeeded()
-    )
+def _cuda_build(command, tmp_path_factory, proofs):
+    shop = Workshop(command, tmp_path_factory.mktemp("built")).sharing_proofs(proofs)
+    shop.op(**CUDA_OP).build("--arch", "9.0", cuda=True).succeeded()
+    return shop
 
 
 @pytest.fixture

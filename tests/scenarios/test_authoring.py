@@ -81,7 +81,6 @@ def test_warnings_in_own_files_are_shown_once_and_again_from_the_cache(quick):
     assert "own.h:1:" not in quick.build().succeeded("1 built").stderr
 
 
-@pytest.mark.slow
 def test_the_kernels_usage_is_a_table(shop):
     body = "__shared__ float s[N]; int idle; s[threadIdx.x] = 1; *x = s[int(*x)];"
     kernel = f"template <int N> __global__ void k(float* x) {{ {body} }}"
@@ -149,7 +148,6 @@ def test_init_names_the_op_after_its_folder_and_overwrites_nothing(shop):
     assert list(mine.parent.iterdir()) == [mine] and mine.read_text() == "mine"
 
 
-@pytest.mark.slow
 def test_clangd_reads_a_new_projects_files(shop):
     shop.run("init", "src").succeeded()
     shop.build("--arch", "9.0", cuda=True).succeeded()

@@ -27,7 +27,7 @@ sys.addaudithook(lambda event, args: event == "import" and args[0] in heavy and 
 """
 
 
-@pytest.mark.slow
+@pytest.mark.real_torch
 def test_all_three_abis_build_in_one_graph_and_load(shop):
     shop.write("stable.cpp", stable_source())
     shop.write("aten.cpp", ATEN_OP)
@@ -62,6 +62,7 @@ def test_the_library_is_versioned_and_has_no_run_path(built):
     assert "RPATH" not in dynamic and "RUNPATH" not in dynamic
 
 
+@pytest.mark.real_torch
 def test_a_build_writes_both_reports_and_compile_commands(shop):
     result = shop.op().build("--build-dir", "objects", "--output", "copy.json").succeeded()
     assert result.stdout == (shop.prefix / "report.txt").read_text()
@@ -121,6 +122,7 @@ def test_named_ops_alone_are_built(shop):
     assert [row["status"] for row in rows] == ["ready", "missing"]
 
 
+@pytest.mark.own_proofs
 def test_a_dry_run_prints_commands_and_writes_nothing(shop):
     result = shop.op(defines=["TILE=64"]).build("--dry-run", "--launcher", "env A=1").succeeded()
     assert "-DTILE=64" in result.stdout and "/env A=1 " in result.stdout
@@ -149,6 +151,7 @@ def test_progress_is_one_line_on_a_terminal_and_plain_in_a_log(shop):
     assert "\x1b[1;" not in on_terminal(NO_COLOR="1")
 
 
+@pytest.mark.real_torch
 def test_cuda_code_is_built_with_no_gpu_and_lives_beside_a_cpu_only_variant(built_for_cuda):
     shop = built_for_cuda
     shop.build().succeeded("1 built")
@@ -165,7 +168,6 @@ def test_a_stale_cuda_variant_that_would_win_over_the_new_build_is_pointed_out(b
     built_for_cuda.build().succeeded("a load here would get a stale build", "opsbuild remove demo")
 
 
-@pytest.mark.slow
 def test_the_variant_built_last_wins_even_if_it_was_up_to_date(shop):
     shop.op("#ifdef __AVX2__\n" + plain_source(3) + "#else\n" + plain_source(1) + "#endif")
     shop.build("--cpu", "x86-64").succeeded()
@@ -200,6 +202,7 @@ def test_a_python_without_the_loader_is_pointed_out(shop):
     shop.op().build("--python", sys.executable, env={"PYTHONPATH": shop.folder / "site"}).succeeded("pip install")
 
 
+@pytest.mark.real_torch
 def test_an_op_that_claims_the_stable_abi_is_held_to_it(shop):
     smuggled = "namespace c10 { struct GradMode { static bool is_enabled(); }; }\n"
     shop.op(smuggled + "bool f() { return c10::GradMode::is_enabled(); }")

@@ -234,6 +234,7 @@ def test_a_command_that_fails_in_compiling_is_captured_all_the_same(shop):
     shop.execute([sys.executable, "-c", code], NO_COMPILER).succeeded("gpu is served from")
 
 
+@pytest.mark.own_proofs
 def test_capture_loses_no_file_and_says_why_it_has_nothing(shop):
     shop.op()
     before = shop.manifest.read_text()

@@ -11,6 +11,8 @@ import pytest
 from deepspeed_jobs import DEEPSPEED, OBJECTS, run_on_bare_node, train_on_two_ranks
 from workshop import KERNEL, module_source
 
+pytestmark = pytest.mark.real_torch
+
 ON_CPU = {"DS_ACCELERATOR": "cpu"}
 REBUILD = "DS_ACCELERATOR=cpu opsbuild build --from deepspeed cpu_adam`"
 
@@ -40,7 +42,6 @@ def test_two_ranks_train_with_deepspeeds_own_kernels_and_no_compiler(deepspeed_p
     train_on_two_ranks(deepspeed_prefix, [2, 3], ["cpu_adam", "deepspeed_shm_comm"])
 
 
-@pytest.mark.slow
 def test_two_ranks_train_with_the_substitutes_and_no_compiler(substitute_prefix):
     train_on_two_ranks(substitute_prefix, [1, 2, 3], ["fused_adam", "cpu_adam", "deepspeed_shm_comm"])
 
@@ -159,7 +160,6 @@ class CPUAdamBuilder(CPUOpBuilder):
 FALLBACK = "from deepspeed.ops.op_builder import CPUAdamBuilder as B; print(B().load(verbose=False).__file__)"
 
 
-@pytest.mark.slow
 def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_clash_build_separately(prebuilt):
     site, copy = own_copy(prebuilt)
     prebuilt.write(copy / "ops/op_builder/cpu/cpu_adam.py", CLASHING_BUILDER)
@@ -200,7 +200,6 @@ class QuantizerBuilder(CUDAOpBuilder):
 """
 
 
-@pytest.mark.slow
 def test_a_cuda_op_that_lost_its_bf16_to_an_old_gpu_is_not_served_to_newer_ones(shop, fake_driver):
     site, copy = own_copy(shop)
     shop.write(copy / "ops/op_builder/quantizer.py", SMALL_CUDA_BUILDER)
@@ -242,7 +241,6 @@ print(error_name().decode())
 """
 
 
-@pytest.mark.slow
 def test_an_op_that_asks_the_driver_only_for_error_names_needs_none_to_build(shop, fake_driver):
     site, copy = own_copy(shop)
     for op, builder, text in [("gds", "GDS", GDS_SOURCE), ("pin_memory", "PinMemory", "int pinned() { return 100; }")]:

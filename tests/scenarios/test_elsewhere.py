@@ -142,7 +142,6 @@ def two_machines(command, tmp_path):
         yield shop, ["--arch", "9.0", "--python", shop.environment["VIRTUAL_ENV"], "--launcher", "ccache"]
 
 
-@pytest.mark.slow
 def test_other_folders_give_the_same_bytes_and_hit_the_same_cache(command, tmp_path):
     (first, options), (second, other_options) = two_machines(command, tmp_path)
     first.build(*options, cuda=True).succeeded()
@@ -165,7 +164,6 @@ def test_other_folders_give_the_same_bytes_and_hit_the_same_cache(command, tmp_p
         *(f'"$@" && truncate -s {n} demo-*.o' for n in (0, 100)),
     ],
 )
-@pytest.mark.slow
 def test_a_launcher_that_fails_only_costs_time(shop, fault):
     result = shop.op().build("--launcher", shop.script("launcher", fault), "--jobs", "64")
     result.succeeded("warning: the launcher failed")

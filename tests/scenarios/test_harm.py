@@ -52,6 +52,7 @@ def test_fast_maths_stays_inside_the_op(quick, compiler, flags):
     assert quick.answer() == 1
 
 
+@pytest.mark.real_torch
 def test_a_library_that_changes_the_floating_point_mode_is_named_and_undone(shop):
     vendor = shop.shared_object("lib/libvendor.so", FLUSH_DENORMALS + given(1))
     shop.op(CALLER, link_flags=[str(vendor)]).build().succeeded(
@@ -64,6 +65,7 @@ def test_a_plain_libtorch_has_its_floating_point_mode_watched_too(quick):
     quick.op(FLUSH_DENORMALS + plain_source()).build().failed("changes the floating-point mode", "--no-check")
 
 
+@pytest.mark.real_torch
 def test_libraries_that_only_register_operators_are_kept_and_may_be_shared(shop):
     torch = [f"-I{TORCH}/include", f"-L{TORCH}/lib", "-ltorch_cpu", "-Wl,-soname,libvendor.so"]
     vendor = shop.shared_object("lib/libvendor.so", stable_source("vendor"), *torch)
@@ -100,7 +102,7 @@ def test_two_ops_that_need_different_libraries_of_one_name(quick):
     quick.build().succeeded("both need a libvendor.so of their own")
 
 
-@pytest.mark.slow
+@pytest.mark.real_torch
 def test_two_modules_that_bind_one_class(shop):
     source = """#include <pybind11/pybind11.h>
 struct Config {};
@@ -123,7 +125,6 @@ def _saved_and_restored():
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False).op.only()
 
 
-@pytest.mark.slow
 def test_two_operators_of_one_name_and_a_saved_model(shop):
     files = {"pool.cpp": stable_source("pool", "forward"), "only.cpp": stable_source("other", "only", 7)}
     shop.op(stable_source("conv", "forward"), files, sources=["*.cpp"]).build().succeeded(
@@ -146,6 +147,7 @@ def test_a_failed_check_keeps_the_last_good_build_even_with_no_gpu(shop):
     shop.run("pack", "-o", "wheels").succeeded("its last build, which failed")
 
 
+@pytest.mark.real_torch
 def test_a_check_that_needs_a_gpu_is_left_for_verify(shop):
     files = {"check.py": "import torch\ntorch.zeros(1, device='cuda')", "kernel.cu": KERNEL}
     shop.op(files=files, sources=["kernel.cu"], check="check.py")
@@ -202,6 +204,7 @@ def test_code_that_runs_on_the_stack_is_refused_only_if_it_is_used(quick):
     quick.op(CALLER, link_flags=["libnested.a"]).build().failed("executable stack", "nested C or Fortran function")
 
 
+@pytest.mark.real_torch
 def test_an_op_that_would_crash_a_job_at_its_end_and_one_that_replaces_a_kernel_of_torchs(shop):
     crash = "#include <csignal>\nstruct Late { ~Late() { raise(SIGSEGV); } } late;"
     override = """#include <torch/csrc/stable/library.h>

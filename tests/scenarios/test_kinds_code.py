@@ -1,6 +1,5 @@
 """Failure kinds of an op's own code and settings. Each test is named after its kind."""
 
-import pytest
 from workshop import plain_source
 
 
@@ -25,7 +24,6 @@ def test_sanitizer(quick):
     quick.op(plain_source(5), cxx_flags=flags, link_flags=flags).build(env=preloaded).succeeded("1 built")
 
 
-@pytest.mark.slow
 def test_a_sanitized_op_is_checked_and_refused_with_no_runtime(shop):
     check = {"check.py": "import ctypes, opsbuild\nassert ctypes.CDLL(opsbuild.load('demo').library).answer() == 42"}
     shop.op(files=check, check="check.py").build(env={"CXXFLAGS": "-fsanitize=address"}).succeeded("1 built")

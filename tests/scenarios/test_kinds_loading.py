@@ -36,6 +36,7 @@ def test_torch_changed(shop, built):
     )
 
 
+@pytest.mark.real_torch
 def test_foreign_library(shop):
     declaration = "namespace c10 { int long_gone(long); }\n"
     other_c10 = shop.shared_object(
@@ -78,6 +79,7 @@ def test_python_mismatch(shop):
     shop.edit_record({"python": "3.7"}).expect_refused("mismatch", "built for Python 3.7", "opsbuild build demo")
 
 
+@pytest.mark.real_torch
 def test_python_mismatch_is_foreseen_for_any_library_that_calls_python(shop):
     shop.op("#include <Python.h>\nint f() { return Py_IsInitialized(); }", abi="torch").build().succeeded()
     assert json.loads(shop.record_file().read_text())["needs"]["python"] == "{}.{}".format(*sys.version_info)
@@ -102,7 +104,7 @@ def test_runtime_lib_missing(shop):
     assert "libown.so => NOT FOUND" in shop.run("inspect", shop.library()).failed("libown.so", "install").stdout
 
 
-@pytest.mark.slow
+@pytest.mark.real_torch
 def test_runtime_lib_in_a_wheel_of_nvidias_that_torch_does_not_open(shop):
     """As cuRAND is for torch 2.16. This one has a version that no toolkit on the machine can supply."""
     (shop.folder / "site/nvidia/cu13").mkdir(parents=True)
@@ -258,6 +260,7 @@ def test_executable_stack(quick):
     quick.op(link_flags=["-Wl,-z,execstack"]).build().failed("executable stack", "take `-z execstack` out")
 
 
+@pytest.mark.real_torch
 def test_changes_process(shop):
     changes = {
         "floating-point mode": "fesetround(FE_UPWARD)",

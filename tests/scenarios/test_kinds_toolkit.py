@@ -155,7 +155,6 @@ def test_nvcc_header_clash(shop, machine):
     shop.build("--dry-run", "--no-diagnose", cuda=True, env=in_every_file).failed(["skipped", *versions], "sysroot")
 
 
-@pytest.mark.slow
 def test_an_nvcc_that_is_too_slow(shop, machine, play_nvcc):
     home = play_nvcc("slow/bin/nvcc", machine["cuda"]["version"], on_compile="sleep 600")
     result = shop.build("--cuda-home", home, cuda=True, env={"OPSBUILD_PROBE_TIMEOUT": 8})

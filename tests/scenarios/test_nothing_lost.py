@@ -58,7 +58,6 @@ def test_builds_killed_at_random_moments(shop):
     print(f"\n{KILLS} kills; the loader then got: {dict(outcomes)}")
 
 
-@pytest.mark.slow
 def test_a_build_killed_before_each_of_its_renames(built, faults):
     outcomes = []
     for count in itertools.count(1):

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+pytestmark = pytest.mark.own_proofs
+
 
 @pytest.fixture
 def proved(quick):

@@ -23,7 +23,6 @@ def test_an_archive_that_link_flags_name(shop):
         assert shop.answer() == value
 
 
-@pytest.mark.slow
 def test_a_shared_library_with_a_new_version(shop):
     env = {"LD_LIBRARY_PATH": shop.folder / "lib", "LIBRARY_PATH": "lib"}
     shop.op(CALLER, libraries=["libgiven.so"])
@@ -42,7 +41,6 @@ def test_a_shared_library_with_a_new_version(shop):
 
 
 @pytest.mark.parametrize("include", ['"../current/value.h"', "<value.h>"])
-@pytest.mark.slow
 def test_a_link_that_is_pointed_elsewhere(shop, include):
     link = shop.folder / "current"
     shop.op(f"#include {include}\n{READER}", cxx_flags=["-isystem", str(link)] if "<" in include else [])
@@ -60,7 +58,6 @@ def test_a_file_of_flags(shop):
         assert shop.answer() == value
 
 
-@pytest.mark.slow
 def test_a_variant_that_keeps_older_code_is_pointed_out(shop):
     shop.op().build("--cpu", "x86-64").succeeded()
     assert "older code" not in shop.build("--cpu", "x86-64-v2").succeeded().stderr

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.real_torch
+
 RELEASED = Path(__file__).parents[1] / "data/released_24e1894"
 OPS = ["captured", "deepspeed.tiny", "deepspeed.utils", "gpu", "utils"]
 DEEPSPEED_JOB = """

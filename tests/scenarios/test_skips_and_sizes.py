@@ -1,6 +1,5 @@
 """Exit 0 never hides missing work, and neither a long command nor a flood of output hides the result."""
 
-import pytest
 from workshop import CUDA_OP, KERNEL, plain_source
 
 
@@ -26,7 +25,6 @@ def test_cuda_code_that_is_lost_for_any_reason_fails(shop):
     shop.build("--dry-run", cuda=True, env=shop.fake_torch("2.16.0+cpu")).failed("requires CUDA", "CUDA build of torch")
 
 
-@pytest.mark.slow
 def test_an_op_with_more_objects_than_a_command_holds(quick):
     quick.write("empty.cpp", "")
     quick.shell("c++ -c empty.cpp")

@@ -31,7 +31,7 @@ def test_verify_fails_on_damage_and_on_nothing(built):
     built.run("verify", "--prefix", "empty").failed("holds no ops", "opsbuild build")
 
 
-@pytest.mark.slow
+@pytest.mark.real_torch
 def test_with_a_gpu_visible_the_check_runs_before_publishing(shop, fake_driver):
     shop.op(plain_source(41), {"check.py": CHECK, **CUDA_OP["files"]}, CUDA_OP["tables"], check="check.py")
     shop.build(cuda=True, env=fake_driver("9.0")).failed("wrong answer", "mend")
@@ -47,6 +47,7 @@ def test_with_a_gpu_visible_the_check_runs_before_publishing(shop, fake_driver):
     assert row["tested_on"] == ["cpu", "sm_90"]
 
 
+@pytest.mark.real_torch
 def test_inspect_describes_a_library_that_loads(shop, bundled_prefix):
     library = bundled_prefix / "lib/libopsbuild_utils.so.1"
     found = shop.run("inspect", library, "--json").succeeded().json
@@ -54,7 +55,6 @@ def test_inspect_describes_a_library_that_loads(shop, bundled_prefix):
     assert all(need["path"] for need in found["needs"]) and "libtorch_cpu.so" in [n["name"] for n in found["needs"]]
 
 
-@pytest.mark.slow
 def test_inspect_lists_every_missing_symbol(shop):
     library = shop.shared_object("a.so", "namespace n { int f(int); int g(); } int h() { return n::f(1) + n::g(); }")
     result = shop.run("inspect", library).failed("2 missing symbols", "build it again")
@@ -71,7 +71,6 @@ def test_inspect_lists_every_missing_symbol(shop):
         ("(signal(SIGALRM, SIG_IGN), sleep(600))", "did not finish within"),
     ],
 )
-@pytest.mark.slow
 def test_inspect_survives_a_library_that_dies_on_loading(shop, code, cause):
     library = shop.shared_object(
         "a.so", f"#include <unistd.h>\n#include <csignal>\n#include <stdexcept>\nint x = {code};"
@@ -94,7 +93,6 @@ def test_inspect_explains_files_that_are_no_library(built):
     built.run("inspect", "utils.so").failed("not a file", "opsbuild report")
 
 
-@pytest.mark.slow
 def test_inspect_goes_by_the_name_that_python_would_import(shop):
     shop.op(module_source("demo"), abi="python").build().succeeded()
     shop.run("inspect", shop.library()).succeeded()

@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 TORCH = Path(find_spec("torch").origin).parent
+LAZY_TORCH = Path(__file__).with_name("lazy_torch")
 
 
 def plain_source(answer=42):
@@ -119,7 +120,9 @@ def wait_for(condition, what):
 
 
 class Workshop:
-    def __init__(self, command, folder):
+    """Its programs import torch lazily, as lazy_torch/lazy_torch.py describes, unless `real_torch` is set."""
+
+    def __init__(self, command, folder, real_torch=False):
         self.command = command
         self.folder = folder
         self.prefix = folder / "prefix"
@@ -130,6 +133,15 @@ class Workshop:
             "OPSBUILD_PREFIX": str(self.prefix),
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
+        if not real_torch:
+            self.environment["PYTHONPATH"] = ":".join(filter(None, [os.environ.get("PYTHONPATH"), str(LAZY_TORCH)]))
+
+    def sharing_proofs(self, folder):
+        """Keeps the command's tests of compilers in `folder`, so that other workshops need not repeat them."""
+        link = self.folder / "cache/opsbuild/probes"
+        link.parent.mkdir(parents=True)
+        link.symlink_to(folder)
+        return self
 
     def write(self, name, content):
         path = self.manifest.parent / name
