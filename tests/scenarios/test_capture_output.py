@@ -91,3 +91,18 @@ def test_ctrl_c_reaches_a_command_that_has_left_the_process_group(shop, job):
     wait_for((shop.folder / "training").exists, "the job's start")
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait(60) == -signal.SIGINT and (shop.folder / "checkpoint").exists()
+
+
+AS_TYPED = ["[0.9,0.95]", "[64]", "[]", "[INST] hi, there [/INST]", "", "{}", "%%", "++", "--", "-v", "build", "'a b'"]
+
+
+@pytest.mark.parametrize("start", [["run", "--no-cuda", "--"], ["capture", "-o", "[x].toml", "--"]], ids=lambda s: s[0])
+def test_the_command_gets_its_arguments_as_they_were_typed(shop, start):
+    assert shop.run(*start, "printf", "%s\n", *AS_TYPED).stdout.splitlines() == AS_TYPED
+    assert shop.run(*start[:-1], "printf", "%s\n", *AS_TYPED[:7]).stdout.splitlines() == AS_TYPED[:7]
+
+
+def test_a_prefix_may_have_brackets_in_its_name(built):
+    built.prefix.rename(built.folder / "[a,b]")
+    built.run("merge", "[a,b]", "--prefix", "[c]").succeeded("published 1 build")
+    assert (built.folder / "[c]/records/demo").is_dir()

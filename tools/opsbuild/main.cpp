@@ -28,7 +28,7 @@ class CommandLine {
 
     CLI::App& verify =
         add("verify", "Check checksums, load each op, and run its check on the CPU and each GPU", run_verify);
-    verify.add_option("OP", options_.ops, "Ops to verify [all in the prefix]")->type_name("");
+    add_words(verify, "OP", options_.ops, "Ops to verify [all in the prefix]");
     add_manifest(verify);
     add_prefix(verify);
     verify.add_flag("--json", options_.json, "Print JSON");
@@ -40,7 +40,7 @@ class CommandLine {
     inspect.add_flag("--json", options_.json, "Print JSON");
 
     CLI::App& capture = add("capture", "Write a manifest of what a command compiles just in time", run_capture);
-    capture.add_option("COMMAND", options_.command, "The command, after `--`")->required()->type_name("");
+    add_words(capture, "COMMAND", options_.command, "The command, after `--`")->required();
     capture.add_option("-o,--output", options_.output, "The manifest to write")->required()->type_name("FILE");
     add_toolchain(capture);
 
@@ -55,14 +55,12 @@ class CommandLine {
 
     CLI::App& merge =
         add("merge", "Publish the builds of other prefixes in this one, safely beside running jobs", run_merge);
-    merge.add_option("SOURCE", options_.sources, "Prefixes to take builds from; a later one wins")
-        ->required()
-        ->type_name("");
+    add_words(merge, "SOURCE", options_.sources, "Prefixes to take builds from; a later one wins")->required();
     add_prefix(merge);
     merge.add_flag("--dry-run", options_.dry_run, "Only say what would be published");
 
     CLI::App& remove = add("remove", "Withdraw ops, in all their variants", run_remove);
-    remove.add_option("OP", options_.ops, "Ops to withdraw")->required()->type_name("");
+    add_words(remove, "OP", options_.ops, "Ops to withdraw")->required();
     add_manifest(remove);
     add_prefix(remove);
     remove.add_flag("--dry-run", options_.dry_run, "Only say what would be withdrawn");
@@ -85,6 +83,7 @@ class CommandLine {
     put_command_first(arguments);
     const std::string command = arguments[0];
     if (handlers_.contains(command)) refuse_empty_values(*app_.get_subcommand(command), arguments);
+    if (handlers_.contains(command)) shield_words(*app_.get_subcommand(command), arguments);
     std::reverse(arguments.begin(), arguments.end());  // as CLI11 takes them
     try {
       app_.parse(arguments);
@@ -171,6 +170,28 @@ class CommandLine {
     command.add_option(name, value, help)->type_name(type)->take_last();
   }
 
+  static CLI::Option* add_words(CLI::App& command, const char* name, Strings& words, const char* help) {
+    const auto unshielded = [](const std::string& word) { return word.substr(0, word.find(kShield)); };
+    return command.add_option(name, words, help)->type_name("")->transform(unshielded);
+  }
+
+  // In a list, CLI11 reads "[a,b]" as two words, and gives a meaning to "%%" and "{}". An ending that no argument can
+  // have keeps each word of a list as it was typed.
+  void shield_words(const CLI::App& command, Strings& arguments) const {
+    const auto is_list = [](const CLI::Option* option) { return option->get_allow_extra_args(); };
+    if (command.get_options(is_list).empty()) return;
+    bool are_words = false;
+    for (size_t i = 1; i < arguments.size(); ++i) {
+      if (are_words || !arguments[i].starts_with('-')) {
+        arguments[i] += kShield;
+      } else if (arguments[i] == "--") {
+        are_words = true;
+      } else if (takes_value(arguments[i])) {
+        ++i;
+      }
+    }
+  }
+
   void add_manifest(CLI::App& command) {
     add_text(command, "--manifest", "FILE", options_.manifest,
              "The ops' TOML manifest [OPSBUILD_MANIFEST, the bundled one]");
@@ -223,7 +244,7 @@ class CommandLine {
 
   void add_build() {
     CLI::App& build = add("build", "Build, load-test and publish ops, and write the report", run_build);
-    build.add_option("OP", options_.ops, "Ops to build [all in the manifest]")->type_name("");
+    add_words(build, "OP", options_.ops, "Ops to build [all in the manifest]");
     add_manifest(build);
     add_prefix(build);
     add_from(build);
@@ -242,7 +263,7 @@ class CommandLine {
 
   void add_run() {
     CLI::App& run = add("run", "Run a command, such as pip install, and do every extension build in it", run_run);
-    run.add_option("COMMAND", options_.command, "The command, after `--`")->required()->type_name("");
+    add_words(run, "COMMAND", options_.command, "The command, after `--`")->required();
     run.add_flag("--strict", options_.strict, "Exit 1 if a build fails, or none is seen");
     run.add_flag("--json", options_.json, "With --dry-run: print JSON");
     run.footer("The exit status is the command's.");
@@ -258,7 +279,7 @@ class CommandLine {
   void add_report() {
     CLI::App& report =
         add("report", "Say what is installed, whether it fits here, and whether it could be built", run_report);
-    report.add_option("OP", options_.ops, "Ops to list [all in the manifest and the prefix]")->type_name("");
+    add_words(report, "OP", options_.ops, "Ops to list [all in the manifest and the prefix]");
     add_manifest(report);
     add_prefix(report);
     add_from(report);
@@ -269,7 +290,8 @@ class CommandLine {
     add_output(report, "Exit 1 unless every op that applies is ready");
   }
 
-  bool takes_value(const std::string& argument) const {
+  bool takes_value(std::string argument) const {
+    if (search("^-[vq]+[a-z]$", argument)) argument = {'-', argument.back()};  // as in `-vj 4`
     return std::ranges::any_of(handlers_, [&](const auto& handler) {
       const CLI::Option* option = app_.get_subcommand(handler.first)->get_option_no_throw(argument);
       return option != nullptr && option->get_items_expected_min() > 0;
@@ -335,6 +357,7 @@ class CommandLine {
                     command.get_name()));
   }
 
+  static constexpr char kShield = '\0';
   static constexpr const char* kEmptyValueAdvice =
       "if it comes from a shell variable, set that; for the default, leave it out";
 
