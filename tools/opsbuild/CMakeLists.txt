@@ -3,7 +3,7 @@ include(dependencies.cmake)
 # A folder may include only those before it in this list; tests/scenarios/test_layers.py holds it to that.
 # Each is one translation unit, because most of a file's compile time goes on the libraries' headers.
 add_library(opsbuild_core STATIC)
-foreach(stage support model diagnose machine prefix plan sources inputs experiment build report pipeline cli)
+foreach(stage support invocation model diagnose machine prefix plan sources inputs experiment build report pipeline cli)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.cpp)
   target_sources(opsbuild_core PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${stage})
@@ -12,6 +12,12 @@ endforeach()
 set_source_files_properties(support/hash.cpp support/json.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_target_properties(opsbuild_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(opsbuild_core PUBLIC .)
+# The hook reads the same table of options, so it lies in the Python package.
+set(option_table ${PROJECT_SOURCE_DIR}/tools/python/opsbuild/_serving/options.txt)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${option_table})
+file(READ ${option_table} table_text)
+file(CONFIGURE OUTPUT generated/option_table.inc CONTENT "R\"table(@table_text@)table\"\n" @ONLY)
+target_include_directories(opsbuild_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_compile_definitions(opsbuild_core PUBLIC OPSBUILD_VERSION="${PROJECT_VERSION}"
                                                 OPSBUILD_REQUIRES_PYTHON="${requires_python}")
 target_compile_options(opsbuild_core PUBLIC -Wall -Wextra)

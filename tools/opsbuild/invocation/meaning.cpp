@@ -1,0 +1,50 @@
+#include "invocation/meaning.hpp"
+
+#include <map>
+
+namespace opsbuild {
+
+std::optional<Option> older_standard(const Invocation& invocation, int standard) {
+  static const std::map<std::string, int> kYears = {{"98", 3},  {"03", 3},  {"0x", 11}, {"11", 11},
+                                                    {"1y", 14}, {"14", 14}, {"1z", 17}, {"17", 17}};
+  const std::vector<Option> given = invocation.options(Role::standard);
+  if (given.empty() || !has_text(given.back().value, "++")) return std::nullopt;
+  const auto year = kYears.find(given.back().value.substr(given.back().value.rfind("++") + 2));
+  return year != kYears.end() && year->second < standard ? std::optional(given.back()) : std::nullopt;
+}
+
+Invocation with_standard(const Invocation& invocation, int standard) {
+  return invocation.rewritten([&](Option& option) {
+    if (option.role == Role::standard)
+      option.value = (option.value.starts_with("gnu") ? "gnu++" : "c++") + std::to_string(standard);
+    return true;
+  });
+}
+
+Strings instruction_set_flags(const Invocation& invocation) {
+  Strings flags;
+  for (const std::string& value : invocation.values(Role::cpu)) flags.push_back("-m" + value);
+  return flags;
+}
+
+bool follows_this_cpu(const Invocation& invocation) {
+  return has_text(join(invocation.values(Role::cpu), " "), "=native");
+}
+
+bool makes_relocatable_device_code(const Invocation& invocation) {
+  return invocation.has(Role::device_compile) || invocation.last(Role::relocatable) == "true";
+}
+
+bool makes_debug_information(const Invocation& invocation) {
+  return invocation.last(Role::debug).value_or("0") != "0";
+}
+
+std::string macro_name(const std::string& define) {
+  return define.substr(0, define.find_first_of("=("));
+}
+
+std::string spelled(const Option& option) {
+  return join(option.words(), " ");
+}
+
+}  // namespace opsbuild
