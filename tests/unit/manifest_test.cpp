@@ -9,9 +9,9 @@ namespace {
 const std::string kHead = "schema = 1\n[op.demo]\nversion = \"1.0.0\"\nabi = \"stable\"\n";
 const std::string kSmallest = kHead + "sources = [\"src/a.cpp\"]\n";
 
-class Project {
+class ProjectFolder {
  public:
-  Project() {
+  ProjectFolder() {
     for (const char* name : {"src/a.cpp", "src/b.cpp", "src/k.cu", "src/a.h", "src/deep/er/c.cpp", "src/.#a.cpp"}) {
       write_file(root() / name, "");
     }
@@ -33,7 +33,7 @@ class Project {
 }  // namespace
 
 TEST_CASE("a manifest is read in its own order, with the defaults first") {
-  const Project project;
+  const ProjectFolder project;
   const Catalog manifest = project.parse(R"(schema = 1
     [op.zeta]
     version = "1.2.0"
@@ -64,14 +64,14 @@ TEST_CASE("a manifest is read in its own order, with the defaults first") {
 }
 
 TEST_CASE("patterns") {
-  const Project project;
+  const ProjectFolder project;
   CHECK(project.sources("['src/**/*.cpp']") == Strings{"a.cpp", "b.cpp", "c.cpp"});
   CHECK(project.sources("['./src/deep/../[b-z].?pp', 'src/b.cpp']") == Strings{"b.cpp"});
   CHECK(project.sources("' src/a.cpp '") == Strings{"a.cpp"});
 }
 
 TEST_CASE("`**` follows links, takes each folder once, and passes over no source in silence") {
-  const Project project;
+  const ProjectFolder project;
   write_file(project.root() / "vendor/v.cpp", "");
   write_file(project.root() / "outside.cpp", "");
   for (const auto& [link, target] :
@@ -84,7 +84,7 @@ TEST_CASE("`**` follows links, takes each folder once, and passes over no source
 }
 
 TEST_CASE("one define or flag may have blanks in it") {
-  const Project project;
+  const ProjectFolder project;
   for (const std::string define :
        {"T=unsigned int", "A=(1, B=2)", "S=\"a b=c\"", "F(x)=int y; z=x", "C=a == b", "P=std::pair<A, B>"}) {
     CHECK(project.op(fmt::format("{}defines = ['{}']", kSmallest, define)).settings.defines == Strings{define});
@@ -95,7 +95,7 @@ TEST_CASE("one define or flag may have blanks in it") {
 }
 
 TEST_CASE("however the file was saved or typed, the entry is the same") {
-  const Project project;
+  const ProjectFolder project;
   const std::string clean = entry_hash(project.op(kSmallest));
   for (const std::string& text :
        {"\xEF\xBB\xBF" + kSmallest, replace_all(kSmallest, "\n", "\r\n"), replace_all(kSmallest, "\n", " \t\n\n\t"),
@@ -103,7 +103,7 @@ TEST_CASE("however the file was saved or typed, the entry is the same") {
         "# \xE2\x80\x9Cit's\xE2\x80\x9D ....................... [[[[[[[[[[[[[[[[[[[[\n" + kSmallest}) {
     CHECK(entry_hash(project.op(text)) == clean);
   }
-  CHECK(entry_hash(Project().op(kSmallest)) == clean);  // in another folder
+  CHECK(entry_hash(ProjectFolder().op(kSmallest)) == clean);  // in another folder
   CHECK(entry_hash(project.op(kSmallest + "defines = ['A']")) != clean);
   // Prefixes store this value: if it changes, every op in them turns stale.
   CHECK(clean == "ccc35b056004d4fdf2a39d6951efcf1c");
@@ -171,7 +171,7 @@ TEST_CASE("each fault gets its line, its cause and a fix") {
       {std::string("\xFF\xFEs\0", 4), 1, "UTF-16", "UTF-8"},
       {kSmallest + "a = " + std::string(100'000, '['), 6, "more than 16 deep", "right file"},
       {kSmallest + replace_all(std::string(100'000, 'a'), "a", "a.") + "a = 1", 6, "more than 16 deep", "right file"}};
-  const Project project;
+  const ProjectFolder project;
   for (const Case& item : cases) {
     INFO(item.text.substr(0, 200));
     const Problem problem = usage_problem([&] { project.parse(item.text); });
@@ -184,11 +184,11 @@ TEST_CASE("each fault gets its line, its cause and a fix") {
 TEST_CASE("too many ops are refused before any is read") {
   std::string text = "schema = 1\n";
   for (size_t i = 0; i <= kOpLimit; ++i) text += fmt::format("[op.n{}]\n", i);
-  CHECK_HAS(usage_problem([&] { Project().parse(text); }).cause, "more than 10000 ops");
+  CHECK_HAS(usage_problem([&] { ProjectFolder().parse(text); }).cause, "more than 10000 ops");
 }
 
 TEST_CASE("a manifest with a slip in it is read or refused with its line, and nothing else") {
-  const Project project;
+  const ProjectFolder project;
   CHECK(rc::check([&] {
     std::string text = kSmallest;
     text.replace(*rc::gen::inRange<size_t>(0, text.size()), *rc::gen::inRange(0, 4),
