@@ -70,6 +70,7 @@ def test_the_json_has_the_documented_keys(built):
     ]
 
 
+@pytest.mark.own_proofs
 def test_it_writes_nothing_but_its_output(shop):
     (shop.folder / "tmp").mkdir()
     result = shop.run("report", "--output", "out.txt", env={"TMPDIR": shop.folder / "tmp"}).succeeded()

@@ -139,8 +139,9 @@ class Workshop:
     def sharing_proofs(self, folder):
         """Keeps the command's tests of compilers in `folder`, so that other workshops need not repeat them."""
         link = self.folder / "cache/opsbuild/probes"
-        link.parent.mkdir(parents=True)
-        link.symlink_to(folder)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():  # a test may have two workshops in one folder
+            link.symlink_to(folder)
         return self
 
     def write(self, name, content):
