@@ -3,8 +3,10 @@
 #include <cstdlib>
 
 #include "inputs/directives.hpp"
+#include "invocation/meaning.hpp"
 #include "machine/search_path.hpp"
 #include "model/arch.hpp"
+#include "model/gpu_code.hpp"
 #include "prefix/fit.hpp"
 #include "sources/manifest/reader.hpp"
 #include "support/elf.hpp"
@@ -59,9 +61,28 @@ void fuzz_directives(std::string_view text) {
 
 void fuzz_tool_output(std::string_view text) {
   parse_include_path(text);
-  library_folders(parse_linker_command(text));
+  parse_linker_command(text);
   parse_linker_inputs(text);
   parse_thin_archive(text);
+}
+
+// Each line is a word.
+void fuzz_invocation(std::string_view text) {
+  const Strings words = split(text, "\n");
+  require(Invocation::of_command(words).words() == words);
+  for (const Dialect dialect : {Dialect::cc, Dialect::nvcc, Dialect::ld}) {
+    const Invocation invocation(dialect, words);
+    require(invocation.words() == words);
+    require(invocation.rewritten([](const Option&) { return true; }) == invocation);
+    const Invocation rest = invocation.without(kSearchFolders);
+    require(!rest.has(kSearchFolders));
+    require(rest.options().size() + invocation.only(kSearchFolders).options().size() == invocation.options().size());
+    require(!older_standard(with_standard(invocation, 20), 20));
+    instruction_set_flags(invocation);
+    Strings flags;
+    for (const GpuCode& code : codes_in(invocation)) flags.push_back(code.flag());
+    require(archs_in({Dialect::nvcc, flags}) == archs_in(invocation));
+  }
 }
 
 }  // namespace
@@ -69,11 +90,16 @@ void fuzz_tool_output(std::string_view text) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace opsbuild;
-  static const auto target =
-      std::map<std::string, void (*)(std::string_view)>{
-          {"elf", fuzz_elf},     {"manifest", fuzz_manifest},     {"record", fuzz_record},          {"arch", fuzz_arch},
-          {"words", fuzz_words}, {"directives", fuzz_directives}, {"tool_output", fuzz_tool_output}}
-          .at(variable("FUZZ_TARGET"));
+  static const auto target = std::map<std::string, void (*)(std::string_view)>{
+      {"elf", fuzz_elf},
+      {"manifest", fuzz_manifest},
+      {"record", fuzz_record},
+      {"arch", fuzz_arch},
+      {"words", fuzz_words},
+      {"directives", fuzz_directives},
+      {"tool_output", fuzz_tool_output},
+      {"invocation",
+       fuzz_invocation}}.at(variable("FUZZ_TARGET"));
   try {
     target({reinterpret_cast<const char*>(data), size});
   } catch (const Error&) {  // a refusal is a right answer

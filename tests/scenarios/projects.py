@@ -41,6 +41,10 @@ setuptools.setup(name="demo", version="1.0", packages=["demo"], ext_modules={ext
     def in_place(self, *options, **more):
         return self.run(*options, "--", sys.executable, "setup.py", "-q", "build_ext", "--inplace", **more)
 
+    def elsewhere(self, *options, **more):
+        """Builds into the folder `out`, as for a wheel."""
+        return self.run(*options, "--", sys.executable, "setup.py", "-q", "build", "--build-lib", "out", **more)
+
     def wheel(self, *options, **more):
         return self.run(*options, "--", *PIP, "wheel", "--no-build-isolation", "--no-deps", "-w", "dist", ".", **more)
 

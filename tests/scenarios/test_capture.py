@@ -116,11 +116,12 @@ def test_only_the_same_content_and_flags_are_served(captured):
     argv = [sys.executable, "-c", ATTEMPTS, captured.manifest.parent]
     said = json.loads(captured.execute(argv, NO_COMPILER).succeeded().stdout)
     assert said.pop("same") == 111
+    assert "`opsbuild run -- " in said.pop("name")
     assert all("OPSBUILD_NO_JIT" in text and "`opsbuild build" in text for text in said.values())
     for case in ("code/module.cpp", "code/near.h", "my include/far.h"):
         assert f"{case} has changed" in said[case]
     assert "other/far.h has changed" in said["other include"] and "-DEXTRA=20" in said["flags"]
-    assert all("opsbuild capture -o" in said[case] for case in ("flags", "library", "name", "text"))
+    assert all("opsbuild capture -o" in said[case] for case in ("flags", "library", "text"))
 
 
 def test_a_changed_op_is_compiled_with_a_warning(captured):
@@ -142,7 +143,6 @@ with tempfile.TemporaryDirectory() as folder:
 """
 
 
-@pytest.mark.slow
 def test_generated_sources_archives_backticks_and_what_torch_leaves_behind(shop):
     shop.write("template.cpp", "int value(), extra = 0;\n#define ANSWER (value() + extra + SHELL)\n" + MODULE)
     shop.write("code/value.cpp", '#include "value.h"\nint value() { return VALUE; }\n')
@@ -152,7 +152,7 @@ def test_generated_sources_archives_backticks_and_what_torch_leaves_behind(shop)
         shop.execute(["sh", "-ec", f"cd {source.parent}; c++ -fPIC -c extra.cpp; ar rc libextra.a extra.o"]).succeeded()
     program = [sys.executable, "-c", AWKWARD, shop.manifest.parent]
     compiled = shop.run("capture", "-o", shop.manifest, "--", *program, "one", "1", env=shop.with_ninja()).succeeded()
-    shop.build(env={"CXXFLAGS": "-Dextra=1"}).failed("awkward", "log")
+    shop.build(env={"CXX": "c++ -Dextra=1"}).failed("awkward", "log")
     shop.execute([*program, "one", "1"], NO_COMPILER).said("its build failed")
     shop.build().succeeded()
     assert shop.execute([*program, "one", "-1"], NO_COMPILER).succeeded().stdout == compiled.stdout == "111 4 True\n"
@@ -168,7 +168,6 @@ print(load("flagged", sys.argv[1], [f"-DANSWER={sys.argv[2]}"], build_directory=
 """
 
 
-@pytest.mark.slow
 def test_a_served_library_is_not_taken_for_the_result_of_an_earlier_compile(shop):
     program = [sys.executable, "-c", IN_ONE_FOLDER, shop.write("flagged.cpp", MODULE)]
     shop.run("capture", "-o", shop.manifest, "--", *program, "2", env=shop.with_ninja()).succeeded()
@@ -222,7 +221,6 @@ def test_pip_builds_a_package_that_imports_a_module_which_the_hook_waits_for(sho
     assert "Would install demo-1.0" in shop.execute(pip).succeeded().stdout
 
 
-@pytest.mark.slow
 def test_a_command_that_fails_in_compiling_is_captured_all_the_same(shop):
     source = shop.write("kernel.cu", KERNEL + "#define ANSWER 1\n" + MODULE)
     flags = ["-gencode arch=compute_90a,code=sm_90a", "--use_fast_math"]
@@ -251,4 +249,4 @@ def test_flags_reach_the_manifest_as_ninja_and_the_shell_would_pass_them(flags, 
     call = describe_load(
         {"name": "x", "sources": "a.cpp", "extra_cflags": [" ".join(typed)] if as_one_item else typed}, None
     )
-    assert (call.cxx_flags, call.include_dirs) == (flags, ["/one", "/two"])
+    assert (call.cxx_flags[:-3], call.header_folders("cc")) == (flags, ["/one", "/two"])

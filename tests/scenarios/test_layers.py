@@ -40,7 +40,7 @@ def test_a_folder_includes_only_those_before_it(folder):
     assert uses and [use for use in uses if use[1].partition("/")[0] not in allowed] == []
 
 
-def test_only_the_command_line_chooses_a_source():
+def test_only_the_command_line_and_the_session_choose_a_source():
     """The bundled manifest is also where substitutes come from, and `Histories` must know every source."""
     users = {
         str(file.relative_to(COMMAND))
@@ -48,22 +48,43 @@ def test_only_the_command_line_chooses_a_source():
         for other in included(file)
         if other.startswith("sources/") and COMMAND / other != file.parent
     }
-    share_the_toml_reader = {"sources/capture/manifest_writer.cpp", "sources/kernels/project.cpp"}
+    share_the_toml_reader = {"sources/calls/manifest_writer.cpp", "sources/kernels/project.cpp"}
     assert users - {"sources/history.cpp", "sources/selection.cpp", *share_the_toml_reader} == {
         "cli/capture.cpp",
         "cli/options.cpp",
         "cli/options.hpp",
-        "cli/run_step.cpp",
+        "session/ops.cpp",
     }
 
 
 def test_the_generic_stages_do_not_name_deepspeed():
     files = [
         file
-        for name in ("model", "diagnose", "plan", "inputs", "build", "pipeline")
+        for name in ("model", "diagnose", "plan", "inputs", "compile", "build", "pipeline")
         for file in (COMMAND / name).iterdir()
     ]
     assert [file.name for file in files if "deepspeed" in file.read_text().lower()] == ["machine.hpp"]
+
+
+def test_a_compile_knows_no_op():
+    assert [
+        file.name for file in (COMMAND / "compile").iterdir() if re.search(r"\bOp(Plan)?\b", file.read_text())
+    ] == []
+
+
+def test_only_the_table_of_options_knows_how_a_flag_is_spelled():
+    """Writing a flag is fine. This looks for code that compares a word with one."""
+    flag = r"""r?b?["'][\^( |]*(-[DUILlOWfgmxXcto@]|-(std|isystem|include|arch|gencode|ccbin|shared)|--(std|thr|inc))"""
+    compares = re.compile(
+        rf"(starts_?with\(\(?|[=!]= |search\(|match\(|findall\(|has_(item|text)\([\w.]+, |erase\(\w+, ){flag}"
+    )
+    # These read the arguments of pip, uv and Python, and a manifest's item that holds several words.
+    others = {"target.cpp", "list_reader.cpp"}
+    files = [*COMMAND.rglob("*.?pp"), *PACKAGE.rglob("*.py")]
+    lines = (
+        (file.name, line.strip()) for file in files if file.name not in others for line in file.read_text().splitlines()
+    )
+    assert [(name, line) for name, line in lines if compares.search(line)] == []
 
 
 @pytest.mark.parametrize("part", PARTS)

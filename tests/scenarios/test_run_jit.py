@@ -3,7 +3,6 @@
 import shutil
 import sys
 
-import pytest
 from projects import MODULE
 from workshop import KERNEL
 
@@ -22,11 +21,12 @@ here = os.path.dirname(__file__)
 ops = load("fast_ops", [here + "/module.cpp", here + "/kernel.cu"], extra_cflags=["-DANSWER=42", "-std=c++17"],
            extra_include_paths=[CUDA_HOME + "/include"])
 """
+NEEDS_CXX20 = "#include <c10/macros/Export.h>\nstatic_assert(__cplusplus >= 202002L);\n"
 USE = [sys.executable, "-c", "import fast, shutil; print(fast.ops.answer()[0], bool(shutil.which('nvcc')))"]
 
 
-def write_package(shop, folder):
-    for name, text in {"__init__.py": PACKAGE, "module.cpp": MODULE, "kernel.cu": KERNEL}.items():
+def write_package(shop, folder, start=""):
+    for name, text in {"__init__.py": PACKAGE, "module.cpp": start + MODULE, "kernel.cu": KERNEL}.items():
         shop.write(folder / "fast" / name, text)
 
 
@@ -35,7 +35,7 @@ def with_no_tools(shop):
 
 
 def test_a_package_is_built_on_the_spot_and_then_needs_no_tools(shop):
-    write_package(shop, shop.folder)
+    write_package(shop, shop.folder, NEEDS_CXX20)
     result = shop.run("run", "--arch", "9.0", "--", *USE, env=shop.with_ninja())
     result.succeeded("built `fast_ops`: 2 of 2 files compiled, for GPUs 9.0+PTX", "-std=c++17 is left out")
     assert shop.row("fast_ops")["status"] == "ready" and not list(shop.folder.glob("jit/**/*.o"))
@@ -45,7 +45,6 @@ def test_a_package_is_built_on_the_spot_and_then_needs_no_tools(shop):
     assert shop.execute([*before, *USE], env).succeeded("fast_ops is served").stdout == "42 False\n"
 
 
-@pytest.mark.slow
 def test_calls_of_one_name_live_side_by_side_and_an_edit_replaces_its_build(shop):
     shop.write(shop.folder / "module.cpp", MODULE)
     code = """from torch.utils.cpp_extension import load
@@ -64,7 +63,6 @@ print([load("twice", [file], extra_cflags=["-DANSWER=1"]).answer()[0] for file i
     assert sorted(path.name for path in shop.prefix.glob("records/*")) == ["twice", "twice_2"]
 
 
-@pytest.mark.slow
 def test_a_captured_manifest_is_built_on_another_machine(shop):
     first, second = (shop.torch_only_environment(name) for name in ("first", "second"))
     for environment in (first, second):
@@ -85,7 +83,6 @@ def test_a_captured_manifest_is_built_on_another_machine(shop):
     assert shop.execute([*before, second / "bin/python", *USE[1:]], env).succeeded().stdout == "42 False\n"
 
 
-@pytest.mark.slow
 def test_sources_in_torchs_cache_are_kept_with_the_manifest(shop):
     for name, text in {"module.cpp": '#include "answer.h"\n' + MODULE, "answer.h": "#define ANSWER 4\n"}.items():
         shop.write(shop.folder / "jit/some-gpu" / name, text)

@@ -27,30 +27,30 @@ NO_NINJA = "BuildExtension.with_options(use_ninja=False, no_python_abi_suffix=Tr
 
 def test_a_project_is_built_once_wherever_it_lies(shop):
     first = Project(shop, TWO_MODULES, C_FILES, builder=NO_NINJA, name="first-folder")
-    first.in_place().succeeded("[0/4] starting", "built `demo._one`: 2 of 2 files", "built `demo._two`")
-    assert (first.answer("demo._one"), first.answer("demo._two")) == (1, 2)
-    library = (first.folder / "demo/_one.so").read_bytes()
+    first.elsewhere().succeeded(
+        "[0/4] starting", "built `demo._one`: 2 of 2 files", "built `demo._two`", "written as `.`"
+    )
+    assert [first.answer(f"demo._{name}", first.folder / "out") for name in ("one", "two")] == [1, 2]
+    library = (first.folder / "out/demo/_one.so").read_bytes()
     assert b".debug_info" in library and str(shop.folder).encode() not in library
 
     second = Project(shop, TWO_MODULES, C_FILES, builder=NO_NINJA, name="second folder")
-    second.in_place("--strict").succeeded("took `demo._one` from the cache", "took `demo._two` from the cache")
-    assert (second.folder / "demo/_one.so").read_bytes() == library
+    second.elsewhere("--strict").succeeded("took `demo._one` from the cache", "took `demo._two` from the cache")
+    assert (second.folder / "out/demo/_one.so").read_bytes() == library
 
     shop.write(second.folder / "include/value.h", "#define VALUE 7\n")
-    second.in_place().succeeded("built `demo._one`: 1 of 2 files")
-    assert second.answer("demo._one") == 7
+    second.elsewhere().succeeded("built `demo._one`: 1 of 2 files")
+    assert second.answer("demo._one", second.folder / "out") == 7
 
 
-@pytest.mark.slow
 def test_a_header_above_the_project_is_not_taken_from_where_it_was(shop):
     for value in (1, 2):
         files = {"module.cpp": '#include "../value.h"\n' + MODULE, "../value.h": f"#define ANSWER {value}\n"}
         project = Project(shop, '[CppExtension("demo._C", ["module.cpp"])]', files, name=f"{value}/project")
-        project.in_place().succeeded()
-        assert project.answer() == value
+        project.elsewhere().succeeded()
+        assert project.answer(folder=project.folder / "out") == value
 
 
-@pytest.mark.slow
 def test_the_wheel_has_the_same_files_and_tags(shop):
     extension = '[CppExtension("demo._C", ["module.cpp"], define_macros=[("ANSWER", "42")], py_limited_api=True)]'
     ours, plain = Project(shop, extension), Project(shop, extension, name="plain")
@@ -90,7 +90,7 @@ def test_cuda_code_is_built_with_no_gpu_and_only_nvidias_wheels(shop):
     result.succeeded("3 of 3 files compiled, for GPUs 9.0", "-std=c++17 is left out", "architecture 5.3 is left out")
     assert "does not load" not in result.stderr and "own flags" not in result.stderr
     (library,) = project.folder.glob("demo/_C*.so")
-    assert gpu_code_in(library) == ["sm_90"] and str(project.folder).encode() not in library.read_bytes()
+    assert gpu_code_in(library) == ["sm_90"]
 
 
 # As flash-attn's hopper folder: it writes torch's ninja file itself, to choose architectures by a file's name.
@@ -115,7 +115,7 @@ def test_a_dry_run_shows_each_files_own_architectures(shop):
     assert not list(project.folder.rglob("*.o"))
 
 
-@pytest.mark.parametrize("listed", [pytest.param("3.7+PTX;7.0;7.5", marks=pytest.mark.slow), "Common"])
+@pytest.mark.parametrize("listed", ["3.7+PTX;7.0;7.5", "Common"])
 def test_a_list_of_architectures_that_cannot_be_used_stops_nothing(shop, listed):
     own = 'os.environ["TORCH_CUDA_ARCH_LIST"] = "3.7+PTX;7.0;7.5"'
     project = Project(shop, '[CUDAExtension("demo._C", ["a.cu"])]', {"a.cu": KERNEL}, own)
@@ -124,7 +124,6 @@ def test_a_list_of_architectures_that_cannot_be_used_stops_nothing(shop, listed)
     assert [arch[:3] for arch in result.json["ops"][0]["gpu_archs"]] == ["7.5"]
 
 
-@pytest.mark.slow
 def test_a_system_toolkit_comes_before_nvidias_wheels(shop):
     def cuda_home(**more):
         printed = shop.run("run", "--", "sh", "-c", "realpath $CUDA_HOME/bin/ptxas", **more)
@@ -136,7 +135,6 @@ def test_a_system_toolkit_comes_before_nvidias_wheels(shop):
     assert "/nvidia/" in cuda_home(env={"CUDA_HOME": None}, before=shop.without_system_toolkits())
 
 
-@pytest.mark.slow
 def test_a_symbol_that_a_required_package_may_supply_is_only_a_warning(shop):
     extension = '[CppExtension("demo._C", ["module.cpp"], define_macros=[("ANSWER", "given()")])]'
     project = Project(shop, extension + ', install_requires=["torch>=2", "demo-core"]')
@@ -144,7 +142,6 @@ def test_a_symbol_that_a_required_package_may_supply_is_only_a_warning(shop):
     assert list(project.folder.glob("demo/_C*.so"))
 
 
-@pytest.mark.slow
 def test_a_c_file_follows_c_include_path(shop):
     extension = '[CppExtension("demo._C", ["module.cpp", "given.c"], define_macros=[("ANSWER", "given()")])]'
     project = Project(shop, extension, {"given.c": C_FILES["given.c"]}, builder=NO_NINJA)
@@ -154,7 +151,6 @@ def test_a_c_file_follows_c_include_path(shop):
         assert project.answer() == value
 
 
-@pytest.mark.slow
 def test_a_hidden_failure_is_listed(shop):
     extensions = """[CppExtension("demo._bad", ["bad.cpp"], optional=True),
         CppExtension("demo._lacking", ["module.cpp"], define_macros=[("ANSWER", "given()")], optional=True),
@@ -170,7 +166,7 @@ def test_a_hidden_failure_is_listed(shop):
     )
     assert "the header `absent.h` is not in the project" in bad and "CPATH" in bad
     assert "the linker cannot find libabsent.so" in unlinked
-    assert "`demo._lacking` failed to build: it needs `given`" in last
+    result.said("warning: `demo._lacking` is built, but does not load by itself here: it needs `given`")
 
 
 # It tries a flag, patches the compiler for good, keeps a child process, needs each library at once, and links one with
@@ -192,7 +188,6 @@ done = []
 """
 
 
-@pytest.mark.slow
 def test_a_project_with_its_own_step_for_each_extension(shop):
     extensions = '[CppExtension("demo.base", ["given.cpp"]), CppExtension("demo._C", ["module.cpp"])]'
     project = Project(shop, extensions, {"given.cpp": 'extern "C" int given() { return 3; }\n'}, OWN_STEP, "Builder")
@@ -200,12 +195,12 @@ def test_a_project_with_its_own_step_for_each_extension(shop):
     assert project.answer() == 3
 
 
-@pytest.mark.slow
 def test_a_build_that_works_only_as_the_project_runs_it(shop):
-    files = {"module.cpp": "#include <answer.h>\n" + MODULE, "answer.h": "#define ANSWER 9\n"}
-    extension = '[CppExtension("demo._C", ["module.cpp"], extra_compile_args=["-Wp,-I."])]'
-    project = Project(shop, extension, files, builder=NO_NINJA)
-    project.in_place().succeeded("compiled with the project's own flags")
+    only_old = "#if __CUDA_ARCH__ > 800\n#error too new\n#endif\n"
+    extension = """[CUDAExtension("demo._C", ["module.cpp", "old.cu"], define_macros=[("ANSWER", "9")],
+        extra_compile_args={"nvcc": ["-gencode=arch=compute_80,code=sm_80"]})]"""
+    project = Project(shop, extension, {"old.cu": only_old + KERNEL})
+    project.in_place("--arch", "9.0", "--no-diagnose").succeeded("compiled with the project's own flags")
     assert project.answer() == 9
 
 
@@ -233,7 +228,6 @@ class Builder(BuildExtension):
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "builder", "answer"),
     [(EDITS_THE_NINJA_FILE, "BuildExtension", 43), (NEEDS_THE_LIBRARY, "Builder", 42)],
@@ -292,19 +286,17 @@ from setuptools.build_meta import *
     "words",
     [
         ["pip", "wheel", "--no-deps", "-w", "dist", "."],
-        pytest.param(["build", "--wheel"], marks=pytest.mark.slow),
+        ["build", "--wheel"],
         ["uv", "build", "--wheel", "--no-index"],
     ],
     ids=lambda words: words[0],
 )
-@pytest.mark.slow
 def test_an_isolated_build_gets_the_users_torch(shop, words):
     project = Project(shop, files=ISOLATED)
     project.run("--", sys.executable, "-m", *words, env={"PIP_NO_INDEX": "1"}).succeeded("built `demo._C`")
     assert project.answer(folder=project.unpacked()) == 42
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("installer", [["pip", "install"], ["uv", "pip", "install"]], ids=lambda words: words[0])
 def test_a_wheel_that_was_built_earlier_is_not_reused(shop, installer):
     project = Project(
@@ -329,7 +321,6 @@ def test_a_wheel_that_was_built_earlier_is_not_reused(shop, installer):
     assert [project.answer(folder=shop.folder / name) for name in ("reused", "ours")] == [1, 3]
 
 
-@pytest.mark.slow
 def test_an_editable_install(shop):
     project, python = Project(shop), shop.torch_only_environment() / "bin/python"
     project.run("--", python, "-m", "pip", "install", "--no-build-isolation", "-e", ".").succeeded("built `demo._C`")

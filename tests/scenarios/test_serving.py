@@ -167,8 +167,8 @@ def test_a_users_own_opsbuild_py_is_neither_run_nor_displaced(quick):
 def test_flags_pass_through_ninja_and_the_shell_as_in_torch():
     flags = {"extra_ldflags": ["-Wl,-rpath,'$$ORIGIN/lib'"], "extra_cflags": ["$$(echo -DA -DB)", "-isystem/s", "-I/i"]}
     call = describe_load({"name": "x", "sources": ["a.cuh"], **flags}, None)
-    assert (call.link_flags, call.cxx_flags) == (["-Wl,-rpath,$ORIGIN/lib"], ["-DA", "-DB"])
-    assert call.has_gpu_code and call.include_dirs == ["/i", "/s"]
+    assert (call.link_flags, call.cxx_flags) == (["-Wl,-rpath,$ORIGIN/lib"], ["-DA", "-DB", "-isystem/s", "-I/i"])
+    assert call.has_gpu_code and call.header_folders("cc") == ["/i", "/s"]
 
 
 def test_a_folder_that_the_compiler_searches_after_torchs_hides_nothing(quick):
@@ -193,7 +193,7 @@ def test_what_a_variable_added_to_the_build_and_torch_would_not(quick):
     source = f"#include <zlib.h>\n#ifndef VALUE\n#define VALUE ZLIB_VERNUM\n#endif\n{READER}"
     quick.op(source, {"../v/zlib.h": "#define ZLIB_VERNUM 7"}, jit_name="demo")
     quick.build(env={"CXXFLAGS": "-DVALUE=2"}).succeeded()
-    assert "-DVALUE=2 from CXXFLAGS" in served(quick, ["demo.cpp"])[0]
+    assert served(quick, ["demo.cpp"]) == [quick.answer()] != [2]
     cpath = {"CPATH": quick.folder / "v"}
     quick.build(env={**cpath, "CXXFLAGS": "-O3 -D_FORTIFY_SOURCE=2"}).succeeded()
     assert served(quick, ["demo.cpp"], env=cpath) == [7] and "the system's zlib.h" in served(quick, ["demo.cpp"])[0]

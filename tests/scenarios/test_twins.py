@@ -7,6 +7,7 @@ others, both programs are run here.
 import json
 import os
 import pwd
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -145,3 +146,24 @@ def test_an_ops_status_cause_and_fix(case, built):
     if "cause" in case:  # with no build at all, each words it for its own reader
         assert [row["reason"], row["fix"]] == loaded[2:]
         assert case["cause"] in row["reason"] and case["fix"].format(manifest=built.manifest) in row["fix"]
+
+
+def test_the_options_of_a_command_line():
+    from opsbuild._serving.invocation import Invocation
+
+    for case in json.loads((Path(__file__).parents[1] / "data/twins/invocations.json").read_text()):
+        flags = Invocation(case["dialect"], case["words"])
+        assert [[option.role, option.value] for option in flags.options()] == case["options"]
+        assert flags.with_absolute_paths("/base").words == case.get("absolute", case["words"])
+
+
+def test_the_messages_of_a_session():
+    from opsbuild._serving import protocol
+
+    header = (Path(__file__).parents[2] / "tools/opsbuild/session/protocol.hpp").read_text()
+    declared = {
+        name: re.findall(r"\w+", keys) for name, keys in re.findall(r"OPSBUILD_MESSAGE\((\w+),([^)]*)\)", header)
+    }
+    declared["ExplainLink"] = declared["ProjectCommand"]
+    del declared["CompiledExtensions"]  # the hook takes its one key
+    assert {name: list(kind._fields) for name, kind in vars(protocol).items() if hasattr(kind, "_fields")} == declared

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "inputs/directives.hpp"
-#include "inputs/option_files.hpp"
 #include "machine/search_path.hpp"
+#include "support/files.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
 #include "testing.hpp"
@@ -45,7 +45,7 @@ TEST_CASE("a linker's inputs, as each linker lists them") {
   for (const char* trace : {"/g.a\n", "-lg (/g.a)\n", "(/g.a)g.o\n", "/g.a(g.o)\n"}) {
     CHECK(has_item(parse_linker_inputs(trace), "/g.a"));
   }
-  CHECK(library_folders(parse_linker_command("Target: x\n ld \"-L/a b\" -L /c --library-path=/d -lg\n")) ==
+  CHECK(parse_linker_command("Target: x\n ld \"-L/a b\" -L /c --library-path=/d -lg\n").values(Role::library_folder) ==
         Strings{"/a b", "/c", "/d"});
 }
 
@@ -88,17 +88,6 @@ TEST_CASE("words come back from a file of options") {
       text += "'" + replace_all(replace_all(word, "\\", "\\\\"), "'", "\\'") + "'\r\n";
     RC_ASSERT(parse_option_file(text) == words);
   }));
-}
-
-TEST_CASE("files of options that name each other are each opened once on a path") {
-  const ScratchFolder folder(temporary_root());
-  write_file(folder.path() / "a", "-DA @b");
-  write_file(folder.path() / "b", "-DB @a -MMD");
-  const ExpandedCommand command = expand_option_files({"cc", "--options-file=a", "-Wl,@b"}, folder.path());
-  CHECK(command.words == Strings{"cc", "-DA", "-DB", "@a", "-MMD", "-Wl,@b"});
-  CHECK(has_item(command.inner_words, "-DA"));
-  CHECK(with_whole_depfile({"cc", "@absent"}, folder.path()) == Strings{"cc", "@absent"});
-  CHECK_FALSE(has_item(with_whole_depfile({"cc", "@a"}, folder.path()), "-MMD"));
 }
 
 TEST_CASE("a path comes back from its form relative to any folder") {

@@ -1,6 +1,6 @@
 #include "plan/plan.hpp"
 
-#include "build/compile.hpp"
+#include "compile/memory.hpp"
 #include "machine/toolkit_search.hpp"
 #include "pipeline/skips.hpp"
 #include "plan/targets.hpp"
@@ -155,7 +155,7 @@ TEST_CASE("joined sources are one compile, with a plan to fall back on that has 
   op.joined = {{"/src/a.cpp", "/src/c.cpp"}, "#include \"a.cpp\"\n#include \"c.cpp\"\n"};
   const OpPlan plan = planned(op);
   REQUIRE((plan.compiles.size() == 2 && plan.compiled_separately != nullptr));
-  CHECK((plan.compiles[0].is_joined && plan.compiles[1].source == "/src/b.cpp"));
+  CHECK((!plan.compiles[0].joined.empty() && plan.compiles[1].source == "/src/b.cpp"));
   CHECK_HAS(cxx_line(plan), "-iquote /src");
   CHECK((plan.compiled_separately->compiles.size() == 3 && plan.compiled_separately->recipe == plan.recipe));
 }
@@ -163,7 +163,7 @@ TEST_CASE("joined sources are one compile, with a plan to fall back on that has 
 TEST_CASE("a source chooses the op's links, whether unused libraries stay, and further needs") {
   Op op = op_with_cuda();
   op.linked_folders = {{"opsbuild.theirs", "/src"}};
-  CHECK(has_item(planned(op).compiles.at(0).portable, "opsbuild.theirs/a.cpp"));
+  CHECK(has_item(planned(op).compiles.at(0).input, "opsbuild.theirs/a.cpp"));
 
   op.settings.libraries = {"aio"};
   CHECK_HAS(shell_join(planned(op).link), "-Wl,--no-as-needed -laio");
@@ -217,12 +217,15 @@ TEST_CASE("toolkits rank by torch's minor, then older, then newer") {
   CHECK(ranked == Strings{"12.6", "12.4", "12.1", "12.9"});
 }
 
-TEST_CASE("jobs follow the memory where that is scarcer than cores") {
+TEST_CASE("the memory limits how many compilers run") {
   constexpr uint64_t kGiB = 1 << 30;
-  CHECK(default_jobs({64, 8 * kGiB, 0}, Headers::aten) == 2);
-  CHECK(default_jobs({64, 8 * kGiB, 0}, Headers::stable) == 10);
-  CHECK(default_jobs({4, 512 * kGiB, 0}, Headers::aten) == 4);
-  CHECK(default_jobs({4, 0, 0}, Headers::aten) == 1);
+  CHECK(compilers_that_fit({64, 8 * kGiB, 0}, Headers::aten) == 2);
+  CHECK(compilers_that_fit({64, 8 * kGiB, 0}, Headers::stable) == 10);
+  CHECK(compilers_that_fit({4, 0, 0}, Headers::aten) == 1);
+  const Invocation nvcc(Dialect::nvcc, gencode_flags(parse_arch_list("8.0 8.6 9.0+PTX", "")));
+  CHECK(compilers_at_once(nvcc, {64, 0, 0}) == 1);
+  CHECK(compilers_at_once(nvcc.with({"-t8"}), {64, 0, 0}) == 3);
+  CHECK(compilers_at_once(nvcc.with({"--threads", "0"}), {2, 0, 0}) == 2);
 }
 
 }  // namespace opsbuild

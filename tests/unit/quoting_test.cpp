@@ -1,6 +1,6 @@
 #include "support/quoting.hpp"
 
-#include "build/ninja_run.hpp"
+#include "compile/ninja_run.hpp"
 #include "support/process.hpp"
 #include "testing.hpp"
 
@@ -18,11 +18,17 @@ TEST_CASE("the real shell reads quoted words back unchanged") {
 
 TEST_CASE("any argument reaches its program through the real ninja unchanged") {
   const ScratchFolder folder(temporary_root());
+  const fs::path inner = folder.path() / "a $b 'c'";
+  fs::create_directory(inner);
   CHECK(rc::check([&] {
     const Strings words = *rc::gen::resize(20, rc::gen::nonEmpty(rc::gen::container<Strings>(text_of(kAwkward))));
-    Step step{"out", {}, {"/bin/sh", "-c", "printf '%s\\1' \"$@\" > out", "sh"}, ""};
-    append(step.argv, words);
-    write_file(folder.path() / "build.ninja", ninja_file({step}, 1));
+    // It also passes through a variable, in another folder.
+    Step step{"out",
+              {},
+              {{"/bin/sh", "-c", "printf '%s\\1' \"$WORD\" \"$@\" > ../out", "sh"}, inner, {{"WORD", words[0]}}},
+              ""};
+    step.command.argv.insert(step.command.argv.end(), words.begin() + 1, words.end());
+    write_file(folder.path() / "build.ninja", ninja_file({step}, folder.path()));
     fs::remove(folder.path() / "out");
     RC_ASSERT(run({{find_program("ninja")}, folder.path()}).ok());
     RC_ASSERT(read_file(folder.path() / "out") == join(words, "\1") + "\1");

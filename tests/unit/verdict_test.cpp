@@ -1,5 +1,6 @@
 #include "report/verdict.hpp"
 
+#include "prefix/inputs.hpp"
 #include "prefix/publish.hpp"
 #include "testing.hpp"
 

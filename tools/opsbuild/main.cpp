@@ -99,7 +99,7 @@ class CommandLine {
     }
     probe_timeout_s();  // a bad value is a usage error now, not a failed probe later
     if (options_.quiet) be_quiet();
-    if (command != "__step") annotate_for_ci();  // `run` tells its steps' errors itself
+    annotate_for_ci();
     if (command == "completions") {
       print_data(completion_script(options_.file, outline()));
       return Exit::good;
@@ -119,7 +119,7 @@ class CommandLine {
   void add_examples() {
     for (const auto& [name, example] : std::map<std::string, std::string>{
              {"build", "opsbuild build --manifest ops.toml --arch \"8.0;9.0\""},
-             {"run", "opsbuild run --arch 9.0 -- pip install --no-build-isolation ."},
+             {"run", "opsbuild run --arch 9.0 -- pip install ."},
              {"report", "opsbuild report --strict fused_adam"},
              {"verify", "opsbuild verify fused_adam"},
              {"inspect", "opsbuild inspect build/lib/my_package/_C.so"},
@@ -138,8 +138,7 @@ class CommandLine {
 
   std::vector<CommandOutline> outline() {
     std::vector<CommandOutline> commands;
-    for (const CLI::App* command :
-         app_.get_subcommands([](const CLI::App* app) { return !app->get_group().empty(); })) {
+    for (const CLI::App* command : std::as_const(app_).get_subcommands({})) {
       commands.push_back({command->get_name(), command->get_description(), {}});
       for (const CLI::Option* option : command->get_options(&CLI::Option::nonpositional)) {
         Strings names;
@@ -267,13 +266,9 @@ class CommandLine {
     run.add_flag("--strict", options_.strict, "Exit 1 if a build fails, or none is seen");
     run.add_flag("--json", options_.json, "With --dry-run: print JSON");
     run.footer("The exit status is the command's.");
-    CLI::App& step = add("__step", "", run_step);
-    step.group("")->add_option("ORDER", options_.file);
-    for (CLI::App* command : {&run, &step}) {
-      add_prefix(*command);
-      command->remove_option(command->get_option("--torch"));
-      add_building(*command, "Only warn of a library that lacks a symbol");
-    }
+    add_prefix(run);
+    run.remove_option(run.get_option("--torch"));
+    add_building(run, "Let --strict pass a library that lacks a symbol of torch's");
   }
 
   void add_report() {
@@ -314,7 +309,6 @@ class CommandLine {
     } else {
       Strings commands;
       for (const auto& handler : handlers_) commands.push_back(handler.first);
-      std::erase(commands, "__step");
       const std::string guess = nearest(*word, commands);
       throw usage_error(
           fmt::format("there is no command `{}`", *word),
@@ -390,8 +384,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if
   try {
     return dispatch({argv + 1, argv + argc});
   } catch (const Interrupted&) {
-    if (argc < 2 || argv[1] != std::string_view("__step"))
-      print_note("interrupted; the prefix holds only whole builds");
+    print_note("interrupted; the prefix holds only whole builds");
     exit_interrupted();
   } catch (const Error& error) {
     print_error(error.problem());

@@ -6,9 +6,9 @@
 
 #include "build/acceptance.hpp"
 #include "build/compile.hpp"
-#include "build/objects.hpp"
 #include "build/remarks.hpp"
 #include "build/up_to_date.hpp"
+#include "compile/objects.hpp"
 #include "prefix/publish.hpp"
 #include "support/console.hpp"
 
@@ -25,7 +25,7 @@ void announce_takeover(const std::vector<Record>& before, const Record& record) 
 }
 
 void test_and_publish(std::vector<Candidate>& candidates, const AcceptanceContext& context, TestRunner& runner,
-                      Strings& published) {
+                      BuildResult& result) {
   test_candidates(candidates, context, runner);
   const Prefix& prefix = context.prefix;
   for (Candidate& candidate : candidates) {
@@ -33,7 +33,8 @@ void test_and_publish(std::vector<Candidate>& candidates, const AcceptanceContex
     const std::vector<Record> before = prefix.read_records(candidate.record.name).records;
     publish(context.staged, candidate.record, prefix);
     announce_takeover(before, candidate.record);
-    published.push_back(candidate.record.name);
+    result.built.push_back(candidate.record.name);
+    result.records.push_back(candidate.record);
   }
 }
 
@@ -108,6 +109,7 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
       find_candidates(plan, machine, prefix, options, hashes, [&](const OpPlan& op, const Record& record) {
         refresh_record(record, prefix);
         result.up_to_date.push_back(op.op.name);
+        result.records.push_back(record);
       });
 
   const auto fail_the_rest = [&](const Problem& problem, const std::optional<FailedWork>& work) {
@@ -120,23 +122,33 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
   // The experiments need these too.
   std::optional<ScratchFolder> work;
   std::optional<ScratchFolder> staging;
-  std::optional<TestRunner> runner;
+  std::optional<TestRunner> own_runner;
+  TestRunner* runner = nullptr;
   try {
     ScratchFolder::remove_abandoned(folder_for_nvcc(options.build_dir));
     ScratchFolder::remove_abandoned(prefix.staging());
     write_compile_commands(plan, options.build_dir, options.project_commands);
     if (!candidates.empty()) {
       if (machine.ninja.problem) throw Error(*machine.ninja.problem);
-      runner.emplace(machine, work.emplace(folder_for_nvcc(options.build_dir)).path());
-      compile_candidates(candidates, plan, machine,
-                         {options.build_dir, work->path(), options.jobs, options.verbose, start}, hashes);
+      plan.place_files_in(work.emplace(folder_for_nvcc(options.build_dir)).path());
+      runner = options.runner ? &options.runner() : &own_runner.emplace(machine, work->path());
+      Workplace place(machine,
+                      {.build_dir = options.build_dir,
+                       .work = work->path(),
+                       .jobs = options.jobs,
+                       .verbose = options.verbose,
+                       .start = start},
+                      plan.links, hashes);
+      result.repairs = compile_candidates(candidates, place);
+      std::ranges::for_each(result.repairs, print_warning);
+      for (const std::string& note : place.notes) print_remark("note: " + note);
     }
-    Remarks(options.build_dir, hashes).show(plan.ops);
+    show_remarks(Remarks(options.build_dir, hashes), plan.ops);
     if (candidates.empty()) return result;
     for (const Candidate& candidate : candidates) result.compiled += candidate.compiled;
     const Prefix staged(staging.emplace(prefix.staging()).path());
     test_and_publish(candidates, {machine, host, work->path(), staged, prefix, options.checks, options.build_dir},
-                     *runner, result.built);
+                     *runner, result);
   } catch (const TorchDoesNotLoad& error) {
     fail_the_rest(error.problem(), runner->describe(error));
   } catch (const Error& error) {
@@ -149,7 +161,7 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
     return candidate.failure && candidate.failure->kind == Kind::disk_full;
   };
   if (std::ranges::any_of(candidates, needs_room)) {  // for the notes of the failures
-    runner.reset();
+    own_runner.reset();
     staging.reset();
     work.reset();
   }
@@ -169,7 +181,7 @@ std::vector<OpPlan> pending_work(const Plan& plan, const Machine& machine, const
   for (const Candidate& candidate :
        find_candidates(plan, machine, prefix, options, hashes, [](const auto&, const auto&) {})) {
     std::erase_if(pending.emplace_back(*candidate.plan).compiles, [&](const Compile& compile) {
-      return !listed.insert(compile.object).second || (!candidate.is_forced && store.has(compile.object));
+      return !listed.insert(compile.object).second || (!candidate.is_forced && store.has(compile));
     });
   }
   return pending;

@@ -5,6 +5,7 @@
 
 #include "build/candidate.hpp"
 #include "build/compile_commands.hpp"
+#include "build/test_runner.hpp"
 #include "experiment/inquiry.hpp"
 #include "plan/plan.hpp"
 #include "prefix/fit.hpp"
@@ -21,13 +22,16 @@ struct BuildOptions {
   bool is_forced = false;
   bool wants_kernel_usage = false;
   ProjectCommands project_commands = ProjectCommands::refresh;
+  std::function<TestRunner&()> runner = {};  // lends one that may have imported torch already
 };
 
 struct BuildResult {
   Strings built;
   Strings up_to_date;
   Strings failed;
-  size_t compiled = 0;  // files
+  size_t compiled = 0;           // files
+  std::vector<Problem> repairs;  // they have been printed
+  std::vector<Record> records;   // of the ops that were built or are up to date
 
   // The ops that are now in the prefix as they were planned.
   Strings made() const {

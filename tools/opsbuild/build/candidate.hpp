@@ -23,8 +23,7 @@ struct Candidate {
   bool is_forced = false;                      // no kept object is used
   std::string compile_output = {};
   std::string log = {};
-  size_t compiled = 0;         // of its objects; the others were kept from earlier builds
-  bool failed_joined = false;  // the failure may be only a clash between sources that were compiled as one
+  size_t compiled = 0;  // of its objects; the others were kept from earlier builds
 
   void fail(FailedWork work) {
     work.passed_before = passed_before;

@@ -132,7 +132,8 @@ std::optional<Problem> ambiguous_operator(const Record& record) {
 std::vector<Problem> find_clashes(const std::vector<Record>& fresh, const AcceptanceContext& context,
                                   TestRunner& runner) {
   std::vector<Problem> clashes;
-  if (fresh.empty()) return clashes;
+  // A program that makes calls loads them at once, and each call would otherwise load all the earlier ones again.
+  if (std::ranges::all_of(fresh, &Record::is_live_call)) return clashes;
   for (const Record& record : fresh) {
     if (const std::optional<Problem> problem = ambiguous_operator(record)) clashes.push_back(*problem);
   }

@@ -4,7 +4,6 @@
 
 #include <set>
 
-#include "experiment/attempt.hpp"
 #include "support/console.hpp"
 #include "support/installation.hpp"
 #include "support/json.hpp"
@@ -29,8 +28,14 @@ Strings command_for_clangd(const Compile& compile) {
       "-Xclang -fcuda-allow-variadic-functions",
       " ");
   append(argv, {"-include", prelude, "-idirafter", prelude.parent_path()});
-  for (const Strings& unit : flag_units(compile.argv)) {
-    if (has_option({unit[0]}, {"-D", "-U", "-I", "-isystem", "-include", "-std="})) append(argv, unit);
+  static const std::map<Role, std::string> kPassed = {{Role::define, "-D"},
+                                                      {Role::undefine, "-U"},
+                                                      {Role::include_folder, "-I"},
+                                                      {Role::system_folder, "-isystem"},
+                                                      {Role::forced_header, "-include"},
+                                                      {Role::standard, "-std="}};
+  for (const Option& option : Invocation::of_command(Dialect::nvcc, compile.argv).options()) {
+    if (kPassed.contains(option.role)) argv.push_back(kPassed.at(option.role) + option.value);
   }
   append(argv, {"-c", compile.source});
   return argv;

@@ -1,9 +1,5 @@
 #include "build/fingerprint.hpp"
 
-#include <fmt/format.h>
-
-#include "machine/search_path.hpp"
-
 namespace opsbuild {
 namespace {
 
@@ -13,49 +9,48 @@ std::string checksum_as_compiled(const fs::path& file, const std::string& compil
   return sum && hash_file(file) == compiled_hash ? sum->text() : "changed";
 }
 
-// The name under which `#include` finds the file in these folders; empty if it does not.
-std::string included_as(const fs::path& file, const Strings& include_dirs) {
-  for (const std::string& folder : include_dirs) {
-    if (!is_within(file, folder)) continue;
-    const fs::path name = file.lexically_relative(folder);
-    const auto first = std::ranges::find_if(include_dirs, [&](const std::string& f) { return is_file(f / name); });
-    if (first != include_dirs.end() && *first == folder) return name;
-  }
-  return "";
-}
-
 Strings followed_by(Strings flags, const std::string& option, const Strings& values) {
   for (const std::string& value : values) flags.push_back(option + value);
   return flags;
 }
 
-// Environments such as conda's set many flags for every build, so a macro counts only if the op's own files have its
-// name.
-void note_variables(const Variables& variables, const Snapshot& own_files, Lookups& lookups) {
-  const auto is_mentioned = [&](const std::string& macro) {
-    return std::ranges::any_of(own_files, [&](const auto& file) {
-      return is_content_hash(file.second) && has_text(try_read_file(file.first).value_or(""), macro);
-    });
+void describe_call(const OpPlan& plan, const Inputs& inputs, const Machine& machine, Fingerprint& fingerprint) {
+  const Op& op = plan.op;
+  const Settings settings = plan.settings();
+  fingerprint.cxx_flags = followed_by(settings.cxx_flags, "-D", settings.defines);
+  if (plan.has_gpu_code()) fingerprint.nvcc_flags = followed_by(settings.nvcc_flags, "-D", settings.defines);
+  fingerprint.link_flags = followed_by(settings.link_flags, "-l", settings.libraries);
+
+  const auto uses_name = [](const std::string& text) { return has_text(text, "TORCH_EXTENSION_NAME"); };
+  const auto file_uses_name = [&](const auto& file) {
+    return is_content_hash(file.second) && uses_name(try_read_file(placed_at(op.root, file.first)).value_or(""));
   };
-  for (const auto& [name, words] : variables) {
-    for (size_t i = 0; i < words.size(); ++i) {
-      const std::string& word = words[i];
-      if (const auto at = folder_in_flag(word, i == 0 ? "" : words[i - 1]))
-        lookups.variable_folders.push_back(tidied(word.substr(*at)));
-      if (name != "CXXFLAGS" || (!word.starts_with("-D") && !word.starts_with("-U") && word != "-include")) continue;
-      const std::string value =
-          (word.size() == 2 || word == "-include") && i + 1 < words.size() ? words[i + 1] : word.substr(2);
-      if (word == "-include" || is_mentioned(value.substr(0, value.find_first_of("=(")))) {
-        lookups.variable_flags.push_back(word == "-include" ? fmt::format("{} {}", word, value)
-                                                            : word.substr(0, 2) + value);
-      }
-    }
+  const bool is_used = uses_name(join(fingerprint.cxx_flags, " ") + join(fingerprint.nvcc_flags, " ")) ||
+                       std::ranges::any_of(inputs.sources, file_uses_name);
+  fingerprint.extension_name = is_used ? op.extension_name() : "-";
+  fingerprint.compiler = {machine.compiler.torchs_choice};
+  append(fingerprint.compiler, machine.compiler.arguments);
+  for (const char* name : {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"}) {
+    if (plan.has_gpu_code() && machine.variables.contains(name))
+      append(fingerprint.nvcc_variables, machine.variables.at(name));
   }
+  fingerprint.call = op.call.key;
+  fingerprint.search = op.call.search_key;
+}
+
+// The folders that _jit/call.py takes from a call's own flags.
+Strings named_folders(const Settings& settings) {
+  constexpr Roles kNamed = {Role::include_folder, Role::system_folder, Role::library_folder};
+  Strings folders = settings.include_dirs;
+  append(folders, Invocation(Dialect::cc, settings.cxx_flags).values(kNamed));
+  append(folders, Invocation(Dialect::nvcc, settings.nvcc_flags).values(kNamed));
+  append(folders, Invocation(Dialect::cc, settings.link_flags).values(kNamed));
+  return folders;
 }
 
 }  // namespace
 
-std::optional<Fingerprint> fingerprint_of(const OpPlan& plan, const Inputs& inputs) {
+std::optional<Fingerprint> fingerprint_of(const OpPlan& plan, const Inputs& inputs, const Machine& machine) {
   const Op& op = plan.op;
   if (!op.is_served()) return std::nullopt;
   const Settings settings = plan.settings();
@@ -75,14 +70,7 @@ std::optional<Fingerprint> fingerprint_of(const OpPlan& plan, const Inputs& inpu
       fingerprint.source_folders.push_back(
           fs::path(source).lexically_normal().parent_path().lexically_relative(fingerprint.folder));
     }
-    for (const auto& [file, checksum] : checksums) {
-      const std::string name =
-          file.extension() == ".a" ? file.filename().string() : included_as(file, settings.include_dirs);
-      if (!name.empty()) fingerprint.included[name] = checksum;
-    }
-    fingerprint.cxx_flags = followed_by(settings.cxx_flags, "-D", settings.defines);
-    if (plan.has_gpu_code()) fingerprint.nvcc_flags = followed_by(settings.nvcc_flags, "-D", settings.defines);
-    fingerprint.link_flags = followed_by(settings.link_flags, "-l", settings.libraries);
+    describe_call(plan, inputs, machine, fingerprint);
   }
   for (const auto& [file, checksum] : checksums)
     fingerprint.files[file.lexically_relative(fingerprint.folder)] = checksum;
@@ -93,8 +81,9 @@ Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& o
   const Settings settings = plan.settings();
   lookups.base = plan.op.root;
   for (const std::string& source : settings.sources) lookups.sources.push_back(tidied(source));
-  for (const Strings& folders : {settings.include_dirs, library_folders(settings.link_flags)}) {
-    for (const std::string& folder : folders) lookups.named_folders.push_back(tidied(folder));
+  for (const std::string& folder : named_folders(settings)) lookups.named_folders.push_back(tidied(folder));
+  for (Lookup& lookup : lookups.own) {
+    if (plan.op.call.key.empty()) lookup.folders.clear();
   }
   if (!plan.op.is_served()) return lookups;
   for (const Lookup& lookup : lookups.own) {
@@ -103,7 +92,10 @@ Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& o
     lookups.checksums[lookup.found] =
         is_content_hash(file->second) ? checksum_as_compiled(lookup.found, file->second) : file->second;
   }
-  if (!plan.op.is_served_to_package) note_variables(variables, own_files, lookups);
+  for (const auto& [name, words] : plan.op.is_call() ? variables : Variables()) {
+    for (const std::string& folder : Invocation(dialect_of_variable(name), words).values(kSearchFolders))
+      lookups.variable_folders.push_back(tidied(folder));
+  }
   return lookups;
 }
 

@@ -10,7 +10,7 @@
 namespace opsbuild {
 
 // Empty for an op that only `opsbuild.load` asks for.
-std::optional<Fingerprint> fingerprint_of(const OpPlan& plan, const Inputs& inputs);
+std::optional<Fingerprint> fingerprint_of(const OpPlan& plan, const Inputs& inputs, const Machine& machine);
 
 // Fills in the part of the lookups that is about the whole op.
 Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files, const Variables& variables);

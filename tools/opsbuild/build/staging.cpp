@@ -92,7 +92,8 @@ void Stager::stage(Candidate& candidate) {
   Inputs inputs = inputs_of(candidate, machine_);
   inputs.borrowed = borrowed_symbols(elf, dependencies);
   std::map<std::string, std::string> files = {
-      {plan.library, with_symbols_to_itself(linked, elf, dependencies)},
+      // A call's library shares its symbols as one that torch had built would.
+      {plan.library, op.is_call() ? linked : with_symbols_to_itself(linked, elf, dependencies)},
       {kInputsFile, inputs_text(inputs)},
       {kLookupsFile,
        stored_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own, machine_.variables))}};
@@ -113,7 +114,7 @@ void Stager::stage(Candidate& candidate) {
   record.build = op.name + "-" + hash_words(hashes);
   record.library = plan.library;
   record.needs = needs_of(plan, elf);
-  record.fingerprint = fingerprint_of(plan, inputs);
+  record.fingerprint = fingerprint_of(plan, inputs, machine_);
   record.preloads = op.preloads;
   if (!op.has_cuda_sources()) record.backends.emplace_back("cpu");
   if (!plan.archs.empty()) record.backends.emplace_back("cuda");

@@ -8,36 +8,25 @@
 namespace opsbuild {
 namespace {
 
-std::string first_changed_input(const Inputs& inputs, const fs::path& root, FileHashes& hashes) {
-  for (const auto& [name, state] : inputs.sources) {
-    if (!hashes.holds(placed_at(root, name), state)) return placed_at(root, name);
-  }
-  return hashes.first_changed(inputs.system);
-}
-
 // For a build that the same commands made. Empty if it is up to date.
 std::string why_outdated(const Record& record, const Inputs& inputs, const Op& op, const Prefix& prefix,
                          const Platform& platform, Checks checks, FileHashes& hashes) {
   const fs::path folder = prefix.folder(record);
-  if (const std::string file = first_changed_input(inputs, op.root, hashes); !file.empty()) {
-    const bool was_read = inputs.sources.contains(relative_to(op.root, file))
-                              ? is_content_hash(inputs.sources.at(relative_to(op.root, file)))
-                              : !inputs.system.contains(file) || is_content_hash(inputs.system.at(file));
-    return file + (!hashes.exists(file) ? " is gone" : was_read ? " has changed" : " has appeared or changed");
-  }
+  const Today today{
+      .root = op.root, .manifest = op.origin.file, .op = &op, .variables = &platform.variables, .is_for_a_build = true};
+  if (std::string cause = why_stale(folder, inputs, today, hashes); !cause.empty()) return cause;
   if (std::string damage = prefix.damage(record); !damage.empty()) return damage;
   if (!is_file(folder / kLookupsFile)) return "its build does not say where the compiler looked for headers";
   if (hash_file(folder / kCheckCopy) != hashes.of(op.check)) return "its check has changed";
   if (record.skipped_checks && checks == Checks::run && !platform.python.executable.empty()) {
     return "it has not passed its checks";
   }
-  const Today today{.root = op.root, .manifest = op.origin.file, .op = &op, .variables = &platform.variables};
-  if (std::string cause = why_stale(folder, inputs, today, hashes); !cause.empty()) return cause;
   return why_unloadable(prefix.library(record), inputs.borrowed, platform, "").value_or(Problem()).cause;
 }
 
 // For a build that other commands made.
 std::string why_other_recipe(const Record& record, const Inputs& inputs, const OpPlan& plan, const Platform& platform) {
+  if (inputs.entry != entry_hash(plan.op) && record.is_live_call()) return "the call has changed";
   if (inputs.entry != entry_hash(plan.op))
     return fmt::format("its entry in {} has changed", plan.op.origin.file.string());
   if (!inputs.matches.empty() && inputs.matches != matches_hash(plan.op)) return "its patterns match other files";

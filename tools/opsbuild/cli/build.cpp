@@ -7,6 +7,7 @@
 #include "cli/report_output.hpp"
 #include "pipeline/building.hpp"
 #include "pipeline/skips.hpp"
+#include "plan/listing.hpp"
 #include "prefix/publish.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
@@ -86,15 +87,16 @@ bool store_and_show(const FinishedBuild& build, const Options& options) {
   return is_printed;
 }
 
-Exit run_dry(const Resolution& resolution, const Prefix& prefix, const Options& options) {
+Exit run_dry(Resolution resolution, const Prefix& prefix, const Options& options) {
   if (resolution.source_problem) throw Error(*resolution.source_problem);
+  append(resolution.plan.warnings, repair_for_dry_run(resolution.plan, resolution.machine));
   announce_targets(resolution);
   Json ops = Json::array();
   const Plan& plan = resolution.plan;
   const std::vector<OpPlan> shown = options.pending ? pending_work(plan, resolution.machine, prefix,
                                                                    chosen_build_options(options, resolution.request))
                                                     : plan.ops;
-  for (const OpPlan& op : shown) ops.push_back(planned_op(op));
+  for (const OpPlan& op : shown) ops.push_back(planned_entry(op));
   if (shown.empty()) print_remark("nothing would be built");
   show_planned(ops, options);
   return announce_skips(resolution, options);

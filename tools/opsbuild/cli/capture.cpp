@@ -2,9 +2,8 @@
 #include <unistd.h>
 
 #include "cli/commands.hpp"
-#include "cli/session.hpp"
-#include "sources/capture/calls.hpp"
-#include "sources/capture/manifest_writer.hpp"
+#include "sources/calls/calls.hpp"
+#include "sources/calls/manifest_writer.hpp"
 #include "sources/manifest/reader.hpp"
 #include "support/console.hpp"
 #include "support/process.hpp"
@@ -62,21 +61,20 @@ Exit write_capture(const Options& options, const ScratchFolder& notes, const Out
 
 Exit run_capture(const Options& options) {
   const fs::path file = user_path(options.output);
-  const Strings argv = chosen_command(options, "opsbuild capture -o ops.toml -- python train.py");
+  require_command(options, "opsbuild capture -o ops.toml -- python train.py");
   require_writable(file);
 
   // Beside the manifest, so that ranks on other nodes reach it if they share that folder.
   std::optional<ScratchFolder> notes(file.parent_path());
-  std::optional<Session> session;
-  if (!options.arch.empty() || !options.cuda_home.empty() || options.no_cuda)
-    session.emplace(options, Builds::left_to_torch);
-  Command command{argv, {}, session ? session->environment() : Environment(), 0};
-  command.environment["OPSBUILD_CAPTURE"] = notes->path();
-  const Outcome outcome = run_in_foreground(command);
+  const bool needs_toolchain = !options.arch.empty() || !options.cuda_home.empty() || options.no_cuda;
+  std::unique_ptr<Session> session = needs_toolchain ? chosen_session(options, Builds::left_to_torch) : nullptr;
+  const Command command{options.command, {}, {{"OPSBUILD_CAPTURE", notes->path()}}};
+  const Outcome outcome = session ? session->run(command) : run_in_foreground(command, {.litter = notes->path()});
+  for (const Problem& warning : session ? add_up(read_events(session->folder())).warnings : std::vector<Problem>())
+    print_warning(warning);
   session.reset();
   if (outcome.our_signal == 0) return write_capture(options, *notes, outcome);
 
-  // What the command has left running is its own affair, as it would be without us.
   try {
     write_capture(options, *notes, outcome);
   } catch (const Error& error) {

@@ -11,7 +11,6 @@ Exit run_verify(const Options& options);
 Exit run_inspect(const Options& options);
 Exit run_capture(const Options& options);
 Exit run_run(const Options& options);
-Exit run_step(const Options& options);
 Exit run_init(const Options& options);
 Exit run_pack(const Options& options);
 Exit run_merge(const Options& options);

@@ -2,7 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "build/cache_limit.hpp"
+#include "compile/cache_limit.hpp"
+#include "session/target.hpp"
 #include "sources/deepspeed/source.hpp"
 #include "sources/kernels/source.hpp"
 #include "sources/manifest/reader.hpp"
@@ -138,14 +139,24 @@ Request chosen_request(const Options& options, const Source& source, const Platf
           .extras = {options.debug, options.kernel_usage}};
 }
 
-Request request_for_project(const Options& options, const Source& source, const Platform& platform) {
+void require_command(const Options& options, const std::string& example) {
+  if (!find_program(options.command[0]).empty()) return;
+  throw usage_error(fmt::format("`{}` is not a program here", options.command[0]),
+                    fmt::format("put the command after `--`, as in `{}`", example));
+}
+
+std::unique_ptr<Session> chosen_session(const Options& options, Builds builds) {
+  const Platform platform = platform_of_command(options.command, options.torch);
   if (platform.torch.problem) throw Error(*platform.torch.problem);
-  Request request = chosen_request(options, source, platform, Purpose::report);
-  request.purpose = Purpose::build;
+  // TORCH_CUDA_ARCH_LIST may be the project's own, or meant for CMake, so what cannot be used of it is passed over.
+  Request request = chosen_request(options, FixedSource({}), platform, Purpose::report);
   request.targets.arch_problem.reset();
   request.targets.may_leave_out_archs = !request.targets.archs_are_named;
   request.build_dir = chosen_build_dir(options);
-  return request;
+  return std::make_unique<Session>(
+      SessionSetup{builds, request, chosen_build_options(options, request), chosen_prefix(options, platform),
+                   !options.prefix.empty(), options.dry_run},
+      platform);
 }
 
 int chosen_jobs(const Options& options) {

@@ -8,13 +8,14 @@
 #include "build/build.hpp"
 #include "machine/platform.hpp"
 #include "pipeline/reporting.hpp"
+#include "session/session.hpp"
 #include "sources/kernels/project.hpp"
 
 namespace opsbuild {
 
 struct Options {
   Strings ops;
-  std::string file;  // inspect, init, completions, and a step of run
+  std::string file;  // inspect, init and completions
   Strings command;   // capture and run
   Strings sources;   // merge
   std::string manifest;
@@ -70,9 +71,10 @@ Strings required_ops(const NamedPrefix& where);
 // Its `build_dir` need not exist, or be usable.
 Request chosen_request(const Options& options, const Source& source, const Platform& platform, Purpose purpose);
 
-// For building another's project. TORCH_CUDA_ARCH_LIST may then be the project's own, or meant for CMake, so what
-// cannot be used of it is passed over.
-Request request_for_project(const Options& options, const Source& source, const Platform& platform);
+// Throws unless the words after `--` begin with a program. `example` shows how to write them.
+void require_command(const Options& options, const std::string& example);
+// Probes the machine for that command.
+std::unique_ptr<Session> chosen_session(const Options& options, Builds builds);
 
 // 0 to follow the cores and the memory.
 int chosen_jobs(const Options& options);

@@ -4,7 +4,6 @@
 
 #include <cstring>
 
-#include "plan/project_archs.hpp"
 #include "prefix/ownership.hpp"
 #include "support/console.hpp"
 #include "support/quoting.hpp"
@@ -60,22 +59,6 @@ void announce_if_not_loadable(const Platform& platform, const fs::path& prefix) 
                        ? "its path has a colon, so make a link to it, and name that in OPSBUILD_PREFIX"
                        : fmt::format("run `export OPSBUILD_PREFIX={}`", shell_quote(prefix.string()))});
   }
-}
-
-Json planned_op(const OpPlan& op) {
-  std::vector<Strings> commands;
-  for (const Compile& compile : op.compiles) append(commands.emplace_back(compile.launcher), compile.argv);
-  for (const Strings& link : {op.device_link, op.link}) {
-    if (!link.empty()) commands.push_back(link);
-  }
-  Archs archs = op.op.product == Product::library ? op.archs : Archs();
-  for (const Compile& compile : op.op.product == Product::objects ? op.compiles : std::vector<Compile>()) {
-    append(archs, archs_in_flags(compile.argv));
-  }
-  const std::optional<Problem>& problem = op.skip ? op.skip : op.cuda_skip;
-  return {{"name", op.op.name},      {"version", op.op.version},
-          {"abi", abi_name(op.abi)}, {"gpu_archs", arch_texts(normalized(archs))},
-          {"commands", commands},    {"reason", text_or_null(problem ? problem->cause : "")}};
 }
 
 void show_planned(const Json& ops, const Options& options) {

@@ -22,8 +22,7 @@ void announce_leftovers(const Row& row);
 // Warns if the platform's Python would not get ops from this prefix.
 void announce_if_not_loadable(const Platform& platform, const fs::path& prefix);
 
-// An op's entry in the JSON of a dry run, and how a list of those is printed.
-Json planned_op(const OpPlan& op);
+// `ops` is a list of `planned_entry` values.
 void show_planned(const Json& ops, const Options& options);
 
 }  // namespace opsbuild

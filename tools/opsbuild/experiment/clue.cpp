@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "diagnose/compile.hpp"
+#include "model/flags.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
 

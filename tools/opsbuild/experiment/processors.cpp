@@ -6,7 +6,7 @@
 #include "experiment/clue.hpp"
 #include "experiment/source_text.hpp"
 #include "machine/installed.hpp"
-#include "plan/project_archs.hpp"
+#include "model/gpu_code.hpp"
 
 namespace opsbuild {
 namespace {
@@ -49,7 +49,7 @@ Change from_architecture(const Clue& clue, const Arch& lowest, const Archs& buil
 }
 
 Leads leads_for_gpus(const Clue& clue) {
-  const Archs built = normalized(archs_in_flags(clue.command()));
+  const Archs built = archs_in(Invocation::of_command(clue.command()));
   // Without the file's name, which often has an architecture in it.
   const std::string error = search("(error|fatal) *[:#].*", clue.error()).value_or(Strings(1))[0];
   const bool is_suspect = search(

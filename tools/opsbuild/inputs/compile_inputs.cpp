@@ -13,33 +13,20 @@ namespace opsbuild {
 namespace {
 
 // The host compiler's command for preprocessing, without its source and its output.
-struct Preprocessor {
-  Strings words;
-  Strings forced;  // the headers of -include and -imacros, which are not among the words
-};
-
-Preprocessor find_preprocessor(const Compile& compile, Observer& observer) {
-  Strings words(compile.portable.begin(), compile.portable.begin() + static_cast<long>(compile.flag_count));
-  if (is_cuda_source(compile.source)) {
-    std::erase_if(words, [](const std::string& word) { return word.starts_with("-frandom-seed"); });
+Invocation find_preprocessor(const Compile& compile, Observer& observer) {
+  Invocation command = compile.command;
+  if (compile.language == Language::cuda) {
+    Strings words = command.without({Role::seed, Role::language}).words();
     append(words, {"--dryrun", "-x", "cu", "-c", "/dev/null", "-o", "dry_run.o"});
-    const Strings lines = split(observer.output_of(words), "\n");
+    const Strings lines = split(observer.output_of(words, compile.folder), "\n");
     const auto line =
         std::ranges::find_if(lines, [](const std::string& l) { return l.starts_with("#$ ") && has_text(l, " -E "); });
     words = line == lines.end() ? Strings() : shell_split(line->substr(3)).value_or(Strings());
     words.erase(std::ranges::find(words, "/dev/null"), words.end());
     if (!words.empty() && !has_text(words[0], "/")) words[0] = find_program(words[0]);
+    command = Invocation::of_command(Dialect::cc, words);
   }
-  words = expand_option_files(words, observer.work()).words;
-  Preprocessor preprocessor;
-  for (size_t i = 0; i < words.size(); ++i) {
-    if ((words[i] == "-include" || words[i] == "-imacros") && i + 1 < words.size()) {
-      preprocessor.forced.push_back(words[++i]);
-    } else {
-      preprocessor.words.push_back(words[i]);
-    }
-  }
-  return preprocessor;
+  return expand_option_files(command, observer.folder_or_work(compile.folder)).invocation.without(Role::depfile);
 }
 
 std::string folder_of(const std::string& file) {
@@ -60,19 +47,20 @@ class HeaderSearch {
         compile_(compile),
         preprocessor_(find_preprocessor(compile, observer)) {}
 
-  CompileInputs run(const OpPlan& op) {
+  CompileInputs run() {
     read_search_path();
     read_depfile();
-    for (const std::string& source : compile_.is_joined ? op.op.joined.sources : Strings{compile_.source}) {
+    for (const std::string& source : compile_.joined.empty() ? Strings{compile_.source} : compile_.joined) {
       reach({.path = tidied(source), .is_source = true});
     }
-    for (const std::string& name : preprocessor_.forced) look_up_forced(name, op.op.root);
+    for (const std::string& name : preprocessor_.values(kForcedFiles)) look_up_forced(name);
     follow_includes();
     look_up_macro_values();
     look_up_the_rest();
     if (may_include_in_assembly_) add_assembler_includes();
-    observer_.add_named_files(expand_option_files(compile_.portable, observer_.work()), inputs_);
-    return {std::move(inputs_), overlooked_};
+    observer_.add_named_files(compile_.command, compile_.folder, inputs_);
+    reads_clock_ |= parse_directives(join(preprocessor_.values(Role::define), " ")).may_read_clock;
+    return {std::move(inputs_), has_overlooked_, reads_clock_};
   }
 
  private:
@@ -82,6 +70,8 @@ class HeaderSearch {
     bool is_source = false;  // only a source or the command line can bring in a precompiled header
   };
 
+  std::string real_path(const std::string& name) const { return observer_.real_path(name, compile_.folder); }
+
   const char* language() const {
     return compile_.language == Language::c          ? "c"
            : compile_.language == Language::assembly ? "assembler-with-cpp"
@@ -89,16 +79,17 @@ class HeaderSearch {
   }
 
   void read_search_path() {
-    if (preprocessor_.words.empty()) return;
-    const Compiler& compiler = observer_.machine().compiler;
-    observer_.learn_folders_of(is_cuda_source(compile_.source) ? Strings{preprocessor_.words[0]}
-                                                               : compiler_argv(compiler));
-    Strings argv = with_whole_depfile(preprocessor_.words, observer_.work());
-    append(argv, {"-E", "-v", "-x", language(), "/dev/null", "-o", "search_path.ii"});
-    const IncludePath path = parse_include_path(observer_.output_of(argv));
+    const std::optional<std::string> program = preprocessor_.last(Role::program);
+    if (!program) return;
+    observer_.learn_folders_of(compile_.language == Language::cuda ? Strings{*program}
+                                                                   : compiler_argv(observer_.machine().compiler));
+    Strings argv = preprocessor_.without(kForcedFiles).words();
+    append(argv,
+           {"-E", "-v", "-x", language(), "/dev/null", "-o", observer_.output_path("search_path.ii", compile_.folder)});
+    const IncludePath path = parse_include_path(observer_.output_of(argv, compile_.folder));
     const auto add = [&](const Strings& names, std::vector<SearchFolder>& folders, Strings& own) {
       for (const std::string& name : names) {
-        const std::string folder = observer_.real_path(name);
+        const std::string folder = real_path(name);
         if (folder.empty()) continue;
         folders.push_back({folder, observer_.owner_of_folder(folder)});
         append_new(folders.back().owner == Owner::op ? own : inputs_.lookups.system_folders, folder);
@@ -118,7 +109,7 @@ class HeaderSearch {
     // A .s file is not preprocessed, and has none.
     if (!depfile && !compile_.source.ends_with(".s")) inputs_.system["the headers of " + compile_.object] = "unknown";
     for (const std::string& name : parse_depfile(depfile.value_or(""))) {
-      const std::string path = observer_.real_path(name);
+      const std::string path = real_path(name);
       if (const auto& id = observer_.id_of(path)) {
         read_.emplace(*id, path);
       } else if (!path.empty() && path != "/dev/null") {
@@ -149,6 +140,7 @@ class HeaderSearch {
       const Directives& directives = entry->second;
       for (const Include& include : directives.includes) look_up(include, file);
       may_include_in_assembly_ |= directives.may_include_in_assembly;
+      reads_clock_ |= directives.may_read_clock;
       if (file.owner == Owner::system) continue;
       append(macro_values_, directives.macro_values);
       if (directives.uses_macro_as_name) macro_users_.push_back(file);
@@ -214,7 +206,7 @@ class HeaderSearch {
     }
     if (is_own && !is_used &&
         std::any_of(hit, folders.end(), [&](const SearchFolder& f) { return was_read(path_in(f)); })) {
-      overlooked_ = path;
+      has_overlooked_ = true;
       is_used = observer_.changed_during_build(path);
     }
     if (!is_used && !include.is_optional) return;  // a branch that was not taken
@@ -236,6 +228,10 @@ class HeaderSearch {
       const auto system_has_it = [&](const SearchFolder& folder) {
         return folder.owner == Owner::system && has_it(folder);
       };
+      Strings searched;
+      for (auto folder = folders.begin(); folder != folders.end() && folder <= hit; ++folder) {
+        if (folder->owner == Owner::op) searched.push_back(folder->path + "/");
+      }
       inputs_.lookups.own.push_back({.asker = asker.owner == Owner::op ? asker.path : "",
                                      .names = {include.name},
                                      .is_quoted = include.is_quoted,
@@ -243,24 +239,28 @@ class HeaderSearch {
                                      // A header that a system header only tests for is not the op's own.
                                      .is_optional = include.is_optional && asker.owner == Owner::op,
                                      .found = is_own ? path : "",
-                                     .hides = std::any_of(hit, folders.end(), system_has_it)});
+                                     .hides = std::any_of(hit, folders.end(), system_has_it),
+                                     .folders = searched});
     } else if (!include.is_next && !(include.is_quoted && hit == folders.begin())) {
       inputs_.lookups.system_names.insert(include.name);
     }
   }
 
-  void look_up_forced(const std::string& name, const fs::path& base) {
-    const std::string path = observer_.real_path(name);
+  // The compiler first looks for it where it runs.
+  void look_up_forced(const std::string& name) {
+    std::string path = real_path(name);
     const bool is_the_plans = path.empty() && is_file(observer_.work() / name);
     if (is_the_plans || path == tidied(compile_.source)) return;
-    if (path.empty()) observer_.add_absence({base}, name, inputs_);  // a file there would be taken from now on
-    look_up({.name = path.empty() ? name : path, .is_quoted = true}, {.path = "", .is_source = true});
+    if (!name.starts_with('/') && !observer_.id_of(path)) {
+      observer_.add_absence({compile_.folder.empty() ? compile_.root : compile_.folder}, name, inputs_);
+      path = name;
+    }
+    look_up({.name = path, .is_quoted = true}, {.path = "", .is_source = true});
   }
 
   void look_up_macro_values() {
-    for (const std::string& word : preprocessor_.words) {
-      const auto value = word.starts_with("-D") ? parse_header_name(word.substr(word.find('=') + 1)) : std::nullopt;
-      if (value) macro_values_.push_back(*value);
+    for (const std::string& define : preprocessor_.values(Role::define)) {
+      if (const auto value = parse_header_name(define.substr(define.find('=') + 1))) macro_values_.push_back(*value);
     }
     for (const File& user : std::vector(macro_users_)) {
       for (Include value : std::vector(macro_values_)) {
@@ -301,19 +301,16 @@ class HeaderSearch {
 
   // Macros often put these names together, so they are read from the preprocessor's output.
   void add_assembler_includes() {
-    Strings argv = with_whole_depfile(preprocessor_.words, observer_.work());
-    for (const std::string& name : preprocessor_.forced) append(argv, {"-include", name});
+    Strings argv = preprocessor_.words();
     const std::string output = compile_.object + ".ii";
-    append(argv, {"-E", "-P", "-x", language(), compile_.source, "-o", output});
-    observer_.output_of(argv);
-    // The assembler gets the compiler's -I folders and its own. Their order differs between compilers, so all count.
-    Strings words;
-    for (const std::string& word : argv) append(words, word.starts_with("-Wa,") ? split(word, ",") : Strings{word});
+    append(argv, {"-E", "-P", "-x", language(), compile_.source, "-o", observer_.output_path(output, compile_.folder)});
+    observer_.output_of(argv, compile_.folder);
+    // The assembler looks where it runs, in the compiler's -I folders and in its own. Their order differs between
+    // compilers, so all count.
     std::vector<SearchFolder> folders;
-    for (size_t i = 1; i < words.size(); ++i) {
-      const bool is_joined = words[i].starts_with("-I");
-      const std::string folder =
-          is_joined || words[i - 1] == "-I" ? observer_.real_path(words[i].substr(is_joined ? 2 : 0)) : "";
+    if (!compile_.folder.empty()) folders.push_back({compile_.folder});
+    for (const std::string& named : preprocessor_.values(Role::include_folder)) {
+      const std::string folder = real_path(named);
       if (folder.empty()) continue;
       folders.push_back({folder, observer_.owner_of_folder(folder)});
       if (folders.back().owner == Owner::op) append_new(inputs_.lookups.include_folders, folder);
@@ -328,7 +325,7 @@ class HeaderSearch {
           continue;
         }
         observer_.add_file(path, folder.owner, inputs_);
-        inputs_.lookups.own.push_back({.asker = "", .names = {name}, .found = path});
+        inputs_.lookups.own.push_back({.asker = "", .names = {name}, .found = path, .folders = {folder.path + "/"}});
         for (const std::string& inner : parse_assembler_includes(MappedFile(path).bytes())) append_new(names, inner);
       }
     }
@@ -337,7 +334,7 @@ class HeaderSearch {
   Observer& observer_;
   std::map<Observer::FileId, Directives>& directives_;
   const Compile& compile_;
-  Preprocessor preprocessor_;
+  Invocation preprocessor_;
   std::vector<SearchFolder> quoted_;
   std::vector<SearchFolder> angled_;
   std::vector<SearchFolder> passed_over_;
@@ -354,13 +351,14 @@ class HeaderSearch {
   bool may_include_in_assembly_ = false;
 
   StepInputs inputs_;
-  std::string overlooked_;
+  bool has_overlooked_ = false;
+  bool reads_clock_ = false;
 };
 
 }  // namespace
 
-CompileInputs CompileInputFinder::find(const Compile& compile, const OpPlan& op) {
-  return HeaderSearch(observer_, directives_, compile).run(op);
+CompileInputs CompileInputFinder::find(const Compile& compile) {
+  return HeaderSearch(observer_, directives_, compile).run();
 }
 
 }  // namespace opsbuild

@@ -6,21 +6,23 @@
 
 #include "inputs/directives.hpp"
 #include "inputs/observer.hpp"
+#include "model/commands.hpp"
 
 namespace opsbuild {
 
 struct CompileInputs {
   StepInputs inputs;
-  // A header that was not read, though it comes before one of its name that was. That may be a branch that was not
-  // taken. It may also be a cached object, since ccache does not notice a new header.
-  std::string overlooked;
+  // A header was not read, though it comes before one of its name that was. That may be a branch that was not taken.
+  // It may also be a cached object, since ccache does not notice a new header.
+  bool has_overlooked_a_header = false;
+  bool reads_clock = false;
 };
 
 class CompileInputFinder {
  public:
   explicit CompileInputFinder(Observer& observer) : observer_(observer) {}
 
-  CompileInputs find(const Compile& compile, const OpPlan& op);
+  CompileInputs find(const Compile& compile);
 
  private:
   Observer& observer_;

@@ -66,6 +66,8 @@ Directives parse_directives(std::string_view text) {
   Directives directives;
   directives.may_include_in_assembly =
       has_text(text, ".incbin") || has_text(text, ".include ") || has_text(text, ".include\\");
+  directives.may_read_clock =
+      has_text(text, "__DATE__") || has_text(text, "__TIME__") || has_text(text, "__TIMESTAMP__");
   for (size_t at = text.find('#'); at != std::string_view::npos; at = text.find('#', at)) {
     std::string line;
     for (++at; at < text.size(); ++at) {

@@ -26,6 +26,7 @@ struct Directives {
   bool tests_macro_as_name = false;   // `__has_include(CONFIG)`
   bool uses_macro_as_name = false;    // that, or `#include CONFIG`
   bool may_include_in_assembly = false;
+  bool may_read_clock = false;  // it has the name of a macro such as __TIME__
 };
 
 Directives parse_directives(std::string_view text);

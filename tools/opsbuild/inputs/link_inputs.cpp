@@ -20,40 +20,43 @@ Strings file_names(const std::string& library) {
 // had it.
 class LibrarySearch {
  public:
-  LibrarySearch(const OpPlan& op, Observer& observer)
-      : op_(op), observer_(observer), command_(expand_option_files(op.link, observer.work())) {}
+  LibrarySearch(const Commands& commands, Observer& observer)
+      : library_(commands.library),
+        observer_(observer),
+        link_(Invocation::of_command(Dialect::cc, commands.link)),
+        expanded_(expand_option_files(link_, observer.work()).invocation) {}
 
   StepInputs run(const std::string& output) {
     observer_.learn_folders_of(compiler_argv(observer_.machine().compiler));
-    const std::string listing = try_read_file(observer_.work() / (op_.library + ".d")).value_or(output);
+    const std::string listing = try_read_file(observer_.work() / (library_ + ".d")).value_or(output);
     for (const std::string& name : parse_linker_inputs(listing)) {
       const std::string path = observer_.real_path(name);
       if (observer_.id_of(path)) read_.emplace(*observer_.id_of(path), path);
     }
-    if (read_.empty()) inputs_.system["the inputs of " + op_.library] = "unknown";
-    const Strings linker_words = ask_for_linker_command();
-    read_search_path(linker_words);
-    for (const std::string& library : libraries_asked_for(linker_words)) look_up(library);
+    if (read_.empty()) inputs_.system["the inputs of " + library_] = "unknown";
+    const Invocation linker = ask_for_linker_command();
+    read_search_path(linker);
+    for (const std::string& library : libraries_asked_for(linker)) look_up(library);
     for (const auto& [id, path] : read_) add_input(path);
     add_headers_of_sources();
-    observer_.add_named_files(command_, inputs_);
+    observer_.add_named_files(link_, {}, inputs_);
     return std::move(inputs_);
   }
 
  private:
   // The op's own name and objects are left out of the question, so that ops with the same flags share the answer.
-  Strings ask_for_linker_command() {
-    Strings argv = command_.words;
-    std::erase_if(argv, [&](const std::string& word) {
-      return word == "-o" || has_text(word, "libopsbuild_" + op_.op.name + ".so") ||
-             (word.ends_with(".o") && !has_text(word, "/"));
-    });
-    append(argv, {"-###", "/dev/null"});
-    return expand_option_files(parse_linker_command(observer_.output_of(argv)), observer_.work()).words;
+  Invocation ask_for_linker_command() {
+    const std::string stem = library_.substr(0, library_.rfind(".so"));
+    const auto is_shared = [&](const Option& option) {
+      const bool is_object = option.role == Role::input && option.value.ends_with(".o") && !has_text(option.value, "/");
+      return !is_object && !option.value.starts_with(stem + ".so");
+    };
+    const Strings argv = expanded_.rewritten(is_shared).with({"-###", "/dev/null"}).words();
+    return expand_option_files(parse_linker_command(observer_.output_of(argv)), observer_.work()).invocation;
   }
 
-  void read_search_path(const Strings& linker_words) {
-    Strings names = library_folders(linker_words);
+  void read_search_path(const Invocation& linker) {
+    Strings names = linker.values(Role::library_folder);
     for (const fs::path& folder : variable_paths("LIBRARY_PATH")) {
       if (!is_folder(folder)) names.insert(names.begin(), folder);  // GCC leaves it out
     }
@@ -68,16 +71,12 @@ class LibrarySearch {
   }
 
   // Those that the command names, and those that a linker script may have asked for.
-  std::set<std::string> libraries_asked_for(const Strings& linker_words) const {
-    std::set<std::string> libraries;
-    for (size_t i = 1; i < linker_words.size(); ++i) {
-      const std::string& word = linker_words[i];
-      if (linker_words[i - 1] == "-l" || linker_words[i - 1] == "--library") libraries.insert(word);
-      if (word.starts_with("-l") && word.size() > 2) libraries.insert(word.substr(2));
-      if (word.starts_with("--library=")) libraries.insert(word.substr(10));
-    }
+  std::set<std::string> libraries_asked_for(const Invocation& linker) const {
+    const Strings named = linker.values(Role::library);
+    const Strings given = linker.values({Role::input, Role::other_file});
+    std::set<std::string> libraries(named.begin(), named.end());
     for (const auto& [id, path] : read_) {
-      if (has_item(linker_words, path) || observer_.owner_of_file(path) == Owner::system) continue;
+      if (has_item(given, path) || observer_.owner_of_file(path) == Owner::system) continue;
       const std::string file = fs::path(path).filename();
       libraries.insert(search("^lib(.+)\\.(so|a)$", file).value_or(Strings{"", ":" + file})[1]);
     }
@@ -109,10 +108,8 @@ class LibrarySearch {
     const auto is_source = [](const std::string& word) {
       return word.starts_with('/') && search("\\.(S|c|cc|cpp|cxx)$", word);
     };
-    if (std::ranges::none_of(command_.words, is_source)) return;
-    Strings argv = command_.words;
-    argv.erase(std::ranges::find(argv, "-o"), std::ranges::find(argv, op_.library) + 1);
-    argv.emplace_back("-M");
+    if (std::ranges::none_of(expanded_.values(Role::input), is_source)) return;
+    const Strings argv = expanded_.without(Role::output).with({"-M"}).words();
     for (const std::string& rule : split(replace_all(observer_.output_of(argv), "\\\n", " "), "\n")) {
       for (const std::string& name : parse_depfile(rule)) {
         const std::string path = observer_.real_path(name);
@@ -123,7 +120,7 @@ class LibrarySearch {
   }
 
   bool is_named_by_op(const std::string& library) const {
-    return has_item(command_.words, "-l" + library) && !library.starts_with("torch") && !library.starts_with("c10");
+    return has_item(expanded_.values(Role::library), library) && !is_torchs_library(library);
   }
 
   // An op holds only the name of a shared library, and none of its code. So a change to that library calls for a new
@@ -143,9 +140,10 @@ class LibrarySearch {
     }
   }
 
-  const OpPlan& op_;
+  std::string library_;
   Observer& observer_;
-  ExpandedCommand command_;
+  Invocation link_;
+  Invocation expanded_;
   std::map<Observer::FileId, std::string> read_;
   std::vector<SearchFolder> folders_;
   StepInputs inputs_;
@@ -153,8 +151,8 @@ class LibrarySearch {
 
 }  // namespace
 
-StepInputs find_link_inputs(const OpPlan& op, const std::string& output, Observer& observer) {
-  return LibrarySearch(op, observer).run(output);
+StepInputs find_link_inputs(const Commands& commands, const std::string& output, Observer& observer) {
+  return LibrarySearch(commands, observer).run(output);
 }
 
 }  // namespace opsbuild

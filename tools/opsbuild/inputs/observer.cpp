@@ -14,18 +14,8 @@ namespace {
 constexpr const char* kLocalHeaders = "/usr/local/include";  // the compiler searches it, but the user fills it
 
 std::string key_of(const Lookup& lookup) {
-  return fmt::format("{}\n{}\n{}\n{}{}{}", lookup.asker, lookup.names[0], lookup.found, lookup.is_quoted,
-                     lookup.is_next, lookup.is_optional);
-}
-
-// CXX may have flags after the compiler's name, and the folders in those are the user's.
-Strings without_folders(const Strings& words) {
-  Strings rest;
-  for (size_t i = 0; i < words.size(); ++i) {
-    if (!folder_in_flag(words[i], i == 0 ? "" : words[i - 1]) && !folder_in_flag("", words[i]))
-      rest.push_back(words[i]);
-  }
-  return rest;
+  return fmt::format("{}\n{}\n{}\n{}{}{}{}", lookup.asker, lookup.names[0], lookup.found, lookup.is_quoted,
+                     lookup.is_next, lookup.is_optional, join(lookup.folders, "\n"));
 }
 
 }  // namespace
@@ -46,8 +36,8 @@ void StepInputs::drop_repeated_lookups() {
   std::erase_if(lookups.own, [&](const Lookup& lookup) { return !seen.insert(key_of(lookup)).second; });
 }
 
-Observer::Observer(const Plan& plan, const Machine& machine, fs::path work, FileHashes& hashes, Time start)
-    : plan_(plan), machine_(machine), work_(std::move(work)), hashes_(hashes), start_(start) {
+Observer::Observer(const PlainPaths& links, const Machine& machine, fs::path work, FileHashes& hashes, Time start)
+    : links_(links), machine_(machine), work_(std::move(work)), hashes_(hashes), start_(start) {
   Paths includes = machine.torch.include_dirs;
   append(includes, machine.toolkit.include_dirs);
   append(includes, machine.toolkit.extra_include_dirs);
@@ -64,8 +54,8 @@ Observer::Observer(const Plan& plan, const Machine& machine, fs::path work, File
   for (const fs::path& folder : libraries) system_library_folders_.insert(resolved(folder));
 }
 
-std::string Observer::real_path(const std::string& path) const {
-  const std::string real = plan_.links.real_path(path);
+std::string Observer::real_path(const std::string& path, const fs::path& folder) const {
+  const std::string real = folder.empty() ? links_.real_path(path) : (folder / path).native();
   return real.starts_with('/') && !is_within(real, work_) ? tidied(real) : "";
 }
 
@@ -77,10 +67,10 @@ const std::optional<Observer::FileId>& Observer::id_of(const std::string& path) 
   return entry->second;
 }
 
-const std::string& Observer::output_of(const Strings& argv) {
-  const auto [entry, is_new] = outputs_.try_emplace(argv);
+const std::string& Observer::output_of(const Strings& argv, const fs::path& folder) {
+  const auto [entry, is_new] = outputs_.try_emplace({argv, folder});
   if (!is_new) return entry->second;
-  Command command = compiler_command(argv, work_);
+  Command command = compiler_command(argv, work_, folder);
   command.timeout_s = 0;  // the step itself has no time limit either
   return entry->second = run(command).output;
 }
@@ -88,7 +78,9 @@ const std::string& Observer::output_of(const Strings& argv) {
 void Observer::learn_folders_of(const Strings& compiler) {
   if (!known_compilers_.insert(compiler).second) return;
   const auto ask = [&](const Strings& arguments) {
-    Command command = compiler_command(without_folders(compiler), work_);
+    // CXX may have flags after the compiler's name, and the folders in those are the user's.
+    Command command =
+        compiler_command(Invocation::of_command(Dialect::cc, compiler).without(kSearchFolders).words(), work_);
     command.timeout_s = 0;
     append(command.argv, arguments);
     for (const char* name : kFolderVariables) command.environment[name] = "";
@@ -98,7 +90,8 @@ void Observer::learn_folders_of(const Strings& compiler) {
   for (const Strings& folders : {path.angled, path.passed_over}) {
     for (const std::string& folder : folders) system_include_folders_.insert(resolved(work_ / folder));
   }
-  for (const std::string& folder : library_folders(parse_linker_command(ask({"-###", "-shared", "/dev/null"})))) {
+  for (const std::string& folder :
+       parse_linker_command(ask({"-###", "-shared", "/dev/null"})).values(Role::library_folder)) {
     system_library_folders_.insert(resolved(work_ / folder));
   }
 }
@@ -145,19 +138,21 @@ void Observer::add_absence(const SearchFolder& folder, const std::string& name, 
   add_state(snapshot, tidied(path), kAbsent);
 }
 
-void Observer::add_named_files(const ExpandedCommand& command, StepInputs& inputs) {
-  for (const fs::path& file : command.files) {
+void Observer::add_named_files(const Invocation& command, const fs::path& folder, StepInputs& inputs) {
+  const Expanded expanded = expand_option_files(command, folder_or_work(folder));
+  for (const fs::path& file : expanded.files) {
     const std::string path = real_path(is_within(file, work_) ? file.lexically_relative(work_) : file);
     if (!path.empty()) add_file(path, Owner::op, inputs);
   }
-  Strings words = command.words;
-  append(words, command.inner_words);
-  for (size_t i = 1; i < words.size(); ++i) {
-    if (words[i].starts_with("-D") || words[i - 1] == "-ccbin" || !has_text(words[i], "/")) continue;
-    Strings pieces = split(words[i], ",=");
-    append(pieces, {words[i], words[i].substr(words[i].find('/'))});
+  // The table cannot know every option that names a file, so whatever looks like a path is tried.
+  constexpr Roles kNoInputs = {Role::launcher, Role::program, Role::define, Role::host_compiler};
+  for (const Option& option : expanded.invocation.without(kNoInputs).options()) {
+    const std::string& value = option.value;
+    if (!has_text(value, "/") && !names_a_path(option, folder_or_work(folder))) continue;
+    Strings pieces = split(value, ",=");
+    append(pieces, {value, value.substr(std::min(value.find('/'), value.size()))});
     for (const std::string& piece : pieces) {
-      const std::string path = real_path(piece);
+      const std::string path = real_path(piece, folder);
       // A file that has just been written is an output, such as a linker's map.
       const bool is_input = id_of(path) && !changed_during_build(path);
       if (is_input && !inputs.own.contains(path) && !inputs.system.contains(path))

@@ -5,8 +5,7 @@
 #include <chrono>
 #include <set>
 
-#include "inputs/option_files.hpp"
-#include "plan/plan.hpp"
+#include "invocation/paths.hpp"
 #include "prefix/inputs.hpp"
 
 namespace opsbuild {
@@ -29,7 +28,7 @@ struct SearchFolder {
   Owner owner = Owner::op;
 };
 
-// One Observer serves all the steps of a ninja run. The searches in compile_inputs.cpp and link_inputs.cpp ask it about
+// One Observer serves all the steps of a build. The searches in compile_inputs.cpp and link_inputs.cpp ask it about
 // paths and add what it answers to a StepInputs. It remembers every answer, so a header that all ops share is examined
 // once, and all steps see it in one state. Call `learn_folders_of` before asking who owns a folder or a file.
 class Observer {
@@ -38,18 +37,25 @@ class Observer {
   using Time = std::chrono::system_clock::time_point;
 
   // `start` is no later than the first use of `hashes`.
-  Observer(const Plan& plan, const Machine& machine, fs::path work, FileHashes& hashes, Time start);
+  Observer(const PlainPaths& links, const Machine& machine, fs::path work, FileHashes& hashes, Time start);
 
   const Machine& machine() const { return machine_; }
   const fs::path& work() const { return work_; }
   FileHashes& hashes() { return hashes_; }
 
-  // A path as a tool in the work folder names it. Empty for a file of the build's own, such as an object.
-  std::string real_path(const std::string& path) const;
+  // These take the `folder` in which a step runs, which is empty for the work folder.
+  const fs::path& folder_or_work(const fs::path& folder) const { return folder.empty() ? work_ : folder; }
+  // How the step names a file in the work folder.
+  std::string output_path(const std::string& name, const fs::path& folder) const {
+    return folder.empty() ? name : (work_ / name).native();
+  }
+  // A path as the step names it. Empty for a file of the build's own, such as an object.
+  std::string real_path(const std::string& path, const fs::path& folder = {}) const;
+  // What the command prints there. Each is run once.
+  const std::string& output_of(const Strings& argv, const fs::path& folder = {});
+
   // Empty unless it is a regular file.
   const std::optional<FileId>& id_of(const std::string& path);
-  // What the command prints when it runs in the work folder. Each is run once.
-  const std::string& output_of(const Strings& argv);
 
   // Asks the compiler for its own folders, once, and counts them as the system's.
   void learn_folders_of(const Strings& compiler);
@@ -67,10 +73,10 @@ class Observer {
   // thousands of headers under ATen/.
   void add_absence(const SearchFolder& folder, const std::string& name, StepInputs& inputs);
   // The command's files of options, and any other file that a flag names, such as a plugin or a linker script.
-  void add_named_files(const ExpandedCommand& command, StepInputs& inputs);
+  void add_named_files(const Invocation& command, const fs::path& folder, StepInputs& inputs);
 
  private:
-  const Plan& plan_;
+  const PlainPaths& links_;
   const Machine& machine_;
   fs::path work_;
   FileHashes& hashes_;
@@ -78,7 +84,7 @@ class Observer {
   std::set<fs::path> system_include_folders_;
   std::set<fs::path> system_library_folders_;
   std::set<Strings> known_compilers_;
-  std::map<Strings, std::string> outputs_;
+  std::map<std::pair<Strings, fs::path>, std::string> outputs_;
   std::unordered_map<std::string, std::optional<FileId>> ids_;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "diagnose/compile.hpp"
+#include "invocation/paths.hpp"
 #include "machine/cpu.hpp"
 #include "machine/search_path.hpp"
 #include "model/op.hpp"
@@ -48,10 +49,11 @@ std::optional<ProofBasis> basis_of_test(const Compiler& compiler, const std::str
   Strings flags = compiler.arguments;
   append(flags, compiler.cxx_flags);
   append(flags, compiler.link_flags);
-  if (has_option(flags, {"-B", "-fuse-ld", "--ld-path", "@", "-specs", "--specs", "-wrapper"})) return std::nullopt;
+  const Invocation given(Dialect::cc, flags);
+  if (given.has({Role::toolchain, Role::option_file})) return std::nullopt;
   const IncludePath searched = parse_include_path(output);
   ProofBasis basis{{compiler.path}, {}, {}};
-  for (const Strings& folders : {searched.angled, searched.passed_over, library_folders(flags)})
+  for (const Strings& folders : {searched.angled, searched.passed_over, given.values(Role::library_folder)})
     basis.folders.insert(basis.folders.end(), folders.begin(), folders.end());
   for (const std::string name : {"cc1plus", "as", "collect2", "ld"}) {
     Strings argv = compiler_argv(compiler);
@@ -90,11 +92,11 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
 
   Strings last_argv;
   const auto compile = [&](Strings arguments) {
-    append(arguments, {fmt::format("-std=c++{}", platform.torch.standard()), "-fPIC", "-shared", "-Wl,-z,defs", "-w",
-                       "probe.cpp", "-o", "probe.so"});
+    append(arguments, {fmt::format("-std=c++{}", platform.torch.standard()), "-fPIC", "-shared", "-w", "probe.cpp",
+                       "-o", "probe.so"});
     if (!older(platform.torch.version, "2.2.2")) arguments.emplace_back("-DTORCH_NEEDS_GCC_9");
     // Sanitizers leave their runtime undefined on purpose.
-    if (has_text(join(arguments, " "), "-fsanitize")) std::erase(arguments, "-Wl,-z,defs");
+    if (!Invocation(Dialect::cc, arguments).has(Role::sanitizer)) arguments.emplace_back("-Wl,-z,defs");
     fs::remove(scratch / "probe.so");
     append(last_argv = compiler_argv(compiler), arguments);
     return run_with(arguments);
@@ -136,8 +138,7 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
     return;
   }
 
-  std::erase(flags, "-v");
-  outcome = compile(flags);
+  outcome = compile(Invocation(Dialect::cc, flags).without(Role::process).words());
   FailedWork work{.output = outcome.output + "\n" + outcome.ending(),
                   .compiles = {last_argv},
                   .files = {{"probe.cpp", kHostProbe}}};
@@ -152,25 +153,38 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
   compiler.failed_test = std::make_shared<FailedWork>(work);
 }
 
-}  // namespace
-
-Strings with_absolute_paths(Strings flags, const fs::path& base) {
-  std::string previous;
-  for (std::string& flag : flags) {
-    const std::optional<size_t> folder_at = folder_in_flag(flag, previous);
-    const size_t path_at = folder_at.value_or(flag.starts_with('@') ? 1 : 0);
-    const std::string path = flag.substr(path_at);
-    if ((folder_at && !flag.empty()) || is_file(base / path)) {
-      flag = flag.substr(0, path_at) + (base.empty() ? user_path(path).string() : tidied(base / path));
-    }
-    previous = flag;
-  }
-  return flags;
+// Compilers run in a private folder, and the paths in a variable's flags are meant from the current one.
+Strings meant_from_here(Dialect dialect, const Strings& flags) {
+  const auto with_home = [](Option& option) {
+    if (option.value.starts_with('~') && option.role != Role::define) option.value = user_path(option.value);
+    return true;
+  };
+  if (flags.empty()) return flags;
+  return with_absolute_paths(Invocation(dialect, flags).rewritten(with_home), fs::current_path()).words();
 }
 
-Command compiler_command(Strings argv, const fs::path& folder) {
+// Both names count, since either may be that of a link, such as c++, or of a launcher that stands in for it.
+std::string names_of(const fs::path& compiler) {
+  return compiler.empty() ? "" : compiler.filename().string() + " " + resolved(compiler).filename().string();
+}
+
+}  // namespace
+
+Strings toolchain_variables() {
+  Strings values = {resolved(find_program("c++")), resolved(find_program("g++"))};
+  for (const char* name : {"CXX", "CC", "CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH",
+                           "COMPILER_PATH", "GCC_EXEC_PREFIX", "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS",
+                           "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"}) {
+    values.push_back(variable(name));
+  }
+  return values;
+}
+
+Command compiler_command(Strings argv, const fs::path& work, const fs::path& folder) {
+  if (!folder.empty())
+    return {std::move(argv), folder, {{"LC_ALL", "C"}, {"TMPDIR", is_plain(work.native()) ? work : "/tmp"}}};
   // A relative TMPDIR keeps the folder's own name, whatever is in it, out of nvcc's inner shell.
-  Command command{std::move(argv), folder, {{"LC_ALL", "C"}, {"TMPDIR", "."}}};
+  Command command{std::move(argv), work, {{"LC_ALL", "C"}, {"TMPDIR", "."}}};
   const auto make_absolute = [&](const char* name) {
     const Paths absolute = variable_paths(name);
     if (!absolute.empty()) command.environment[name] = join({absolute.begin(), absolute.end()}, ":");
@@ -193,7 +207,7 @@ Variables read_variables() {
     if (std::string_view(name) == "CXX") {  // only the flags after the compiler's name
       words.erase(words.begin(), std::ranges::find_if(words, [](const auto& w) { return w.starts_with('-'); }));
     }
-    if (!words.empty()) variables[name] = with_absolute_paths(words);
+    if (!words.empty()) variables[name] = meant_from_here(dialect_of_variable(name), words);
   }
   for (const char* name : kFolderVariables) {
     const std::string option = std::string_view(name) == "LIBRARY_PATH" ? "-L" : "-I";
@@ -229,9 +243,10 @@ Compiler probe_compiler(const Platform& platform, const fs::path& scratch, const
   Compiler blank;
   std::string name;
   try {
-    blank.cxx_flags = with_absolute_paths(variable_words("CXXFLAGS"));
-    blank.link_flags = with_absolute_paths(variable_words("LDFLAGS"));
+    blank.cxx_flags = meant_from_here(Dialect::cc, variable_words("CXXFLAGS"));
+    blank.link_flags = meant_from_here(Dialect::cc, variable_words("LDFLAGS"));
     if (!variable("CXX").empty()) name = read_cxx(blank);
+    blank.torchs_choice = names_of(variable("CXX").empty() ? find_program("c++") : blank.path);
   } catch (const Error& error) {
     blank.problem = error.problem();
     return blank;

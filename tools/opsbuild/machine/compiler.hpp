@@ -9,6 +9,7 @@ namespace opsbuild {
 
 // The variables that add folders to a C++ compiler's search.
 inline constexpr const char* kFolderVariables[] = {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"};
+inline constexpr const char* kHeaderVariables[] = {"CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"};
 
 // CXX if it is set, else the first of `installed_compilers` that works. `scratch` is a folder to work in.
 Compiler probe_compiler(const Platform& platform, const fs::path& scratch, const ProofFolder& proofs);
@@ -18,11 +19,12 @@ Variables read_variables();
 // The usual names, then conda's, then versioned ones from the newest down.
 Paths installed_compilers(const Python& python);
 
-// Compilers run in a private folder, and the paths in these flags are meant from `base`, or else the current folder.
-Strings with_absolute_paths(Strings flags, const fs::path& base = {});
+// The value of each variable that the compilers themselves read, or that chooses one.
+Strings toolchain_variables();
 
-// A compiler's command: it runs in `folder`, keeps its temporary files there, and speaks English.
-Command compiler_command(Strings argv, const fs::path& folder);
+// A compiler's command, which speaks English and keeps its temporary files in `work`. It runs there too, and the
+// relative folders in variables then keep the meaning that they have here. In another `folder` they are left alone.
+Command compiler_command(Strings argv, const fs::path& work, const fs::path& folder = {});
 
 // The compiler with the words that follow it in CXX.
 Strings compiler_argv(const Compiler& compiler);

@@ -22,25 +22,12 @@ IncludePath parse_include_path(std::string_view verbose_output) {
   return path;
 }
 
-Strings parse_linker_command(std::string_view output) {
+Invocation parse_linker_command(std::string_view output) {
   Strings words;
   for (const std::string& line : split(output, "\n")) {
     if (line.starts_with(' ')) words = shell_split(line).value_or(Strings());
   }
-  return words;
-}
-
-Strings library_folders(const Strings& linker_words) {
-  Strings folders;
-  for (size_t i = 0; i < linker_words.size(); ++i) {
-    const std::string& word = linker_words[i];
-    if ((word == "-L" || word == "--library-path") && i + 1 < linker_words.size()) {
-      folders.push_back(linker_words[++i]);
-    } else if (word.starts_with("-L") || word.starts_with("--library-path=")) {
-      folders.push_back(word.substr(word[1] == 'L' ? 2 : 15));
-    }
-  }
-  return folders;
+  return Invocation::of_command(Dialect::ld, words);
 }
 
 }  // namespace opsbuild

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "support/text.hpp"
+#include "invocation/invocation.hpp"
 
 namespace opsbuild {
 
@@ -17,10 +17,7 @@ struct IncludePath {
 // From what the compiler prints with -v.
 IncludePath parse_include_path(std::string_view verbose_output);
 
-// The words of the linker's own command, from what the compiler prints with -###.
-Strings parse_linker_command(std::string_view output);
-
-// The folders that those words give with -L, in order.
-Strings library_folders(const Strings& linker_words);
+// The linker's own command, from what the compiler prints with -###.
+Invocation parse_linker_command(std::string_view output);
 
 }  // namespace opsbuild

@@ -123,6 +123,8 @@ class ToolkitTest {
     read_abilities(toolkit, scratch_);
     add_folders_from_variables(toolkit);
     Paths hosts = named_host_compilers();
+    const fs::path usual = request_.keeps_nvccs_host ? find_program("g++") : "";
+    if (!usual.empty() && resolved(usual) != resolved(compiler_.path)) append_new(hosts, usual);
     append_new(hosts, compiler_.path);
     for (const fs::path& host : hosts) {
       toolkit.host_compiler = host;

@@ -21,6 +21,7 @@ struct ToolkitRequest {
   KernelTest test = KernelTest::to_cubin;
   ProofFolder proofs = {};  // also for the C++ compiler
   Wheels wheels = Wheels::by_version;
+  bool keeps_nvccs_host = false;  // as under torch, CXX does not choose the host compiler
 };
 
 Toolkit probe_toolkit(const ToolkitRequest& request, const Platform& platform, const Compiler& compiler,

@@ -23,12 +23,8 @@ std::string dry_run_value(const std::string& output, const char* name) {
 
 // The folders in a value like `"-I/a b/include" "-isystem" "/c"`.
 Paths folders_in(const std::string& value) {
-  Paths folders;
-  for (const std::string& word : shell_split(value).value_or(Strings())) {
-    const size_t slash = word.find('/');
-    if (slash <= 2) folders.emplace_back(word.substr(slash));
-  }
-  return folders;
+  const Strings folders = Invocation(Dialect::cc, shell_split(value).value_or(Strings())).values(kSearchFolders);
+  return {folders.begin(), folders.end()};
 }
 
 // Stubs must not be linked, and -isystem /usr/include breaks <cstdlib>.

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "model/gpu_code.hpp"
 #include "support/error.hpp"
 #include "support/version.hpp"
 
@@ -121,10 +122,7 @@ Strings arch_texts(const Archs& archs) {
 
 Strings gencode_flags(const Archs& archs) {
   Strings flags;
-  for (const Arch& arch : archs) {
-    flags.push_back(fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", arch.number, arch.suffix));
-    if (arch.ptx) append_new(flags, fmt::format("-gencode=arch=compute_{0},code=compute_{0}", arch.number));
-  }
+  for (const GpuCode& code : codes_of(archs)) flags.push_back(code.flag());
   return flags;
 }
 

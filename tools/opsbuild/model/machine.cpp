@@ -18,16 +18,18 @@ std::string toolkit_install_command(const std::string& parts, const std::string&
   return "pip install 'cuda-toolkit[" + parts + "]==" + torch_cuda + ".*'";
 }
 
+bool is_torchs_library(const std::string& name) {
+  return has_item(Strings{"c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python"}, name);
+}
+
+Problem old_standard_warning(const std::string& flag, const Torch& torch) {
+  return {flag + " is left out, because the headers of torch " + torch.version + " need C++" +
+              std::to_string(torch.lowest_standard),
+          "nothing more is needed if the build passes; the project can drop that flag", Kind::cxx_std_pinned};
+}
+
 Strings library_query(const std::string& library, const Strings& link_flags) {
-  Strings query;
-  for (size_t i = 0; i < link_flags.size(); ++i) {
-    const std::string& flag = link_flags[i];
-    if (flag.starts_with("-L") || flag.starts_with("-Wl,-L") || (i > 0 && link_flags[i - 1] == "-L")) {
-      query.push_back(flag);
-    }
-  }
-  query.push_back("-l" + library);
-  return query;
+  return Invocation(Dialect::cc, link_flags).only(Role::library_folder).with({"-l" + library}).words();
 }
 
 }  // namespace opsbuild

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "invocation/invocation.hpp"
 #include "model/arch.hpp"
 #include "model/failed_work.hpp"
 #include "support/elf.hpp"
@@ -65,9 +66,10 @@ struct DeepSpeed {
 struct Compiler {
   Strings launcher;  // the words of CXX before the compiler, such as ccache
   fs::path path;
-  Strings arguments;   // the words of CXX after it
-  Strings cxx_flags;   // CXXFLAGS
-  Strings link_flags;  // LDFLAGS
+  Strings arguments;          // the words of CXX after it
+  Strings cxx_flags;          // CXXFLAGS
+  Strings link_flags;         // LDFLAGS
+  std::string torchs_choice;  // the file names of the one that torch would take: that of CXX, or else c++
   bool is_clang = false;
   std::string version;
   std::string identity;  // changes with the compiler's bytes and its search path
@@ -169,6 +171,10 @@ struct Libraries {
 // The variables that add flags to a build, such as CXXFLAGS. One that lists folders is given as flags too: CPATH as -I.
 using Variables = std::map<std::string, Strings>;
 
+inline Dialect dialect_of_variable(std::string_view name) {
+  return name.starts_with("NVCC_") ? Dialect::nvcc : Dialect::cc;
+}
+
 // What ops run on. It is probed without starting a compiler or the GPU driver, and every subcommand needs it.
 struct Platform {
   Python python;
@@ -202,6 +208,12 @@ bool torch_can_use(const Gpu& gpu, const Machine& machine);
 
 // The command that installs these parts of the CUDA toolkit, at the version of torch's own CUDA.
 std::string toolkit_install_command(const std::string& parts, const std::string& torch_cuda);
+
+// Whether `-lNAME` names one of the libraries that torch links to every extension. torchvision's is none of them.
+bool is_torchs_library(const std::string& name);
+
+// Tells the user that a -std= flag which a project has fixed was not passed.
+Problem old_standard_warning(const std::string& flag, const Torch& torch);
 
 // The arguments that make the linker look for `library` as an op with these flags would.
 Strings library_query(const std::string& library, const Strings& link_flags);

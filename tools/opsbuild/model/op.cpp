@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "invocation/meaning.hpp"
 #include "support/hash.hpp"
 
 namespace opsbuild {
@@ -71,10 +72,14 @@ Project project_without_cuda(const Op& op) {
 
 Strings linked_libraries(const Settings& settings) {
   Strings names = settings.libraries;
-  for (const std::string& flag : settings.link_flags) {
-    if (flag.starts_with("-l") && flag.size() > 2) names.push_back(flag.substr(2));
-  }
+  append(names, Invocation(Dialect::cc, settings.link_flags).values(Role::library));
   return names;
+}
+
+bool uses_limited_python_api(const Settings& settings) {
+  Strings defines = Invocation(Dialect::cc, settings.cxx_flags).values(Role::define);
+  append(defines, settings.defines);
+  return std::ranges::count(defines, "Py_LIMITED_API", macro_name) > 0;
 }
 
 // Prefixes store this hash, and a different one makes their ops stale. So a key adds to it only when it is set, and

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "model/arch.hpp"
-#include "model/flags.hpp"
 #include "model/origin.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
@@ -67,9 +66,7 @@ Settings merged(Settings first, const Settings& second);
 Strings linked_libraries(const Settings& settings);
 
 // Such code runs in any later Python.
-inline bool uses_limited_python_api(const Settings& settings) {
-  return has_option(settings.defines, {"Py_LIMITED_API"}) || has_option(settings.cxx_flags, {"-DPy_LIMITED_API"});
-}
+bool uses_limited_python_api(const Settings& settings);
 
 inline bool is_cuda_source(const std::string& source) {
   return source.ends_with(".cu") || source.ends_with(".cuh");
@@ -85,12 +82,13 @@ struct JoinedSources {
   std::string text;  // of the file that includes them, with paths relative to the op's root
 };
 
-// What a build of an op makes.
-enum class Product {
-  library,
-  // Another build system links them. Its flags are complete, so none is added, and its folder may be a temporary one,
-  // so no object and no cache key holds that folder's name.
-  objects,
+// What is known of a call of torch's `load` only while the program runs, and so is in no manifest.
+struct LiveCall {
+  std::string key = {};         // stays the same when a file is edited; see `Fingerprint`
+  std::string search_key = {};  // changes with all that decides where its headers are looked for
+  fs::path folder = {};         // torch's build directory, where torch would run the compilers,
+  Strings cxx_flags = {};       // and the flags with their paths still relative to that
+  Strings nvcc_flags = {};
 };
 
 struct Op {
@@ -127,10 +125,8 @@ struct Op {
   bool needs_cuda = false;          // even with no .cu file
 
   // How it is built.
-  Product product = Product::library;
-  std::string object_scope;  // for `Product::objects`: keeps projects apart whose commands are the same
+  LiveCall call;
   JoinedSources joined;
-  Strings device_link_flags;  // for `Product::objects`; a library gets a device link where its flags call for one
   bool keeps_unused_libraries = true;        // a library may be there only for what it does when it is loaded
   std::map<std::string, std::string> needs;  // further requirements for its record; see `with_entries`
 
@@ -144,7 +140,13 @@ struct Op {
   bool has_cuda_sources() const { return std::ranges::any_of(settings.sources, is_cuda_source); }
   bool requires_cuda() const { return has_cuda_sources() || needs_cuda; }
   bool can_use_cuda() const { return cuda || requires_cuda(); }
-  bool is_served() const { return is_served_to_package || !jit_name.empty(); }
+  // It stands for a call of torch's `load`, and so gets the flags that torch would give it and no others.
+  bool is_call() const { return !jit_name.empty(); }
+  bool is_served() const { return is_served_to_package || is_call(); }
+  // TORCH_EXTENSION_NAME. An op has another name than its call where that was taken.
+  const std::string& extension_name() const {
+    return is_call() && abi != Abi::python && module == name ? jit_name : module;
+  }
 };
 
 // The lists that apply to a build with CUDA, and to one without.

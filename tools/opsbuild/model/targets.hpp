@@ -13,6 +13,7 @@ namespace opsbuild {
 struct GpuTargets {
   Archs archs;                     // the highest has PTX; empty where no CUDA code is wanted
   bool are_named = false;          // by --arch, so they also narrow the architectures that a project has fixed
+  Archs typed;                     // as --arch has them, so without the PTX that is always added
   bool are_guessed = false;        // neither the user nor a visible GPU gave them
   std::optional<Problem> problem;  // the toolkit is unusable, or lacks one of them
   std::string note;                // where the list came from, unless the user gave it
@@ -27,14 +28,9 @@ struct Extras {
 
 struct Targets {
   GpuTargets gpus;
-  Strings cxx_flags;  // CXXFLAGS and the flags of the CPU level, in the order in which the right one wins
+  Strings cxx_flags;             // CXXFLAGS and the flags of the CPU level, in the order in which the right one wins
+  Strings named_cpu_flags = {};  // those of --cpu alone
   Extras extras = {};
 };
-
-// Those of a compiler's flags that decide which instructions it may use.
-inline Strings instruction_set_flags(Strings flags) {
-  std::erase_if(flags, [](const std::string& flag) { return !flag.starts_with("-m") || flag == "-mllvm"; });
-  return flags;
-}
 
 }  // namespace opsbuild

@@ -1,11 +1,31 @@
 #include "pipeline/building.hpp"
 
+#include "compile/standard.hpp"
+
 namespace opsbuild {
+
+BuildResult build_selection(const Source& source, const Resolution& resolution, const Prefix& prefix,
+                            const BuildOptions& options) {
+  BuildResult result = build_ops(resolution.plan, resolution.machine, resolution.host, prefix, options);
+  source.record_selection(resolution.selection, result.made(), resolution.machine, prefix);
+  return result;
+}
+
+std::vector<Problem> repair_for_dry_run(Plan& plan, const Machine& machine) {
+  std::vector<Problem> warnings;
+  if (std::ranges::none_of(plan.ops, &Op::is_call, &OpPlan::op)) return warnings;
+  const ScratchFolder work(folder_for_nvcc(temporary_root()));
+  plan.place_files_in(work.path());
+  for (OpPlan& op : plan.ops) {
+    for (const Problem& warning : raise_refused_standards(op.compiles, machine, work.path()))
+      append_new(warnings, warning);
+  }
+  return warnings;
+}
 
 FinishedBuild build_and_report(const Source& source, const Resolution& resolution, const NamedPrefix& where,
                                const BuildOptions& options) {
-  const BuildResult result = build_ops(resolution.plan, resolution.machine, resolution.host, where.prefix, options);
-  source.record_selection(resolution.selection, result.made(), resolution.machine, where.prefix);
+  const BuildResult result = build_selection(source, resolution, where.prefix, options);
   return {result, make_report(resolution, where)};
 }
 

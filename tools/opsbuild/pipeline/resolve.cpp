@@ -16,8 +16,9 @@ fs::path scratch_parent(const Request& request) {
 ToolchainRequest toolchain_request(const Source& source, const Request& request) {
   ToolchainRequest toolchain{request.cuda, {.home = request.cuda_home}, scratch_parent(request)};
   toolchain.toolkit.proofs = {request.build_dir / "probes", request.purpose == Purpose::build};
-  if (request.purpose != Purpose::build) return toolchain;
   const Catalog* known = source.known_ops();
+  toolchain.toolkit.keeps_nvccs_host = known != nullptr && std::ranges::all_of(known->ops, &Op::is_call);
+  if (request.purpose != Purpose::build) return toolchain;
   if (known == nullptr
           ? source.may_use_cuda()
           : std::ranges::any_of(select_ops(*known, request.ops, request.substitutes).ops, &Op::can_use_cuda)) {
@@ -51,6 +52,10 @@ Resolution resolve(const Source& source, const Platform& platform, const Prefix&
   if (request.diagnose == Diagnose::by_experiment) {
     investigate_probes(machine, request.purpose != Purpose::build || toolchain.toolkit.test == KernelTest::to_object);
   }
+  return resolve_on(machine, source, prefix, request);
+}
+
+Resolution resolve_on(const Machine& machine, const Source& source, const Prefix& prefix, const Request& request) {
   Targets targets = choose_targets(request.targets, machine);
   targets.extras = request.extras;
 

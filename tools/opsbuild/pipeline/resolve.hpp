@@ -50,4 +50,7 @@ struct Resolution {
 // Throws only for a fault in what the user has asked for. A fault of the machine is a `problem` in the result.
 Resolution resolve(const Source& source, const Platform& platform, const Prefix& prefix, const Request& request);
 
+// The same, on a machine that has been probed already.
+Resolution resolve_on(const Machine& machine, const Source& source, const Prefix& prefix, const Request& request);
+
 }  // namespace opsbuild

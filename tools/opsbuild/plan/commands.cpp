@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "invocation/meaning.hpp"
 #include "plan/link_command.hpp"
 #include "plan/project_archs.hpp"
 #include "support/hash.hpp"
@@ -32,12 +33,11 @@ class CompileWriter {
         machine_(context.machine),
         context_(context),
         cuda_(!op.archs.empty()),
-        adds_flags_(op.op.product == Product::library),
+        is_call_(op.op.is_call()),
         settings_(op.settings()) {}
 
   // `joined` are the sources to compile as one file.
   void write(const Strings& joined) {
-    if (!adds_flags_) op_.movable_folders = movable_folders();
     std::map<std::string, Groups> groups_of;
     for (const Group& group : settings_.groups) {
       for (const std::string& source : group.settings.sources) append_new(groups_of[source], &group);
@@ -45,8 +45,13 @@ class CompileWriter {
     Settings shared = settings_;
     shared.sources = shared.c_sources = shared.exclude = shared.as_typed = shared.as_found = {};
     shared.groups.clear();
-    std::map<Groups, Commands> commands = {{{}, commands_for(shared, op_.archs)}};
-    op_.cpu_flags = cpu_flags_of(commands.at({}), shared);
+    if (can_run_in_calls_folder()) {
+      folder_ = op_.op.call.folder;
+      shared.cxx_flags = op_.op.call.cxx_flags;
+      shared.nvcc_flags = op_.op.call.nvcc_flags;
+    }
+    std::map<Groups, Compilers> commands = {{{}, commands_for(shared, op_.archs)}};
+    op_.cpu_flags = cpu_flags_of(commands.at({}));
     if (!joined.empty()) add_joined(joined, commands.at({}).at(Language::cxx));
 
     const std::set<std::string> c_sources(settings_.c_sources.begin(), settings_.c_sources.end());
@@ -59,27 +64,28 @@ class CompileWriter {
                                 : c_sources.contains(source) ? Language::c
                                                              : Language::cxx;
       if (!has_item(joined, source)) add_source(source, language, commands[groups].at(language));
-      if (language == Language::cuda) append(built, archs_in(groups));
+      if (language == Language::cuda)
+        append(built, is_call_ ? archs_in(commands[groups].at(language)) : archs_of(groups));
     }
     if (!built.empty()) take_archs_as_built(normalized(built));
   }
 
  private:
-  using Commands = std::map<Language, Strings>;  // each without its source and its outputs
-  using Groups = std::vector<const Group*>;      // a file gets the flags and the architectures of all that it is in
+  using Compilers = std::map<Language, Invocation>;  // each without its source and its outputs
+  using Groups = std::vector<const Group*>;          // a file gets the flags and the architectures of all that it is in
 
-  Archs archs_in(const Groups& groups) const {
+  Archs archs_of(const Groups& groups) const {
     Archs own;
     for (const Group* group : groups) append(own, group->archs.empty() ? op_.archs : group->archs);
     const bool has_own = std::ranges::any_of(groups, [](const Group* group) { return !group->archs.empty(); });
     return has_own ? archs_of_group(normalized(own), op_.archs, machine_) : op_.archs;
   }
 
-  Commands commands_in(const Groups& groups, Settings settings) {
+  Compilers commands_in(const Groups& groups, Settings settings) {
     for (const Group* group : groups) settings = merged(settings, group->settings);
-    Commands commands = commands_for(settings, archs_in(groups));
+    Compilers commands = commands_for(settings, archs_of(groups));
     // With run-time dispatch, a group is how code for one kind of CPU gets its flags.
-    for (const std::string& flag : op_.op.runtime_dispatch ? Strings() : cpu_flags_of(commands, settings)) {
+    for (const std::string& flag : op_.op.runtime_dispatch ? Strings() : cpu_flags_of(commands)) {
       append_new(op_.cpu_flags, flag);
     }
     return commands;
@@ -87,7 +93,7 @@ class CompileWriter {
 
   // A record must claim only the GPUs that the library has code for.
   void take_archs_as_built(const Archs& built) {
-    for (const Arch& target : op_.archs) {
+    for (const Arch& target : is_call_ && !context_.targets.gpus.are_named ? Archs() : op_.archs) {
       const auto serves_it = [&](const Arch& arch) {
         return arch.cubin_runs_on(target.number, machine_.torch.cuda) || arch.ptx_runs_on(target.number);
       };
@@ -100,41 +106,44 @@ class CompileWriter {
     op_.archs = built;
   }
 
-  Commands commands_for(Settings settings, const Archs& archs) {
-    if (!op_.op.jit_name.empty() || op_.op.origin.defined_by == DefinedBy::project_file) drop_old_standard(settings);
-    Strings c_flags = {"-x", "c"};
-    append(c_flags, settings.c_flags);
-    const Strings c = host_command(settings, Language::c, c_flags);
-    return {{Language::cxx, host_command(settings, Language::cxx, settings.cxx_flags)},
-            {Language::c, c},
-            {Language::assembly, host_command(settings, Language::assembly, settings.c_flags)},
-            {Language::cuda, cuda_ ? nvcc_command(settings, archs) : Strings()}};
+  // nvcc gets an unusual path through a link, which lies in the work folder.
+  bool can_run_in_calls_folder() const {
+    if (op_.op.call.folder.empty() || !op_.op.has_cuda_sources()) return !op_.op.call.folder.empty();
+    Paths paths = system_includes();
+    append(paths, {machine_.toolkit.nvcc, machine_.toolkit.host_compiler});
+    const Strings named = Invocation(Dialect::nvcc, settings_.nvcc_flags)
+                              .values({kSearchFolders, kForcedFiles, Role::option_file, Role::host_compiler});
+    for (const Strings& more : {settings_.sources, settings_.include_dirs, named})
+      paths.insert(paths.end(), more.begin(), more.end());
+    return is_plain(op_.op.extension_name()) && std::ranges::all_of(paths, [](const fs::path& path) {
+             return is_plain(path.native()) && path.extension() != ".cuh";
+           });
   }
 
-  // For flags that are another project's. Those of a served op must stay as the program's call has them.
-  void drop_old_standard(Settings& settings) {
-    for (Strings* flags : {&settings.cxx_flags, &settings.nvcc_flags}) {
-      for (const std::string& flag : Strings(*flags)) {
-        if (!is_older_standard(flag, machine_.torch.lowest_standard)) continue;
-        append_new(plan_.warnings, old_standard_warning(flag, machine_.torch));
-        std::erase(*flags, flag);
-      }
-    }
+  Compilers commands_for(const Settings& settings, const Archs& archs) {
+    Strings c_flags = {"-x", "c"};
+    append(c_flags, settings.c_flags);
+    return {{Language::cxx, host_command(settings, Language::cxx, settings.cxx_flags)},
+            {Language::c, host_command(settings, Language::c, c_flags)},
+            {Language::assembly,
+             host_command(settings, Language::assembly, is_call_ ? settings.cxx_flags : settings.c_flags)},
+            {Language::cuda, cuda_ ? nvcc_command(settings, archs) : Invocation()}};
   }
 
   Strings defines(const Settings& settings) const {
-    Strings list = {"TORCH_API_INCLUDE_EXTENSION_H",
-                    fmt::format("_GLIBCXX_USE_CXX11_ABI={:d}", machine_.torch.cxx11_abi),
-                    "TORCH_EXTENSION_NAME=" + op_.op.module};
+    const Torch& torch = machine_.torch;
+    Strings list = {"TORCH_API_INCLUDE_EXTENSION_H"};
+    if (!is_call_ || !torch.cxx11_abi || older(torch.version, "2.7"))  // torch itself passed it until then
+      list.push_back(fmt::format("_GLIBCXX_USE_CXX11_ABI={:d}", torch.cxx11_abi));
+    list.push_back("TORCH_EXTENSION_NAME=" + op_.op.extension_name());
     if (op_.abi == Abi::stable) {
       const Version lowest(op_.op.min_torch);
       list.push_back(fmt::format("TORCH_TARGET_VERSION=0x{:02x}{:02x}000000000000", lowest.first(), lowest.second()));
     } else {
-      append(list, machine_.torch.pybind_defines);
+      append(list, torch.pybind_defines);
     }
-    const auto name = [](const std::string& define) { return define.substr(0, define.find('=')); };
     for (const std::string& own : settings.defines) {
-      std::erase_if(list, [&](const std::string& ours) { return name(ours) == name(own); });
+      std::erase_if(list, [&](const std::string& ours) { return macro_name(ours) == macro_name(own); });
     }
     append(list, settings.defines);
     return list;
@@ -164,34 +173,37 @@ class CompileWriter {
 
   std::string standard() const { return fmt::format("-std=c++{}", machine_.torch.standard()); }
 
-  Strings host_command(const Settings& settings, Language language, const Strings& own_flags) const {
+  Invocation host_command(const Settings& settings, Language language, const Strings& own_flags) const {
     const Compiler& compiler = machine_.compiler;
     Strings argv = {compiler.path};
     append(argv, compiler.arguments);
-    if (adds_flags_) {
-      if (language == Language::cxx) argv.push_back(standard());
-      append(argv, {"-O2", "-fPIC"});
-      if (context_.targets.extras.line_information) argv.emplace_back("-g");
-      for (const std::string& define : defines(settings)) argv.push_back("-D" + define);
-      for (const std::string& folder : settings.include_dirs) argv.push_back("-I" + folder);
-      for (const fs::path& folder : system_includes()) append(argv, {"-isystem", folder});
-      const Strings& machine_flags = op_.op.runtime_dispatch ? compiler.cxx_flags : context_.targets.cxx_flags;
-      append(argv, language == Language::cxx ? machine_flags : instruction_set_flags(machine_flags));
-    }
-    append(argv, own_flags);
-    return argv;
+    if (language == Language::cxx) argv.push_back(standard());
+    if (!is_call_) argv.emplace_back("-O2");
+    argv.emplace_back("-fPIC");
+    if (context_.targets.extras.line_information) argv.emplace_back("-g");
+    for (const std::string& define : defines(settings)) argv.push_back("-D" + define);
+    for (const std::string& folder : settings.include_dirs) argv.push_back("-I" + folder);
+    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", folder});
+    const Strings& machine_flags = is_call_                  ? context_.targets.named_cpu_flags
+                                   : op_.op.runtime_dispatch ? compiler.cxx_flags
+                                                             : context_.targets.cxx_flags;
+    append(argv, language == Language::cxx ? machine_flags : instruction_set_flags({Dialect::cc, machine_flags}));
+    return Invocation::of_command(Dialect::cc, argv).with(own_flags);
   }
 
-  void add_usual_nvcc_flags(const Settings& settings, const Archs& archs, Strings& argv) {
-    argv.emplace_back("-Xcompiler=-fPIC");
-    if (machine_.toolkit.host_compiler == machine_.compiler.path) {
+  Strings usual_nvcc_flags(const Settings& settings, const Invocation& own) {
+    Strings argv = {"-Xcompiler=-fPIC"};
+    if (!is_call_ && machine_.toolkit.host_compiler == machine_.compiler.path) {
       for (const std::string& argument : machine_.compiler.arguments) argv.push_back("-Xcompiler=" + argument);
     }
     // nvcc warns about an option that is given twice.
-    if (!has_option(settings.nvcc_flags, {"-std", "--std"})) argv.push_back(standard());
-    if (!has_option(settings.nvcc_flags, {"-O", "--optimize"})) argv.emplace_back("-O2");
-    if (context_.targets.extras.line_information && !has_item(settings.nvcc_flags, "-G"))
-      append(argv, {"-g", "-lineinfo"});
+    const auto has_own = [&](Role role) {
+      return std::ranges::count(own.options(role), Dialect::nvcc, &Option::dialect) > 0;
+    };
+    if (!has_own(Role::standard)) argv.push_back(standard());
+    if (!is_call_ && !has_own(Role::optimization)) argv.emplace_back("-O2");
+    if (context_.targets.extras.line_information)
+      append(argv, has_own(Role::debug) ? Strings{"-g"} : Strings{"-g", "-lineinfo"});
     if (context_.targets.extras.kernel_usage) argv.emplace_back("--resource-usage");
     append(argv, {"--expt-relaxed-constexpr", "-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__",
                   "-D__CUDA_NO_BFLOAT16_CONVERSIONS__", "-D__CUDA_NO_HALF2_OPERATORS__"});
@@ -207,38 +219,31 @@ class CompileWriter {
     }
     for (const std::string& folder : settings.include_dirs) argv.push_back("-I" + plan_.links.of(folder));
     for (const fs::path& folder : system_includes()) append(argv, {"-isystem", plan_.links.of(folder)});
-    append(argv, gencode_flags(archs));
-  }
-
-  Strings nvcc_command(const Settings& settings, const Archs& archs) {
-    Strings argv = nvcc_with_host(machine_.toolkit, adds_flags_ ? Strings() : settings.nvcc_flags, plan_.links);
-    if (adds_flags_) add_usual_nvcc_flags(settings, archs, argv);
-    for (const std::string& flag : settings.nvcc_flags) {
-      const size_t path_at = flag.starts_with("-I/") ? 2 : 0;
-      argv.push_back(flag[path_at] == '/' ? flag.substr(0, path_at) + plain(flag.substr(path_at)) : flag);
-    }
-    // -dc stands for this and -c, and nvcc takes only one of its phases.
-    for (std::string& flag : argv) flag = flag == "-dc" || flag == "--device-c" ? "-rdc=true" : flag;
     return argv;
   }
 
-  // A path that nvcc can be given. The link of `PlainPaths::of` is named after its target, which may be temporary.
-  std::string plain(const fs::path& path) {
-    const std::string linked = adds_flags_ ? "/" : plan_.links.through(movable_folders(), path);
-    return linked[0] != '/' && is_plain(linked) ? path.string() : plan_.links.of(path);
+  Invocation nvcc_command(const Settings& settings, const Archs& archs) {
+    const Invocation typed(Dialect::nvcc, settings.nvcc_flags);
+    // -dc stands for -rdc=true and -c, and nvcc takes only one of its phases.
+    Invocation own = typed.has(Role::device_compile) ? typed.without(Role::device_compile).with({"-rdc=true"}) : typed;
+    own = own.rewritten([&](Option& option) {
+      if (option.value.starts_with('/') && folder_.empty()) option.value = plan_.links.of(option.value);
+      return true;
+    });
+    const Invocation start = nvcc_with_host(machine_.toolkit, own, plan_.links).with(usual_nvcc_flags(settings, own));
+    if (!is_call_) return start.with(gencode_flags(archs)).with(own.words());
+    GpuTargets targets = context_.targets.gpus;
+    targets.archs = archs;
+    return start.with(with_usable_archs(own, targets, machine_, plan_.warnings).words());
   }
 
-  Strings cpu_flags_of(const Commands& commands, const Settings& settings) const {
-    Strings flags = instruction_set_flags(commands.at(Language::cxx));
-    append(flags, instruction_set_flags(settings.c_flags));
-    bool for_host = false;
-    for (const std::string& flag : cuda_ ? settings.nvcc_flags : Strings()) {
-      const bool opens = flag.starts_with("-Xcompiler") || flag.starts_with("--compiler-options");
-      const size_t equals = opens ? flag.find('=') : std::string::npos;
-      for (const std::string& part : split(flag.substr(equals + 1), ",")) {
-        if ((for_host || opens) && part.starts_with("-m")) flags.push_back(part);
-      }
-      for_host = opens && equals == std::string::npos;
+  static Strings cpu_flags_of(const Compilers& commands) {
+    Strings flags;
+    for (const auto& [language, command] : commands) {
+      const Strings own = instruction_set_flags(command);
+      if (language == Language::cxx ||
+          !std::ranges::all_of(own, [&](const std::string& flag) { return has_item(flags, flag); }))
+        append(flags, own);
     }
     return flags;
   }
@@ -249,32 +254,28 @@ class CompileWriter {
     return name;
   }
 
-  void add_source(const std::string& source, Language language, Strings argv) {
+  void add_source(const std::string& source, Language language, Invocation command) {
     const fs::path path = source;
+    if (language != Language::cuda) return add_compile({.source = source, .language = language}, command, source);
     // Reached through a link of its own, the file no longer finds the headers beside it.
-    if (is_cuda_source(source) && !is_plain(path.filename().native())) {
-      argv.push_back("-I" + plan_.links.of(path.parent_path()));
-    }
+    if (!is_plain(path.filename().native())) command = command.with({"-I" + plan_.links.of(path.parent_path())});
     // Without a seed, nvcc puts its process id into the object.
-    if (is_cuda_source(source) && machine_.toolkit.takes_seed) {
-      argv.push_back("-frandom-seed=s" + hash_text(path.lexically_relative(op_.op.root).native()));
-    }
-    const bool nvcc_takes_it = source.ends_with(".cu") && plain(source) == source;
-    append(argv, {"-c", !is_cuda_source(source) || nvcc_takes_it ? source : add_wrapper(path)});
-    add_compile(source, language, argv);
+    if (machine_.toolkit.takes_seed && !is_call_)
+      command = command.with({"-frandom-seed=s" + hash_text(path.lexically_relative(op_.op.root).native())});
+    const bool nvcc_takes_it = source.ends_with(".cu") && is_plain(source);
+    add_compile({.source = source, .language = language}, command, nvcc_takes_it ? source : add_wrapper(path));
   }
 
-  void add_joined(const Strings& sources, Strings argv) {
+  void add_joined(const Strings& sources, const Invocation& command) {
     const std::string& text = op_.op.joined.text;
     const std::string name = "joined-" + hash_text(text).substr(0, 16) + ".cpp";
     plan_.files[name] = text;
-    append(argv, {"-iquote", op_.op.root, "-Wno-deprecated", "-Wfatal-errors", "-c", name});
-    add_compile(sources.front(), Language::cxx, argv);
-    op_.compiles.back().is_joined = true;
+    add_compile({sources.front(), sources}, command.with({"-iquote", op_.op.root, "-Wno-deprecated", "-Wfatal-errors"}),
+                name);
   }
 
-  std::map<std::string, fs::path> movable_folders() const {
-    std::map<std::string, fs::path> roots = op_.op.linked_folders;
+  Movable movable_folders() const {
+    Movable roots = op_.op.linked_folders;
     roots.insert({{"opsbuild.env", machine_.python.environment},
                   {"opsbuild.packages", machine_.python.site_packages},
                   {"opsbuild.python", machine_.python.include_dir},
@@ -284,43 +285,43 @@ class CompileWriter {
     return roots;
   }
 
-  Strings portable(Strings argv) {
-    // A debugger needs paths that outlast the build.
-    const auto is_debug = [](const std::string& flag) {
-      return (flag.starts_with("-g") && !flag.starts_with("-gencode") && flag != "-g0") || flag == "-G" ||
-             flag == "-lineinfo";
-    };
-    if (adds_flags_ && std::ranges::any_of(argv, is_debug)) return argv;
-    const std::map<std::string, fs::path> roots = movable_folders();
-    for (size_t i = 1; i < argv.size(); ++i) {
-      const bool is_file = argv[i - 1] == "-include" || argv[i - 1] == "-c";
-      const std::optional<size_t> at = is_file ? 0 : folder_in_flag(argv[i], argv[i - 1]);
-      if (at) argv[i] = argv[i].substr(0, *at) + plan_.links.through(roots, argv[i].substr(*at));
-    }
+  // The sources and the environment are then reached through links, so the object is the same from any folder.
+  void hide_paths(Compile& compile) {
+    const Movable roots = movable_folders();
+    compile.command = compile.command.rewritten([&](Option& option) {
+      if (Roles{kSearchFolders, Role::forced_header}.has(option.role))
+        option.value = plan_.links.through(roots, option.value);
+      return true;
+    });
+    const std::string file = plan_.links.through(roots, compile.input.back());
+    compile.input = {"-c", file};
     // nvcc follows links, and hashes the real path of its source into names. So its source is one that never moves.
-    const auto compile = std::find(argv.rbegin(), argv.rend(), "-c").base() - 1;
-    if (machine_.toolkit.takes_seed && is_cuda_source(compile[1])) {
-      *compile = "-include";
-      argv.insert(compile + 2, {"-x", "cu", "-c", "/dev/null"});
-    }
-    return argv;
+    if (machine_.toolkit.takes_seed && compile.language == Language::cuda)
+      compile.input = {"-include", file, "-x", "cu", "-c", "/dev/null"};
   }
 
-  void add_compile(const std::string& source, Language language, Strings argv) {
-    const fs::path path = source;
+  void add_compile(Compile compile, const Invocation& command, const std::string& file) {
+    const bool is_cuda = compile.language == Language::cuda;
+    compile.command = command;
+    compile.input = {"-c", file};
+    compile.argv = command.with(compile.input).words();
     Strings key = {machine_.compiler.identity};
-    if (is_cuda_source(source)) key.push_back(machine_.toolkit.identity);
-    const bool by_cxx = context_.launcher.empty() && !is_cuda_source(source);
-    const Strings& launcher = by_cxx ? machine_.compiler.launcher : context_.launcher;
-    if (has_text(join(op_.cpu_flags, " "), "native")) append(key, machine_.cpu.features);
-    if (!adds_flags_) append(key, {op_.op.object_scope, machine_.torch.build_id, machine_.python.version});
-    append(key, adds_flags_ ? argv : portable(argv));
-    const std::string stem = path.stem().string().substr(0, 64);
-    const bool usable = is_plain(stem) && std::isalnum(static_cast<unsigned char>(stem[0])) != 0;
-    const std::string object = fmt::format("{}-{}.o", usable ? stem : "source", hash_words(key).substr(0, 20));
-    const size_t flag_count = argv.size() - 2;
-    append(argv, {"-o", object, "-MD", "-MF", object + ".d"});
-    op_.compiles.push_back({source, object, argv, portable(argv), launcher, flag_count, false, language});
+    if (is_cuda) key.push_back(machine_.toolkit.identity);
+    if (follows_this_cpu({Dialect::cc, op_.cpu_flags})) append(key, machine_.cpu.features);
+    if (!folder_.empty()) key.push_back(folder_);
+    append(key, compile.argv);
+    compile.object = object_name(compile.source, key);
+    append(compile.argv, {"-o", compile.object, "-MD", "-MF", compile.object + ".d"});
+
+    compile.owner = op_.op.name;
+    compile.launcher = context_.launcher.empty() && !is_cuda ? machine_.compiler.launcher : context_.launcher;
+    compile.folder = folder_;
+    compile.root = op_.op.root;
+    compile.may_include_aten = op_.abi != Abi::stable;
+    compile.may_raise_standard = is_call_;
+    // A debugger needs paths that outlast the build, and a call's code may open a file beside __FILE__.
+    if (!is_call_ && !makes_debug_information(command)) hide_paths(compile);
+    op_.compiles.push_back(std::move(compile));
   }
 
   OpPlan& op_;
@@ -328,8 +329,9 @@ class CompileWriter {
   const Machine& machine_;
   const PlanContext& context_;
   bool cuda_;
-  bool adds_flags_;
+  bool is_call_;
   Settings settings_;
+  fs::path folder_;  // where the compilers run; empty for the work folder
 };
 
 void write_all(const Strings& joined, OpPlan& op, Plan& plan, const PlanContext& context) {
@@ -339,18 +341,13 @@ void write_all(const Strings& joined, OpPlan& op, Plan& plan, const PlanContext&
   Strings recipe = op.link;  // its objects are named by their own commands
   append(recipe, {machine.torch.version, machine.torch.build_id, entry_hash(op.op), op.op.check,
                   op.abi == Abi::stable ? "" : Version(machine.python.version).two_parts() + machine.python.abiflags});
+  if (op.op.is_call()) append(recipe, {machine.compiler.torchs_choice, op.op.call.search_key});
   for (const auto& [key, value] : op.op.needs) append(recipe, {key, value});
   for (const auto& [name, content] : op.op.attachments) append(recipe, {name, content});
   op.recipe = hash_words(recipe);
 }
 
 }  // namespace
-
-Problem old_standard_warning(const std::string& flag, const Torch& torch) {
-  return {fmt::format("{} is left out, because the headers of torch {} need C++{}", flag, torch.version,
-                      torch.lowest_standard),
-          "nothing more is needed if the build passes; the project can drop that flag", Kind::cxx_std_pinned};
-}
 
 void write_commands(OpPlan& op, Plan& plan, const PlanContext& context) {
   const Strings& joined = op.op.joined.sources;

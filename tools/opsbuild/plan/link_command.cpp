@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "invocation/meaning.hpp"
+#include "model/gpu_code.hpp"
 #include "prefix/record.hpp"
 #include "support/hash.hpp"
 
@@ -25,10 +27,9 @@ Strings object_arguments(const OpPlan& op, Plan& plan) {
 Strings flags_for_device_link(const OpPlan& op, const Settings& settings, Plan& plan, const Libraries& libraries) {
   Strings flags;
   for (const Compile& compile : op.compiles) {
-    if (compile.language != Language::cuda || !makes_relocatable_device_code(compile.argv)) continue;
-    for (const std::string& flag : compile.argv) {
-      if (flag.starts_with("-gencode=") || flag == "-dlto") append_new(flags, flag);
-    }
+    if (compile.language != Language::cuda || !makes_relocatable_device_code(compile.command)) continue;
+    for (const GpuCode& code : codes_in(compile.command)) append_new(flags, code.flag());
+    if (compile.command.has(Role::link_time_code)) append_new(flags, "-dlto");
   }
   if (flags.empty()) return flags;
   append(flags, {"-dlink", "-Xcompiler=-fPIC"});
@@ -40,33 +41,10 @@ Strings flags_for_device_link(const OpPlan& op, const Settings& settings, Plan& 
     const fs::path& file = libraries.linked.at(library_query(name, settings.link_flags)).file;
     if (file.extension() == ".a") flags.push_back(plan.links.of(file));
   }
-  for (const std::string& flag : settings.link_flags) {
-    if (flag.starts_with('/') && flag.ends_with(".a")) flags.push_back(plan.links.of(flag));
+  for (const std::string& input : Invocation(Dialect::cc, settings.link_flags).values(Role::input)) {
+    if (input.starts_with('/') && input.ends_with(".a")) flags.push_back(plan.links.of(input));
   }
   return flags;
-}
-
-void write_device_link(const Strings& flags, OpPlan& op, Plan& plan, const Toolkit& toolkit) {
-  op.device_link = nvcc_with_host(toolkit, flags, plan.links);
-  for (const Compile& compile : op.compiles) {
-    if (compile.language == Language::cuda) op.device_link.push_back(compile.object);
-  }
-  // nvlink writes its options into the object.
-  for (const std::string& flag : flags) {
-    op.device_link.push_back(flag.starts_with("-L/") ? "-L" + plan.links.through(op.movable_folders, flag.substr(2))
-                                                     : flag);
-  }
-  if (has_item(flags, "-dlto") && !toolkit.stray_nvvm.empty()) {
-    // nvlink looks for it only in the toolkit that nvcc is called from, so that is one of links.
-    for (const std::string part : {"bin/nvcc", "bin/nvcc.profile", "bin/nvlink", "bin/fatbinary", "bin/ptxas",
-                                   "bin/crt", "include", "lib", "nvvm/bin", "nvvm/libdevice"}) {
-      plan.links.add("opsbuild.nvlink/" + part, toolkit.home / part);
-    }
-    plan.links.add("opsbuild.nvlink/nvvm/lib64/libnvvm.so", toolkit.stray_nvvm);
-    op.device_link[0] = "opsbuild.nvlink/bin/nvcc";
-  }
-  op.device_object = fmt::format("device-{}.o", hash_words(op.device_link).substr(0, 20));
-  append(op.device_link, {"-o", op.device_object});
 }
 
 // A library that the user names may be there only for what it does when it is loaded, such as registering operators.
@@ -78,12 +56,11 @@ void add_libraries(OpPlan& op, const Settings& settings, const PlanContext& cont
   argv.push_back(as_named);
   append(argv, settings.link_flags);
   argv.emplace_back("-Wl,--as-needed");  // LDFLAGS is set for a whole machine
-  append(argv, machine.compiler.link_flags);
+  if (!op.op.is_call()) append(argv, machine.compiler.link_flags);
   for (const fs::path& folder : machine.torch.library_dirs) argv.push_back("-L" + folder.string());
   for (const std::string& name : settings.libraries) {
     const LinkedLibrary& library = context.libraries.linked.at(library_query(name, settings.link_flags));
-    const bool is_inert =
-        library.link_by_path || name == "cuda" || name.starts_with("torch") || name.starts_with("c10");
+    const bool is_inert = library.link_by_path || name == "cuda" || is_torchs_library(name);
     append(argv, {is_inert ? "-Wl,--as-needed" : as_named, library.link_by_path ? library.file.string() : "-l" + name});
   }
   argv.emplace_back("-Wl,--as-needed");
@@ -101,14 +78,17 @@ void write_library_link(OpPlan& op, const Settings& settings, Plan& plan, const 
   Strings& argv = op.link;
   argv = {compiler.path};
   append(argv, compiler.arguments);
-  append(argv, compiler.cxx_flags);
+  if (!op.op.is_call()) append(argv, compiler.cxx_flags);
   append(argv, {"-shared", "-Wl,-soname," + soname(op.op.name, op.op.version), "-Wl,-z,noexecstack", "-o", op.library,
                 compiler.linker_writes_depfile ? "-Wl,--dependency-file=" + op.library + ".d" : "-Wl,--trace"});
   append(argv, object_arguments(op, plan));
   add_libraries(op, settings, context);
   // With fast maths the compiler links in code that turns denormal numbers off in the whole process. Only a later -O
   // takes back -Ofast, which a file of options may hold too.
-  if (std::ranges::any_of(argv, [](const std::string& flag) { return flag == "-Ofast" || flag.starts_with("@/"); })) {
+  const Invocation so_far = Invocation::of_command(Dialect::cc, argv);
+  const auto is_users = [](const std::string& file) { return file.starts_with('/'); };
+  if (has_item(so_far.values(Role::optimization), "fast") ||
+      std::ranges::any_of(so_far.values(Role::option_file), is_users)) {
     argv.emplace_back("-O3");
   }
   append(argv, {"-fno-fast-math", "-fno-unsafe-math-optimizations"});
@@ -124,18 +104,36 @@ void write_library_link(OpPlan& op, const Settings& settings, Plan& plan, const 
 
 }  // namespace
 
-Strings nvcc_with_host(const Toolkit& toolkit, const Strings& own_flags, PlainPaths& links) {
-  if (has_option(own_flags, {"-ccbin", "--compiler-bindir"})) return {links.of(toolkit.nvcc)};
-  return {links.of(toolkit.nvcc), "-ccbin", links.of(toolkit.host_compiler)};
+Invocation nvcc_with_host(const Toolkit& toolkit, const Invocation& own_flags, PlainPaths& links) {
+  const Invocation nvcc = Invocation::of_command(Dialect::nvcc, {links.of(toolkit.nvcc)});
+  return own_flags.has(Role::host_compiler) ? nvcc : nvcc.with({"-ccbin", links.of(toolkit.host_compiler)});
+}
+
+void write_device_link(const Invocation& nvcc, const Toolkit& toolkit, Commands& commands, PlainPaths& links) {
+  Strings& argv = commands.device_link = nvcc.only({Role::program, Role::host_compiler}).words();
+  for (const Compile& compile : commands.compiles) {
+    if (compile.language == Language::cuda) argv.push_back(compile.object);
+  }
+  append(argv, nvcc.without({Role::program, Role::host_compiler}).words());
+  if (nvcc.has(Role::link_time_code) && !toolkit.stray_nvvm.empty()) {
+    // nvlink looks for it only in the toolkit that nvcc is called from, so that is one of links.
+    for (const std::string part : {"bin/nvcc", "bin/nvcc.profile", "bin/nvlink", "bin/fatbinary", "bin/ptxas",
+                                   "bin/crt", "include", "lib", "nvvm/bin", "nvvm/libdevice"}) {
+      links.add("opsbuild.nvlink/" + part, toolkit.home / part);
+    }
+    links.add("opsbuild.nvlink/nvvm/lib64/libnvvm.so", toolkit.stray_nvvm);
+    argv[0] = "opsbuild.nvlink/bin/nvcc";
+  }
+  commands.device_object = fmt::format("device-{}.o", hash_words(argv).substr(0, 20));
+  append(argv, {"-o", commands.device_object});
 }
 
 void write_links(OpPlan& op, Plan& plan, const PlanContext& context) {
   const Settings settings = op.settings();
-  const bool is_library = op.op.product == Product::library;
-  const Strings flags =
-      is_library ? flags_for_device_link(op, settings, plan, context.libraries) : op.op.device_link_flags;
-  if (!flags.empty()) write_device_link(flags, op, plan, context.machine.toolkit);
-  if (is_library) write_library_link(op, settings, plan, context);
+  const Toolkit& toolkit = context.machine.toolkit;
+  const Strings flags = flags_for_device_link(op, settings, plan, context.libraries);
+  if (!flags.empty()) write_device_link(nvcc_with_host(toolkit, {}, plan.links).with(flags), toolkit, op, plan.links);
+  write_library_link(op, settings, plan, context);
 }
 
 }  // namespace opsbuild

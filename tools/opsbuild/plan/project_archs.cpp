@@ -1,66 +1,16 @@
 #include "plan/project_archs.hpp"
 
-#include <fmt/format.h>
+#include "plan/targets.hpp"
 
 namespace opsbuild {
 namespace {
 
-// One piece of GPU code in an object, as `-gencode arch=SOURCE,code=NAME` asks for it.
-struct GpuCode {
-  std::string source;  // "compute_80"
-  std::string name;    // "sm_86", "compute_80" or "lto_80"
-  Arch arch;           // of `name`
-
-  bool is_ptx() const { return name.starts_with("compute"); }
-  bool operator==(const GpuCode&) const = default;
-};
-using GpuCodes = std::vector<GpuCode>;
-
-void add_code(const std::string& source, const std::string& name, GpuCodes& codes) {
-  const std::optional<Arch> arch = parse_arch(name.substr(name.find('_') + 1));
-  if (arch) append_new(codes, {replace_all(source, "sm_", "compute_"), name, *arch});
+bool is_ptx(const GpuCode& code) {
+  return code.form() == CodeForm::ptx;
 }
 
-GpuCodes codes_of(const Archs& archs) {
-  GpuCodes codes;
-  for (const Arch& arch : archs) {
-    const std::string plain = fmt::format("compute_{}", arch.number);
-    add_code(plain + arch.suffix, fmt::format("sm_{}{}", arch.number, arch.suffix), codes);
-    if (arch.ptx) add_code(plain, plain, codes);
-  }
-  return codes;
-}
-
-struct SplitFlags {
-  Strings others;
-  GpuCodes codes;
-  std::string keyword;  // of -arch=native, all or all-major
-};
-
-SplitFlags take_arch_flags(const Strings& flags) {
-  SplitFlags taken;
-  std::string source;
-  Strings names;
-  for (size_t i = 0; i < flags.size(); ++i) {
-    const std::string option = flags[i].substr(0, flags[i].find_first_of("= "));
-    const bool is_pair = option == "-gencode" || option == "--generate-code";
-    const bool is_source = option == "-arch" || option == "--gpu-architecture";
-    const bool is_alone = option == flags[i];
-    const bool is_for_another_tool = i > 0 && flags[i - 1].starts_with("-X") && !has_text(flags[i - 1], "=");
-    if ((!is_pair && !is_source && option != "-code" && option != "--gpu-code") || is_for_another_tool ||
-        (is_alone && i + 1 == flags.size())) {
-      taken.others.push_back(flags[i]);
-      continue;
-    }
-    const Strings words = split(is_alone ? flags[++i] : flags[i].substr(option.size()), "=,[]\\\"' ");
-    if (is_source && !words.empty()) source = words[0];
-    if (!is_source && !is_pair) append(names, words);
-    for (size_t at = 3; is_pair && at < words.size(); ++at) add_code(words[1], words[at], taken.codes);
-  }
-  if (names.empty() && !source.empty()) names = {source, replace_all(source, "sm_", "compute_")};
-  for (const std::string& name : names) add_code(source, name, taken.codes);
-  if (!has_text(source, "_")) taken.keyword = source;
-  return taken;
+int number_of(const GpuCode& code) {
+  return code.arch().number;
 }
 
 // As the driver chooses: the newest machine code that fits, else the newest PTX. 0 if nothing does.
@@ -68,90 +18,98 @@ int chosen_by(int gpu, const GpuCodes& codes, const Machine& machine) {
   int machine_code = 0;
   int ptx = 0;
   for (const GpuCode& code : codes) {
-    const bool is_portable = code.is_ptx() && code.arch.suffix.empty();
-    if (is_portable ? code.arch.number > gpu : !code.arch.cubin_runs_on(gpu, machine.torch.cuda)) continue;
-    int& best = code.is_ptx() ? ptx : machine_code;
-    best = std::max(best, code.arch.number);
+    const Arch arch = code.arch();
+    const bool is_portable = is_ptx(code) && arch.suffix.empty();
+    if (is_portable ? arch.number > gpu : !arch.cubin_runs_on(gpu, machine.torch.cuda)) continue;
+    int& best = is_ptx(code) ? ptx : machine_code;
+    best = std::max(best, arch.number);
   }
   return machine_code != 0 ? machine_code : ptx;
 }
 
-enum class Unserved { left_out, added };
-
-GpuCodes narrowed(const GpuCodes& own, const Archs& targets, Unserved unserved, const Machine& machine) {
+// `added` is the form in which a target gets code if none of `own` serves it.
+GpuCodes narrowed(const GpuCodes& own, const Archs& targets, std::optional<CodeForm> added, const Machine& machine) {
   GpuCodes kept;
   const auto keep = [&](int number) {
     for (const GpuCode& code : own) {
-      if (code.arch.number == number) append_new(kept, code);
+      if (number_of(code) == number) append_new(kept, code);
     }
   };
   for (const Arch& target : targets) {
     const int number = chosen_by(target.number, own, machine);
     keep(number);
-    if (number == 0 && unserved == Unserved::added) append(kept, codes_of({target}));
+    if (number == 0 && added) append(kept, codes_of({target}, *added));
   }
-  if (kept.empty() && !own.empty())
-    keep(std::ranges::min(own, {}, [](const GpuCode& c) { return c.arch.number; }).arch.number);
+  if (kept.empty() && !own.empty()) keep(number_of(std::ranges::min(own, {}, number_of)));
   return kept;
 }
 
-bool nvcc_has(const std::string& name, const Machine& machine) {
-  return has_item(machine.toolkit.archs, parse_arch(name.substr(name.find('_') + 1)).value_or(Arch()));
+void add_what_was_typed(const Archs& typed, CodeForm form, GpuCodes& codes) {
+  for (const GpuCode& wanted : codes_of(typed, form)) {
+    const auto is_it = [&](const GpuCode& code) {
+      return code.arch() == wanted.arch() && is_ptx(code) == is_ptx(wanted);
+    };
+    if ((is_ptx(wanted) || !wanted.arch().suffix.empty()) && std::ranges::none_of(codes, is_it))
+      codes.push_back(wanted);
+  }
+}
+
+bool nvcc_has(const GpuCode& code, const Machine& machine) {
+  return has_item(machine.toolkit.archs, code.arch()) &&
+         has_item(machine.toolkit.archs, GpuCode{code.source, code.source}.arch());
+}
+
+// The PTX of an architecture that is left out was there for later GPUs, so the newest that remains gets some.
+GpuCodes without_unknown_archs(const GpuCodes& own, const Machine& machine, std::vector<Problem>& warnings) {
+  GpuCodes codes;
+  Strings unknown;
+  for (const GpuCode& code : own)
+    nvcc_has(code, machine) ? codes.push_back(code) : append_new(unknown, code.arch().text());
+  if (!unknown.empty()) append_new(warnings, archs_left_out(unknown, machine.toolkit));
+  if (!codes.empty() && std::ranges::none_of(codes, is_ptx) && std::ranges::any_of(own, is_ptx)) {
+    const Arch newest = std::ranges::max(codes, {}, number_of).arch();
+    if (newest.suffix.empty()) codes.push_back(codes_of({{newest.number, "", true}}).back());
+  }
+  return codes;
 }
 
 }  // namespace
 
 Archs archs_of_group(const Archs& own, const Archs& targets, const Machine& machine) {
   GpuCodes codes = codes_of(own);
-  std::erase_if(codes, [&](const GpuCode& code) { return !nvcc_has(code.name, machine); });
+  std::erase_if(codes, [&](const GpuCode& code) { return !nvcc_has(code, machine); });
   Archs archs;
-  for (const GpuCode& code : narrowed(codes, targets, Unserved::left_out, machine)) {
-    const auto is_it = [&](const Arch& arch) {
-      return arch.number == code.arch.number && arch.suffix == code.arch.suffix;
-    };
+  for (const GpuCode& code : narrowed(codes, targets, std::nullopt, machine)) {
+    const auto is_it = [&](const Arch& arch) { return Arch{arch.number, arch.suffix} == code.arch(); };
     std::ranges::copy_if(own, std::back_inserter(archs), is_it);
   }
   return archs.empty() ? own : normalized(archs);
 }
 
-Archs archs_in_flags(const Strings& nvcc_flags) {
-  Archs archs;
-  for (const GpuCode& code : take_arch_flags(nvcc_flags).codes) {
-    archs.push_back({code.arch.number, code.arch.suffix, code.is_ptx() && code.arch.suffix.empty()});
-  }
-  return normalized(archs);
-}
+Invocation with_usable_archs(const Invocation& nvcc, const GpuTargets& targets, const Machine& machine,
+                             std::vector<Problem>& warnings) {
+  const std::string keyword = arch_keyword(nvcc);
+  const bool nvcc_can_tell = keyword.starts_with("all") || (keyword == "native" && !machine.driver.gpus.empty());
+  if (targets.problem || (nvcc_can_tell && !targets.are_named)) return nvcc;
 
-AdaptedFlags with_usable_archs(const Strings& nvcc_flags, const GpuTargets& targets, const Machine& machine) {
-  const SplitFlags own = take_arch_flags(nvcc_flags);
-  AdaptedFlags adapted{nvcc_flags, {}};
-  GpuCodes codes;
-  for (const GpuCode& code : own.codes) {
-    if (nvcc_has(code.source, machine) && nvcc_has(code.name, machine)) {
-      codes.push_back(code);
-    } else {
-      append_new(adapted.unknown_archs, code.arch.text());
-    }
-  }
-  // The PTX that was left out was there for later GPUs.
-  if (!codes.empty() && std::ranges::none_of(codes, &GpuCode::is_ptx) &&
-      std::ranges::any_of(own.codes, &GpuCode::is_ptx)) {
-    const Arch newest = std::ranges::max(codes, {}, [](const GpuCode& code) { return code.arch.number; }).arch;
-    if (newest.suffix.empty())
-      add_code(fmt::format("compute_{}", newest.number), fmt::format("compute_{}", newest.number), codes);
-  }
-  if (own.keyword.starts_with("all") && !targets.are_named) return adapted;
+  const GpuCodes own = codes_in(nvcc);
+  // A compile cannot have -dlto beside -gencode, and asks for that form of code by name.
+  const bool is_compile = !nvcc.has(Role::device_link);
+  const bool is_for_link_time = is_compile && (nvcc.has(Role::link_time_code) ||
+                                               std::ranges::count(own, CodeForm::link_time, &GpuCode::form) > 0);
+  const CodeForm form = is_for_link_time ? CodeForm::link_time : CodeForm::machine;
+  GpuCodes codes = without_unknown_archs(own, machine, warnings);
   if (codes.empty()) {
-    codes = codes_of(targets.archs);
+    codes = codes_of(targets.archs, form);
   } else if (targets.are_named) {
-    const bool is_special = std::ranges::none_of(codes, [](const GpuCode& code) { return code.arch.suffix.empty(); });
-    codes = narrowed(codes, targets.archs, is_special ? Unserved::left_out : Unserved::added, machine);
+    const bool is_special = std::ranges::none_of(codes, [](const GpuCode& code) { return code.arch().suffix.empty(); });
+    codes = narrowed(codes, targets.archs, is_special ? std::nullopt : std::optional(form), machine);
+    if (!is_special) add_what_was_typed(targets.typed, form, codes);
   }
-  if (codes == own.codes && own.keyword.empty()) return adapted;
-  adapted.flags = own.others;
-  for (const GpuCode& code : codes)
-    adapted.flags.push_back(fmt::format("-gencode=arch={},code={}", code.source, code.name));
-  return adapted;
+  if (codes == own && keyword.empty()) return nvcc;
+  Strings flags;
+  for (const GpuCode& code : codes) flags.push_back(code.flag());
+  return nvcc.without(is_compile ? Roles{kGpuArchs, Role::link_time_code} : kGpuArchs).with(flags);
 }
 
 }  // namespace opsbuild

@@ -1,6 +1,7 @@
 // The GPU architectures of a file whose project has fixed its own. Pure: it reads only its arguments.
 #pragma once
 
+#include "model/gpu_code.hpp"
 #include "model/machine.hpp"
 #include "model/targets.hpp"
 
@@ -10,17 +11,11 @@ namespace opsbuild {
 // run none gets nothing. If that leaves none, the lowest is taken, since the op's other files need the group's symbols.
 Archs archs_of_group(const Archs& own, const Archs& targets, const Machine& machine);
 
-// Those that nvcc's flags ask for.
-Archs archs_in_flags(const Strings& nvcc_flags);
-
-struct AdaptedFlags {
-  Strings flags;
-  Strings unknown_archs;  // those that were left out because nvcc does not have them, as "7.0"
-};
-
-// nvcc's flags, less the architectures that this nvcc lacks. With --arch they also keep only those that the named GPUs
-// would run, and gain a named one that none serves, unless all are `a` or `f` architectures. Flags that are left with
-// no architecture get the targets.
-AdaptedFlags with_usable_archs(const Strings& nvcc_flags, const GpuTargets& targets, const Machine& machine);
+// An nvcc command of a setup.py or of a JIT call, less the architectures that this nvcc lacks; `warnings` gets those.
+//
+// With --arch it also keeps only those that the named GPUs would run. It then gains a named one that none serves, and
+// any suffix or PTX that was typed, unless all its own have a suffix. One that is left with none gets the targets.
+Invocation with_usable_archs(const Invocation& nvcc, const GpuTargets& targets, const Machine& machine,
+                             std::vector<Problem>& warnings);
 
 }  // namespace opsbuild

@@ -140,11 +140,10 @@ Strings cxxflags_with_level(const TargetRequest& request, const Machine& machine
 
 Targets choose_targets(const TargetRequest& request, const Machine& machine) {
   Targets targets{.gpus = {}, .cxx_flags = cxxflags_with_level(request, machine)};
+  if (!request.cpu.empty()) targets.named_cpu_flags = cpu_level_flags(request.cpu, machine);
   if (request.arch_problem) {
     targets.gpus.problem = request.arch_problem;
   } else if (machine.cuda_wanted) {
-    Archs own = machine.driver.gpus.empty() ? request.own_archs : Archs();
-    std::erase_if(own, [&](const Arch& arch) { return !can_compile(machine.toolkit, arch); });
     Archs asked;
     Strings left_out;
     for (const Arch& arch : request.archs) {
@@ -154,8 +153,9 @@ Targets choose_targets(const TargetRequest& request, const Machine& machine) {
         left_out.push_back(arch.capability() + arch.suffix);
       }
     }
-    targets.gpus = choose_gpu_targets(asked.empty() ? own : asked, machine);
+    targets.gpus = choose_gpu_targets(asked, machine);
     targets.gpus.are_named = request.archs_are_named;
+    if (request.archs_are_named) targets.gpus.typed = asked;
     if (!left_out.empty()) targets.gpus.warnings.push_back(archs_left_out(left_out, machine.toolkit));
   }
   return targets;

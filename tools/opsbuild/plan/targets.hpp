@@ -15,8 +15,7 @@ struct TargetRequest {
   std::optional<Problem> arch_problem = {};  // the list could not be read, so no CUDA code can be built
   bool archs_are_named = false;              // by --arch
   bool may_leave_out_archs = false;          // those of `archs` that nvcc lacks, with a warning
-  Archs own_archs = {};  // those that a project has fixed; taken if none is asked for and no GPU is visible
-  std::string cpu = {};  // --cpu, through `parse_cpu_level`; empty for the default
+  std::string cpu = {};                      // --cpu, through `parse_cpu_level`; empty for the default
 };
 
 // The GPUs are those asked for, else the visible ones, else those that torch itself has code for.

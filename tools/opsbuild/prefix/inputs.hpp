@@ -40,6 +40,7 @@ struct Lookup {
   bool is_optional = false;  // as in __has_include: the code compiles either way, but not to the same
   std::string found = {};    // empty if nothing was, or a file of the system
   bool hides = false;        // the system has a file of that name
+  Strings folders = {};  // the op's own that were searched, in order. Only the hook reads it, and older builds lack it
 
   bool operator==(const Lookup&) const = default;
 };
@@ -58,15 +59,15 @@ struct Lookups {
   // The rest is filled in once the op is linked.
   std::string base;       // the op's root
   Strings sources;        // in the order of `Fingerprint::sources`
-  Strings named_folders;  // its include_dirs and -L folders, for which a call to torch brings its own
+  Strings named_folders;  // those of its include_dirs and its flags, for which a call to torch brings its own
   std::map<std::string, std::string>
-      checksums;  // of what was found, as in `Fingerprint`; only if the hook serves the op
-  // What variables added, which a compile by torch would not have unless they are set for it too.
-  Strings variable_folders;
-  Strings variable_flags;  // only those that bear on the op's own files
+      checksums;             // of what was found, as in `Fingerprint`; only if the hook serves the op
+  Strings variable_folders;  // a compile by torch has these only if the same variables are set for it
+  Strings variable_flags;    // macros from CXXFLAGS that bear on the op's own files; only older builds have any
 };
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookup, asker, names, is_library, is_quoted, is_next, is_optional, found, hides)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Lookup, asker, names, is_library, is_quoted, is_next, is_optional,
+                                                found, hides, folders)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookups, own, system_names, quoted_folders, include_folders, late_folders,
                                    library_folders, system_folders, base, sources, named_folders, checksums,
                                    variable_folders, variable_flags)

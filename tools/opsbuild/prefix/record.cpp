@@ -35,6 +35,18 @@ bool is_checksum(const Json& checksum) {
   return is_count(checksum.at("crc32"), UINT32_MAX) && is_count(checksum.at("size_bytes"), INT64_MAX);
 }
 
+Fingerprint read_fingerprint(const Json& json) {
+  Fingerprint serves = json;
+  if (!json.contains("extension_name")) return serves;
+  json.at("extension_name").get_to(serves.extension_name);
+  if (serves.extension_name.empty()) return serves;
+  json.at("compiler").get_to(serves.compiler);
+  json.at("nvcc_variables").get_to(serves.nvcc_variables);
+  json.at("call").get_to(serves.call);
+  json.at("search").get_to(serves.search);
+  return serves;
+}
+
 }  // namespace
 
 Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries) {
@@ -57,6 +69,14 @@ std::string record_text(const Record& record) {
   json["schema"] = kPrefixSchema;
   if (!record.preloads.empty()) json["preloads"] = record.preloads;
   if (record.fingerprint) json["serves"] = *record.fingerprint;
+  if (record.fingerprint && !record.fingerprint->extension_name.empty()) {
+    const Fingerprint& serves = *record.fingerprint;
+    json["serves"].update({{"extension_name", serves.extension_name},
+                           {"compiler", serves.compiler},
+                           {"nvcc_variables", serves.nvcc_variables},
+                           {"call", serves.call},
+                           {"search", serves.search}});
+  }
   if (record.on_load) json["on_load"] = *record.on_load;
   if (!record.needs.deepspeed.empty()) {
     json["needs"].update({{"deepspeed", record.needs.deepspeed}, {"accelerator", record.needs.accelerator}});
@@ -94,7 +114,7 @@ ParsedRecord parse_record(std::string_view text) {
     record.import_name = json.value("import_name", "");
     record.jit_package = json.value("jit_package", "");
     record.preloads = json.value("preloads", Strings());
-    if (json.contains("serves")) record.fingerprint = json["serves"].get<Fingerprint>();
+    if (json.contains("serves")) record.fingerprint = read_fingerprint(json["serves"]);
     if (json.contains("on_load")) record.on_load = json["on_load"].get<Checksum>();
     const bool whole = is_file_name(record.build) && is_file_name(record.library) && is_file_name(record.name) &&
                        std::ranges::all_of(record.needs.gpu_archs, is_written_arch);

@@ -47,10 +47,16 @@ struct Fingerprint {
   Strings sources;         // the checksum of each,
   Strings source_folders;  // and its folder, relative to `folder`
   std::map<std::string, std::string> files;     // the op's other files, relative to `folder`
-  std::map<std::string, std::string> included;  // those found through -I or -L, by their names there
+  std::map<std::string, std::string> included;  // only where there is no lookups.json: those found through -I or -L
   Strings cxx_flags;
   Strings nvcc_flags;
   Strings link_flags;
+  // Only a call's record has the rest, and older ones lack it.
+  std::string extension_name = {};  // TORCH_EXTENSION_NAME, or "-" if none of the op's own files has that word
+  Strings compiler = {};            // `Compiler::torchs_choice`, and then the arguments in CXX
+  Strings nvcc_variables = {};      // the flags of NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS
+  std::string call = {};            // for a build by `run`, which has no manifest: `LiveCall::key`
+  std::string search = {};          // and `LiveCall::search_key`
 
   bool operator==(const Fingerprint&) const = default;
 };
@@ -83,6 +89,9 @@ struct Record {
   std::string jit_package = {};  // the package whose call it answers
 
   std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
+
+  // `run` has built it for a call, so no manifest has it.
+  bool is_live_call() const { return fingerprint && !fingerprint->call.empty(); }
 
   // Whether its user can mend its code, as `Origin::is_users_own` said when it was built.
   bool is_editable() const { return needs.deepspeed.empty(); }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -12,25 +14,22 @@ struct Setting {
   Strings flags;
   Strings include_folders;
   Strings library_folders;
-  std::map<std::string, std::string> options;  // how each folder is given: -I, -isystem and so on
+  std::map<std::string, std::set<Role>> options;  // how each folder is given
 };
 
-Setting read_setting(const Strings& words) {
+Setting read_setting(const std::string& variable, const Strings& words) {
+  constexpr Roles kTuning = {Role::optimization, Role::debug, Role::cpu, Role::warning, Role::process};
+  const Invocation flags(dialect_of_variable(variable), words);
   Setting setting;
-  std::string previous;
-  for (const std::string& word : words) {
-    if (const std::optional<size_t> at = folder_in_flag(word, previous)) {
-      const std::string option = *at == 0 ? previous : word.substr(0, *at);
-      const std::string folder = tidied(word.substr(*at));
-      (option == "-L" ? setting.library_folders : setting.include_folders).push_back(folder);
-      setting.options[folder] += option;
-    } else if (!folder_in_flag("", word) && !search("^-(O|g|m|pipe$|W[^lpa]|W[lpa][^,])", word)) {
-      setting.flags.push_back(word);
-    }
-    previous = word;
+  for (const Option& option : flags.without({kTuning, kSearchFolders}).options())
+    setting.flags.push_back(join(option.words(), ""));
+  for (const Option& option : flags.options(kSearchFolders)) {
+    const std::string folder = tidied(option.value);
+    (option.role == Role::library_folder ? setting.library_folders : setting.include_folders).push_back(folder);
+    setting.options[folder].insert(option.role);
   }
   std::stable_partition(setting.include_folders.begin(), setting.include_folders.end(),
-                        [&](const std::string& f) { return setting.options[f] == "-I"; });
+                        [&](const std::string& f) { return setting.options[f] == std::set{Role::include_folder}; });
   return setting;
 }
 
@@ -50,6 +49,19 @@ class Comparison {
     if (today_.op == nullptr || inputs_.matches.empty() || inputs_.matches == matches_hash(*today_.op)) return "";
     return fmt::format("its patterns in {} match other files or folders than when it was built",
                        today_.manifest.string());
+  }
+
+  std::string changed_or_missing_file() {
+    Snapshot own;
+    for (const auto& [name, state] : inputs_.sources) own[placed_at(base_, name)] = state;
+    for (const Snapshot* files : {&std::as_const(own), &inputs_.system}) {
+      const std::string file = hashes_.first_changed(*files);
+      if (file.empty()) continue;
+      return file + (!hashes_.exists(file)              ? " is gone"
+                     : is_content_hash(files->at(file)) ? " has changed"
+                                                        : " has appeared or changed");
+    }
+    return "";
   }
 
   std::string changed_file() {
@@ -80,9 +92,10 @@ class Comparison {
     Variables now = *today_.variables;
     for (const auto& entry : now) then[entry.first];
     for (const auto& [name, words] : then) {
+      if (today_.op->is_call() && (name == "CXXFLAGS" || name == "LDFLAGS")) continue;  // torch does not read them
       if (words == now[name] || (now[name].empty() && rule == VariableRule::when_set)) continue;
-      const Setting before = read_setting(words);
-      const Setting after = read_setting(now[name]);
+      const Setting before = read_setting(name, words);
+      const Setting after = read_setting(name, now[name]);
       if (before.flags == after.flags && !leads_elsewhere(before, after)) continue;
       const auto shown = [](const Strings& flags) { return flags.empty() ? "nothing" : "`" + shell_join(flags) + "`"; };
       return fmt::format("{} has changed since it was built: it added {} then, and adds {} now", name, shown(words),
@@ -188,7 +201,7 @@ class Comparison {
 std::string why_stale(const fs::path& folder, const Inputs& inputs, const Today& today, FileHashes& hashes) {
   Comparison comparison(folder, inputs, today, hashes);
   std::string cause = comparison.changed_entry();
-  if (cause.empty()) cause = comparison.changed_file();
+  if (cause.empty()) cause = today.is_for_a_build ? comparison.changed_or_missing_file() : comparison.changed_file();
   if (cause.empty()) cause = comparison.changed_variable();
   return cause;
 }

@@ -1,4 +1,5 @@
-// Whether a build was made from today's inputs. `build`, `report`, `verify` and `pack` all ask here.
+// Whether a build was made from today's inputs. `build`, `report`, `verify` and `pack` all ask here, and
+// nowhere else. The hook's _serving/lookups.py is the one such judgement in Python.
 //
 // A machine that only runs an op may lack its sources, its headers and its variables. So what is merely missing does
 // not count, unless a build here would go on without it and make other code.
@@ -18,6 +19,7 @@ struct Today {
   const Op* op = nullptr;                // its entry there
   const Variables* variables = nullptr;  // the environment's
   const Inputs* newest = nullptr;        // the newest variant's; they stand in for sources that are absent here
+  bool is_for_a_build = false;           // then every input must be here as it was, the system's too
 };
 
 // Why the build in `folder` is stale, as a clause; empty if it is not.

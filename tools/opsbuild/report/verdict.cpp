@@ -58,8 +58,9 @@ class Judge {
     if (op != nullptr) row.op = *op;
     row.last_failure = prefix_.read_failure(name);
     if (!found.records.empty()) row.record = found.records.front();
-    const std::string rebuild =
-        histories_.of(name).rebuild_command(name, op, row.record.value_or(Record()), host_) + options_;
+    const std::string rebuild = histories_.of(name, row.record.value_or(Record()))
+                                    .rebuild_command(name, op, row.record.value_or(Record()), host_) +
+                                options_;
     const std::string again = fmt::format("build it again with `{}`", rebuild);
     const auto conclude = [&](Status status, const std::optional<Problem>& problem) {
       row.status = status;
@@ -102,7 +103,7 @@ class Judge {
                           const std::string& again, Row& row) {
     std::shared_ptr<const Inputs> newest;
     for (const Record& record : records) {
-      std::optional<Today> today = histories_.of(row.name).today(record, row.op ? &*row.op : nullptr);
+      std::optional<Today> today = histories_.of(row.name, record).today(record, row.op ? &*row.op : nullptr);
       const std::shared_ptr<const Inputs> inputs = today ? read_inputs(prefix_.folder(record)) : nullptr;
       if (!inputs) continue;
       if (record == taken) today->variables = &platform_.variables;
@@ -149,7 +150,7 @@ Listing list_ops(const Catalog& catalog, const Prefix& prefix, const Platform& p
     if (op == nullptr || catalog.is_default) {
       const std::vector<Record> records = prefix.read_records(name).records;
       if (!records.empty() && (op == nullptr || records[0].manifest != op->origin.recorded_manifest)) {
-        const Trace trace = histories.of(name).trace(records[0]);
+        const Trace trace = histories.of(name, records[0]).trace(records[0]);
         op = trace.op;
         if (trace.is_orphan) listing.orphans.push_back(name);
       }

@@ -44,11 +44,12 @@ class Histories {
  public:
   Histories(const Prefix& prefix, const Platform& platform);
 
-  // An op's name says which source it is from.
-  History& of(const std::string& op) const;
+  // An op's name says which source it is from, or else its newest record, which may be empty.
+  History& of(const std::string& op, const Record& newest = {}) const;
 
  private:
   std::unique_ptr<History> manifests_;
+  std::unique_ptr<History> calls_;
   std::unique_ptr<History> kernels_;
   std::unique_ptr<History> deepspeed_;
 };

@@ -4,10 +4,9 @@
 // goes into their fields (see model/op.hpp), so planning and building never ask which source an op came from.
 //
 //   manifest/    reads a TOML file into a Catalog, which the pipeline gets through FixedSource
-//   capture/     reads the calls that a program has made into a Catalog, which `opsbuild capture` writes as a manifest
+//   calls/       reads a program's calls of torch's `load`, which `run` builds and `capture` writes as a manifest
 //   deepspeed/   implements Source itself, because its ops depend on the machine
 //   kernels/     does so too, for a kernel-builder project
-//   setuptools/  does so too, for the commands that a setup.py was about to run under `opsbuild run`
 //
 // A source checks its own input. Each op needs a `name` that is unique and can be part of a file's name, a `version`,
 // an `abi`, a `module`, `settings` with absolute paths, a `root` and an `origin`; the other fields are optional. A

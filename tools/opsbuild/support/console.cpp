@@ -44,8 +44,8 @@ void be_quiet() {
   is_quiet = true;
 }
 
-void annotate_for_ci() {
-  annotates = variable("GITHUB_ACTIONS") == "true";
+void annotate_for_ci(bool is_wanted) {
+  annotates = is_wanted && variable("GITHUB_ACTIONS") == "true";
 }
 
 bool takes_colour(std::FILE* stream) {

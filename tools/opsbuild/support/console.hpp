@@ -20,7 +20,7 @@ bool is_terminal(std::FILE* stream);
 // From now on, progress and remarks are left out.
 void be_quiet();
 // From now on, errors and compilers' warnings are also printed as annotations if this is GitHub Actions.
-void annotate_for_ci();
+void annotate_for_ci(bool is_wanted = true);
 
 // One line that is rewritten in place on a terminal; plain lines in a log.
 void print_progress(std::string_view line);

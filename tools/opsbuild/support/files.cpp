@@ -209,8 +209,9 @@ std::string unique_name() {
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-ScratchFolder::ScratchFolder(const fs::path& parent)
+ScratchFolder::ScratchFolder(const fs::path& parent, Access access)
     : path_(parent / fmt::format("opsbuild-{}-{}-{}", process_space(), getpid(), unique_name().substr(0, 8))) {
+  if (access == Access::owner_only && mkdir(path_.c_str(), 0700) != 0) throw file_error(path_);
   fs::create_directories(path_);
 }
 

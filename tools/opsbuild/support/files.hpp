@@ -63,10 +63,12 @@ std::string placed_at(const fs::path& base, std::string_view relative);
 // A name that no other process, on any machine, picks.
 std::string unique_name();
 
+enum class Access { usual, owner_only };
+
 // A new folder that is deleted with this object.
 class ScratchFolder {
  public:
-  explicit ScratchFolder(const fs::path& parent);
+  explicit ScratchFolder(const fs::path& parent, Access access = Access::usual);
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();

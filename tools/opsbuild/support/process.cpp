@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -23,13 +22,6 @@ namespace {
 constexpr size_t kOutputLimitBytes = 16 << 20;
 constexpr size_t kLineEndBytes = 64 << 10;  // what is kept of each end of a very long line
 
-void open_pipe(Descriptor& read_end, Descriptor& write_end) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
-  read_end.reset(ends[0]);
-  write_end.reset(ends[1]);
-}
-
 // A socket, because writing to one whose reader has died can be done with no SIGPIPE.
 void open_input(Descriptor& read_end, Descriptor& write_end) {
   std::array<int, 2> ends{};
@@ -38,24 +30,6 @@ void open_input(Descriptor& read_end, Descriptor& write_end) {
   }
   read_end.reset(ends[0]);
   write_end.reset(ends[1]);
-}
-
-Strings child_environment(const Environment& changes) {
-  Strings entries;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!changes.contains(std::string(*entry, std::strcspn(*entry, "=")))) entries.emplace_back(*entry);
-  }
-  for (const auto& [name, value] : changes) {
-    if (value) entries.push_back(fmt::format("{}={}", name, *value));
-  }
-  return entries;
-}
-
-std::vector<char*> c_array(Strings& words) {
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 std::string signal_name(int number) {
@@ -78,40 +52,29 @@ std::string Outcome::summary() const {
   return said.empty() ? ending() : ending() + ": " + said;
 }
 
-Outcome run_in_foreground(const Command& command, Stdout output) {
-  Strings arguments = command.argv;
-  Strings entries = child_environment(command.environment);
-  const std::vector<char*> argv = c_array(arguments);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t ignored_by_us;
-  sigemptyset(&ignored_by_us);
-  sigaddset(&ignored_by_us, SIGXFSZ);
-  posix_spawnattr_setsigdefault(&attributes, &ignored_by_us);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
-  posix_spawn_file_actions_t streams;
-  posix_spawn_file_actions_init(&streams);
-  if (output == Stdout::to_stderr) posix_spawn_file_actions_adddup2(&streams, STDERR_FILENO, STDOUT_FILENO);
+void open_pipe(Descriptor& read_end, Descriptor& write_end) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
+  read_end.reset(ends[0]);
+  write_end.reset(ends[1]);
+}
 
-  SignalRelay relay;
-  Outcome outcome;
-  pid_t pid = -1;
-  const int error = posix_spawn(&pid, argv[0], &streams, &attributes, argv.data(), c_array(entries).data());
-  posix_spawn_file_actions_destroy(&streams);
-  posix_spawnattr_destroy(&attributes);
-  if (error != 0) {
-    outcome.start_error = std::strerror(error);
-    return outcome;
+Strings child_environment(const Environment& changes) {
+  Strings entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!changes.contains(std::string(*entry, std::strcspn(*entry, "=")))) entries.emplace_back(*entry);
   }
-  int status = 0;
-  while (waitpid(pid, &status, WNOHANG) == 0) {
-    relay.pass_on(pid);
-    usleep(20'000);
+  for (const auto& [name, value] : changes) {
+    if (value) entries.push_back(fmt::format("{}={}", name, *value));
   }
-  outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  outcome.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
-  outcome.our_signal = relay.stop_signal();
-  return outcome;
+  return entries;
+}
+
+std::vector<char*> c_array(Strings& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 Process::Process(const Command& command) : timeout_s_(command.timeout_s) {

@@ -65,11 +65,10 @@ class Process {
   std::string start_error_;
 };
 
-enum class Stdout { ours, to_stderr };
-
-// With our own standard streams and process group, as a shell would run it, and with no time limit. Signals that are
-// sent to us reach it, once, and it decides when to end.
-Outcome run_in_foreground(const Command& command, Stdout output = Stdout::ours);
+// For those who start a program in another way.
+void open_pipe(Descriptor& read_end, Descriptor& write_end);
+Strings child_environment(const Environment& changes);
+std::vector<char*> c_array(Strings& words);
 
 inline Outcome run(const Command& command) {
   return Process(command).wait();

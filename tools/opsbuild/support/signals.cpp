@@ -17,6 +17,8 @@ std::atomic<int> received_signal{0};
 std::atomic<uint64_t> signals_to_relay{0};  // one bit for each
 std::atomic<int> relayed_stop_signal{0};
 
+}  // namespace
+
 std::vector<pid_t> own_children() {
   std::vector<pid_t> children;
   for (const fs::path& process : list_folder("/proc")) {
@@ -27,8 +29,6 @@ std::vector<pid_t> own_children() {
   }
   return children;
 }
-
-}  // namespace
 
 void install_signal_handling() {
   std::signal(SIGCHLD, SIG_DFL);
@@ -48,7 +48,7 @@ void throw_if_interrupted() {
   if (received_signal != 0) throw Interrupted();
 }
 
-void exit_interrupted() {
+void kill_descendants() {
   // Killing our children makes their children ours, so this repeats. It is bounded in case one is stuck in the kernel.
   for (int round = 0; round < 200; ++round) {
     const std::vector<pid_t> children = own_children();
@@ -57,6 +57,10 @@ void exit_interrupted() {
     usleep(5000);
     for (const pid_t child : children) waitpid(child, nullptr, WNOHANG);
   }
+}
+
+void exit_interrupted() {
+  kill_descendants();
   die_of(received_signal);
 }
 
@@ -109,6 +113,7 @@ void SignalRelay::pass_on(pid_t child) {
   if (witness_died) replace_witness();
   const bool went_to_group = witness_died && WIFSIGNALED(status) && (signals >> WTERMSIG(status) & 1) != 0;
   if (went_to_group && getpgid(child) == getpgrp()) return;  // `timeout`, for one, leaves the group
+  has_passed_on_a_stop_ |= !went_to_group && (signals >> relayed_stop_signal & 1) != 0;
   for (const auto& [number, handler] : earlier_handlers_) {
     if ((signals >> number & 1) != 0) kill(child, number);
   }

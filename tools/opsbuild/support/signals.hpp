@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <vector>
 
 namespace opsbuild {
 
@@ -15,7 +16,11 @@ void install_signal_handling();
 
 void throw_if_interrupted();
 
-// Kills whatever still descends from this process, then dies of the signal that interrupted it.
+std::vector<pid_t> own_children();
+// For a process that adopts its orphans, as one with our signal handling does.
+void kill_descendants();
+
+// Does that, and then dies of the signal that interrupted it.
 [[noreturn]] void exit_interrupted();
 
 [[noreturn]] void die_of(int signal);
@@ -36,12 +41,16 @@ class SignalRelay {
   void pass_on(pid_t child);
   // The last SIGINT, SIGTERM or SIGHUP that we received; 0 if there was none.
   int stop_signal() const;
+  // Whether only we had received it, and not the whole group.
+  bool has_passed_on_a_stop() const { return has_passed_on_a_stop_; }
+  pid_t witness() const { return witness_; }
 
  private:
   void replace_witness();
   void dismiss_witness();
 
   pid_t witness_ = -1;
+  bool has_passed_on_a_stop_ = false;
   std::map<int, void (*)(int)> earlier_handlers_;
 };
 

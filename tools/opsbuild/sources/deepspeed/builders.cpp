@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "invocation/meaning.hpp"
 #include "machine/child_result.hpp"
 #include "machine/compiler.hpp"
 #include "machine/libraries.hpp"
@@ -22,7 +23,7 @@ constexpr const char* kBuildersScript = "python/opsbuild/_deepspeed/read_builder
 std::string answer_key(const Json& question, const Machine& machine) {
   const fs::path script = own_file(kBuildersScript);
   Strings words = {to_text(question), machine.deepspeed.root, machine.deepspeed.version, machine.torch.version, script};
-  for (const fs::path& file : glob(script.parent_path().parent_path(), "_[djr]*/*.py"))
+  for (const fs::path& file : glob(script.parent_path().parent_path(), "_[djrs]*/*.*"))
     words.push_back(hash_file(file));
   Globber globber;
   for (const char* pattern : {"ops/op_builder/**/*.py", "**/*.cpp", "**/*.h"}) {
@@ -125,7 +126,7 @@ Json question_for(const std::string& accelerator, const SourceContext& context, 
   const GpuTargets& gpus = context.targets.gpus;
   const bool has_cuda = machine.cuda_wanted && accelerator == "cuda";
   const std::string cuda = machine.toolkit.problem ? machine.torch.cuda : machine.toolkit.version;
-  const Strings cpu_flags = instruction_set_flags(context.targets.cxx_flags);
+  const Strings cpu_flags = instruction_set_flags({Dialect::cc, context.targets.cxx_flags});
   return {{"accelerator", accelerator},
           {"cuda", has_cuda ? cuda : ""},
           {"archs", arch_texts(has_cuda ? gpus.archs : Archs())},

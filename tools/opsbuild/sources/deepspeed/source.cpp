@@ -47,7 +47,7 @@ Catalog DeepSpeedSource::read(const SourceContext& context) const {
   std::vector<Op> ops = read_builders(accelerator, context);
   for (Op& op : ops) {
     // GCC's OpenMP runtime comes with torch. Clang's does not.
-    if (machine.compiler.is_clang && has_item(op.settings.cxx_flags, "-fopenmp")) {
+    if (machine.compiler.is_clang && Invocation(Dialect::cc, op.settings.cxx_flags).has(Role::openmp)) {
       append_new(op.settings.link_flags, "-fopenmp");
     }
   }

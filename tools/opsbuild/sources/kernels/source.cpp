@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "invocation/meaning.hpp"
 #include "support/hash.hpp"
 #include "support/installation.hpp"
 #include "support/quoting.hpp"
@@ -56,8 +57,8 @@ void add_parts(const KernelProject& project, const std::string& backend, const s
     Settings& own = part.group.settings;
     if (!part.backend.empty() && !kernels_need_name) own.defines.emplace_back("TORCH_EXTENSION_NAME=unused");
     if (older(cuda, "12.8"))
-      std::erase_if(own.nvcc_flags, [](const auto& flag) { return flag.starts_with("-static-global-template-stub"); });
-    if (has_item(own.cxx_flags, "-fopenmp")) append_new(op.settings.link_flags, "-fopenmp");
+      own.nvcc_flags = Invocation(Dialect::nvcc, own.nvcc_flags).without(Role::template_stub).words();
+    if (Invocation(Dialect::cc, own.cxx_flags).has(Role::openmp)) append_new(op.settings.link_flags, "-fopenmp");
     if (!part.cutlass.empty()) append_new(op.settings.dependencies, "cutlass");
     append(op.settings.sources, own.sources);
     append(op.settings.c_sources, own.c_sources);
@@ -145,6 +146,20 @@ Op op_for(const KernelProject& project, const std::string& backend, const Torch&
   return op;
 }
 
+// kernel-builder's torch may be an older one, whose headers took that standard.
+void drop_old_standards(const Torch& torch, Op& op, std::vector<Problem>& warnings) {
+  const auto drop = [&](Dialect dialect, Strings& flags) {
+    const std::optional<Option> old = older_standard({dialect, flags}, torch.lowest_standard);
+    if (!old) return;
+    append_new(warnings, old_standard_warning(spelled(*old), torch));
+    flags = Invocation(dialect, flags).without(Role::standard).words();
+  };
+  for (Group& group : op.settings.groups) {
+    drop(Dialect::cc, group.settings.cxx_flags);
+    drop(Dialect::nvcc, group.settings.nvcc_flags);
+  }
+}
+
 Strings own_backends(const KernelProject& project) {
   Strings backends = project.backends;
   std::erase_if(backends, [](const std::string& backend) { return backend != "cpu" && backend != "cuda"; });
@@ -174,13 +189,14 @@ Catalog KernelSource::read(const SourceContext& context) const {
   Catalog catalog{.ops = {}, .description = project_.file};
   for (const std::string& backend : own_backends(project_)) {
     Op& op = catalog.ops.emplace_back(op_for(project_, backend, machine.torch, machine.toolkit.version));
+    drop_old_standards(machine.torch, op, repairs_);
     op.attachments[kPackageFile] = package_text(project_, backend, op, machine);
   }
   return catalog;
 }
 
 std::vector<Problem> KernelSource::warnings(const Plan& plan) const {
-  std::vector<Problem> warnings;
+  std::vector<Problem> warnings = repairs_;
   Strings others = project_.backends;
   std::erase_if(others, [&](const std::string& backend) { return has_item(own_backends(project_), backend); });
   if (!others.empty()) {

@@ -22,6 +22,7 @@ class KernelSource : public Source {
 
  private:
   KernelProject project_;
+  mutable std::vector<Problem> repairs_;  // by `read`
 };
 
 // Traces a build back to the build.toml that its record names.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "invocation/paths.hpp"
 #include "model/machine.hpp"
 #include "support/plain_paths.hpp"
 
@@ -36,6 +37,11 @@ bool looks_like_several_defines(const std::string& define) {
 
 std::string without_site_packages(const std::string& pattern) {
   return pattern.substr(pattern.starts_with(kSitePackages) ? kSitePackages.size() : 0);
+}
+
+// People also type a define or a library as a flag.
+std::string without_option(const std::string& text, Role role) {
+  return trim(Invocation(Dialect::cc, {text}).last(role).value_or(text));
 }
 
 }  // namespace
@@ -105,7 +111,7 @@ void ListReader::add_sources(const toml::node& node, const std::string& pattern,
 }
 
 std::string ListReader::read_define(const toml::node& node, std::string text) const {
-  if (text.starts_with("-D")) text = trim(text.substr(2));
+  text = without_option(text, Role::define);
   const std::string name = text.substr(0, text.find_first_of("=("));
   if (looks_like_several_defines(text)) {
     fail(node, fmt::format("\"{}\" looks like several defines, but an item is one", text),
@@ -118,19 +124,29 @@ std::string ListReader::read_define(const toml::node& node, std::string text) co
   return text;
 }
 
-// Compilers run in a private folder, so the paths that a flag plainly names are made absolute.
-std::string ListReader::read_flag(const toml::node& node, const std::string& text, const std::string& previous) const {
-  const std::optional<size_t> folder_at = folder_in_flag(text, previous);
-  const size_t path_at = folder_at.value_or(text.starts_with('@') ? 1 : 0);
-  const std::string path = tidied(base_ / text.substr(path_at));
-  const bool exists = folder_at ? is_folder(path) : is_file(path);
-  const bool several = text.starts_with("-D") ? looks_like_several_defines(text.substr(2))
-                                              : search("^-[^ /]* |^-.* --?[A-Za-z][^ /]*( |$)", text).has_value();
-  if (several && !exists) {
+void ListReader::refuse_several_flags(const toml::node& node, const std::string& text, Dialect dialect,
+                                      const Strings& earlier) const {
+  const Invocation with_previous(dialect, {earlier.empty() ? "" : earlier.back(), text});
+  const Option option = with_previous.options().back();
+  const bool is_for_a_shell =
+      dialect == Dialect::nvcc && option.dialect != dialect && with_previous.arguments().size() == 1;
+  if (is_reading_a_call_ || is_for_a_shell || (names_a_path(option, base_) && is_taken(base_ / option.value))) return;
+  const std::string define = without_option(text, Role::define);
+  if (define != trim(text) ? looks_like_several_defines(define)
+                           : search("^-[^ /]* |^-.* --?[A-Za-z][^ /]*( |$)", text).has_value()) {
     fail(node, fmt::format("\"{}\" looks like several arguments, but an item is passed as one", text),
          fmt::format("write \"{}\"", join(split(text, " "), "\", \"")));
   }
-  return (folder_at || exists) && text[path_at] != '/' ? text.substr(0, path_at) + path : text;
+}
+
+// Compilers run in a private folder.
+Strings ListReader::with_whole_paths(Dialect dialect, const Strings& flags) {
+  const Invocation in_packages = Invocation(dialect, flags).rewritten([&](Option& option) {
+    if (option.value.starts_with(kSitePackages))
+      option.value = base_of(option.value) / without_site_packages(option.value);
+    return true;
+  });
+  return with_absolute_paths(in_packages, base_).words();
 }
 
 std::string ListReader::read_dependency(const toml::node& node, const std::string& text) const {
@@ -163,14 +179,15 @@ void ListReader::add_item(const toml::node& node, const ListKey& key, Settings& 
   } else if (key.member == &Settings::dependencies) {
     items.push_back(read_dependency(node, text));
   } else if (key.member == &Settings::libraries) {
-    if (!search("^(-l)?[A-Za-z0-9_:][A-Za-z0-9_.+-]*$", text)) {
+    const std::string name = has_text(text, " ") ? text : without_option(text, Role::library);
+    if (!search("^[A-Za-z0-9_:][A-Za-z0-9_.+-]*$", name)) {
       fail(node, fmt::format("\"{}\" is not a library's name", text),
            "write \"aio\" for libaio.so, one to an item; a path goes in link_flags");
     }
-    const std::string name = text.starts_with("-l") ? text.substr(2) : text;
     items.push_back(search("^lib(.+)\\.(so|a)$", name).value_or(Strings{"", name})[1]);
   } else {
-    items.push_back(read_flag(node, text, items.empty() ? "" : items.back()));
+    refuse_several_flags(node, text, key.member == &Settings::nvcc_flags ? Dialect::nvcc : Dialect::cc, items);
+    items.push_back(text);
   }
   if (&items != &settings.sources && key.member != &Settings::include_dirs) return;
   const bool can_move = !text.starts_with('/') && !text.starts_with("~/");
@@ -217,6 +234,9 @@ Settings ListReader::read_settings(const toml::table& table, const std::string& 
       for (const toml::node* item : items_of(table, key.name)) add_item(*item, key, settings);
     }
   }
+  for (Strings* flags : {&settings.cxx_flags, &settings.c_flags, &settings.link_flags})
+    *flags = with_whole_paths(Dialect::cc, *flags);
+  settings.nvcc_flags = with_whole_paths(Dialect::nvcc, settings.nvcc_flags);
   if (const toml::node* groups = table.get("group")) add_groups(*groups, header + ".group", settings);
   return settings;
 }

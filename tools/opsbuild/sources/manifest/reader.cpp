@@ -133,7 +133,7 @@ class ManifestReader : ListReader {
     }
     op.module = read_text(table, "module", "^[A-Za-z_][A-Za-z0-9_]*(\\.[A-Za-z_][A-Za-z0-9_]*)*$", "my_package._C");
     if (has_text(op.module, ".")) op.import_name = std::exchange(op.module, op.module.substr(op.module.rfind('.') + 1));
-    if (!op.module.empty() && op.import_name.empty() && op.abi != Abi::python) {
+    if (!op.module.empty() && op.import_name.empty() && op.abi != Abi::python && !table.contains("jit_name")) {
       fail(*table.get("module"), "`module` names a Python module, but `abi` is not \"python\"",
            "remove the key, or name a module in a package, as in \"my_package._C\"");
     }
@@ -167,6 +167,7 @@ class ManifestReader : ListReader {
     op.check = read_script(table, "check");
     op.on_load = read_script(table, "on_load");
     if (!op.on_load.empty()) op.extra_inputs.push_back(tidied(op.on_load));
+    is_reading_a_call_ = op.is_call();
     op.settings = merged(defaults_, read_settings(table, "op." + name, defaults_));
     if (const toml::node* cuda = table.get("cuda")) read_cuda(*cuda, op);
     if (const toml::node* no_cuda = table.get("no_cuda")) read_no_cuda(*no_cuda, op);

@@ -7,7 +7,6 @@ import filecmp
 import functools
 import importlib
 import os
-import subprocess
 import sys
 import threading
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
@@ -21,6 +20,7 @@ from opsbuild._runtime.fit import can_use_a_gpu
 from opsbuild._runtime.host import probe_host
 from opsbuild._runtime.records import Problem, Record
 from opsbuild._serving import lookups, session
+from opsbuild._serving.protocol import BuildDeepSpeedOp
 
 # A builder's other methods decide what is compiled.
 _LOADING_METHODS = ("load", "jit_load", "is_compatible")
@@ -45,8 +45,6 @@ def _prebuilt_ops() -> set[str]:
 
 def _objection(prefix: str, record: Record, rebuild: str) -> Problem | None:
     folder, again = installed_deepspeed.folder(), f"build it again with `{rebuild}`"
-    if changed := _serving.first_changed(folder, record.get("serves", {}).get("files", {})):
-        return Problem(f"{changed} has changed since it was built", again, "stale-code")
     if difference := lookups.first_difference(prefix, record, lambda built: [lookups.places_after_move(built, folder)]):
         return Problem(difference, again, "stale-code")
     # Where a CPU optimizer has two forms, the one for CUDA calls cuBLAS as soon as it is created.
@@ -160,16 +158,10 @@ def _build_on_the_spot(op: str) -> None:
     if run is None:
         return
     accelerator = importlib.import_module("deepspeed.accelerator").get_accelerator().device_name()
-    argv = run.command_line("build", op, "--from", "deepspeed")
-    environment = {**run.users_environment(), "DS_ACCELERATOR": accelerator}
-    done = subprocess.run(argv, env=environment, stdout=None if run.is_dry else subprocess.DEVNULL, check=False)
-    if run.is_dry:
-        raise session.DryRunEnd
-    name = installed_deepspeed.OP_PREFIX + op
-    if done.returncode == 0:
-        run.note("built", name=name, is_published=True)
-    else:
-        run.note_left(f"DeepSpeed's own build of `{op}`", "opsbuild's has failed, with the message above")
+    try:
+        run.build(installed_deepspeed.OP_PREFIX + op, BuildDeepSpeedOp(op, accelerator))
+    except session.Declined as declined:
+        run.note_left(f"DeepSpeed's own build of `{op}`", f"opsbuild's has failed: {declined.problem.reason}")
 
 
 def _wrap_load(original: Callable[..., Any], *, compiles: bool) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 Usage: read_builders.py QUESTION, which is JSON. Each builder runs its own `jit_load`, with torch's `load` replaced by a
 recorder, on a machine that is made to look like the one planned for. So the flags are the builders' own,
-less the few in `_DROPPED_FLAGS`.
+less the few that `_own_flags` drops.
 """
 
 from __future__ import annotations
@@ -26,13 +26,12 @@ from opsbuild._deepspeed import SUBSTITUTES, joining
 from opsbuild._jit.call import Call, Source, describe_load
 from opsbuild._runtime import installed_deepspeed
 from opsbuild._runtime.fit import version
+from opsbuild._serving.invocation import GPU_ARCHS, Invocation, Option
 
 _CUDA_HOME = "/opsbuild/toolkit"  # whatever a builder derives from this is dropped, and the plan's toolkit used
 _PLACEHOLDER = "deepspeed_not_implemented"
-_BF16 = "-DBF16_AVAILABLE"
-
 # Each of these is decided by the plan, has no place among compile flags, or is only for debuggers.
-_DROPPED_FLAGS = re.compile(r"-g|-shared|-fPIC|--threads=.*|-std=.*|-m(arch|cpu)=native|-[lL].*")
+_DROPPED_ROLES = (*GPU_ARCHS, "debug", "shared", "position", "threads", "standard", "library", "library_folder")
 
 _CUDA_HEADER = re.compile(rb'#\s*include\s*[<"][^>"]*(cuda|cublas|curand|cufile|nccl)', re.IGNORECASE)
 _DRIVER_CALL = re.compile(rb"\b(cu(?!File)[A-Z]\w*)\s*\(")
@@ -92,7 +91,9 @@ def _pretend_gpus(cuda: str, archs: list[str]) -> None:
 def _own_text(call: Call) -> bytes:
     """The sources, and DeepSpeed's headers that they include."""
     seen: set[str] = set()
-    own_dirs = [folder for folder in call.include_dirs if folder.startswith(installed_deepspeed.folder())]
+    own_dirs = [
+        folder for folder in call.header_folders("cc", "nvcc") if folder.startswith(installed_deepspeed.folder())
+    ]
     files = [file for s in call.sources for file in (s.path, *joining.own_headers(s.path, own_dirs, seen))]
     return b"\n".join(Source(file).content() for file in files)
 
@@ -107,11 +108,25 @@ def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
     }
 
 
+def _own_flags(flags: Invocation) -> list[str]:
+    def unless_dropped(option: Option) -> Option | None:
+        is_dropped = option.role in (*_DROPPED_ROLES, "include_folder", "system_folder")  # those become include_dirs
+        return None if is_dropped or (option.role == "cpu" and option.value.endswith("=native")) else option
+
+    return flags.rewritten(unless_dropped).words
+
+
+def _has_bf16(call: Call) -> bool:
+    return "BF16_AVAILABLE" in call.flags("nvcc").values("define")
+
+
 def lowest_arch(call: Call, planned: str) -> str:
     """Up to 0.18.7, evoformer_attn is compiled for the class of one GPU, and its kernels refuse any lower class."""
-    one_gpu = [int(number) for number in re.findall(r"-DGPU_ARCH=([0-9]+)", " ".join(call.nvcc_flags))]
+    one_gpu = [
+        int(number) for number in re.findall(r"\bGPU_ARCH=([0-9]+)", " ".join(call.flags("nvcc").values("define")))
+    ]
     classes = ["8.0" if gpu >= 80 else "7.5" if gpu >= 75 else "7.0" for gpu in one_gpu]
-    return max([min(call.gpu_archs, key=version, default=planned), *classes], key=version)
+    return max([min(call.flags("nvcc").gpu_archs(), key=version, default=planned), *classes], key=version)
 
 
 class _BuilderReader:
@@ -141,8 +156,9 @@ class _BuilderReader:
         calls = []
 
         def load(**arguments: Any) -> None:
-            calls.append(describe_load(arguments, _CUDA_HOME))
-            calls[0].gpu_archs += re.findall(r"[0-9]+\.[0-9]", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+            calls.append(describe_load(arguments, _CUDA_HOME, os.getcwd()))
+            listed = re.findall(r"([0-9]+)\.([0-9])", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+            calls[0].nvcc_flags += [f"-gencode=arch=compute_{a}{b},code=sm_{a}{b}" for a, b in listed]
 
         vars(sys.modules["torch.utils.cpp_extension"])["load"] = load
         _pretend_gpus(self._cuda, archs)
@@ -167,16 +183,18 @@ class _BuilderReader:
         text = _own_text(call)
         # One GPU below 8.0 costs every GPU its bf16 code, except in the newest releases with nvcc 12.2 or later.
         newer = [arch for arch in self._archs if version(arch)[0] >= 8]
-        without_bf16 = b"BF16_AVAILABLE" in text and call.has_gpu_code and _BF16 not in call.nvcc_flags
+        without_bf16 = b"BF16_AVAILABLE" in text and call.has_gpu_code and not _has_bf16(call)
         if without_bf16:
             for_newer = self._record(builder, newer or ["8.0"])
-            without_bf16 = _BF16 in for_newer.nvcc_flags
+            without_bf16 = _has_bf16(for_newer)
             if without_bf16 and newer and self._archs_are_guessed:
                 call, without_bf16 = for_newer, False
         lowest = lowest_arch(call, self._archs[0])
         sources = [source.path for source in call.sources]
         joins = installed_deepspeed.release().sources_can_be_joined and not is_on("OPSBUILD_NO_JOIN")
-        joined, joined_text = joining.join(sources if joins else [], call.include_dirs, installed_deepspeed.folder())
+        joined, joined_text = joining.join(
+            sources if joins else [], call.header_folders("cc", "nvcc"), installed_deepspeed.folder()
+        )
         with_cuda = call.has_gpu_code or (
             call.with_cuda and (not self._sources_decide or bool(_CUDA_HEADER.search(text)))
         )
@@ -192,11 +210,11 @@ class _BuilderReader:
             "sources": sources,
             "joined": joined,
             "joined_text": joined_text,
-            "include_dirs": call.include_dirs,
-            "cxx_flags": [flag for flag in call.cxx_flags if not _DROPPED_FLAGS.fullmatch(flag)],
-            "nvcc_flags": [flag for flag in call.nvcc_flags if not _DROPPED_FLAGS.fullmatch(flag)],
+            "include_dirs": call.header_folders("cc", "nvcc"),
+            "cxx_flags": _own_flags(call.flags("cc")),
+            "nvcc_flags": _own_flags(call.flags("nvcc")),
             "link_flags": [flag for flag in call.link_flags if _CUDA_HOME not in flag],
-            "libraries": [name for name in call.libraries if name not in unwanted],
+            "libraries": [name for name in dict.fromkeys(call.libraries) if name not in unwanted],
             "with_cuda": with_cuda,
             "without_bf16": without_bf16,
             "cuda_left_out": "CUDAOpBuilder" in _kinds(builder) and not self._cuda and not with_cuda,

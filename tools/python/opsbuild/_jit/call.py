@@ -1,16 +1,22 @@
-"""A call of torch.utils.cpp_extension.load or load_inline, in the terms of a manifest."""
+"""A call of torch.utils.cpp_extension.load or load_inline, with its flags as the compilers would get them."""
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
-# The options that choose GPU architectures, which `opsbuild build` does.
-_ARCH_OPTIONS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+from opsbuild._runtime.environment import variable
+from opsbuild._serving import checksum
+from opsbuild._serving.invocation import GPU_ARCHS, Invocation, Option, flags_in_variable
+
+_HEADER_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 
 
 class Source(NamedTuple):
@@ -24,94 +30,131 @@ class Source(NamedTuple):
             return file.read()
 
 
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:16]
+
+
 @dataclass
 class Call:
     name: str
     sources: list[Source]
     is_python_module: bool
-    with_cuda: bool
-    include_dirs: list[str] = field(default_factory=list)  # those of the next two together
-    cxx_include_dirs: list[str] = field(default_factory=list)
-    nvcc_include_dirs: list[str] = field(default_factory=list)
-    cxx_flags: list[str] = field(default_factory=list)
+    with_cuda: bool = False
+    extension_name: str = ""  # torch adds `_v1` to the name when a process has made another call by that name
+    folder: str = ""  # torch's build directory; empty if there can be none
+    include_dirs: list[str] = field(default_factory=list)
+    cxx_flags: list[str] = field(default_factory=list)  # paths in these two may be relative to `folder`
     nvcc_flags: list[str] = field(default_factory=list)
     link_flags: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
-    gpu_archs: list[str] = field(default_factory=list)  # those that its own flags name, as "9.0a"
 
     @property
     def has_gpu_code(self) -> bool:
         return any(source.path.endswith((".cu", ".cuh")) for source in self.sources)
+
+    @functools.cached_property
+    def checksums(self) -> list[str]:
+        return [checksum(source.content()) for source in self.sources]
+
+    def flags(self, dialect: str) -> Invocation:
+        """Those for "cc" or for "nvcc", with absolute paths."""
+        words = self.nvcc_flags if dialect == "nvcc" else self.cxx_flags
+        return Invocation(dialect, words).with_absolute_paths(self.folder or "/nonexistent")
+
+    def header_folders(self, *dialects: str) -> list[str]:
+        """A compiler searches -I folders before -isystem ones, and a folder that is both with the latter."""
+        early, late = (
+            [f for d in dialects for f in self.flags(d).values(r)] for r in ("include_folder", "system_folder")
+        )
+        return list(dict.fromkeys([*(folder for folder in (*self.include_dirs, *early) if folder not in late), *late]))
+
+    @property
+    def key(self) -> str:
+        """It stays the same when a file is edited, or other GPUs are named, so that the builds belong to one op."""
+        sources = sorted(source.path + checksum(source.text or b"") for source in self.sources)
+        flags = self.flags("cc").words, self.flags("nvcc").without(*GPU_ARCHS).words, self.link_flags, self.libraries
+        variables = compiler_now(), nvcc_variables().words if self.has_gpu_code else []
+        return digest(
+            self.extension_name, self.is_python_module, self.with_cuda, sources, self.include_dirs, flags, variables
+        )
+
+    @property
+    def search_key(self) -> str:
+        """With the same one, each search for a header passes through the same folders."""
+        named = [os.environ.get(name, "") for name in (*_HEADER_VARIABLES, "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
+        flags = self.cxx_flags, Invocation("nvcc", self.nvcc_flags).without(*GPU_ARCHS).words
+        return digest([source.path for source in self.sources], self.folder, self.include_dirs, flags, named)
+
+
+def compiler_now() -> list[str]:
+    """The one that torch would take, as a record's `compiler` has it. Empty if it is not on this machine."""
+    typed = variable("CXX") or "c++"
+    options = Invocation("cc", [typed]).options() if shutil.which(typed) else flags_in_variable("cc", typed).options()
+    count = next((at for at, option in enumerate(options) if option.role != "input"), len(options))
+    found = shutil.which(options[count - 1].value) if count else None
+    names = [f"{os.path.basename(found)} {os.path.basename(os.path.realpath(found))}"] if found else []
+    return names and names + [word for option in options[count:] for word in option.words]
+
+
+def nvcc_variables() -> Invocation:
+    return flags_in_variable("nvcc", f"{variable('NVCC_PREPEND_FLAGS')} {variable('NVCC_APPEND_FLAGS')}")
 
 
 def _listed(value: Any) -> list[str]:
     return [os.fspath(item) for item in ([value] if isinstance(value, (str, os.PathLike)) else value or [])]
 
 
-def _words(flags: Any) -> list[str]:
+def _words(flags: Any, folder: str) -> list[str]:
     """torch joins the flags with spaces and writes them into a ninja file, where `$$` gives the shell one `$`."""
     written = " ".join(_listed(flags))
-    text = written.replace("$$", "$")
-    if "`" not in text and text == written:
-        return shlex.split(text)
-    printed = subprocess.run(["/bin/sh", "-c", f"printf '%s\\0' {text}"], capture_output=True, check=False).stdout
+    if not any(sign in written for sign in "$`~*?"):
+        return shlex.split(written)
+    # ninja takes a single `$` for the start of one of its own variables, and those are all empty here.
+    text = "$".join(re.sub(r"\$(\{[\w.-]*\}|[\w-]+)", "", part) for part in written.split("$$"))
+    printed = subprocess.run(
+        ["/bin/sh", "-c", f"printf '%s\\0' {text}"], capture_output=True, cwd=folder or None, check=False
+    ).stdout
     return [os.fsdecode(word) for word in printed.split(b"\0") if word]
 
 
-def _take(words: list[str], options: Iterable[str]) -> list[str]:
-    """Removes those options from `words`, and returns their values, whether attached or in the next word."""
-    values, rest, following = [], [], iter(words)
-    for word in following:
-        option = next((option for option in options if word.startswith(option)), None)
-        if option is None:
-            rest.append(word)
-        else:
-            values.append(word[len(option) :].lstrip("=") or next(following, ""))
-    words[:] = rest
-    return values
+def _is_within(path: str, folder: str) -> bool:
+    return f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(folder)}/")
 
 
-def _is_within(path: str, folder: str | None) -> bool:
-    return bool(folder) and f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(folder or '')}/")
-
-
-def _describe(arguments: Mapping[str, Any], sources: list[Source], cuda_home: str | None) -> Call:
-    call = Call(arguments["name"], sources, bool(arguments.get("is_python_module", True)), False)
+def _describe(arguments: Mapping[str, Any], sources: list[Source], cuda_home: str | None, folder: str) -> Call:
+    call = Call(arguments["name"], sources, bool(arguments.get("is_python_module", True)))
+    call.extension_name, call.folder = call.name, folder
     call.with_cuda = call.has_gpu_code or bool(arguments.get("with_cuda"))
-    call.cxx_flags = _words(arguments.get("extra_cflags"))
-    call.nvcc_flags = _words(arguments.get("extra_cuda_cflags")) if call.has_gpu_code else []
-    call.link_flags = _words(arguments.get("extra_ldflags"))
-    targets = " ".join(_take(call.nvcc_flags, _ARCH_OPTIONS))
-    call.gpu_archs = [f"{a}.{b}" for a, b in re.findall(r"(?:sm|compute)_([0-9]+)([0-9][af]?)", targets)]
-    if not re.search(r"whole-archive|-B(static|dynamic)|-group|as-needed", " ".join(call.link_flags)):
-        call.libraries = list(dict.fromkeys(_take(call.link_flags, ["-l"])))  # their place among the flags is free
+    has_own_folder = cuda_home and cuda_home not in ("/usr", "/")
+    of_toolkit = [f"{cuda_home}/{part}" for part in ("include", "lib64", "targets")] if has_own_folder else []
 
-    # The toolkit's folders are left to `opsbuild build`, which may well choose another toolkit.
-    paths = _listed(arguments.get("extra_include_paths"))
-    plain, system = (
-        [_take(flags, [option]) for flags in (call.cxx_flags, call.nvcc_flags)] for option in ("-I", "-isystem")
-    )
-    includes = [*paths, *plain[0], *plain[1], *system[0], *system[1]]
-    searched = _take(call.link_flags, ["-L"])
-    own_toolkit = None if cuda_home in ("/usr", "/") else cuda_home
-    of_toolkit = [os.path.join(own_toolkit, part) for part in ("include", "lib64", "targets")] if own_toolkit else []
-    toolkits = [path for path in includes + searched if any(_is_within(path, folder) for folder in of_toolkit)]
-    call.with_cuda |= bool(toolkits)
+    def is_toolkits(path: str) -> bool:
+        """Those are left to the build, which may well choose another toolkit."""
+        is_it = os.path.isabs(path) and any(_is_within(path, part) for part in of_toolkit)
+        call.with_cuda |= is_it
+        return is_it
 
-    def in_order(early: list[str], late: list[str]) -> list[str]:
-        """A compiler searches -I folders before -isystem ones, and a folder that is both with the latter."""
-        early, late = ([os.path.abspath(p) for p in each if p and p not in toolkits] for each in (early, late))
-        return list(dict.fromkeys([*(folder for folder in early if folder not in late), *late]))
+    def flags_of(dialect: str, key: str) -> Invocation:
+        def unless_toolkits(option: Option) -> Option | None:
+            is_folder = option.role in ("include_folder", "system_folder", "library_folder")
+            return None if is_folder and is_toolkits(option.value) else option
 
-    call.include_dirs = in_order(paths + plain[0] + plain[1], system[0] + system[1])
-    call.cxx_include_dirs, call.nvcc_include_dirs = (in_order(paths + plain[i], system[i]) for i in (0, 1))
-    call.link_flags += [f"-L{os.path.abspath(path)}" for path in searched if path not in toolkits]
+        return Invocation(dialect, _words(arguments.get(key), folder)).rewritten(unless_toolkits)
+
+    paths = (os.path.abspath(path.strip()) for path in _listed(arguments.get("extra_include_paths")))
+    call.include_dirs = [path for path in dict.fromkeys(paths) if not is_toolkits(path)]
+    call.cxx_flags = flags_of("cc", "extra_cflags").words
+    call.nvcc_flags = flags_of("nvcc", "extra_cuda_cflags").words if call.has_gpu_code else []
+    link = flags_of("cc", "extra_ldflags").with_absolute_paths(folder or "/nonexistent")
+    if not link.options("link_mode", "input", "option_file"):  # the libraries' place among the flags is free
+        call.libraries, link = link.values("library"), link.without("library")
+    call.link_flags = link.words
     return call
 
 
-def describe_load(arguments: Mapping[str, Any], cuda_home: str | None) -> Call:
+def describe_load(arguments: Mapping[str, Any], cuda_home: str | None, folder: str = "") -> Call:
     paths = dict.fromkeys(map(os.path.abspath, _listed(arguments["sources"])))
-    return _describe(arguments, [Source(path) for path in paths], cuda_home)
+    return _describe(arguments, [Source(path) for path in paths], cuda_home, folder)
 
 
 def _module_definition(arguments: Mapping[str, Any]) -> list[str]:
@@ -125,7 +168,7 @@ def _module_definition(arguments: Mapping[str, Any]) -> list[str]:
     return [f"PYBIND11_MODULE(TORCH_EXTENSION_NAME, m{without_gil}) {{", *bindings, "}"]
 
 
-def describe_load_inline(arguments: Mapping[str, Any], cuda_home: str | None) -> Call:
+def describe_load_inline(arguments: Mapping[str, Any], cuda_home: str | None, folder: str = "") -> Call:
     """The files mean what torch's own would. Those are not used, because writing them takes a build folder."""
 
     def source(name: str, headers: list[str], parts: list[str]) -> Source:
@@ -136,4 +179,4 @@ def describe_load_inline(arguments: Mapping[str, Any], cuda_home: str | None) ->
     sources = [source("main.cpp", ["torch/extension.h"], host_parts)]
     if gpu_parts := _listed(arguments.get("cuda_sources") or None):
         sources.append(source("cuda.cu", ["torch/types.h", "cuda.h", "cuda_runtime.h"], gpu_parts))
-    return _describe(arguments, sources, cuda_home)
+    return _describe(arguments, sources, cuda_home, folder)

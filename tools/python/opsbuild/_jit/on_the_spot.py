@@ -1,38 +1,57 @@
-"""Under `opsbuild run`, builds a call of `load` into the prefix at once."""
+"""Under `opsbuild run`, has a call of `load` built into the prefix at once."""
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
+import json
+from pathlib import Path
 from typing import Any, Callable
 
 from opsbuild import OpUnavailable
-from opsbuild._jit import capture
-from opsbuild._jit.call import Call
-from opsbuild._runtime.loader import OpenBuild
-from opsbuild._serving.session import Session, Step
+from opsbuild._jit import matching, notes
+from opsbuild._jit.call import Call, digest
+from opsbuild._runtime import records
+from opsbuild._runtime.records import Record
+from opsbuild._serving.protocol import BuildCall, BuiltCall, Told
+from opsbuild._serving.session import Declined, Session
 
-_built: set[str] = set()
+
+def _record_of(built: BuiltCall) -> list[Record]:
+    return [record for record in records.read_records(built.prefix, built.op).records if record["build"] == built.build]
 
 
-def build(session: Session, call: Call, key: str, open_build: Callable[[], OpenBuild]) -> OpenBuild:
-    """A build that the prefix has may be for other GPUs, so the command is asked once for each call in any case."""
-    if key in _built:
+def build(session: Session, call: Call, cuda_home: str) -> tuple[str, Record]:
+    """The prefix may have a build for other GPUs or with other tools, so `run` is asked once for each call in any case.
+
+    Ranks take turns, and those after the first find its answer in a file of the session's.
+    """
+    same_calls = digest(call.extension_name, sorted(call.checksums), sorted(call.flags("nvcc").gpu_archs()))
+    with Path(session.folder, f"answers-{same_calls}").open("a+") as file:
+        with contextlib.suppress(OSError):  # the lock only saves work
+            fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        answers = [BuiltCall(*json.loads(line)) for line in file if line.endswith("\n")]
+        for record in (record for answer in answers for record in _record_of(answer)):
+            matching.remember(record)
+        key = call.key
+        with contextlib.suppress(OpUnavailable):
+            prefix, record = matching.find_known(call)
+            if any(answer.build == record["build"] for answer in answers):
+                return prefix, record
+            if record["serves"].get("extension_name") in ("-", call.extension_name):
+                key = record["serves"]["call"] or key  # a program may write its sources to a new folder each time
         try:
-            return open_build()
-        except OpUnavailable:
-            pass  # a file was edited since
-    with session.scratch() as notes:
-        capture.write_call(call, notes)
-        answer = Step(session, "call", calls=str(notes / "calls"), key=key, archs=call.gpu_archs).answer()
-    session.note_answer(answer)
-    op = answer.get("ops", [answer])[0]
-    if op["reason"]:
-        raise OpUnavailable(call.name, "failed", op["reason"], op["fix"], op.get("kind"))
-    _built.add(key)
-    opened = open_build()
-    session.note(
-        "built", name=call.name, files=op["files"], compiled=op["compiled"], archs=op["archs"], is_published=True
-    )
-    return opened
+            with session.scratch() as folder:
+                notes.write_call(call, key, folder)
+                built = BuiltCall(**session.build(call.name, BuildCall(str(folder), cuda_home)))
+        except Declined as declined:
+            reason, fix, kind = declined.problem
+            raise OpUnavailable(call.name, "failed", reason, fix, kind or None) from None
+        file.write(json.dumps(built) + "\n")
+    for record in _record_of(built):
+        return built.prefix, record
+    return matching.find(call)  # it has been replaced already
 
 
 def compile_with_torch(session: Session, refusal: OpUnavailable, leave_to_torch: Callable[[], Any]) -> Any:
@@ -41,7 +60,7 @@ def compile_with_torch(session: Session, refusal: OpUnavailable, leave_to_torch:
         session.is_running_commands = True
         loaded = leave_to_torch()
     except Exception as error:
-        session.note("failed", name=refusal.op, reason=refusal.cause, fix=refusal.fix, kind=refusal.kind)
+        session.note("failed", refusal.op, problem=Told(refusal.cause, refusal.fix, refusal.kind or ""))
         error.args = (f"{error}\n\nopsbuild: {refusal}",)
         raise
     finally:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -24,11 +23,14 @@ from typing import Any, Callable, Iterator
 from unittest import mock
 
 from opsbuild._jit.hook import build_extension_class
-from opsbuild._run.commands import Command, NotOurs, ninja_commands, read_command
+from opsbuild._run.commands import ninja_commands
 from opsbuild._run.isolation import isolated_folder
-from opsbuild._runtime.records import Record
-from opsbuild._serving import session
-from opsbuild._serving.session import Session, Step
+from opsbuild._serving import protocol, session
+from opsbuild._serving.protocol import CompiledExtension, ProjectCommand, Told
+from opsbuild._serving.session import Declined, Session
+
+# setuptools turns `inplace` off while it builds, and copies the libraries afterwards.
+_IN_PLACE = "_opsbuild_is_in_place"
 
 
 class BuildFailed(CompileError, RuntimeError):
@@ -38,7 +40,8 @@ class BuildFailed(CompileError, RuntimeError):
 @dataclass
 class _Extension:
     definition: Any  # setuptools' own
-    commands: list[Command] = field(default_factory=list)  # noted, and not yet run
+    commands: list[ProjectCommand] = field(default_factory=list)  # noted, and not yet run
+    outputs: list[str] = field(default_factory=list)  # one for each of those
     link: Callable[[], None] | None = None
     library: str = ""
     is_left: bool = False  # some command of it is not taken over
@@ -52,16 +55,11 @@ def _is_stock(function: Any) -> bool:
     return package in ("setuptools", "distutils", "Cython", "torch")
 
 
-def _may_be_supplied_later(reason: str, requirements: list[str]) -> bool:
-    """Whether the project, or a package that it requires, may open a library that makes up for a missing symbol."""
-    is_torchs = re.search(r"it needs `[^`(]*\b(at|c10|torch)::", reason)
-    if not is_torchs and any(re.split(r"[^\w.-]", each)[0] not in ("torch", "numpy") for each in requirements):
-        return True
-    return any(
-        re.search(rb"RTLD_(GLOBAL|LAZY)", file.read_bytes())
-        for file in Path().rglob("*.py")
-        if file.is_file() and not re.search(r"-packages/", str(file))
-    )
+def _succeeds(command: ProjectCommand) -> bool:
+    try:
+        return subprocess.run(command.words, cwd=command.folder, capture_output=True, check=False).returncode == 0
+    except OSError:
+        return False
 
 
 class _Takeover:
@@ -71,16 +69,10 @@ class _Takeover:
         self._run, self._builder, self._cpp_extension, self._scratch = run, builder, cpp_extension, scratch
         self._compiler = builder.compiler
         self._extensions: list[_Extension] = []
-        self._load_test: Step | None = None
+        self._has_compiled = False
+        self._is_linking = False
         self._is_noting = False
         self._puts_off = _is_stock(builder.build_extension)
-        # Python's own -g is not the project's choice, and costs a fifth of the time.
-        is_asked = re.search(
-            r"(^|\s)-g", " ".join(os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "CPPFLAGS"))
-        )
-        self._pythons_debug_flags = (
-            0 if is_asked or sysconfig.get_config_var("Py_DEBUG") else self._compiler.compiler_so.count("-g")
-        )
 
     def build(self, build_extensions: Callable[[], None]) -> None:
         with contextlib.ExitStack() as patches:
@@ -93,17 +85,12 @@ class _Takeover:
             ):
                 if hasattr(owner, name):
                     patches.enter_context(mock.patch.object(owner, name, functools.partial(ours, getattr(owner, name))))
-            patches.callback(self._stop_load_test)
             patches.enter_context(mock.patch.object(self._run, "is_running_commands", True))
             self._builder.parallel = None
             self._builder.force = self._compiler.force = True  # content decides, and not file times
             build_extensions()
             self._catch_up()
             self._test_loading()
-
-    def _stop_load_test(self) -> None:
-        if self._load_test:
-            self._load_test.stop()
 
     def _build_extension(self, original: Callable[[Any], None], definition: Any) -> None:
         if not self._extensions:  # torch has set its own `compile` by now
@@ -124,14 +111,14 @@ class _Takeover:
         """Returns False if the commands must run as they are."""
         if not self._is_noting or self._extensions[-1].is_left:
             return False
-        extension, facts = self._extensions[-1], self._run.facts
+        extension = self._extensions[-1]
         try:
             if not _is_stock(runner):
-                raise NotOurs("it runs its compiles in a way of its own")
-            extension.commands += [
-                read_command(words, folder, facts["cxx"], facts["cuda_home"]) for words in commands()
-            ]
-        except NotOurs as reason:
+                raise Declined(Told("it runs its compiles in a way of its own"))
+            noted = [ProjectCommand(words, os.path.realpath(folder)) for words in commands()]
+            extension.outputs += protocol.Outputs(**self._run.ask(protocol.ReadCommands(noted))).files
+            extension.commands += noted
+        except Declined as reason:
             self._run.note_left(f"the build of `{extension.definition.name}`", str(reason))
             extension.is_left = True
         if extension.is_left or not _is_stock(self._compiler._compile):
@@ -145,7 +132,7 @@ class _Takeover:
 
     def _spawn(self, original: Callable[..., None], words: list[str], **kwargs: Any) -> None:
         if not self._note(original, lambda: [list(map(os.fspath, words))], os.getcwd()):
-            with self._noting_failure(words if "-shared" in words else None):
+            with self._noting_failure(list(map(os.fspath, words)) if self._is_linking else None):
                 original(words, **kwargs)
 
     @contextlib.contextmanager
@@ -153,15 +140,13 @@ class _Takeover:
         try:
             yield
         except Exception as error:
-            problem = {"reason": f"the project's own command failed: {error}"[:500], "fix": "see its output above"}
-            if link:
-                output = subprocess.run(
-                    link, capture_output=True, env={**os.environ, "LC_ALL": "C"}, check=False
-                ).stderr
-                problem = Step(
-                    self._run, "link", command=list(map(os.fspath, link)), output=output.decode(errors="replace")
-                ).answer()
-            self._run.note("failed", name=self._current.definition.name, **problem)
+            problem = Told(f"the project's own command failed: {error}"[:500], "see its output above")
+            try:
+                if link:
+                    self._run.ask(protocol.ExplainLink(link, os.getcwd()))
+            except Declined as explained:
+                problem = explained.problem
+            self._run.note("failed", self._current.definition.name, problem=problem)
             raise
 
     @property
@@ -177,80 +162,47 @@ class _Takeover:
         if extension.is_left or not self._puts_off:
             self._catch_up()
 
-    def _order(self, command: Command, place: Path) -> Record:
-        flags = list(command.flags)
-        for _ in range(
-            0 if command.source.endswith((".cu", ".cuh")) else min(self._pythons_debug_flags, flags.count("-g"))
-        ):
-            flags.remove("-g")
-        return {**vars(command), "flags": flags, "object": str(place)}
-
-    def _places(self, extension: _Extension) -> list[Path]:
+    def _places(self, extension: _Extension) -> list[str]:
         """Two extensions may compile one source into the same file, so each object waits elsewhere until its link."""
-        return [self._scratch / f"{id(command)}.o" for command in extension.commands]
+        return [str(self._scratch / f"{id(extension)}-{number}.o") for number in range(len(extension.commands))]
 
-    def _compile(self, extensions: list[_Extension]) -> list[Record]:
-        orders = []
-        for extension in extensions:
-            commands = list(map(self._order, extension.commands, self._places(extension)))
-            device_link = next((command for command in commands if not command["source"]), None)
-            compiles = [command for command in commands if command["source"]]
-            orders.append({"name": extension.definition.name, "compiles": compiles, "device_link": device_link})
-        sources = [command.source for extension in extensions for command in extension.commands if command.source]
-        folders = {
-            "src": os.getcwd(),
-            "up": os.path.commonpath([os.getcwd(), *sources]),
-            "temp": os.path.abspath(self._builder.build_temp),
-            "isolated": isolated_folder(),
-            "toolkit": self._run.facts["cuda_home"],
-        }
-        if folders["up"] == folders["src"] or folders["up"].count("/") < 2:
-            del folders["up"]
-        if self._load_test is None and not self._run.is_dry:
-            self._load_test = Step(self._run, "load")
-        sys.stdout.flush()
-        answer = Step(
-            self._run, "compile", project=self._builder.distribution.get_name(), folders=folders, extensions=orders
-        ).answer()
-        self._run.note_answer(answer)
-        return [{**op, "left_out": answer.get("warnings", [])} for op in answer.get("ops", [answer] * len(extensions))]
+    def _compile(self, extensions: list[_Extension]) -> list[CompiledExtension]:
+        builder, self._has_compiled = self._builder, True
+        request = protocol.CompileExtensions(
+            project=builder.distribution.get_name(),
+            build_temp=os.path.realpath(builder.build_temp),
+            isolated=isolated_folder(),
+            is_in_place=getattr(builder, _IN_PLACE, True) or getattr(builder, "editable_mode", False),
+            pythons_flags=[] if sysconfig.get_config_var("Py_DEBUG") else list(self._compiler.compiler_so),
+            extensions=[protocol.Extension(e.definition.name, e.commands, self._places(e)) for e in extensions],
+        )
+        try:
+            answers = self._run.build(extensions[0].definition.name, request)["extensions"]
+        except Declined as declined:
+            return [CompiledExtension(declined.problem, "")] * len(extensions)
+        return [CompiledExtension(Told(**answer["problem"]), answer["log"]) for answer in answers]
 
-    def _place_objects(self, extension: _Extension, result: Record) -> None:
+    def _place_objects(self, extension: _Extension, result: CompiledExtension) -> None:
         """Where opsbuild has failed, the project's own command is tried, so that no working build is ever broken."""
-        name, places = extension.definition.name, self._places(extension)
-        commands, extension.commands = extension.commands, []
-        for command, place in zip(commands, places):
-            os.makedirs(os.path.dirname(command.object), exist_ok=True)
-            if place.exists():
-                shutil.move(str(place), command.object)
-                continue
-            is_hopeless = result.get("kind") == "disk-full"
-            try:
-                own = (
-                    None
-                    if is_hopeless
-                    else subprocess.run(command.words, cwd=command.folder, capture_output=True, check=False)
-                )
-            except OSError:
-                own = None
-            if own is None or own.returncode != 0:
-                self._fail(name, result, result.get("log") or f"$ {shlex.join(command.words)}")
-        if result["reason"]:
+        name, steps = (
+            extension.definition.name,
+            list(zip(extension.commands, extension.outputs, self._places(extension))),
+        )
+        extension.commands, extension.outputs = [], []
+        for command, output, place in steps:
+            os.makedirs(os.path.dirname(output), exist_ok=True)
+            if os.path.exists(place):
+                shutil.move(place, output)
+            elif not _succeeds(command):
+                print(result.log or f"$ {shlex.join(command.words)}", file=sys.stderr)
+                self._run.note("failed", name, problem=result.problem)
+                raise BuildFailed(f"`{name}` failed to build: {session.problem_text(result.problem)}")
+        if result.problem.reason:
             self._run.note_left(f"part of the build of `{name}`", "opsbuild's own compile had failed")
             self._run.warn(
-                f"`{name}` was compiled with the project's own flags, because with opsbuild's: {result['reason']}",
+                f"`{name}` was compiled with the project's own flags, because with opsbuild's: {result.problem.reason}",
                 "the build is whole, but --arch may not have had its effect",
             )
-        else:
-            self._run.note("built", name=name, **{key: result[key] for key in ("files", "compiled", "archs")})
-
-    def _fail(self, name: str, problem: Record, log: str = "") -> None:
-        told = {key: problem.get(key) for key in ("reason", "fix", "kind")}
-        if left_out := "; ".join(warning["reason"] for warning in problem.get("left_out", [])):
-            told["fix"] = f"{told['fix']}. The project may need an older torch or toolkit: {left_out}"
-        print(log, file=sys.stderr)
-        self._run.note("failed", name=name, **told)
-        raise BuildFailed(f"`{name}` failed to build: {session.problem_text(told)}")
 
     def _catch_up(self) -> None:
         """Runs all that was noted or put off, in the order in which setuptools would have."""
@@ -265,39 +217,25 @@ class _Takeover:
                     if extension.commands:
                         self._place_objects(extension, results[id(extension)])
                     if extension.link:
-                        with mock.patch.object(self, "_is_noting", False):
+                        with mock.patch.multiple(self, _is_noting=False, _is_linking=True):
                             extension.link()
-                        self._run.note("linked", name=extension.definition.name)
+                        self._run.note("linked", extension.definition.name)
                     extension.library = library
                 finally:
                     extension.link = None
 
     def _test_loading(self) -> None:
-        built = [extension for extension in self._extensions if os.path.isfile(extension.library)]
-        if self._load_test is None or not built:
-            return
-        answer = self._load_test.answer([extension.library for extension in built])
-        requirements = list(map(str, self._builder.distribution.install_requires or []))
-        for extension, result in zip(built, answer.get("results", [answer] * len(built))):
-            name = extension.definition.name
-            if result.get("is_certain") and not _may_be_supplied_later(result["reason"], requirements):
-                os.remove(extension.library)
-                with self._builder._filter_build_errors(extension.definition):
-                    self._fail(
-                        name,
-                        {
-                            **result,
-                            "fix": result["fix"] + "; if something else supplies it at run time, pass --no-check",
-                        },
-                    )
-            elif result["reason"]:
-                cause = f"`{name}` is built, but does not load by itself here: {result['reason']}"
-                self._run.note("warning", reason=cause, fix=result["fix"], kind=result.get("kind"))
+        built = {each.definition.name: each.library for each in self._extensions if os.path.isfile(each.library)}
+        try:
+            if built and self._has_compiled:
+                self._run.ask(protocol.TestLibraries(built))
+        except Declined as declined:
+            self._run.note("warning", problem=declined.problem)
 
 
 def patch_cpp_extension(module: Any) -> None:
     builder_class = build_extension_class(module)
-    original = builder_class.build_extensions
+    original, finalize = builder_class.build_extensions, builder_class.finalize_options
 
     @functools.wraps(original)
     def build_extensions(builder: Any) -> None:
@@ -305,13 +243,18 @@ def patch_cpp_extension(module: Any) -> None:
         if run is None:
             return original(builder)  # type: ignore[no-any-return]
         version = str(sys.modules["torch"].__version__)
-        if version != run.facts["torch_version"]:
+        if version != run.facts.torch_version:
             run.warn(
                 f"an extension is built against torch {version} in {sys.prefix}, and not against the "
-                f"{run.facts['torch_version']} of {run.facts['python']}",
+                f"{run.facts.torch_version} of {run.facts.python}",
                 "if that is a build environment, turn isolation off; if it is meant, name it with --python",
             )
         with run.scratch() as scratch:
             _Takeover(run, builder, module, scratch).build(lambda: original(builder))
 
-    builder_class.build_extensions = build_extensions
+    @functools.wraps(finalize)
+    def finalize_options(builder: Any) -> None:
+        finalize(builder)
+        setattr(builder, _IN_PLACE, bool(builder.inplace))
+
+    builder_class.build_extensions, builder_class.finalize_options = build_extensions, finalize_options

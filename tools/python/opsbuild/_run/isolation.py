@@ -19,6 +19,7 @@ from typing import Any, Callable
 
 from opsbuild._runtime.packages import describe_torch
 from opsbuild._serving import session
+from opsbuild._serving.protocol import Told
 
 _LENDER = "OPSBUILD_RUN_LENDER"  # the Python that pip or build runs in, if that has torch
 _ISOLATED = re.compile(r".*/((pip-)?build-env-[^/]+|builds-v[0-9]+/[^/]+)")
@@ -29,8 +30,8 @@ def keep_the_hook(_words: list[str], options: dict[str, Any]) -> None:
     """pip and build replace PYTHONPATH for the Python that runs setup.py."""
     environment = os.environ if options.get("env") is None else options["env"]
     run, path = session.current(), environment.get("PYTHONPATH") or ""
-    if run and "OPSBUILD_RUN" in environment and not path.startswith(run.facts["hook_path"]):
-        options["env"] = {**environment, "PYTHONPATH": f"{run.facts['hook_path']}:{path}".rstrip(":")}
+    if run and "OPSBUILD_RUN" in environment and not path.startswith(run.facts.hook_path):
+        options["env"] = {**environment, "PYTHONPATH": f"{run.facts.hook_path}:{path}".rstrip(":")}
 
 
 def patch_wheel_cache(module: Any) -> None:
@@ -59,7 +60,7 @@ def _without_torch(install: Callable[..., Any]) -> Callable[..., Any]:
         at = next((i for i, given in enumerate(args) if isinstance(given, (list, set, frozenset, tuple))), None)
         if run is None or at is None:
             return install(*args, **kwargs)
-        os.environ[_LENDER] = sys.executable if describe_torch()["root"] else run.facts["python"]
+        os.environ[_LENDER] = sys.executable if describe_torch()["root"] else run.facts.python
         for requirement in filter(_TORCH.match, args[at]):
             _warn_unless_met(requirement, run)
         rest = [requirement for requirement in args[at] if not _TORCH.match(requirement)]
@@ -95,9 +96,8 @@ class _Borrower:
             cause = (
                 f"the isolated build runs in another version of Python than {self._run.python}, which has your torch"
             )
-            self._run.note(
-                "failed", name="the project", reason=cause, fix="add --no-build-isolation (for build, --no-isolation)"
-            )
+            fix = "add --no-build-isolation (for build, --no-isolation)"
+            self._run.note("failed", "the project", problem=Told(cause, fix))
             raise ImportError(cause)
         return list(folders)
 
@@ -117,7 +117,7 @@ class _Borrower:
 def borrow_torch_if_isolated(run: session.Session) -> None:
     if not isolated_folder() and not (_LENDER in os.environ and importlib.util.find_spec("torch") is None):
         return
-    run.python = os.environ.get(_LENDER) or run.facts["python"]
+    run.python = os.environ.get(_LENDER) or run.facts.python
     sys.meta_path.insert(1, _Borrower(run))  # after the hook's own finder, which asks the others
     # A CMake project would have found torch among the isolated environment's packages.
-    os.environ.setdefault("Torch_DIR", os.path.join(run.facts["torch"], "share/cmake/Torch"))
+    os.environ.setdefault("Torch_DIR", os.path.join(run.facts.torch, "share/cmake/Torch"))

@@ -8,10 +8,10 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from types import SimpleNamespace
-from typing import Any, Callable
+from typing import Any, Callable, ClassVar
 
 from opsbuild._serving import session
+from opsbuild._serving.invocation import GPU_ARCHS, Invocation
 
 
 def _told_to_others(truth: Callable[..., Any], pretended: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,14 +24,38 @@ def _told_to_others(truth: Callable[..., Any], pretended: Callable[..., Any]) ->
     return answer
 
 
-def _answers(torch: Any, gpus: list[int]) -> dict[str, Callable[..., Any]]:
+class _Properties:
+    """Only the compute capability and the warp size follow from an architecture. All else is made up, or refused."""
+
+    _MADE_UP: ClassVar = {"total_memory": 16 << 30, "multi_processor_count": 64}
+    warp_size = 32
+
+    def __init__(self, run: session.Session, capability: int) -> None:
+        self._run = run
+        self.major, self.minor = divmod(capability, 10)
+        self.name = f"Pretended GPU {self.major}.{self.minor}"
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+    def __getattr__(self, name: str) -> int:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        fix = "if the code depends on it, build where the real GPU is visible, or tell the project the true number"
+        told = f"the made-up number {self._MADE_UP[name]}" if name in self._MADE_UP else "no answer"
+        cause = f"the command has asked for `{name}` of the GPU that --arch only pretends, and has got {told}"
+        self._run.warn(cause, fix)
+        if name not in self._MADE_UP:
+            raise AttributeError(f"`opsbuild run --arch` only pretends a GPU, and does not know its `{name}`; {fix}")
+        return int(self._MADE_UP[name])
+
+
+def _answers(torch: Any, run: session.Session) -> dict[str, Callable[..., Any]]:
+    gpus = run.facts.pretended_gpus
+
     def properties(device: Any = None) -> Any:
         index = device if isinstance(device, int) else torch.device(device or "cuda").index
-        major, minor = divmod(gpus[max(index or 0, 0)], 10)
-        name = f"Pretended GPU {major}.{minor}"
-        return SimpleNamespace(
-            name=name, major=major, minor=minor, total_memory=16 << 30, multi_processor_count=64, warp_size=32
-        )
+        return _Properties(run, gpus[max(index or 0, 0)])
 
     def refuse() -> None:
         raise RuntimeError(
@@ -56,8 +80,8 @@ def _answers(torch: Any, gpus: list[int]) -> dict[str, Callable[..., Any]]:
 
 def patch_torch(torch: Any) -> None:
     run = session.current()
-    if run and run.facts["pretended_gpus"] is not None:
-        for name, pretended in _answers(torch, run.facts["pretended_gpus"]).items():
+    if run and run.facts.pretends:
+        for name, pretended in _answers(torch, run).items():
             setattr(torch.cuda, name, _told_to_others(getattr(torch.cuda, name), pretended))
 
 
@@ -65,21 +89,21 @@ def patch_cpp_extension(module: Any) -> None:
     run = session.current()
     if run is None:
         return
-    if run.facts["hides_cuda"]:
+    if run.facts.hides_cuda:
         module.CUDA_HOME, module._find_cuda_home = None, lambda: None
-    if not run.facts["cuda_home"] or run.facts["cuda_home"] != module.CUDA_HOME:
+    if not run.facts.cuda_home or run.facts.cuda_home != module.CUDA_HOME:
         return
     module._check_cuda_version = lambda *_args: None  # its table may refuse a compiler that opsbuild has seen work
-    torchs_flags, ours = module._get_cuda_arch_flags, run.facts["changed_variables"].get("TORCH_CUDA_ARCH_LIST", {})
+    torchs_flags = module._get_cuda_arch_flags
 
     @functools.wraps(torchs_flags)
     def arch_flags(cflags: list[str] | None = None) -> Any:
         """With no GPU and no list, torch's own function raises IndexError. It also knows no `f` architectures."""
-        has_own = any("arch" in flag and "TORCH_EXTENSION_NAME" not in flag for flag in cflags or [])
-        is_left_to_us = os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native", ours.get("now"))
+        has_own = bool(Invocation("nvcc", " ".join(cflags or []).replace("'", "").split()).options(*GPU_ARCHS))
+        is_left_to_us = os.environ.get("TORCH_CUDA_ARCH_LIST", "") in ("", "native", run.facts.arch_list)
         return (
-            list(run.facts["arch_flags"])
-            if is_left_to_us and not has_own and run.facts["arch_flags"]
+            list(run.facts.arch_flags)
+            if is_left_to_us and not has_own and run.facts.arch_flags
             else torchs_flags(cflags)
         )
 

@@ -9,6 +9,7 @@ import _opsbuild_hook
 from opsbuild._run import isolation
 from opsbuild._serving import session
 from opsbuild._serving.callers import before_each_program
+from opsbuild._serving.invocation import Invocation
 
 _BUILD_TOOLS = ("cmake", "make", "meson", "bazel", "scons", "cargo")
 _PATCHES = (
@@ -31,7 +32,7 @@ def _note_other_builds(words: list[str], _options: dict[str, Any]) -> None:
         return
     if program in _BUILD_TOOLS and not {"--version", "-E", "--help"}.intersection(words):
         run.note_left(f"the build with {program}", "opsbuild takes over only torch's own ways to build")
-    elif "-c" in words and any(word.endswith("/torch/include") for word in words):
+    elif any(word.endswith("/torch/include") for word in words) and Invocation("cc", words[1:]).options("compile_only"):
         run.note_left(f"the build with {program}", "the project does not use torch's BuildExtension")
 
 

@@ -80,6 +80,10 @@ def _archs(texts: Sequence[str]) -> list[_Arch]:
     ]
 
 
+def runs_on_a_gpu_here(arch: str, host: Host) -> bool:
+    return any(_archs([arch])[0].cubin_runs_on(gpu, host.torch_cuda) for gpu in host.gpus)
+
+
 def _has_cubin(needs: Record, gpu: int, host: Host) -> bool:
     return any(arch.cubin_runs_on(gpu, host.torch_cuda) for arch in _archs(needs["gpu_archs"]))
 

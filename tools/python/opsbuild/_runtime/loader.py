@@ -84,6 +84,8 @@ def _rebuild_command(name: str, newest: Record | None, host: Host | None, prefix
         command = installed_deepspeed.build_command(
             name, (host.accelerator if host else installed_deepspeed.accelerator()) or built_for
         )
+    elif newest and newest.get("serves", {}).get("call"):
+        command = "opsbuild run"
     else:
         option = "--from" if name.startswith("kernels.") else "--manifest"
         manifest = [option, newest["manifest"]] if newest and newest["manifest"] else []

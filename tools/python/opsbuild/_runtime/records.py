@@ -35,6 +35,13 @@ _FINGERPRINT_SHAPE: dict[str, Any] = {
     **dict.fromkeys(["files", "included"], dict),
     **dict.fromkeys(["sources", "source_folders", "cxx_flags", "nvcc_flags", "link_flags"], list),
 }
+_CALL_SHAPE: dict[str, Any] = {
+    "extension_name": str,
+    "compiler": list,
+    "nvcc_variables": list,
+    "call": str,
+    "search": str,
+}
 _FILE_NAME = re.compile(r"[^./\0][^/\0]*")
 _VARIANT = re.compile(r"(stable|torch|python)-c.*-[0-9a-f]{12}\.json")
 _ARCH = re.compile(r"([3-9]\.[0-9]|9\.[0-9]a|[1-9][0-9]\.[0-9][af]?)(\+PTX)?")
@@ -100,6 +107,7 @@ def parse_record(data: bytes) -> Record | str:
     whole = (
         _has_shape(record, _SHAPE)
         and ("serves" not in record or _has_shape(record["serves"], _FINGERPRINT_SHAPE))
+        and ("extension_name" not in record.get("serves", {}) or _has_shape(record["serves"], _CALL_SHAPE))
         and ("on_load" not in record or _has_shape(record["on_load"], _CHECKSUM_SHAPE))
         and _has_shape(record.get("preloads", []), list)
         and _has_shape(record.get("inherited", []), list)
@@ -216,15 +224,19 @@ def substituted_ops(prefix: str) -> list[str]:
     return sorted(name[: -len(".json")] for name in names if name.endswith(".json"))
 
 
-def built_ops(prefix: str) -> list[str]:
+def _op_folders(prefix: str) -> list[str]:
     try:
-        return sorted(op for op in os.listdir(os.path.join(prefix, "records")) if read_records(prefix, op).records)
+        return sorted(os.listdir(os.path.join(prefix, "records")))
     except OSError:
         return []
 
 
+def built_ops(prefix: str) -> list[str]:
+    return [op for op in _op_folders(prefix) if read_records(prefix, op).records]
+
+
 def every_record(prefixes: list[str]) -> list[Record]:
-    return [record for prefix in prefixes for op in built_ops(prefix) for record in read_records(prefix, op).records]
+    return [record for prefix in prefixes for op in _op_folders(prefix) for record in read_records(prefix, op).records]
 
 
 def library_path(prefix: str, record: Record) -> str:

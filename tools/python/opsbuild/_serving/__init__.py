@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import warnings
 import zlib
 from contextlib import contextmanager
-from typing import Iterator, Mapping
+from typing import Iterator
 
 from _opsbuild_hook import is_on
 from opsbuild import OpUnavailable, _hint_lines
@@ -29,11 +28,6 @@ def differs(path: str, published: str) -> bool:
         return False
     except OSError:
         return True
-
-
-def first_changed(folder: str, files: Mapping[str, str]) -> str:
-    paths = ((os.path.normpath(os.path.join(folder, name)), published) for name, published in files.items())
-    return next((path for path, published in paths if differs(path, published)), "")
 
 
 def say_served(op: str, library: str) -> None:

@@ -1,11 +1,12 @@
 """Repeats a build's searches for headers and libraries, to see whether a compile now would reach the same files.
 
-The command notes those searches in the build's lookups.json; prefix/inputs.hpp describes the keys.
+The command notes those searches in the build's lookups.json; prefix/inputs.hpp describes the keys. This is the
+hook's one judgement of whether a build is of today's files, for torch's calls and for DeepSpeed's ops alike.
 """
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import os
 import sys
 import sysconfig
@@ -20,6 +21,8 @@ from opsbuild._runtime.records import Record
 # A folder that has one of these is torch's, Python's, CUDA's or the compiler's own.
 _TOOLCHAIN_HEADERS = ("torch/library.h", "torch/all.h", "Python.h", "cuda_runtime.h", "features.h")
 
+CHANGED = "has changed since it was built"
+
 
 class Places(NamedTuple):
     """Where a compile would look now."""
@@ -30,15 +33,47 @@ class Places(NamedTuple):
     library_dirs: Sequence[str]
     moved: Callable[[str], str] = str  # where any other path of the build lies now
     lost_folders: Sequence[str] = ()  # a variable gave them to the build, and would not now
+    is_as_built: bool = False  # nothing that names a folder has changed, so each search takes the way that it took then
 
 
-def _read(prefix: str, record: Record) -> Record | None:
-    """The oldest builds have none. A file that is damaged gives one with no keys."""
-    data = records.read_build_file(prefix, record, "lookups.json")
-    with contextlib.suppress(ValueError, RecursionError):
-        lookups: Record = records.parse_stored(data)
-        return lookups
-    return {} if os.path.exists(os.path.join(prefix, "builds", record["build"], "lookups.json")) else None
+def _lookup(asker: str, name: str, found: str, **marks: bool) -> Record:
+    unmarked = dict.fromkeys(["is_library", "is_quoted", "is_next", "is_optional", "hides"], False)
+    return {"asker": asker, "names": [name], "found": found, **unmarked, **marks}
+
+
+def _from_record(serves: Record, path_of: Callable[[str], str]) -> Record:
+    """The oldest builds have no lookups.json. Their record says which files were read, and by which names."""
+    sources = [path_of(f"{folder}/source {number}") for number, folder in enumerate(serves["source_folders"])]
+    lookups: Record = {"base": serves["folder"], "sources": sources, "own": [], "checksums": {}}
+    for name, checksum in serves["included"].items():
+        found = next((path_of(file) for file in serves["files"] if path_of(file).endswith(f"/{name}")), name)
+        lookups["own"].append(_lookup("", name, found, is_library=name.endswith(".a")))
+        lookups["checksums"][found] = checksum
+    for file, checksum in serves["files"].items():
+        for source in sources if path_of(file) not in lookups["checksums"] else []:
+            name = os.path.relpath(path_of(file), os.path.dirname(source))
+            lookups["own"].append(_lookup(source, name, path_of(file), is_quoted=True))
+            lookups["checksums"][path_of(file)] = checksum
+    return collections.defaultdict(list, lookups)
+
+
+def _read(prefix: str, record: Record) -> Record:
+    serves = record["serves"]
+
+    def path_of(file: str) -> str:
+        return os.path.normpath(os.path.join(serves["folder"], file))
+
+    if os.path.exists(os.path.join(prefix, "builds", record["build"], "lookups.json")):
+        lookups: Record = records.parse_stored(records.read_build_file(prefix, record, "lookups.json"))
+    else:
+        lookups = _from_record(serves, path_of)
+    # No search has led to some files, such as one of options, an archive that a flag names, or DeepSpeed's sources.
+    searched = set(map(os.path.normpath, lookups["checksums"]))
+    for file, checksum in serves["files"].items():
+        if path_of(file) not in searched:
+            lookups["own"].append(_lookup("", path_of(file), path_of(file)))
+            lookups["checksums"][path_of(file)] = checksum
+    return lookups
 
 
 def places_after_move(lookups: Record, base: str) -> Places:
@@ -51,9 +86,10 @@ def places_after_move(lookups: Record, base: str) -> Places:
     return Places({"": "", **{source: moved(source) for source in lookups["sources"]}}, named, named, moved)
 
 
-def folders_in_variables(*names: str) -> list[str]:
-    """`module load` puts whole toolkits there, and those are left to `opsbuild build`."""
-    folders = (os.path.abspath(entry) for name in names for entry in variable(name).split(":") if entry)
+def folders_in_variables(base: str, *names: str) -> list[str]:
+    """`module load` puts whole toolkits there, and those are left to the build. The compiler would run in `base`."""
+    entries = (entry for name in names if variable(name) for entry in variable(name).split(":"))
+    folders = (os.path.abspath(os.path.join(base, entry)) for entry in entries)
     return [f for f in folders if not any(os.path.isfile(f"{f}/{header}") for header in _TOOLCHAIN_HEADERS)]
 
 
@@ -94,6 +130,8 @@ class _Search:
             return self._libraries
         if os.path.isabs(lookup["names"][0]):
             return ["/"]
+        if self._places.is_as_built:
+            return list(lookup["folders"])
         was_the_systems = lookup["hides"] and not lookup["found"]
         folders = (self._quoted if lookup["is_quoted"] else []) + self._angled + ([] if was_the_systems else self._late)
         if lookup["is_next"]:
@@ -113,7 +151,7 @@ class _Search:
         if found and lookup["hides"] and any(then.startswith(f"{folder}/") for folder in self._places.lost_folders):
             return f"the system's {name} would now be used, and the build had {then} through a variable"
         if found:
-            return f"{found} has changed since it was built" if published and _serving.differs(found, published) else ""
+            return f"{found} {CHANGED}" if published and _serving.differs(found, published) else ""
         if not then or was_shared:
             return ""
         # A file that is gone altogether does not count: images are often stripped of what only a compiler needs.
@@ -129,13 +167,13 @@ class _Search:
         seen = set(askers)
         for then, now in askers:
             for lookup in by_asker.get(then, []):
-                found = _first_file(self._folders(lookup, now), lookup["names"])
+                found = _first_file(self._folders(lookup, now), list(map(self._places.moved, lookup["names"])))
                 if difference := self._difference(lookup, found):
                     return difference
                 if found and lookup["found"] and (key := (lookup["found"], os.path.realpath(found))) not in seen:
                     seen.add(key)
                     askers.append((lookup["found"], found))
-        for folder in filter(os.path.isdir, self._angled):
+        for folder in filter(os.path.isdir, self._angled if "" in self._places.sources else []):
             entries = set(os.listdir(folder))
             for name in self._lookups["system_names"]:
                 if name.partition("/")[0] in entries and os.path.isfile(found := os.path.join(folder, name)):
@@ -145,14 +183,12 @@ class _Search:
 
 def first_difference(prefix: str, record: Record, places_for: Callable[[Record], Iterable[Places]]) -> str:
     """Why a compile now would not read what the build did, as a clause; empty if it would."""
-    lookups = _read(prefix, record)
-    if lookups is None:
-        return ""
     try:
+        lookups = _read(prefix, record)
         for flag in lookups["variable_flags"]:
             return f"it was built with {flag} from CXXFLAGS, which torch would not pass"
         return next(filter(None, (_Search(lookups, places).first_difference() for places in places_for(lookups))), "")
-    except (KeyError, TypeError, AttributeError, IndexError):
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError, RecursionError):
         return "its lookups.json is damaged"
     except OSError as error:
         return f"{error.filename} cannot be read"

@@ -1,18 +1,16 @@
-"""The hook's side of `opsbuild run`. The command's cli/session.hpp describes the folder that they share.
-
-An event is `built`, `failed`, `warning`, `left` for a build that is not taken over, `planned` in a dry run, or
-`linked`, which takes back the failures of compiles that a project only made as a test.
-"""
+"""The hook's side of `opsbuild run`. The command's session/protocol.hpp describes the folder that they share."""
 
 from __future__ import annotations
 
+import array
 import contextlib
 import functools
 import json
 import os
-import subprocess
+import socket
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any, Iterator
@@ -20,6 +18,7 @@ from typing import Any, Iterator
 from opsbuild import _hint_lines
 from opsbuild._runtime.environment import variable
 from opsbuild._runtime.records import Record, parse_stored
+from opsbuild._serving.protocol import Caller, Event, Facts, Told
 
 
 class DryRunEnd(SystemExit):
@@ -29,95 +28,131 @@ class DryRunEnd(SystemExit):
         super().__init__("opsbuild: this is a dry run, so the command stops here")
 
 
-def problem_text(problem: Record) -> str:
-    return f"{problem['reason']}{_hint_lines(problem['fix'], problem.get('kind'))}"
+class Declined(Exception):
+    """`run` has not done what was asked, or could not be reached."""
+
+    def __init__(self, problem: Told) -> None:
+        super().__init__(problem.reason)
+        self.problem = problem
+
+
+def problem_text(problem: Told) -> str:
+    return f"{problem.reason}{_hint_lines(problem.fix, problem.kind)}"
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, str):  # text that is not UTF-8 is written as the command's `stored_text` would
+        data = os.fsencode(value)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return "\0" + data.decode("latin-1")
+    if hasattr(value, "_asdict") or isinstance(value, dict):
+        items = value.items() if isinstance(value, dict) else value._asdict().items()
+        return {_as_json(key): _as_json(item) for key, item in items}
+    return [_as_json(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def encoded(message: Any) -> bytes:
+    return json.dumps(_as_json(message)).encode() + b"\n"
 
 
 class Session:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.facts: Record = parse_stored(Path(folder, "session.json").read_bytes())
+        self.facts = Facts(**parse_stored(Path(folder, "session.json").read_bytes()))
         self.python = sys.executable  # the one whose torch is built for
-        self.is_dry = "--dry-run" in self.facts["options"]
         self.is_running_commands = False  # the hook itself starts a project's compiler, and has said so
+        self._socket: socket.socket | None = None
+        self._lock = threading.Lock()
+        os.register_at_fork(after_in_child=self._start_afresh)
 
-    def note(self, event: str, **facts: Any) -> None:
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._hang_up()
+
+    def note(self, what: str, name: str = "", text: str = "", problem: Told | None = None) -> None:
         with contextlib.suppress(OSError):  # a process may outlive the command
-            text = json.dumps({"event": event, **facts}, ensure_ascii=False).encode(errors="replace")
-            Path(self.folder, "events", f"{time.time_ns()}-{os.getpid()}.json").write_bytes(text)
+            event = Event(what, name, text, problem or Told())
+            Path(self.folder, "events", f"{time.time_ns()}-{os.getpid()}.json").write_bytes(encoded(event))
 
     def warn(self, cause: str, fix: str) -> None:
-        self.note("warning", reason=cause, fix=fix)
+        self.note("warning", problem=Told(cause, fix))
 
     def note_left(self, what: str, why: str) -> None:
-        how = "would run as it is" if self.is_dry else "ran as it would have"
-        self.note("left", line=f"{what} {how}, with opsbuild's toolchain, because {why}")
-        if self.is_dry:
+        how = "would run as it is" if self.facts.is_dry else "ran as it would have"
+        self.note("left", text=f"{what} {how}, with opsbuild's toolchain, because {why}")
+        if self.facts.is_dry:
             raise DryRunEnd
 
-    def note_answer(self, answer: Record) -> None:
-        """Passes on what a step says of all its ops, and ends a dry run."""
-        for warning in answer.get("warnings", []):
-            self.note("warning", **warning)
-        if not self.is_dry:
-            return
-        if "ops" not in answer:
-            self.note("failed", name="the extension", **answer)
-        for op in answer.get("ops", []):
-            self.note("planned", op=op["plan"])
-            if op["reason"]:
-                self.note("failed", name=op["plan"]["name"], reason=op["reason"], fix=op["fix"], kind=op["kind"])
-        raise DryRunEnd
-
     def users_environment(self) -> dict[str, str]:
-        """Without what `opsbuild run` has set. What the project has set since then stays."""
-        environment = dict(os.environ)
-        for name, change in self.facts["changed_variables"].items():
-            if name in ("PYTHONPATH", "PYTHONNOUSERSITE", "OPSBUILD_RUN") or environment.get(name) == change["now"]:
-                environment.pop(name, None)
-                environment.update({} if change["before"] is None else {name: change["before"]})
-        return environment
-
-    def command_line(self, *words: str) -> list[str]:
-        return [self.facts["command"], *words, "--python", self.python, *self.facts["options"]]
+        """For a Python that must have neither the hook nor an installer's isolation."""
+        restored = {**os.environ, **self.facts.users_variables}
+        return {name: value for name, value in restored.items() if value or name not in self.facts.users_variables}
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             yield Path(folder)
 
+    def _connect(self) -> socket.socket:
+        if self._socket is None:
+            place = os.open(self.folder, os.O_PATH)  # a socket's path may have only 107 bytes
+            try:
+                self._socket = socket.socket(socket.AF_UNIX)
+                self._socket.settimeout(None)  # whatever default the program has set
+                self._socket.connect(f"/proc/self/fd/{place}/socket")
+            finally:
+                os.close(place)
+        return self._socket
 
-class Step:
-    """One call of `opsbuild __step`, which starts at once. The command's cli/run_step.cpp has the actions."""
+    def _hang_up(self) -> None:
+        """That stops whatever is being built for this process."""
+        if self._socket is not None:
+            self._socket.close()
+        self._socket = None
 
-    def __init__(self, session: Session, action: str, **order: Any) -> None:
-        descriptor, self._file = tempfile.mkstemp(dir=session.folder)
-        with open(descriptor, "wb") as file:
-            file.write(os.fsencode(json.dumps({"action": action, **order}, ensure_ascii=False)))
-        argv, environment = session.command_line("__step", self._file), session.users_environment()
-        self._process = subprocess.Popen(argv, env=environment, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-
-    def answer(self, last_words: Any = None) -> Record:
-        """If the step as a whole has failed, the answer has only the keys of a problem."""
-        try:
-            self._process.communicate(os.fsencode(json.dumps(last_words, ensure_ascii=False) + "\n"))
-        except BaseException:
-            self.stop()
-            raise
-        try:
-            answer: Record = parse_stored(Path(self._file + ".answer").read_bytes())
-        except OSError:
-            if self._process.returncode == -2:
-                raise KeyboardInterrupt from None
-            return {"reason": f"opsbuild ended with status {self._process.returncode}", "fix": "see its message above"}
+    def _exchange(self, line: bytes) -> bytes:
+        connection = self._connect()
+        connection.sendmsg(
+            [line[:1]], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [2]))], socket.MSG_NOSIGNAL
+        )
+        connection.sendall(line[1:], socket.MSG_NOSIGNAL)
+        with connection.makefile("rb") as answers:
+            answer = answers.readline()
+        if not answer.endswith(b"\n"):
+            raise ConnectionResetError("its builder has ended with no answer")
         return answer
 
-    def stop(self) -> None:
-        self._process.terminate()
-        if self._process.returncode is None:
-            with contextlib.suppress(ValueError):  # it has had its line already
-                self._process.communicate(b"\n")
-        self._process.wait()
+    def ask(self, request: Any) -> Record:
+        """Sends one of the requests of protocol.py, and waits for the keys of its answer. Raises Declined."""
+        sys.stdout.flush()
+        with self._lock:
+            try:
+                caller = Caller(self.python, str(sys.modules["torch"].__version__), os.getcwd(), dict(os.environ))
+                message = {"kind": type(request).__name__, "caller": caller, "request": request}
+                answer: Record = parse_stored(self._exchange(encoded(message)))
+            except BaseException as error:
+                self._hang_up()
+                if not isinstance(error, OSError):
+                    raise
+                fix = "run the build as a child of `opsbuild run`, on the same machine"
+                raise Declined(Told(f"`opsbuild run` cannot be reached: {error}", fix)) from None
+        if "problem" in answer:
+            raise Declined(Told(**answer["problem"]))
+        return answer
+
+    def build(self, name: str, request: Any) -> Record:
+        """The same for a request to build, at which a dry run ends."""
+        try:
+            answer = self.ask(request)
+        except Declined as declined:
+            if not self.facts.is_dry:
+                raise
+            self.note("failed", name, problem=declined.problem)
+        if self.facts.is_dry:
+            raise DryRunEnd
+        return answer
 
 
 @functools.lru_cache(maxsize=None)
@@ -126,11 +161,12 @@ def _open(folder: str) -> Session:
 
 
 def current() -> Session | None:
+    """None also in a process of another user's, which may not open the folder."""
     folder = variable("OPSBUILD_RUN")
-    return _open(folder) if folder and os.path.isdir(folder) else None
+    return _open(folder) if folder and os.path.isfile(os.path.join(folder, "session.json")) else None
 
 
 def building() -> Session | None:
     """The session, unless it is that of `capture`, which leaves the builds to torch."""
     session = current()
-    return session if session and session.facts["takes_over"] else None
+    return session if session and session.facts.takes_over else None

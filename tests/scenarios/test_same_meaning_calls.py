@@ -1,0 +1,277 @@
+"""A call of `load` means the same under `opsbuild run`, and in the jobs that are served later, as with plain torch."""
+
+import json
+import re
+import shutil
+import sys
+
+import pytest
+from same_meaning import (
+    CUDA_PROBE,
+    HAS_AVX2,
+    HAS_TOOLKIT,
+    Calls,
+    call,
+    column,
+    complaints_in,
+    differences,
+    gencode,
+    plain_variables,
+    probe,
+    warnings_in,
+    write_archive,
+    write_headers,
+)
+from workshop import plain_source, stable_source
+
+# Its author forgot the `return`. That does no harm unless the file is optimised.
+NO_RETURN = """static int fill(int* x, int n) { for (int i = 0; i < n; i++) x[i] = i; }
+static int last() { int x[4]; fill(x, 4); return x[3]; }
+"""
+
+
+@pytest.fixture(autouse=True)
+def _sources(shop):
+    shop.write(shop.folder / "probe.cpp", probe())
+    shop.write(shop.folder / "kernel.cu", CUDA_PROBE)
+
+
+def cuda_call(name, flags=(), **more):
+    return call(name, ["kernel.cu"], extra_cuda_cflags=list(flags), **more)
+
+
+def test_a_call_gets_only_its_own_flags(shop):
+    shop.write(shop.folder / "no_return.cpp", NO_RETURN + probe("last()"))
+    shop.write(shop.folder / "probe.c", probe())
+    write_headers(shop, shop.folder / "vendored")
+    calls = {
+        "bare": call("bare"),
+        "optimised": call("optimised", extra_cflags=["-O3"]),
+        "no return": call("no_return", ["no_return.cpp"], own_process=True),
+        "inline": call("inline_text", [probe(is_module=True)], function="load_inline", is_python_module=True),
+        "C": call("in_c", ["probe.c"]),
+        "old standard": call("old_standard", extra_cflags=["-std=c++17"]),
+        "from the build folder": call("near", extra_cflags=["-I../vendored"], build_directory=shop.folder / "build"),
+        "not from the program's folder": call("far", extra_cflags=["-Ivendored"]),
+    }
+    program = Calls(shop, calls)
+    env = {"CXXFLAGS": "-ffast-math", "CPPFLAGS": "-DSECOND=1", "LDFLAGS": "-Wl,--defsym=from_ldflags=1"}
+
+    plain = program.plain(env)
+    expected = {"__OPTIMIZE__": "__OPTIMIZE__", "__AVX2__": "__AVX2__", "SECOND": "SECOND", "is_nan": "1"}
+    assert plain["bare"].items() >= {**expected, "file": str(shop.folder / "probe.cpp")}.items()
+    assert (plain["optimised"]["rest"], plain["no return"]["given"]) == ("0", "3")
+    assert (plain["C"]["__cplusplus"], plain["old standard"]["__cplusplus"]) == ("202002L", "201703L")
+    assert [plain[label]["SHADOW"] for label in list(calls)[-2:]] == ["vendored", "SHADOW"]
+
+    assert differences(plain, program.under_run("--strict", env=env)) == {}
+    assert complaints_in(program.result) == []
+    assert differences(plain, program.later()) == {}
+
+    shutil.rmtree(shop.prefix)
+    program.captured(env)
+    shop.run("build", "--manifest", "ops.toml", env=env).succeeded()
+    assert differences(plain, program.later()) == {}
+
+
+@pytest.mark.skipif(not HAS_TOOLKIT, reason="plain torch needs a CUDA toolkit")
+def test_flags_for_nvccs_host_compiler_stay_together(shop):
+    write_headers(shop, shop.folder / "vendored")
+    calls = {
+        "quoted": cuda_call("quoted", ["-Xcompiler", "'-O3 -march=native'", "-arch=sm_80"]),
+        "folder": cuda_call("folder", ["-Xcompiler", f"-I{shop.folder}/vendored", "-DFIRST=1,SECOND=2", "-O3"]),
+    }
+    program, env = Calls(shop, calls), {"TORCH_CUDA_ARCH_LIST": "8.0"}
+    plain = program.plain(env)
+    assert column(plain, "cuda __OPTIMIZE__") == {"quoted": "1", "folder": "1"}
+    assert (plain["folder"]["cuda SHADOW"], plain["folder"]["cuda SECOND"]) == ("vendored", "2")
+    assert differences(plain, program.under_run("--strict", env=env)) == {}
+    assert differences(plain, program.later(env)) == {}
+
+
+@pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
+def test_flags_change_only_if_the_user_asks_or_the_file_needs_it(shop):
+    torch_header = "#include <c10/macros/Export.h>\n"
+    shop.write(shop.folder / "old.cpp", torch_header + probe())
+    shop.write(shop.folder / "new.cpp", torch_header + "template <class> concept Any = true;\n" + probe())
+    program = Calls(shop, {name: call(name, [f"{name}.cpp"], extra_cflags=["-std=c++17"]) for name in ("old", "new")})
+    built = program.under_run("--strict", "--cpu", "x86-64-v3")
+    assert column(built, "__cplusplus") == {"old": "201703L", "new": "202002L"}
+    assert column(built, "__AVX2__") == {"old": "1", "new": "1"}
+    assert set(column(built, "__OPTIMIZE__").values()) == {"__OPTIMIZE__"}
+    assert any("-std=c++17" in line for line in warnings_in(program.result))
+    assert differences(built, program.later()) == {}
+
+
+def test_a_call_keeps_its_name(shop):
+    shop.write(shop.folder / "module.cpp", probe(is_module=True))
+    first, second = (call("mine", ["module.cpp"], is_python_module=True, extra_cflags=[f]) for f in ("-O1", "-O3"))
+    program = Calls(shop, {"first": first, "again": first, "second": second, "as a bundled op": call("utils")})
+    names = {"first": "mine", "again": "mine", "second": "mine_v1", "as a bundled op": "utils"}
+    for results in (program.plain, program.under_run, program.later):
+        assert column(results(), "TORCH_EXTENSION_NAME") == names, results.__name__
+
+    # Another program makes the second call as its first, which the build named `mine_v1` cannot answer.
+    other = Calls(shop, {"second": second})
+    assert column(other.under_run(), "TORCH_EXTENSION_NAME") == {"second": "mine"}
+    jobs = Calls(shop, {"first": {**first, "own_process": True}, "second": {**second, "own_process": True}}).later()
+    assert column(jobs, "TORCH_EXTENSION_NAME") == {"first": "mine", "second": "mine"}
+
+
+COUNTER = 'extern "C" int count() { static int calls = 0; return ++calls; }\n'
+OPENS_EACH_PATH = """import ctypes, os, torch
+from torch.utils.cpp_extension import _get_build_directory, load, load_inline
+os.makedirs("b", exist_ok=True)
+def counts(*paths):
+    print([ctypes.CDLL(path).count() for path in paths], flush=True)
+counts(load("k", ["operator.cpp"], is_python_module=False, build_directory="b"), "b/k.so", os.path.abspath("b/k.so"))
+counts(load("c", ["module.cpp"]).__file__, _get_build_directory("c", False) + "/c.so")
+text = open("module.cpp").read()
+counts(load_inline("c", text, no_implicit_headers=True, build_directory="b").__file__, "b/c_v1.so")
+torch.ops.load_library("b/k.so")
+print(torch.ops.k.answer())
+"""
+
+
+@pytest.mark.real_torch
+def test_every_path_leads_to_one_loaded_library(shop):
+    shop.write(shop.folder / "operator.cpp", stable_source("k") + COUNTER)
+    shop.write(shop.folder / "module.cpp", probe(is_module=True) + COUNTER)
+    program = [sys.executable, "-c", OPENS_EACH_PATH]
+    for argv, env in (
+        (program, plain_variables(shop)),
+        ([shop.command, "run", "--strict", "--", *program], shop.with_ninja()),  # among the files that torch has left
+        (program, {**shop.with_ninja(), "OPSBUILD_NO_JIT": "1"}),
+    ):
+        result = shop.execute(argv, env)
+        assert (result.stdout, result.status) == ("[1, 2, 3]\n[1, 2]\n[1, 2]\n42\n", 0), result.stderr
+        if "OPSBUILD_DISABLE" not in env:
+            (shop.folder / "b/k.so").unlink()  # The later job must make its own links.
+            shutil.rmtree(shop.folder / "jit")
+
+
+READS_ANSWER = """import ctypes, sys
+from torch.utils.cpp_extension import load
+print(ctypes.CDLL(load("k", ["answer.cpp"], extra_cflags=sys.argv[1:], is_python_module=False)).answer())
+"""
+
+
+def test_torch_does_not_take_a_served_library_for_its_own_result(shop):
+    shop.write(shop.folder / "answer.cpp", plain_source("ANSWER"))
+
+    def answer(value, env, *launcher):
+        return int(shop.execute([*launcher, sys.executable, "-c", READS_ANSWER, f"-DANSWER={value}"], env).stdout)
+
+    assert answer(1, plain_variables(shop)) == 1
+    assert answer(2, shop.with_ninja(), shop.command, "run", "--") == 2
+    assert answer(1, plain_variables(shop)) == 1  # ninja still has the first build's object and log
+
+
+def test_a_job_that_would_compile_other_code_is_not_served(shop):
+    shop.write(shop.folder / "linked.cpp", probe("given()"))
+    for value, name in enumerate(["torchvision", "torchaudio", "c10_extra"], 1):
+        write_archive(shop, shop.folder / f"libraries/lib{name}.a", value)
+
+    def host(library="torchvision", **variables):
+        flags = [f"-L{shop.folder}/libraries", f"-l{library}"]
+        return call("host", ["linked.cpp"], variables, own_process=True, extra_ldflags=flags)
+
+    def gpu(flags=(), **variables):
+        return cuda_call("gpu", flags, variables={"TORCH_CUDA_ARCH_LIST": "9.0;10.0", **variables}, own_process=True)
+
+    Calls(shop, {"host": host(), "gpu": gpu()}).under_run("--strict")
+    served = {
+        "the same": host(),
+        "the same, with CUDA": gpu(),
+        "the compiler by another name": host(CXX="g++"),
+        "no compiler": host(PATH="/nonexistent"),
+        "variables that torch ignores": host(CXXFLAGS="-ffast-math", LDFLAGS="-lm"),
+        "nvcc's variable, and no CUDA code": host(NVCC_APPEND_FLAGS="-DFIRST=1"),
+        "fewer architectures": gpu(gencode("90")),
+    }
+    refused = {
+        "another kind of compiler": host(CXX="clang++"),
+        "another kind of compiler as c++": host(**shop.path_with(**{"c++": "clang++"})),
+        "a compiler with arguments": host(CXX="c++ -ffast-math"),
+        "a library that is named like torch": host("torchaudio"),
+        "a library that is named like c10": host("c10_extra"),
+        "flags appended for nvcc": gpu(NVCC_APPEND_FLAGS="--use_fast_math"),
+        "flags prepended for nvcc": gpu(NVCC_PREPEND_FLAGS="-DFIRST=1"),
+        "9.0a in -gencode": gpu(gencode("90a")),
+        "9.0a in -arch": gpu(["-arch", "sm_90a"]),
+        "9.0a beside a plain one": gpu(gencode("90a", "100")),
+        "9.0a in the variable": gpu(TORCH_CUDA_ARCH_LIST="9.0a"),
+        "10.0f": gpu(["-gencode=arch=compute_100f,code=sm_100"]),
+    }
+    jobs = Calls(shop, {**served, **refused}).later()
+    assert {label: jobs[label]["error"] for label in served if "error" in jobs[label]} == {}
+    assert [label for label in refused if not jobs[label].get("error", "").startswith("OpUnavailable")] == []
+
+    may_compile = Calls(shop, {"host": host("torchaudio")})
+    compiled = may_compile.later({"OPSBUILD_NO_JIT": None, "CXX": "clang++"})["host"]
+    assert (compiled["__clang__"], compiled["given"]) == ("1", "2")
+    assert re.search("warning.*host", may_compile.result.stderr, re.IGNORECASE)
+
+
+def test_a_calls_gpu_code_stays_as_it_is_on_any_gpu(shop, fake_driver):
+    calls = {
+        "mixed": cuda_call("mixed", gencode("80", "90a")),
+        "too old for nvcc": cuda_call("too_old", gencode("53", "90")),
+        "in the variable": cuda_call("listed", variables={"TORCH_CUDA_ARCH_LIST": "9.0a"}),
+    }
+    expected = {"mixed": ["sm_80", "sm_90a"], "too old for nvcc": ["sm_90"], "in the variable": ["sm_90a"]}
+    program = Calls(shop, calls)
+    assert column(program.under_run("--strict", env=fake_driver("9.0")), "gpu_code") == expected
+    assert any("5.3" in line for line in warnings_in(program.result))
+    assert column(program.later(fake_driver("9.0")), "gpu_code") == expected
+
+
+def test_named_gpus_narrow_a_calls_gpu_code_and_keep_its_suffixes(shop, fake_driver):
+    calls = {
+        "only suffixes": cuda_call("suffixes", gencode("90a", "100a", "120a")),
+        "mixed": cuda_call("mixed", [*gencode("80", "90"), "-gencode", "arch=compute_100f,code=sm_100"]),
+        "in the variable": cuda_call("listed", variables={"TORCH_CUDA_ARCH_LIST": "8.0;9.0a;10.0"}),
+    }
+    expected = {
+        "only suffixes": ["sm_100a", "sm_90a"],
+        "mixed": ["sm_100f", "sm_90"],
+        "in the variable": ["sm_100", "sm_90a"],
+    }
+    program = Calls(shop, calls)
+    assert column(program.under_run("--strict", "--arch", "9.0;10.0"), "gpu_code") == expected
+    assert column(program.later(fake_driver("10.0")), "gpu_code") == expected
+
+
+def test_a_call_may_take_a_symbol_from_its_program(shop):
+    shop.write(shop.folder / "linked.cpp", probe("given()"))
+    host = shop.shared_object("libhost.so", 'extern "C" int given() { return 7; }\n')
+    code = f"""import ctypes
+from torch.utils.cpp_extension import load
+ctypes.CDLL({str(host)!r}, ctypes.RTLD_GLOBAL)
+facts = ctypes.CDLL(load("guest", ["linked.cpp"], is_python_module=False)).facts
+facts.restype = ctypes.c_char_p
+assert b"given=7" in facts()
+"""
+    shop.run("run", "--strict", "--", sys.executable, "-c", code, env=shop.with_ninja()).succeeded()
+
+
+COUNTS_READS = """import collections, json, os, sys
+reads = collections.Counter()
+def count(event, arguments):
+    if event in ("open", "os.listdir", "os.scandir") and str(arguments[0]).startswith(os.environ["OPSBUILD_PREFIX"]):
+        reads[str(arguments[0])] += 1
+from torch.utils.cpp_extension import load
+sys.addaudithook(count)
+for number in range(12):
+    load(f"op_{number}", ["probe.cpp"], is_python_module=False)
+print(json.dumps(reads))
+"""
+
+
+def test_serving_a_call_does_not_read_the_other_ops_again(shop):
+    program = [sys.executable, "-c", COUNTS_READS]
+    shop.run("capture", "-o", "ops.toml", "--", *program, env=shop.with_ninja()).succeeded()
+    shop.run("build", "--manifest", "ops.toml").succeeded()
+    reads = json.loads(shop.execute(program, {**shop.with_ninja(), "OPSBUILD_NO_JIT": "1"}).succeeded().stdout)
+    assert len(reads) >= 12
+    assert {path: times for path, times in reads.items() if times > 4} == {}

@@ -1,0 +1,220 @@
+#include "compile/compile.hpp"
+
+#include <fmt/format.h>
+
+#include "compile/memory.hpp"
+#include "compile/objects.hpp"
+#include "compile/precompiled.hpp"
+#include "compile/remarks.hpp"
+#include "compile/standard.hpp"
+#include "diagnose/compile.hpp"
+#include "inputs/compile_inputs.hpp"
+#include "invocation/paths.hpp"
+#include "machine/compiler.hpp"
+#include "support/console.hpp"
+#include "support/parallel.hpp"
+
+namespace opsbuild {
+namespace {
+
+// A compile that is still to run, as it will be tried next.
+struct Pending {
+  Compile compile;
+  bool takes_shortcuts = true;  // a launcher and a precompiled header
+  bool has_raised_standard = false;
+  bool has_used_header = false;
+  std::string launcher_failure = {};
+
+  bool is_launched() const { return takes_shortcuts && !compile.launcher.empty(); }
+};
+
+void prepare_for_launcher(const Compile& compile, Environment& environment) {
+  // sccache's server outlives the work folder, and keeps the environment that started it.
+  environment["TMPDIR"] = is_plain(temporary_root().native()) ? temporary_root() : "/tmp";
+  // ccache would go by the compiler's time, which differs between machines that have the same one.
+  if (variable("CCACHE_COMPILERCHECK").empty()) environment["CCACHE_COMPILERCHECK"] = "content";
+  if (compile.movable.contains(".") && variable("CCACHE_BASEDIR").empty())
+    environment["CCACHE_BASEDIR"] = compile.movable.at(".");
+}
+
+// One call of `make_objects`. It runs ninja in rounds: first all that the store lacks, then what is worth another try.
+class ObjectMaker {
+ public:
+  ObjectMaker(Reuse reuse, Workplace& place)
+      : reuse_(reuse),
+        place_(place),
+        machine_(place.machine),
+        store_(place.options.build_dir / "objects", place.observer.hashes()),
+        remarks_(place.options.build_dir, place.observer.hashes()) {}
+
+  void make(const std::vector<const Compile*>& compiles) {
+    std::set<std::string> seen;
+    for (const Compile* compile : compiles) {
+      if (seen.insert(compile->object).second && !take_kept(*compile))
+        pending_.push_back({*compile, reuse_ != Reuse::not_even_tools});
+    }
+    // ninja starts steps in the order given, and the slow ones should not be left for last.
+    std::ranges::stable_partition(pending_, [](const Pending& each) {
+      return each.compile.may_include_aten || each.compile.language == Language::cuda;
+    });
+    for_each_in_parallel(pending_, machine_.resources.cores, [&](Pending& each) {
+      if (has_standard_to_raise(each.compile, machine_.torch) &&
+          is_refused_by_torch(each.compile, machine_.torch, place_.options.work)) {
+        raise(each);
+      }
+    });
+    for (bool is_first = true; !pending_.empty(); is_first = false) {
+      const int local_jobs = fit_into_memory();
+      const int asked = place_.options.jobs > 0 ? place_.options.jobs : local_jobs;
+      // -j may count on a launcher's workers.
+      const int jobs = runs_alone_                                   ? 1
+                       : is_first && reuse_ != Reuse::not_even_tools ? asked
+                                                                     : std::min(asked, local_jobs);
+      run_round(jobs);
+      std::vector<Pending> again;
+      for (Pending& each : pending_) {
+        if (prepare_another_try(each, jobs)) again.push_back(std::move(each));
+      }
+      pending_ = std::move(again);
+    }
+  }
+
+ private:
+  bool take_kept(const Compile& compile) {
+    std::optional<KeptObject> kept =
+        reuse_ == Reuse::kept_objects ? store_.take(compile, place_.options.work) : std::nullopt;
+    if (!kept) return false;
+    place_.made[compile.object] = {
+        .ok = true, .inputs = std::move(kept->inputs), .has_raised_standard = kept->has_raised_standard};
+    return true;
+  }
+
+  void raise(Pending& each) const {
+    raise_standard(each.compile, machine_.torch);
+    each.has_raised_standard = true;
+  }
+
+  // Returns how many compiles may run here at once. An nvcc that would not fit even alone is given fewer threads.
+  int fit_into_memory() {
+    const bool is_heavy =
+        std::ranges::any_of(pending_, [](const Pending& each) { return each.compile.may_include_aten; });
+    const int compilers = compilers_that_fit(machine_.resources, is_heavy ? Headers::aten : Headers::stable);
+    int widest = 1;
+    bool has_lowered = false;
+    for (Pending& each : pending_) {
+      Invocation& command = each.compile.command;
+      const int width = compilers_at_once(command, machine_.resources);
+      if (width > compilers) command = command.without(Role::threads).with({fmt::format("--threads={}", compilers)});
+      has_lowered |= width > compilers;
+      widest = std::max(widest, std::min(width, compilers));
+    }
+    if (has_lowered)
+      place_.notes.insert(fmt::format("nvcc's --threads is lowered to {}, as the memory holds no more", compilers));
+    const int limit = place_.options.job_limit;
+    return std::min({compilers / widest, machine_.resources.cores, limit > 0 ? limit : compilers});
+  }
+
+  Step step_for(Pending& each, const HeaderUse* header) {
+    const Compile& compile = each.compile;
+    const std::string object = place_.observer.output_path(compile.object, compile.folder);
+    Strings argv = each.is_launched() ? compile.launcher : Strings();
+    append(argv,
+           without_anywhere(compile.command, Role::depfile, place_.observer.folder_or_work(compile.folder)).words());
+    each.has_used_header = header != nullptr;
+    if (header != nullptr) append(argv, {"-include", place_.observer.output_path(header->name, compile.folder)});
+    append(argv, compile.input);
+    append(argv, {"-o", object});
+    if (header == nullptr) append(argv, {"-MD", "-MF", object + ".d"});
+
+    const std::string name =
+        fs::path(compile.source).filename().string() + (compile.joined.empty() ? "" : " and others");
+    Step step{compile.object,
+              {},
+              compiler_command(argv, place_.options.work, compile.folder),
+              name + " for " + compile.owner};
+    if (header != nullptr && !header->awaited.empty()) step.inputs = {header->awaited};
+    Environment& environment = step.command.environment;
+    if (each.is_launched()) prepare_for_launcher(compile, environment);
+    if (reuse_ != Reuse::kept_objects || store_.has_other_surroundings(compile))
+      environment["CCACHE_RECACHE"] = environment["SCCACHE_RECACHE"] = "1";
+    return step;
+  }
+
+  void run_round(int jobs) {
+    std::vector<const Compile*> with_header;
+    std::map<std::string, const Pending*> by_object;
+    for (const Pending& each : pending_) {
+      by_object[each.compile.object] = &each;
+      if (each.takes_shortcuts && (each.compile.may_include_aten || each.compile.language == Language::cuda))
+        with_header.push_back(&each.compile);
+    }
+    PrecompiledHeaders headers(place_.options.build_dir / "headers", place_.observer);
+    std::vector<Step> steps = headers.prepare(with_header, jobs);
+    for (Pending& each : pending_) steps.push_back(step_for(each, headers.use_of(each.compile.object)));
+    place_.run(steps, jobs, [&](const Step& step, Made& made) {
+      if (step.kind == StepKind::compile) take_result(*by_object.at(step.output), made);
+      if (step.kind == StepKind::header && made.ok) headers.keep(step);
+    });
+  }
+
+  void take_result(const Pending& each, Made& made) {
+    made.has_raised_standard = each.has_raised_standard;
+    if (!made.ok) return;
+    CompileInputs found = finder_.find(each.compile);
+    made.ok = !(each.is_launched() && found.has_overlooked_a_header);
+    if (!made.ok) return made.output.clear();
+    if (!each.launcher_failure.empty() && !std::exchange(has_warned_, true)) warn_of_launcher(each.launcher_failure);
+    remarks_.keep(each.compile.object, made.output, found.inputs.own);
+    if (!found.reads_clock)
+      store_.keep(each.compile, {"", found.inputs, each.has_raised_standard}, place_.options.work);
+    made.inputs = std::move(found.inputs);
+  }
+
+  bool prepare_another_try(Pending& each, int jobs) {
+    const auto made = place_.made.find(each.compile.object);
+    if (made == place_.made.end() || made->second.ok) return false;
+    const std::string& output = made->second.output;
+    // A cache or a worker that is down must only cost time.
+    if (each.is_launched() ||
+        (each.has_used_header && search("error: .*(PCH|precompiled header)|internal compiler error", output))) {
+      if (each.is_launched()) each.launcher_failure = output;
+      each.takes_shortcuts = false;
+      return true;
+    }
+    const Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, place_.options.work);
+    const Kind kind = diagnose_output(output, facts).value_or(Guess()).problem.kind;
+    if (kind == Kind::out_of_memory && jobs > 1 && pending_.size() > 1) {
+      if (!std::exchange(runs_alone_, true))
+        print_note("note: memory ran out, so the remaining files are compiled one at a time");
+      return true;
+    }
+    if (kind == Kind::out_of_memory || kind == Kind::disk_full || !has_standard_to_raise(each.compile, machine_.torch))
+      return false;
+    each.launcher_failure.clear();
+    raise(each);
+    return true;
+  }
+
+  Reuse reuse_;
+  Workplace& place_;
+  const Machine& machine_;
+  ObjectStore store_;
+  Remarks remarks_;
+  CompileInputFinder finder_{place_.observer};
+  std::vector<Pending> pending_;
+  bool runs_alone_ = false;
+  bool has_warned_ = false;
+};
+
+}  // namespace
+
+void make_objects(const std::vector<const Compile*>& compiles, Reuse reuse, Workplace& place) {
+  ObjectMaker(reuse, place).make(compiles);
+}
+
+void warn_of_launcher(const std::string& output) {
+  print_warning({"the launcher failed, so some files were compiled without it: " + first_error(output),
+                 "the ops are whole; to get the speed back, check its cache or its workers"});
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,61 @@
+#include "compile/standard.hpp"
+
+#include "invocation/meaning.hpp"
+#include "invocation/paths.hpp"
+#include "machine/compiler.hpp"
+#include "support/parallel.hpp"
+
+namespace opsbuild {
+namespace {
+
+std::optional<Option> old_standard_of(const Compile& compile, const Torch& torch) {
+  return older_standard(expand_option_files(compile.command, compile.folder).invocation, torch.lowest_standard);
+}
+
+}  // namespace
+
+bool has_standard_to_raise(const Compile& compile, const Torch& torch) {
+  return compile.may_raise_standard && old_standard_of(compile, torch);
+}
+
+bool is_refused_by_torch(const Compile& compile, const Torch& torch, const fs::path& work) {
+  Strings argv = without_anywhere(compile.command, Role::depfile, compile.folder).words();
+  append(argv, {compile.language == Language::cuda ? "-Xcompiler=-Wfatal-errors" : "-Wfatal-errors", "-E",
+                compile.input.back(), "-o", "/dev/null"});
+  Command command = compiler_command(argv, work, compile.folder);
+  command.timeout_s = 0;
+  const Outcome outcome = run(command);
+  const std::string place = search("^(.*):[0-9]+:[0-9]+: .*error", outcome.output).value_or(Strings(2))[1];
+  return !outcome.ok() && std::ranges::any_of(torch.include_dirs, [&](const fs::path& folder) {
+    return is_within(resolved(place), resolved(folder));
+  });
+}
+
+void raise_standard(Compile& compile, const Torch& torch) {
+  const auto raised = [&](const Invocation& command) {
+    return with_standard(expand_option_files(command, compile.folder).invocation, torch.standard());
+  };
+  compile.command = raised(compile.command);
+  compile.argv = raised(Invocation::of_command(compile.command.dialect(), compile.argv)).words();
+}
+
+Problem raised_standard_warning(const Compile& compile, const Torch& torch) {
+  const std::optional<Option> old = old_standard_of(compile, torch);
+  return old_standard_warning(old ? spelled(*old) : "its -std=", torch);
+}
+
+std::vector<Problem> raise_refused_standards(std::vector<Compile>& compiles, const Machine& machine,
+                                             const fs::path& work) {
+  const std::vector<Compile> before = compiles;
+  for_each_in_parallel(compiles, machine.resources.cores, [&](Compile& compile) {
+    if (has_standard_to_raise(compile, machine.torch) && is_refused_by_torch(compile, machine.torch, work))
+      raise_standard(compile, machine.torch);
+  });
+  std::vector<Problem> warnings;
+  for (size_t i = 0; i < compiles.size(); ++i) {
+    if (compiles[i].argv != before[i].argv) append_new(warnings, raised_standard_warning(before[i], machine.torch));
+  }
+  return warnings;
+}
+
+}  // namespace opsbuild

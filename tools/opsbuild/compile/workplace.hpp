@@ -1,0 +1,58 @@
+// Runs the steps of one build in its work folder, and remembers how each ended.
+#pragma once
+
+#include "compile/ninja_run.hpp"
+#include "inputs/observer.hpp"
+
+namespace opsbuild {
+
+struct CompileOptions {
+  fs::path build_dir;  // keeps objects between builds
+  fs::path work;       // new and private; all outputs are left here
+  int jobs = 0;        // 0 to follow the cores and the memory
+  int job_limit = 0;   // if set, no more than this many where `jobs` is 0
+  bool verbose = false;
+  Observer::Time start;  // a file that was changed after this may have been read in either state
+};
+
+// How an object or a library was made, or why it was not.
+struct Made {
+  bool ok = false;
+  bool was_run = false;  // and not taken from an earlier build
+  std::string output = {};
+  std::string transcript = {};  // the command and its output
+  double seconds = 0;
+  int jobs = 1;  // how many steps ran at once
+  // These are only for an object.
+  StepInputs inputs = {};
+  bool has_raised_standard = false;
+};
+
+class Workplace {
+ public:
+  // The work folder must have the `links` and any other file that the commands expect there.
+  Workplace(const Machine& machine, CompileOptions options, const PlainPaths& links, FileHashes& hashes)
+      : machine(machine),
+        options(std::move(options)),
+        links(links),
+        observer(links, machine, this->options.work, hashes, this->options.start) {}
+
+  // Calls `on_result` with the entry in `made` of each step that ran.
+  void run(const std::vector<Step>& steps, int jobs, const std::function<void(const Step&, Made&)>& on_result = {});
+
+  // For an output that `made` lacks, although nothing before it has failed.
+  Problem why_unfinished() const;
+
+  const Machine& machine;
+  const CompileOptions options;
+  const PlainPaths& links;
+  Observer observer;
+  Progress progress;
+  std::set<std::string> notes;       // of changes to the commands that change no code
+  std::map<std::string, Made> made;  // by the output's name
+
+ private:
+  std::string ninja_ending_;
+};
+
+}  // namespace opsbuild

@@ -1,0 +1,69 @@
+#include "session/events.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "plan/listing.hpp"
+
+namespace opsbuild {
+
+using protocol::Happening;
+
+void note_event(const fs::path& folder, const protocol::Event& event) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  try {
+    if (is_folder(folder))
+      write_file(folder / "events" / fmt::format("{}-{}.json", now.count(), getpid()), stored_text(event));
+  } catch (const fs::filesystem_error&) {
+    // Only the last lines lack it.
+  }
+}
+
+void note_warning(const fs::path& folder, const Problem& problem) {
+  note_event(folder, {.what = Happening::warning, .problem = protocol::Told::of(problem)});
+}
+
+void note_built(const fs::path& folder, Happening what, const std::string& name, const Commands& commands,
+                size_t compiled) {
+  const size_t files = commands.compiles.size();
+  const std::string gpus = commands.has_gpu_code() ? ", for GPUs " + join(arch_texts(gpu_archs_of(commands)), " ") : "";
+  note_event(folder, {what, name,
+                      compiled == 0 ? fmt::format("took `{}` from the cache{}", name, gpus)
+                                    : fmt::format("built `{}`: {} of {} file{} compiled{}", name, compiled, files,
+                                                  files == 1 ? "" : "s", gpus)});
+  if (commands.has_gpu_code()) note_event(folder, {Happening::gpu_code});
+}
+
+std::vector<protocol::Event> read_events(const fs::path& folder) {
+  std::vector<protocol::Event> events;
+  for (const fs::path& file : list_folder(folder / "events")) {
+    if (auto event = read_as<protocol::Event>(file)) events.push_back(std::move(*event));
+  }
+  return events;
+}
+
+Tally add_up(const std::vector<protocol::Event>& events) {
+  Tally tally;
+  std::vector<std::pair<std::string, std::string>> lines;  // each with the name that it is about
+  for (const protocol::Event& event : events) {
+    const auto is_about_it = [&](const auto& entry) { return entry.second == event.name; };
+    const Happening what = event.what;
+    if (what == Happening::warning || what == Happening::unfit) append_new(tally.warnings, event.problem.problem());
+    if (what == Happening::failed) append_new(tally.failures, {event.problem.problem(), event.name});
+    if (what == Happening::failed) std::erase_if(lines, is_about_it);  // an extension is built before it is linked
+    if (what == Happening::linked) std::erase_if(tally.failures, is_about_it);
+    if (what == Happening::repaired) append_new(tally.repairs, event.text);
+    if (what == Happening::planned) tally.plan.push_back(parse_json(event.text));
+    const bool is_built = what == Happening::built || what == Happening::published;
+    if (is_built || what == Happening::left) append_new(lines, {event.text, event.name});
+    tally.has_built |= is_built;
+    tally.has_published |= what == Happening::published;
+    tally.has_gpu_code |= what == Happening::gpu_code;
+    tally.has_inner_build |= what == Happening::inner_run;
+    tally.is_unfit |= what == Happening::unfit || (what == Happening::inner_run && !event.text.empty());
+  }
+  for (const auto& [line, name] : lines) append_new(tally.lines, line);
+  return tally;
+}
+
+}  // namespace opsbuild

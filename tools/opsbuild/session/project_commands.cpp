@@ -1,0 +1,236 @@
+#include "session/project_commands.hpp"
+
+#include <fmt/format.h>
+
+#include "invocation/meaning.hpp"
+#include "invocation/paths.hpp"
+#include "machine/compiler.hpp"
+#include "model/op.hpp"
+#include "plan/link_command.hpp"
+#include "plan/project_archs.hpp"
+#include "support/quoting.hpp"
+
+namespace opsbuild {
+namespace {
+
+[[noreturn]] void leave_it(const std::string& why) {
+  throw Error({why, ""});
+}
+
+// It is opsbuild's, or that compiler's C driver.
+bool is_probed_compiler(const fs::path& program, const Compiler& compiler) {
+  const fs::path real = resolved(program);
+  const fs::path as_cxx = real.parent_path() / replace_all(real.filename(), "gcc", "g++");
+  return resolved(compiler.path) == real || resolved(compiler.path) == resolved(as_cxx);
+}
+
+// `named` is the value of the -x before the source, if there is one.
+std::optional<Language> language_of(const std::string& source, const std::string& named, const Invocation& command) {
+  if (command.dialect() == Dialect::nvcc) {
+    return named == "cu" || (named.empty() && source.ends_with(".cu")) ? std::optional(Language::cuda) : std::nullopt;
+  }
+  if (named == "c" || named == "c++") return named == "c" ? Language::c : Language::cxx;
+  if (!named.empty() && named != "none") return std::nullopt;
+  if (is_assembly_source(source)) return Language::assembly;
+  if (!search("\\.(c|cc|cpp|cxx|c\\+\\+|C)$", source)) return std::nullopt;
+  const bool is_c_driver = !has_text(fs::path(command.last(Role::program).value_or("")).filename().native(), "++");
+  return source.ends_with(".c") && is_c_driver ? Language::c : Language::cxx;
+}
+
+std::string with_stable_name(const std::string& path, const Movable& movable) {
+  const auto depth = [&](const auto& entry) {
+    return is_within(path, entry.second) ? entry.second.native().size() : 0;
+  };
+  const auto deepest = std::ranges::max_element(movable, {}, depth);
+  return deepest == movable.end() || depth(*deepest) == 0 ? path : "\n" + deepest->first + path.substr(depth(*deepest));
+}
+
+// The compiler takes the last map that fits, so the deepest folder comes last.
+Strings flags_to_hide(const Movable& movable, Dialect dialect) {
+  std::multimap<size_t, std::string> by_length;
+  for (const auto& [name, folder] : movable) {
+    by_length.emplace(
+        folder.native().size(),
+        fmt::format("{}-ffile-prefix-map={}={}", dialect == Dialect::nvcc ? "-Xcompiler=" : "", folder.string(), name));
+  }
+  Strings flags;
+  for (const auto& [length, flag] : by_length) flags.push_back(flag);
+  return flags;
+}
+
+}  // namespace
+
+ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& machine, const fs::path& cuda_home) {
+  const Invocation whole = Invocation::of_command(given.words).without(Role::launcher);
+  const Invocation expanded = expand_option_files(whole, given.folder).invocation;
+  for (const Option& option : expanded.options(Role::side_files))
+    leave_it(spelled(option) + " makes files beside each object");
+  const std::string program = whole.last(Role::program).value_or("");
+
+  ProjectStep step{{}, "", Language::cuda, fs::path(given.folder) / whole.last(Role::output).value_or("")};
+  std::string named_language;
+  size_t inputs = 0;
+  step.command = whole.rewritten([&](const Option& option) {
+    // An empty word is passed over, and one that is no file is the value of an option that the table lacks.
+    const bool is_file_of_its_own =
+        option.role == Role::input && option.dialect == whole.dialect() && option.lead.size() == 1;
+    const bool is_input =
+        is_file_of_its_own && (is_file(fs::path(given.folder) / option.value) || option.value.ends_with(".o"));
+    if (is_input && whole.has(Role::device_link) && option.value.ends_with(".o")) return false;
+    if (is_input && !whole.has(Role::device_link) && inputs++ == 0) step.source = option.value;
+    if (option.role == Role::language && (inputs == 0 || whole.dialect() == Dialect::nvcc))
+      named_language = option.value;
+    if (option.role == Role::language) return inputs == 0 || whole.dialect() == Dialect::nvcc;
+    return !(is_input && !whole.has(Role::device_link)) &&
+           !Roles{Role::output, Role::compile_only, Role::depfile}.has(option.role);
+  });
+  const std::optional<Language> language = language_of(step.source, named_language, whole);
+  const bool compiles_one_file = inputs == 1 && language && whole.has({Role::compile_only, Role::device_compile});
+  const bool hides_something =
+      expanded.options({Role::language, Role::output}) != whole.options({Role::language, Role::output});
+  if (!whole.has(Role::output) || expanded.has(Role::other_phase) || hides_something ||
+      !(compiles_one_file || whole.has(Role::device_link)))
+    leave_it(fmt::format("it runs {} in a way that opsbuild does not know", fs::path(program).filename().string()));
+  step.language = language.value_or(Language::cuda);
+
+  const fs::path found = find_program(has_text(program, "/") ? (fs::path(given.folder) / program).string() : program);
+  const bool is_ours = whole.dialect() == Dialect::nvcc
+                           ? !cuda_home.empty() && resolved(found) == resolved(cuda_home / "bin/nvcc")
+                       : found.empty() ? !has_text(program, "/") && !machine.compiler.problem
+                                       : is_probed_compiler(found, machine.compiler);
+  if (!is_ours) leave_it("it has a compiler of its own, " + program);
+  return step;
+}
+
+ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
+                             fs::path cuda_home, Strings launcher)
+    : request_(request),
+      machine_(machine),
+      targets_(targets),
+      cuda_home_(std::move(cuda_home)),
+      launcher_(std::move(launcher)),
+      root_(fs::current_path()),
+      scope_(toolchain_variables()) {
+  fs::path common = root_;
+  for (const protocol::Extension& extension : request.extensions) {
+    for (const protocol::ProjectCommand& given : extension.commands) {
+      const std::string source = read_step(given, machine, cuda_home_).source;
+      const fs::path file = tidied(fs::path(given.folder) / source);
+      if (source.empty() || is_within(file, request.build_temp)) continue;
+      while (common.has_relative_path() && !is_within(file, common)) common = common.parent_path();
+    }
+  }
+  if (std::ranges::count(common.native(), '/') > 1) root_ = common;
+  append(scope_, {request.project, machine.compiler.identity, machine.torch.build_id, machine.python.version,
+                  request.is_in_place ? "in place" : ""});
+
+  const auto asks_for_debug = [](const char* name) {
+    return Invocation(Dialect::cc, shell_split(variable(name)).value_or(Strings())).has(Role::debug);
+  };
+  if (std::ranges::none_of(std::array{"CFLAGS", "CXXFLAGS", "CPPFLAGS"}, asks_for_debug))
+    pythons_debug_flags_ = Invocation(Dialect::cc, request.pythons_flags).values(Role::debug);
+}
+
+Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& folder) {
+  Strings unwanted = step.language == Language::cuda ? Strings() : pythons_debug_flags_;
+  Invocation command = step.command.rewritten([&](Option& option) {
+    if (option.role == Role::program) {
+      const fs::path found =
+          find_program(has_text(option.value, "/") ? (folder / option.value).string() : option.value);
+      if (found.empty())
+        append_new(notes, fmt::format("{} is used in place of {}, which is not installed",
+                                      machine_.compiler.path.string(), option.value));
+      option.value = found.empty() ? machine_.compiler.path : found;
+    }
+    const auto pythons = option.role == Role::debug ? std::ranges::find(unwanted, option.value) : unwanted.end();
+    if (pythons == unwanted.end()) return true;
+    // It is not the project's choice, and costs a fifth of the time.
+    append_new(notes, "the -g that Python was built with is left out; CPPFLAGS=-g keeps it");
+    unwanted.erase(pythons);
+    return false;
+  });
+  if (step.language == Language::c && command.last(Role::program) == machine_.compiler.path)
+    command = command.with({"-x", "c"});
+  if (step.language != Language::cuda) return command;
+  // -dc stands for -rdc=true and -c, and nvcc takes only one of its phases.
+  if (command.has(Role::device_compile)) command = command.without(Role::device_compile).with({"-rdc=true"});
+  const Invocation expanded = expand_option_files(command, folder).invocation;
+  const Invocation usable = with_usable_archs(expanded, targets_.gpus, machine_, warnings);
+  if (usable != expanded && archs_in(expanded).empty())
+    append_new(notes,
+               "CUDA files with no GPU architecture of their own get " + join_prose(arch_texts(archs_in(usable))));
+  if (usable != expanded && !archs_in(expanded).empty() && targets_.gpus.are_named)
+    append_new(notes, "the project's GPU architectures are changed to suit --arch");
+  return usable == expanded ? command : usable;
+}
+
+// An installer builds in new folders each time. Their names are kept out of the object where the compiler can be told
+// to, so that it serves in the next ones too. What is built in place must keep the names of the lasting folders.
+Movable ProjectReader::movable_for(const Invocation& command, const fs::path& folder) const {
+  if (expand_option_files(command, folder).invocation.has(Role::prefix_map)) return {};
+  Movable movable = {{"opsbuild.isolated", request_.isolated}};
+  if (!is_within(request_.build_temp, root_)) movable["opsbuild.temp"] = request_.build_temp;
+  if (!request_.is_in_place) {
+    movable.insert({{".", root_},
+                    {"opsbuild.packages", machine_.python.site_packages},
+                    {"opsbuild.python", machine_.python.include_dir},
+                    {"opsbuild.cuda", cuda_home_}});
+  }
+  std::erase_if(movable, [&](const auto& entry) {
+    const std::string& path = entry.second.native();
+    return !entry.second.has_relative_path() || has_text(path, "=") ||
+           (command.dialect() == Dialect::nvcc && !is_plain(path));
+  });
+  return movable;
+}
+
+Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& folder, const std::string& owner) {
+  const Invocation command = repaired(step, folder);
+  Compile compile{
+      .source = tidied(folder / step.source),
+      .language = step.language,
+      .owner = owner,
+      .launcher = launcher_.empty() && step.language != Language::cuda ? machine_.compiler.launcher : launcher_,
+      .input = {"-c", step.source},
+      .folder = folder,
+      .root = root_,
+      .movable = movable_for(command, folder),
+      .may_raise_standard = step.language == Language::cxx || step.language == Language::cuda};
+
+  Strings key = scope_;
+  if (step.language == Language::cuda) key.push_back(machine_.toolkit.identity);
+  if (follows_this_cpu(expand_option_files(command, folder).invocation)) append(key, machine_.cpu.features);
+  const auto name_stably = [&](Option& option) {
+    if (Roles{kSearchFolders, kForcedFiles, Role::option_file, Role::input}.has(option.role))
+      option.value = with_stable_name(option.value, compile.movable);
+    return true;
+  };
+  append(key, command.with({folder, step.source}).rewritten(name_stably).words());
+  compile.object = object_name(compile.source, key);
+
+  compile.command = command.with(flags_to_hide(compile.movable, command.dialect()));
+  if (compile.movable.contains("."))
+    append_new(notes,
+               "the project's folder is written as `.` in __FILE__ and debug information, so that the cache works from "
+               "any folder");
+  compile.argv = with_absolute_paths(compile.command, folder)
+                     .with({"-c", compile.source, "-o", compile.object, "-MD", "-MF", compile.object + ".d"})
+                     .words();
+  return compile;
+}
+
+Commands ProjectReader::read(const protocol::Extension& extension, Strings& outputs) {
+  Commands commands;
+  std::optional<Invocation> device_link;
+  for (const protocol::ProjectCommand& given : extension.commands) {
+    const ProjectStep step = read_step(given, machine_, cuda_home_);
+    if (step.source.empty()) device_link = with_absolute_paths(repaired(step, given.folder), given.folder);
+    if (!step.source.empty()) commands.compiles.push_back(compile_for(step, given.folder, extension.name));
+    outputs.push_back(step.source.empty() ? "" : commands.compiles.back().object);
+  }
+  if (device_link) write_device_link(*device_link, machine_.toolkit, commands, links);
+  std::ranges::replace(outputs, "", commands.device_object);
+  return commands;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,53 @@
+// Turns the commands that a setup.py was about to run into Commands.
+//
+// Each compile keeps its compiler, its words and its folder, and so means what it would have. The only changes are
+// the repairs that docs/run.md lists, and each of those is named in `warnings` or `notes`.
+#pragma once
+
+#include "model/commands.hpp"
+#include "model/machine.hpp"
+#include "model/targets.hpp"
+#include "session/protocol.hpp"
+
+namespace opsbuild {
+
+// One command that compiles one file, or that links an extension's GPU code.
+struct ProjectStep {
+  Invocation command;  // with no launcher, input or output
+  std::string source;  // as the command names it; empty for a device link
+  Language language = Language::cxx;
+  fs::path output;
+};
+
+// Throws an Error whose cause says why the command must run as it is.
+ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& machine, const fs::path& cuda_home);
+
+class ProjectReader {
+ public:
+  // The project lies in the current folder.
+  ProjectReader(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
+                fs::path cuda_home, Strings launcher);
+
+  // `outputs` gets the name in the work folder of what each of the extension's commands makes.
+  Commands read(const protocol::Extension& extension, Strings& outputs);
+
+  PlainPaths links;
+  std::vector<Problem> warnings;
+  Strings notes;
+
+ private:
+  Invocation repaired(const ProjectStep& step, const fs::path& folder);
+  Compile compile_for(const ProjectStep& step, const fs::path& folder, const std::string& owner);
+  Movable movable_for(const Invocation& command, const fs::path& folder) const;
+
+  const protocol::CompileExtensions& request_;
+  const Machine& machine_;
+  const Targets& targets_;
+  fs::path cuda_home_;
+  Strings launcher_;
+  fs::path root_;  // holds the project and all its sources, unless that would be most of the machine
+  Strings scope_;  // what decides an object besides its command
+  Strings pythons_debug_flags_;
+};
+
+}  // namespace opsbuild

@@ -1,0 +1,156 @@
+// What `opsbuild run` and the hook in its command's Pythons say to each other. _serving/protocol.py has the same types,
+// and tests/scenarios/test_twins.py compares the two. None of it is public.
+//
+// OPSBUILD_RUN names a folder that only its owner can open:
+//
+//   session.json   `Facts`, written once
+//   socket         a Python sends a request as one line, {"kind", "caller", "request"}, with its stderr attached, and
+//                  gets one line back. That is the request's answer, or else {"problem": ...}
+//   events/        one file for each `Event`, from either side; `run` adds them up when the command has ended
+#pragma once
+
+#include "support/json.hpp"
+
+// Every key is required.
+#define OPSBUILD_MESSAGE NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE
+
+namespace opsbuild::protocol {
+
+using Variables = std::map<std::string, std::string>;
+
+// A Problem, or none if `reason` is empty.
+struct Told {
+  std::string reason, fix, kind;
+
+  static Told of(const std::optional<Problem>& problem) {
+    return problem ? Told{problem->cause, problem->fix, kind_name(problem->kind)} : Told();
+  }
+  Problem problem() const { return {reason, fix, kind_named(kind)}; }
+};
+OPSBUILD_MESSAGE(Told, reason, fix, kind)
+
+struct Facts {
+  bool takes_over = false;  // under `capture` there is no socket, and torch builds
+  bool is_dry = false;
+  std::string python, torch, torch_version;
+  std::string hook_path;      // what PYTHONPATH must begin with
+  Variables users_variables;  // those that hold the hook or isolate a build, as they were before `run`
+  std::string cuda_home;      // empty if no CUDA code can be built
+  bool hides_cuda = false;
+  std::string arch_list;  // TORCH_CUDA_ARCH_LIST, if `run` has set it
+  Strings arch_flags;
+  bool pretends = false;
+  std::vector<int> pretended_gpus;
+};
+OPSBUILD_MESSAGE(Facts, takes_over, is_dry, python, torch, torch_version, hook_path, users_variables, cuda_home,
+                 hides_cuda, arch_list, arch_flags, pretends, pretended_gpus)
+
+enum class Happening {
+  unknown,
+  built,      // `text` says so
+  published,  // the same, and it is in the prefix
+  failed,
+  linked,    // takes back the failures of compiles that a project only made as a test
+  left,      // a build was not taken over, and `text` says why
+  repaired,  // `text` says what was changed, which needs no more than a note
+  warning,
+  unfit,      // a warning that fails --strict
+  planned,    // in a dry run; `text` is the JSON of the plan
+  gpu_code,   // some was built
+  inner_run,  // another `run` in the command has seen a build, and has told its story itself
+};
+NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
+                                         {Happening::built, "built"},
+                                         {Happening::published, "published"},
+                                         {Happening::failed, "failed"},
+                                         {Happening::linked, "linked"},
+                                         {Happening::left, "left"},
+                                         {Happening::repaired, "repaired"},
+                                         {Happening::warning, "warning"},
+                                         {Happening::unfit, "unfit"},
+                                         {Happening::planned, "planned"},
+                                         {Happening::gpu_code, "gpu_code"},
+                                         {Happening::inner_run, "inner_run"}})
+
+struct Event {
+  Happening what = Happening::unknown;
+  std::string name = {}, text = {};
+  Told problem = {};
+};
+OPSBUILD_MESSAGE(Event, what, name, text, problem)
+
+// The process that asks. Its request is served in its folder and with its variables.
+struct Caller {
+  std::string python, torch_version, folder;
+  Variables variables;
+};
+OPSBUILD_MESSAGE(Caller, python, torch_version, folder, variables)
+
+// A command as setuptools or torch's ninja file would run it.
+struct ProjectCommand {
+  Strings words;
+  std::string folder;
+};
+OPSBUILD_MESSAGE(ProjectCommand, words, folder)
+
+// Asks whether these can be taken over. A problem says why not.
+struct ReadCommands {
+  std::vector<ProjectCommand> commands;
+};
+OPSBUILD_MESSAGE(ReadCommands, commands)
+struct Outputs {
+  Strings files;  // where each command would write
+};
+OPSBUILD_MESSAGE(Outputs, files)
+
+struct Extension {
+  std::string name;
+  std::vector<ProjectCommand> commands;
+  Strings places;  // where to put each command's output
+};
+OPSBUILD_MESSAGE(Extension, name, commands, places)
+
+struct CompileExtensions {
+  std::string project, build_temp;
+  std::string isolated;  // the installer's temporary environment, if there is one
+  bool is_in_place = false;
+  Strings pythons_flags;  // those that setuptools adds to every compile, because Python was built with them
+  std::vector<Extension> extensions;
+};
+OPSBUILD_MESSAGE(CompileExtensions, project, build_temp, isolated, is_in_place, pythons_flags, extensions)
+struct CompiledExtension {
+  Told problem;
+  std::string log;
+};
+OPSBUILD_MESSAGE(CompiledExtension, problem, log)
+struct CompiledExtensions {
+  std::vector<CompiledExtension> extensions;
+};
+OPSBUILD_MESSAGE(CompiledExtensions, extensions)
+
+// The answer is always a problem. The request is a ProjectCommand.
+using ExplainLink = ProjectCommand;
+
+// It has no answer but events.
+struct TestLibraries {
+  Variables libraries;  // by their extensions' names
+};
+OPSBUILD_MESSAGE(TestLibraries, libraries)
+
+struct BuildCall {
+  std::string notes;      // the folder that _jit/notes.py has written for it
+  std::string cuda_home;  // where torch would take nvcc from
+};
+OPSBUILD_MESSAGE(BuildCall, notes, cuda_home)
+struct BuiltCall {
+  std::string prefix, op, build;
+};
+OPSBUILD_MESSAGE(BuiltCall, prefix, op, build)
+
+// It has no answer but events.
+struct BuildDeepSpeedOp {
+  std::string op, accelerator;
+};
+OPSBUILD_MESSAGE(BuildDeepSpeedOp, op, accelerator)
+
+}  // namespace opsbuild::protocol

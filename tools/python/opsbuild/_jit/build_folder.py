@@ -1,0 +1,56 @@
+"""Leaves a served library where torch would have built it, since some programs go on to open it there.
+
+It must be the same file, and no copy, or the process would load it twice.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import shutil
+import uuid
+from typing import Callable
+
+
+def _replace(place: str, create: Callable[[str], object]) -> None:
+    draft = os.path.join(os.path.dirname(place), f".{uuid.uuid4().hex}")
+    try:
+        create(draft)
+        os.replace(draft, place)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
+
+
+def _copy_in_place_of_link(library: str, place: str, pid: int) -> None:
+    """If the prefix were deleted, a link that leads nowhere would make torch's own build there fail."""
+    with contextlib.suppress(OSError):
+        if os.getpid() == pid and os.readlink(place) == library:
+            _replace(place, lambda draft: shutil.copy(library, draft))
+
+
+def leave_library(library: str, folder: str, name: str) -> None:
+    """It does nothing where the folder cannot be written."""
+    place = os.path.join(folder, f"{name}.so")
+    with contextlib.suppress(OSError):
+        if not folder or (os.path.exists(place) and os.path.samefile(library, place)):
+            return
+        with contextlib.suppress(FileNotFoundError):  # or ninja would take the library for the result of its last run
+            os.remove(os.path.join(folder, ".ninja_log"))
+        try:
+            _replace(place, lambda draft: os.link(library, draft))
+        except OSError:  # it is on another file system, or another user's
+            _replace(place, lambda draft: os.symlink(library, draft))
+            atexit.register(_copy_in_place_of_link, library, place, os.getpid())
+
+
+def clear_place(folder: str, name: str) -> None:
+    """Before torch builds there. A job that was killed may have left a link."""
+    with contextlib.suppress(OSError):
+        if (
+            folder
+            and os.path.islink(place := os.path.join(folder, f"{name}.so"))
+            and "libopsbuild_" in os.readlink(place)
+        ):
+            os.remove(place)

@@ -1,0 +1,98 @@
+"""What the hook and `opsbuild run` say to each other. The command's session/protocol.hpp describes each type."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Told(NamedTuple):
+    reason: str = ""
+    fix: str = ""
+    kind: str = ""
+
+
+class Facts(NamedTuple):
+    takes_over: bool
+    is_dry: bool
+    python: str
+    torch: str
+    torch_version: str
+    hook_path: str
+    users_variables: dict[str, str]
+    cuda_home: str
+    hides_cuda: bool
+    arch_list: str
+    arch_flags: list[str]
+    pretends: bool
+    pretended_gpus: list[int]
+
+
+class Event(NamedTuple):
+    what: str
+    name: str = ""
+    text: str = ""
+    problem: Told = Told()
+
+
+class Caller(NamedTuple):
+    python: str
+    torch_version: str
+    folder: str
+    variables: dict[str, str]
+
+
+class ProjectCommand(NamedTuple):
+    words: list[str]
+    folder: str
+
+
+class ReadCommands(NamedTuple):
+    commands: list[ProjectCommand]
+
+
+class Outputs(NamedTuple):
+    files: list[str]
+
+
+class Extension(NamedTuple):
+    name: str
+    commands: list[ProjectCommand]
+    places: list[str]
+
+
+class CompileExtensions(NamedTuple):
+    project: str
+    build_temp: str
+    isolated: str
+    is_in_place: bool
+    pythons_flags: list[str]
+    extensions: list[Extension]
+
+
+class CompiledExtension(NamedTuple):
+    problem: Told
+    log: str
+
+
+class ExplainLink(ProjectCommand):
+    pass
+
+
+class TestLibraries(NamedTuple):
+    libraries: dict[str, str]
+
+
+class BuildCall(NamedTuple):
+    notes: str
+    cuda_home: str
+
+
+class BuiltCall(NamedTuple):
+    prefix: str
+    op: str
+    build: str
+
+
+class BuildDeepSpeedOp(NamedTuple):
+    op: str
+    accelerator: str
