@@ -1,5 +1,6 @@
 """What all suites share: the command under test, and a prefix with the bundled ops."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -20,20 +21,32 @@ def command():
 
 
 @pytest.fixture(scope="session")
-def shared_folder(tmp_path_factory):
-    """A temporary folder that all of pytest's workers see."""
+def made_once(tmp_path_factory):
+    """`made_once(name, make)` returns a folder for all of pytest's workers. One of them has called `make` with it."""
     own = tmp_path_factory.getbasetemp()
-    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def folder_for(name, make=None):
+        folder, done = shared / name, shared / f"{name}.done"
+        with open(shared / f"{name}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            folder.mkdir(exist_ok=True)
+            if make and not done.exists():
+                make(folder)
+                done.touch()
+        return folder
+
+    return folder_for
 
 
 @pytest.fixture(scope="session")
-def bundled_prefix(command, tmp_path_factory):
+def bundled_prefix(command, made_once):
     """All bundled ops, where `opsbuild.load` finds them. OPSBUILD_TEST_PREFIX names a prefix that is already built."""
-    prefix = os.environ.get("OPSBUILD_TEST_PREFIX")
-    if not prefix:
-        prefix = str(tmp_path_factory.mktemp("bundled"))
-        build = [command, "build", "--python", sys.executable, "--prefix", prefix, "--arch", "8.0", "--strict"]
-        result = subprocess.run(build, capture_output=True, text=True)
+
+    def build(prefix):
+        argv = [command, "build", "--python", sys.executable, "--prefix", prefix, "--arch", "8.0", "--strict"]
+        result = subprocess.run(argv, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
-    os.environ["OPSBUILD_PREFIX"] = prefix
-    return Path(prefix)
+
+    os.environ["OPSBUILD_PREFIX"] = os.environ.get("OPSBUILD_TEST_PREFIX") or str(made_once("bundled", build))
+    return Path(os.environ["OPSBUILD_PREFIX"])

@@ -38,11 +38,14 @@ def write_manifest(folder):
             "sources": [_host_source(path, folder) for path in sources] + [HERE / "emulator.cpp"],
             "include_dirs": [HERE / "include", *map(_absolute, defaults["include_dirs"])],
             "defines": [*defaults["defines"], "USE_CUDA"],
-            # -O1 builds faster; the sanitizer traps on a misaligned 16-byte access.
-            "cxx_flags": [*defaults["cxx_flags"], "-O1", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"],
+            # The sanitizer traps on a misaligned 16-byte access.
+            "cxx_flags": [*defaults["cxx_flags"], "-O0", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"],
             "libraries": ["boost_context"],
         }
         lines += [f"[op.{name}]", *(f"{key} = {json.dumps(value, default=str)}" for key, value in table.items())]
+        # Only the kernels run for long enough to repay optimising.
+        kernels = [_host_source(path, folder) for path in sources if path.endswith(".cu")] + [HERE / "emulator.cpp"]
+        lines += [f"[op.{name}.group.kernels]", f"sources = {json.dumps(kernels, default=str)}", 'cxx_flags = ["-O1"]']
     manifest = folder / "emulated.toml"
     manifest.write_text("\n".join(lines) + "\n")
     return manifest

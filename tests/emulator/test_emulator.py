@@ -38,16 +38,17 @@ for line in sys.argv[1:]:
 
 
 @pytest.fixture(scope="module")
-def emulated_prefix(command, bundled_prefix, tmp_path_factory):
+def emulated_prefix(command, bundled_prefix, made_once):
     """A search path: the ops that have CUDA code, and behind them the others."""
     from emulated_manifest import write_manifest
 
-    folder = tmp_path_factory.mktemp("emulator")
-    places = ["--manifest", write_manifest(folder), "--prefix", folder / "prefix", "--build-dir", folder / "build"]
-    build = [command, "build", "--strict", "--no-cuda", "--python", sys.executable, *places]
-    result = subprocess.run(build, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return f"{folder / 'prefix'}:{bundled_prefix}"
+    def build(folder):
+        places = ["--manifest", write_manifest(folder), "--prefix", folder / "prefix", "--build-dir", folder / "build"]
+        argv = [command, "build", "--strict", "--no-cuda", "--python", sys.executable, *places]
+        result = subprocess.run(argv, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+
+    return f"{made_once('emulator', build) / 'prefix'}:{bundled_prefix}"
 
 
 def kernels_in(library):

@@ -13,7 +13,7 @@ def run_kernel_tests(prefix, *options, **environment):
     files = sorted(map(str, FOLDER.glob("test_kernel_*.py")))
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *options, *files],
-        env={**os.environ, "OPSBUILD_TEST_PREFIX": str(prefix), **environment},
+        env={**os.environ, "OPSBUILD_TEST_PREFIX": str(prefix), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -27,9 +27,8 @@ def _names_its_kind(request, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def proofs(shared_folder):
-    (shared_folder / "proofs").mkdir(exist_ok=True)
-    return shared_folder / "proofs"
+def proofs(made_once):
+    return made_once("proofs")
 
 
 def _as_marked(shop, request, proofs):
@@ -114,17 +113,17 @@ def built_for_cuda(shop, _cuda_build):
 
 
 @pytest.fixture(scope="session")
-def deepspeed_prefix(command, tmp_path_factory):
+def deepspeed_prefix(command, made_once):
     """DeepSpeed's own cpu_adam, with the ops that come along."""
     from deepspeed_jobs import build_once
 
-    return build_once(command, tmp_path_factory, "deepspeed", "cpu_adam")
+    return build_once(command, made_once, "deepspeed", "cpu_adam")
 
 
 @pytest.fixture(scope="session")
-def substitute_prefix(command, tmp_path_factory, deepspeed_prefix):
+def substitute_prefix(command, made_once, deepspeed_prefix):
     """Every substitute. It waits for the other prefix, whose deepspeed_shm_comm then needs no compiling."""
     from deepspeed_jobs import build_once
 
     ops = ["cpu_adam", "cpu_adagrad", "cpu_lion", "fused_adam", "fused_lamb", "fused_lion", "utils"]
-    return build_once(command, tmp_path_factory, "substitutes", "--substitute", *ops)
+    return build_once(command, made_once, "substitutes", "--substitute", *ops)

@@ -18,15 +18,14 @@ TRAINING = Path(__file__).with_name("zero_training.py")
 OBJECTS = Path(__file__).parents[2] / "build/ops"  # shared with tests/run.sh, so that nothing is compiled twice
 
 
-def build_once(command, tmp_path_factory, name, *arguments):
-    """One prefix for all of pytest's workers: the second finds nothing to do."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
-    folder.mkdir(exist_ok=True)
-    shop = Workshop(command, folder)
-    build = ["build", "--from", "deepspeed", "--build-dir", OBJECTS, "--arch", "8.0", *arguments]
-    shop.run(*build, env={"DS_ACCELERATOR": "cpu"}).succeeded()
-    return shop.prefix
+def build_once(command, made_once, name, *arguments):
+    """One prefix for all of pytest's workers."""
+
+    def build(folder):
+        words = ["build", "--from", "deepspeed", "--build-dir", OBJECTS, "--arch", "8.0", *arguments]
+        Workshop(command, folder, real_torch=True).run(*words, env={"DS_ACCELERATOR": "cpu"}).succeeded()
+
+    return made_once(name, build) / "prefix"
 
 
 @contextlib.contextmanager

@@ -17,8 +17,9 @@ static at::Tensor twice(const at::Tensor& x) { return at::add(x, x); }
 TORCH_LIBRARY(TORCH_EXTENSION_NAME, m) { m.def("twice", &twice); }
 """
 
-PYBIND_OP = """#include <torch/extension.h>
-PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("thrice", [](const torch::Tensor& x) { return 3 * x; }); }
+# <torch/extension.h> would take three times as long. The tests of DeepSpeed compile that.
+PYBIND_OP = """#include <torch/csrc/utils/pybind.h>
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("thrice", [](const at::Tensor& x) { return x.mul(3); }); }
 """
 
 IMPORT_WATCH = """import sys
@@ -35,6 +36,7 @@ def test_all_three_abis_build_in_one_graph_and_load(shop):
     shop.write(
         shop.manifest,
         """schema = 1
+        defaults = { cxx_flags = ["-O0"] }
         op.first = { version = "1.0.0", abi = "stable", sources = ["stable.cpp"] }
         op.second = { version = "2.1.0", abi = "torch", sources = ["aten.cpp"] }
         op.utils = { version = "0.3.0", abi = "python", sources = ["module.cpp"] }""",
@@ -73,13 +75,13 @@ def test_a_build_writes_both_reports_and_compile_commands(shop):
     subprocess.run(entry["arguments"], cwd=entry["directory"], check=True)
 
 
-def test_only_what_changed_is_compiled_again(shop):
-    shop.op(files={"other.cpp": "int other = 1;"}, sources=["*.cpp"]).build().succeeded("[3/3]")
-    shop.write("demo.cpp", plain_source(7))
-    result = shop.build().succeeded("compiled demo.cpp", "[2/2]")
+def test_only_what_changed_is_compiled_again(quick):
+    quick.op(files={"other.cpp": "int other = 1;"}, sources=["*.cpp"]).build().succeeded("[3/3]")
+    quick.write("demo.cpp", plain_source(7))
+    result = quick.build().succeeded("compiled demo.cpp", "[2/2]")
     assert "other.cpp" not in result.stderr
-    assert shop.answer() == 7
-    shop.build(env={"CXXFLAGS": "-DNEW"}).succeeded("[3/3]")
+    assert quick.answer() == 7
+    quick.build(env={"CXXFLAGS": "-DNEW"}).succeeded("[3/3]")
 
 
 def test_a_build_with_nothing_to_do_imports_no_torch(shop):
@@ -111,14 +113,14 @@ def test_a_compile_error_shows_the_first_real_error_and_keeps_the_last_good_buil
     assert built.row()["last_failure"] is None
 
 
-def test_one_failure_does_not_hold_the_others_back_and_a_shared_one_is_told_once(shop):
-    shop.ops(good=plain_source(), bad='#include "bad.h"', worse='#include "bad.h"').write("bad.h", "#error no")
-    rows = shop.build("--json").failed(["`bad` and `worse`", "bad.h:1:"], "log").json["ops"]
+def test_one_failure_does_not_hold_the_others_back_and_a_shared_one_is_told_once(quick):
+    quick.ops(good=plain_source(), bad='#include "bad.h"', worse='#include "bad.h"').write("bad.h", "#error no")
+    rows = quick.build("--json").failed(["`bad` and `worse`", "bad.h:1:"], "log").json["ops"]
     assert [row["status"] for row in rows] == ["ready", "failed", "failed"]
 
 
-def test_named_ops_alone_are_built(shop):
-    rows = shop.ops(one=plain_source(), two="#error").build("one", "--json").succeeded().json["ops"]
+def test_named_ops_alone_are_built(quick):
+    rows = quick.ops(one=plain_source(), two="#error").build("one", "--json").succeeded().json["ops"]
     assert [row["status"] for row in rows] == ["ready", "missing"]
 
 
@@ -129,23 +131,25 @@ def test_a_dry_run_prints_commands_and_writes_nothing(shop):
     assert sorted(path.name for path in shop.folder.iterdir()) == ["src"]
 
 
-def test_progress_does_not_call_a_failed_step_done(shop):
-    printed = shop.op(files={"demo.cpp": "int broken = ;\n"}).build().stderr
+def test_progress_does_not_call_a_failed_step_done(quick):
+    printed = quick.op(files={"demo.cpp": "int broken = ;\n"}).build().stderr
     assert "[1/2] could not compile demo.cpp for demo\n" in printed and "] compiled" not in printed
-    shop.write("demo.cpp", plain_source(1))
-    printed = shop.op(files={"twin.cpp": plain_source(2)}, sources=["*.cpp"]).build().stderr
+    quick.write("demo.cpp", plain_source(1))
+    printed = quick.op(files={"twin.cpp": plain_source(2)}, sources=["*.cpp"]).build().stderr
     assert "[3/3] could not link demo\n" in printed and "] linked" not in printed
 
 
-def test_progress_is_one_line_on_a_terminal_and_plain_in_a_log(shop):
+def test_progress_is_one_line_on_a_terminal_and_plain_in_a_log(quick):
     def on_terminal(**env):
-        shop.write("demo.cpp", plain_source(len(env)))
+        quick.write("demo.cpp", plain_source(len(env)))
         reader, terminal = pty.openpty()
-        argv = [shop.command, *shop.arguments("build")]
-        subprocess.run(argv, env=shop.variables({"TERM": "xterm", **env}), stdout=terminal, stderr=terminal, check=True)
+        argv = [quick.command, *quick.arguments("build")]
+        subprocess.run(
+            argv, env=quick.variables({"TERM": "xterm", **env}), stdout=terminal, stderr=terminal, check=True
+        )
         return os.read(reader, 1 << 16).decode()
 
-    in_log = shop.op().build().succeeded("[1/2] compiled demo.cpp for demo\n")
+    in_log = quick.op().build().succeeded("[1/2] compiled demo.cpp for demo\n")
     assert "\x1b" not in in_log.stdout + in_log.stderr and "\r" not in in_log.stderr
     assert re.search(r"\r\[[0-2]/2\] [^\n]*\x1b\[K\r", on_terminal())
     assert "\x1b[1;" not in on_terminal(NO_COLOR="1")
@@ -210,22 +214,24 @@ def test_an_op_that_claims_the_stable_abi_is_held_to_it(shop):
     shop.op("#include <c10/core/GradMode.h>").build().failed("outside the stable ABI", 'abi = "torch"')
 
 
-def test_a_source_saved_while_it_compiles_is_not_taken_for_built(shop):
-    source = shop.op().manifest.with_name("demo.cpp")
-    saving = shop.compiler(f"""c++ "$@"; [ -e {source}.new ] && cp {source}.new {source}; rm -f {source}.new; exit 0""")
-    shop.write("demo.cpp.new", plain_source(7))
-    shop.build(env=saving).succeeded("stale")
-    shop.build(env=saving).succeeded("1 built")
-    assert shop.answer() == 7
+def test_a_source_saved_while_it_compiles_is_not_taken_for_built(quick):
+    source = quick.op().manifest.with_name("demo.cpp")
+    saving = quick.compiler(
+        f"""c++ "$@"; [ -e {source}.new ] && cp {source}.new {source}; rm -f {source}.new; exit 0"""
+    )
+    quick.write("demo.cpp.new", plain_source(7))
+    quick.build(env=saving).succeeded("stale")
+    quick.build(env=saving).succeeded("1 built")
+    assert quick.answer() == 7
 
 
-def test_a_changed_archive_is_linked_again(shop):
+def test_a_changed_archive_is_linked_again(quick):
     def archive(value):
-        source = shop.write("inner.cpp", f"int inner() {{ return {value}; }}")
-        shop.execute(["sh", "-ec", f"c++ -fPIC -c {source} -o inner.o; ar rcs src/libinner.a inner.o"]).succeeded()
+        source = quick.write("inner.cpp", f"int inner() {{ return {value}; }}")
+        quick.execute(["sh", "-ec", f"c++ -fPIC -c {source} -o inner.o; ar rcs src/libinner.a inner.o"]).succeeded()
 
-    shop.op('int inner(); extern "C" int answer() { return inner(); }', libraries=["inner"], link_flags=["-L."])
+    quick.op('int inner(); extern "C" int answer() { return inner(); }', libraries=["inner"], link_flags=["-L."])
     for value in (1, 2):
         archive(value)
-        shop.build().succeeded("1 built")
-        assert shop.answer() == value
+        quick.build().succeeded("1 built")
+        assert quick.answer() == value

@@ -164,10 +164,10 @@ def test_other_folders_give_the_same_bytes_and_hit_the_same_cache(command, tmp_p
         *(f'"$@" && truncate -s {n} demo-*.o' for n in (0, 100)),
     ],
 )
-def test_a_launcher_that_fails_only_costs_time(shop, fault):
-    result = shop.op().build("--launcher", shop.script("launcher", fault), "--jobs", "64")
+def test_a_launcher_that_fails_only_costs_time(quick, fault):
+    result = quick.op().build("--launcher", quick.script("launcher", fault), "--jobs", "64")
     result.succeeded("warning: the launcher failed")
-    assert shop.answer() == 42 and "64 jobs" not in result.stderr.partition("compiled")[2]
+    assert quick.answer() == 42 and "64 jobs" not in result.stderr.partition("compiled")[2]
 
 
 def test_a_real_error_is_not_blamed_on_the_launcher(shop):

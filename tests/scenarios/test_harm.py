@@ -109,7 +109,7 @@ struct Config {};
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { pybind11::class_<Config>(m, "Config"); }
 """
     shop.ops(a=source, b=source).write(shop.manifest, shop.manifest.read_text().replace("stable", "python"))
-    shop.build().succeeded("`b` loads alone, but not after the other ops", "py::module_local()")
+    shop.build(env={"CXXFLAGS": "-O0"}).succeeded("`b` loads alone, but not after the other ops", "py::module_local()")
     with pytest.raises(ImportError, match=r"binds the class `Config`.*\nhint: add py::module_local"):
         shop.python("[opsbuild.load(name) for name in 'ab']")
 

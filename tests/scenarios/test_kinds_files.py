@@ -62,25 +62,25 @@ def test_stale_lock(built):
     assert not list((built.folder / "cache/opsbuild").glob("opsbuild-*"))
 
 
-def test_stale_code(shop):
-    header = shop.op('#include "value.h"\n' + plain_source("VALUE")).write("value.h", "#define VALUE 1")
-    shop.build().succeeded()
+def test_stale_code(quick):
+    header = quick.op('#include "value.h"\n' + plain_source("VALUE")).write("value.h", "#define VALUE 1")
+    quick.build().succeeded()
     os.utime(header, (0, 4e9))
-    shop.build().succeeded("1 up to date")
+    quick.build().succeeded("1 up to date")
     before = header.stat()
     header.write_text("#define VALUE 2")
     os.utime(header, ns=(before.st_atime_ns, before.st_mtime_ns))
-    row = shop.row()
+    row = quick.row()
     assert row["status"] == "stale" and str(header) in row["reason"] and "opsbuild build demo" in row["fix"]
-    shop.build().succeeded("1 built")
-    assert shop.answer() == 2
+    quick.build().succeeded("1 built")
+    assert quick.answer() == 2
 
 
-def test_stale_code_does_not_come_from_a_spoiled_object(shop):
-    shop.op().build().succeeded()
-    (kept,) = (shop.folder / "cache/opsbuild/objects").glob("*.o")
+def test_stale_code_does_not_come_from_a_spoiled_object(quick):
+    quick.op().build().succeeded()
+    (kept,) = (quick.folder / "cache/opsbuild/objects").glob("*.o")
     kept.write_bytes(kept.read_bytes().replace(b"\xb8\x2a", b"\xb8\x2b"))
-    shop.build("--prefix", "second").succeeded("compiled demo.cpp")
+    quick.build("--prefix", "second").succeeded("compiled demo.cpp")
 
 
 @pytest.mark.parametrize(

@@ -5,22 +5,22 @@ from quick_workshop import CALLER, READER, given
 from workshop import plain_source
 
 
-def test_a_source_whose_compile_follows_output_with_no_line_break(shop):
-    launcher = shop.script("launcher", '"$@" && printf "cache miss"')
-    shop.op(CALLER, {"given.cpp": given(1)}, sources=["demo.cpp", "given.cpp"])
+def test_a_source_whose_compile_follows_output_with_no_line_break(quick):
+    launcher = quick.script("launcher", '"$@" && printf "cache miss"')
+    quick.op(CALLER, {"given.cpp": given(1)}, sources=["demo.cpp", "given.cpp"])
     for value in (1, 2):
-        shop.write("given.cpp", given(value))
-        shop.build("-j1", "--launcher", launcher).succeeded("1 built")
-        assert shop.answer() == value
+        quick.write("given.cpp", given(value))
+        quick.build("-j1", "--launcher", launcher).succeeded("1 built")
+        assert quick.answer() == value
 
 
-def test_an_archive_that_link_flags_name(shop):
-    shop.op(CALLER, link_flags=["-L.", "-lgiven"])
+def test_an_archive_that_link_flags_name(quick):
+    quick.op(CALLER, link_flags=["-L.", "-lgiven"])
     for value in (1, 2):
-        shop.execute(["c++", "-c", "-fPIC", shop.write("given.cpp", given(value)), "-o", "given.o"]).succeeded()
-        shop.execute(["ar", "rc", "src/libgiven.a", "given.o"]).succeeded()
-        shop.build().succeeded()
-        assert shop.answer() == value
+        quick.execute(["c++", "-c", "-fPIC", quick.write("given.cpp", given(value)), "-o", "given.o"]).succeeded()
+        quick.execute(["ar", "rc", "src/libgiven.a", "given.o"]).succeeded()
+        quick.build().succeeded()
+        assert quick.answer() == value
 
 
 def test_a_shared_library_with_a_new_version(shop):
@@ -41,29 +41,29 @@ def test_a_shared_library_with_a_new_version(shop):
 
 
 @pytest.mark.parametrize("include", ['"../current/value.h"', "<value.h>"])
-def test_a_link_that_is_pointed_elsewhere(shop, include):
-    link = shop.folder / "current"
-    shop.op(f"#include {include}\n{READER}", cxx_flags=["-isystem", str(link)] if "<" in include else [])
+def test_a_link_that_is_pointed_elsewhere(quick, include):
+    link = quick.folder / "current"
+    quick.op(f"#include {include}\n{READER}", cxx_flags=["-isystem", str(link)] if "<" in include else [])
     for value in (1, 2):
-        shop.write(f"../v{value}/value.h", f"#define VALUE {value}\n")
+        quick.write(f"../v{value}/value.h", f"#define VALUE {value}\n")
         link.unlink(missing_ok=True)
         link.symlink_to(f"v{value}")
-        shop.build().succeeded()
-        assert shop.answer() == value
+        quick.build().succeeded()
+        assert quick.answer() == value
 
 
-def test_a_file_of_flags(shop):
+def test_a_file_of_flags(quick):
     for value in (1, 2):
-        shop.op(READER, {"flags.txt": f"-DVALUE={value}"}, cxx_flags=["@flags.txt"]).build().succeeded()
-        assert shop.answer() == value
+        quick.op(READER, {"flags.txt": f"-DVALUE={value}"}, cxx_flags=["@flags.txt"]).build().succeeded()
+        assert quick.answer() == value
 
 
-def test_a_variant_that_keeps_older_code_is_pointed_out(shop):
-    shop.op().build("--cpu", "x86-64").succeeded()
-    assert "older code" not in shop.build("--cpu", "x86-64-v2").succeeded().stderr
-    shop.write("demo.cpp", plain_source(7))
-    shop.build("--cpu", "x86-64-v2").succeeded("`demo` keeps older code for other machines", "opsbuild remove demo")
-    assert "older code" not in shop.build("--cpu", "x86-64").succeeded().stderr
+def test_a_variant_that_keeps_older_code_is_pointed_out(quick):
+    quick.op().build("--cpu", "x86-64").succeeded()
+    assert "older code" not in quick.build("--cpu", "x86-64-v2").succeeded().stderr
+    quick.write("demo.cpp", plain_source(7))
+    quick.build("--cpu", "x86-64-v2").succeeded("`demo` keeps older code for other machines", "opsbuild remove demo")
+    assert "older code" not in quick.build("--cpu", "x86-64").succeeded().stderr
 
 
 def test_an_op_that_takes_another_manifests_name_is_pointed_out(built):

@@ -55,8 +55,9 @@ def expect_all_load(shop, env=None):
 def test_it_is_reported_loaded_and_served(released):
     rows = {row["name"]: row for row in released.report()["ops"]}
     assert [rows[name]["status"] for name in ("captured", "deepspeed.tiny", "gpu")] == ["ready"] * 3
-    # The bundled op is stale once its sources have moved on, and loads all the same.
-    assert rows["deepspeed.utils"]["status"] == rows["utils"]["status"] in ("ready", "stale")
+    # The bundled op has had a new version since, so the stored build is stale. It loads all the same.
+    assert rows["deepspeed.utils"]["status"] == rows["utils"]["status"] == "stale"
+    assert "has changed since it was built" in rows["utils"]["reason"]
     assert rows["gpu"]["gpu_archs"] == ["9.0+PTX"] and rows["deepspeed.utils"]["substitute"] == "utils"
     expect_all_load(released)
     released.write("include/answer.h", "#define ANSWER 0\n")
@@ -66,8 +67,7 @@ def test_it_is_reported_loaded_and_served(released):
 def test_it_is_merged_and_packed(released):
     released.run("merge", released.prefix, "--prefix", "merged").succeeded("published 4 builds")
     expect_all_load(released, {"OPSBUILD_PREFIX": released.folder / "merged"})
-    if released.row("utils")["status"] == "stale":
-        released.run("build", "--no-cuda", "--cpu", "x86-64", "utils").succeeded()
+    released.run("build", "--no-cuda", "--cpu", "x86-64", "utils").succeeded("1 built")  # a stale op is not packed
     names = zipfile.ZipFile(released.run("pack", "-o", "wheels").succeeded().stdout.strip()).namelist()
     assert {
         Path(name).parts[2].replace(".json", "") for name in names if "/records/" in name or "/substitutes/" in name

@@ -75,7 +75,7 @@ def test_inspect_survives_a_library_that_dies_on_loading(shop, code, cause):
     library = shop.shared_object(
         "a.so", f"#include <unistd.h>\n#include <csignal>\n#include <stdexcept>\nint x = {code};"
     )
-    impatient = {"OPSBUILD_PROBE_TIMEOUT": "1.5"} if "sleep" in code else {}
+    impatient = {"OPSBUILD_PROBE_TIMEOUT": "4"} if "sleep" in code else {}  # it limits the import of torch too
     shop.run("inspect", library, env=impatient).failed(cause, "static initialisers")
 
 

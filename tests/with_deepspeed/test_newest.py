@@ -13,9 +13,9 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="session", params=["own", "substitute"])
-def prefix(request, command, tmp_path_factory):
+def prefix(request, command, made_once):
     options = ["--substitute"] if request.param == "substitute" else []
-    return build_once(command, tmp_path_factory, request.param, "cpu_adam", "fused_adam", "async_io", *options)
+    return build_once(command, made_once, request.param, "cpu_adam", "fused_adam", "async_io", *options)
 
 
 def launch(prefix, *script, **more_variables):
