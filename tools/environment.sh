@@ -19,32 +19,45 @@ need_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${known[@]}"
 }
 
+build_packages=(g++ cmake ninja-build git ca-certificates python3 python3-dev python3-venv
+  libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libxxhash-dev zlib1g-dev)
+
 need_build_packages() {
-  need_packages g++ cmake ninja-build git ca-certificates python3 python3-dev python3-venv \
-    libcli11-dev libtomlplusplus-dev libfmt-dev nlohmann-json3-dev libxxhash-dev zlib1g-dev
+  need_packages "${build_packages[@]}"
 }
 
 has_torch() {
   "$1" -c 'import importlib.util, sys; sys.exit(importlib.util.find_spec("torch") is None)' 2>/dev/null
 }
 
-# Sets `python` to the one in .venv, which borrows the system's torch if there is one and else installs its own.
-need_local_python() {
+# Sets `python` to the one in .venv, which borrows the system's torch if there is one.
+need_local_venv() {
   python=$root/.venv/bin/python
   if [ ! -x "$python" ]; then
     local borrow=()
     if has_torch python3; then borrow=(--system-site-packages); fi
     python3 -m venv "${borrow[@]}" "$root/.venv"
   fi
+}
+
+need_local_python() {
+  need_local_venv
   has_torch "$python" || "$python" -m pip install torch numpy
 }
 
-# Installs the checkout with the given extras, and with NVIDIA's compiler where it has wheels for torch's CUDA.
-install_opsbuild() {
-  local extras=$1 cuda toolkit=()
-  shift
+# Sets `toolkit` to the requirement for NVIDIA's compiler, or to none where that has no wheels for torch's CUDA.
+choose_toolkit() {
+  local cuda
+  toolkit=()
   cuda=$("$python" -W ignore -c 'import torch; print(torch.version.cuda or "0")')
   if [ "${cuda%%.*}" -ge 13 ]; then toolkit=("cuda-toolkit[nvcc,crt,nvvm,cccl,cudart,curand,profiler]==$cuda.*"); fi
+}
+
+# Installs the checkout with the given extras, and NVIDIA's compiler.
+install_opsbuild() {
+  local extras=$1
+  shift
+  choose_toolkit
   CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)} \
     "$python" -m pip install --quiet "$root$extras" "${toolkit[@]}" "$@"
 }

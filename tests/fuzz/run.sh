@@ -1,21 +1,25 @@
 #!/usr/bin/env bash
 # Fuzzes our parsers under ASan and UBSan. Usage: tests/fuzz/run.sh [SECONDS_EACH [TARGET...]]
 # Needs clang and its runtime (libclang-rt-dev). The corpus, and any input that crashes, stay in build/fuzz.
+# It needs the packages that tests/run.sh installs, too. FUZZER names a program that is already built.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 seconds=${1:-60}
 targets=("${@:2}")
-[ ${#targets[@]} -gt 0 ] || targets=(elf manifest record arch words directives tool_output)
-mkdir -p "$root"/build/fuzz/{project,elf,manifest,record,arch,words,directives,tool_output}
+mapfile -t known < <(grep -oP '^void fuzz_\K\w+(?=\(std::string_view)' "$root/tests/fuzz/parsers.cpp")
+[ ${#targets[@]} -gt 0 ] || targets=("${known[@]}")
+mkdir -p "$root/build/fuzz"
 cd "$root/build/fuzz"
+mkdir -p project invocation "${known[@]}"
 
-source=$root/tools/opsbuild
-printf '#include "%s"\n' "$source"/{support,model}/*.cpp "$source"/sources/manifest/*.cpp \
-  "$source"/machine/search_path.cpp "$source"/prefix/{record,fit}.cpp "$source"/inputs/directives.cpp \
-  "$root/tests/fuzz/parsers.cpp" >all.cpp
-# NDEBUG as in the product, so that toml++ makes the same assumptions here.
-clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -DNDEBUG \
-  -DFMT_HEADER_ONLY -DTOML_HEADER_ONLY=1 -I"$source" all.cpp -lz -o fuzzer
+if [ -z "${FUZZER:-}" ]; then
+  # A release build has NDEBUG as the product does, so that toml++ makes the same assumptions here.
+  cmake -S "$root" -B cmake -G Ninja --log-level=WARNING -DOPSBUILD_TESTS=ON \
+    -DCMAKE_CXX_COMPILER=clang++ -DOPSBUILD_FUZZER_MAIN=-fsanitize=fuzzer \
+    -DCMAKE_CXX_FLAGS="-gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+  cmake --build cmake --target fuzzer
+  FUZZER=$PWD/cmake/tests/fuzzer
+fi
 
 echo '#include <stdexcept>
 int g(); void f() { if (g()) throw std::runtime_error(""); }' >project/a.cpp
@@ -29,6 +33,8 @@ echo '8.0;sm_90a+PTX,Ampere compute_100f' >arch/seed
 printf '%s\n' 'a.o: b\ c.h d$$.h "e f" '"'g'" >words/seed
 printf '%s\n' '#include <a.h>' '# include_next "b.h"' '#define C "c.h"' '#include C' '#if __has_include(<d.h>)' \
   'asm(".incbin \"" "e.bin" "\"");' '.include "f.s"' >directives/seed
+printf '%s\n' 'c++ -c a.cpp -o a.o -O2 -DA=1 -I inc -isystem/b -include c.h -std=c++17 -Wp,-DB -MD -MF a.d' >invocation/c++
+printf '%s\n' 'nvcc -c a.cu -gencode arch=compute_90a,code=sm_90a --compiler-options -fPIC,-O2 -arch=sm_80' >invocation/nvcc
 c++ -c -fPIC project/a.cpp -o a.o
 cp a.o elf/
 ar rcT thin.a a.o && cp thin.a tool_output/
@@ -37,7 +43,7 @@ c++ -shared a.o -Lx -### 2>tool_output/command
 c++ -E -v -Iabsent -iquote . -x c++ /dev/null -o a.ii 2>tool_output/search
 
 for target in "${targets[@]}"; do
-  FUZZ_TARGET=$target ./fuzzer "$target" -max_total_time="$seconds" -timeout=5 -max_len=16384 2>"$target.log" ||
+  FUZZ_TARGET=$target "$FUZZER" "$target" -max_total_time="$seconds" -timeout=5 -max_len=16384 2>"$target.log" ||
     { tail -n 40 "$target.log"; exit 1; }
   echo "$target: $(tail -n 1 "$target.log")"
 done

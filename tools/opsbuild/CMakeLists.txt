@@ -28,3 +28,14 @@ target_link_libraries(opsbuild PRIVATE opsbuild_core)
 # It must run where libstdc++ is old or absent, since diagnosing such machines is its job.
 target_link_options(opsbuild PRIVATE -static-libstdc++ -static-libgcc)
 set_target_properties(opsbuild PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Every unit instantiates much the same templates of fmt, json and the standard library. So a build that is made only
+# once, on few cores, is quicker as two units. The order is that of tests/lint.sh, which reads all files as one.
+cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+if((SKBUILD OR OPSBUILD_FUZZER_MAIN) AND cores LESS_EQUAL 4)
+  get_target_property(sources opsbuild_core SOURCES)
+  list(SORT sources)
+  list(LENGTH sources count)
+  math(EXPR half "${count} / 2 + 1")
+  set_target_properties(opsbuild_core PROPERTIES SOURCES "${sources}" UNITY_BUILD_MODE BATCH UNITY_BUILD_BATCH_SIZE ${half})
+endif()

@@ -5,9 +5,9 @@
 namespace opsbuild {
 namespace {
 
-class Expansion {
+class OptionFileWalk {
  public:
-  Expansion(Dialect dialect, const fs::path& folder) : dialect_(dialect), folder_(folder) {}
+  OptionFileWalk(Dialect dialect, const fs::path& folder) : dialect_(dialect), folder_(folder) {}
 
   void add(const Invocation& invocation) {
     for (const Argument& argument : invocation.arguments()) {
@@ -73,7 +73,7 @@ Invocation with_absolute_paths(const Invocation& invocation, const fs::path& fol
 Expanded expand_option_files(const Invocation& invocation, const fs::path& folder) {
   if (!invocation.has(Role::option_file)) return {invocation, {}};
   constexpr Roles kStart = {Role::launcher, Role::program};
-  Expansion expansion(invocation.dialect(), folder);
+  OptionFileWalk expansion(invocation.dialect(), folder);
   expansion.add(invocation.without(kStart));
   return {invocation.only(kStart).with(expansion.words), expansion.files};
 }
