@@ -10,7 +10,7 @@ mapfile -t known < <(grep -oP '^void fuzz_\K\w+(?=\(std::string_view)' "$root/te
 [ ${#targets[@]} -gt 0 ] || targets=("${known[@]}")
 mkdir -p "$root/build/fuzz"
 cd "$root/build/fuzz"
-mkdir -p project invocation "${known[@]}"
+mkdir -p project "${known[@]}"
 
 if [ -z "${FUZZER:-}" ]; then
   # A release build has NDEBUG as the product does, so that toml++ makes the same assumptions here.
@@ -33,8 +33,8 @@ echo '8.0;sm_90a+PTX,Ampere compute_100f' >arch/seed
 printf '%s\n' 'a.o: b\ c.h d$$.h "e f" '"'g'" >words/seed
 printf '%s\n' '#include <a.h>' '# include_next "b.h"' '#define C "c.h"' '#include C' '#if __has_include(<d.h>)' \
   'asm(".incbin \"" "e.bin" "\"");' '.include "f.s"' >directives/seed
-printf '%s\n' 'c++ -c a.cpp -o a.o -O2 -DA=1 -I inc -isystem/b -include c.h -std=c++17 -Wp,-DB -MD -MF a.d' >invocation/c++
-printf '%s\n' 'nvcc -c a.cu -gencode arch=compute_90a,code=sm_90a --compiler-options -fPIC,-O2 -arch=sm_80' >invocation/nvcc
+printf '%s\n' c++ -c a.cpp -o a.o -O2 -DA=1 -I inc -isystem/b -include c.h -std=c++17 -Wp,-DB -MD -MF a.d >invocation/c++
+printf '%s\n' nvcc -c a.cu -gencode arch=compute_90a,code=sm_90a --compiler-options -fPIC,-O2 -arch=sm_80 >invocation/nvcc
 c++ -c -fPIC project/a.cpp -o a.o
 cp a.o elf/
 ar rcT thin.a a.o && cp thin.a tool_output/

@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kVersionPattern = "^[0-9]{1,4}(\\.[0-9]{1,4}){0,2}$";
 
 // The editions differ only in keys that were added or renamed, so one reader takes the keys of all. Call `read` once.
-class ProjectReader : TableReader {
+class BuildFileReader : TableReader {
  public:
   using TableReader::TableReader;
 
@@ -180,7 +180,7 @@ class ProjectReader : TableReader {
 KernelProject read_kernel_project(const fs::path& file) {
   const std::string text = read_toml_text(file, "--from");
   const fs::path real = resolved(file.parent_path()) / file.filename();
-  KernelProject project = ProjectReader(real).read(parse_toml(text, real));
+  KernelProject project = BuildFileReader(real).read(parse_toml(text, real));
   project.text = text;
   return project;
 }
