@@ -174,12 +174,9 @@ class Calls:
         argv = [*launcher, sys.executable, make_calls.__file__, "calls.json", "results.json"]
         self.result = self.shop.execute(argv, {**self.shop.with_ninja(), **(env or {})}).succeeded()
         results = json.loads((folder / "results.json").read_text())
-        for label, facts in results.items():
+        for facts in results.values():
             if "library" in facts:
                 facts.update(describe_library(folder / facts.pop("library")))
-            if self.calls[label]["function"] == "load_inline":  # where its text is kept is not promised
-                facts.pop("file", None)
-                facts.pop("cuda file", None)
         return results
 
 

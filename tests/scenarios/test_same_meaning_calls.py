@@ -71,7 +71,10 @@ def test_a_call_gets_only_its_own_flags(shop):
     shutil.rmtree(shop.prefix)
     program.captured(env)
     shop.run("build", "--manifest", "ops.toml", env=env).succeeded()
-    assert differences(plain, program.later()) == {}
+    del plain["inline"]["file"]  # The text is now a file beside the manifest.
+    from_manifest = program.later()
+    del from_manifest["inline"]["file"]
+    assert differences(plain, from_manifest) == {}
 
 
 @pytest.mark.skipif(not HAS_TOOLKIT, reason="plain torch needs a CUDA toolkit")
@@ -80,10 +83,13 @@ def test_flags_for_nvccs_host_compiler_stay_together(shop):
     calls = {
         "quoted": cuda_call("quoted", ["-Xcompiler", "'-O3 -march=native'", "-arch=sm_80"]),
         "folder": cuda_call("folder", ["-Xcompiler", f"-I{shop.folder}/vendored", "-DFIRST=1,SECOND=2", "-O3"]),
+        "standard that torch sees": cuda_call("seen", ["-std=c++17"]),
+        "standard that torch overrides": cuda_call("overridden", ["--std=c++17"]),
     }
     program, env = Calls(shop, calls), {"TORCH_CUDA_ARCH_LIST": "8.0"}
     plain = program.plain(env)
-    assert column(plain, "cuda __OPTIMIZE__") == {"quoted": "1", "folder": "1"}
+    assert [plain[label]["cuda __OPTIMIZE__"] for label in ("quoted", "folder")] == ["1", "1"]
+    assert [plain[label]["cuda __cplusplus"] for label in list(calls)[-2:]] == ["201703L", "202002L"]
     assert (plain["folder"]["cuda SHADOW"], plain["folder"]["cuda SECOND"]) == ("vendored", "2")
     assert differences(plain, program.under_run("--strict", env=env)) == {}
     assert differences(plain, program.later(env)) == {}
@@ -253,6 +259,43 @@ facts.restype = ctypes.c_char_p
 assert b"given=7" in facts()
 """
     shop.run("run", "--strict", "--", sys.executable, "-c", code, env=shop.with_ninja()).succeeded()
+
+
+def test_a_call_may_link_an_earlier_one_by_its_path(shop):
+    shop.write(shop.folder / "base.cpp", 'extern "C" int given() { return 5; }\n')
+    shop.write(shop.folder / "linked.cpp", probe("given()"))
+    folder = shop.folder / "base"
+    calls = {
+        "base": call("base", ["base.cpp"], build_directory=folder),
+        "by path": call("by_path", ["linked.cpp"], extra_ldflags=[f"{folder}/base.so"]),
+        "by name": call("by_name", ["linked.cpp"], extra_ldflags=[f"-L{folder}", "-l:base.so", f"-Wl,-rpath,{folder}"]),
+    }
+    program = Calls(shop, calls)
+    plain = program.plain()
+    assert (plain["by path"]["given"], plain["by name"]["given"]) == ("5", "5")
+    assert differences(plain, program.under_run("--strict")) == {}
+    assert differences(plain, program.later()) == {}
+
+
+def test_flags_that_no_shell_can_read_fail_as_they_do_in_torch(shop):
+    calls = {name: call(name, extra_cflags=[flag]) for name, flag in (("quote", "-DA='1"), ("dollar", "-DA=$$(1"))}
+    program = Calls(shop, calls)
+    assert all("Error building extension" in error for error in column(program.under_run(), "error").values())
+    assert all("a shell cannot read its flags" in error for error in column(program.later(), "error").values())
+
+
+def test_a_run_asks_the_compiler_about_itself_once(shop):
+    compiler = shop.script("counting/c++", f'echo "$*" >> {shop.folder}/asked\nexec {shutil.which("c++")} "$@"')
+
+    def questions(count):
+        shutil.rmtree(shop.prefix, ignore_errors=True)
+        (shop.folder / "asked").write_text("")
+        calls = {f"op_{count}_{number}": call(f"op_{count}_{number}") for number in range(count)}
+        Calls(shop, calls).under_run("--strict", env={"CXX": compiler})
+        return [line for line in (shop.folder / "asked").read_text().splitlines() if f"op_{count}_" not in line]
+
+    questions(1)  # fills the caches
+    assert len(questions(4)) == len(questions(2))
 
 
 COUNTS_READS = """import collections, json, os, sys

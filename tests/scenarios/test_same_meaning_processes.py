@@ -72,7 +72,7 @@ def test_all_below_a_killed_run_dies(shop, start_run):
     run = start_run("sh", "-c", FAMILY)
     for name in ("grandchild", "deaf", "in-another-session", "orphan"):
         wait_for((shop.folder / name).exists, f"the start of `{name}`")
-    assert list((shop.folder / "tmp").glob("opsbuild*"))
+    assert {folder.stat().st_mode & 0o777 for folder in (shop.folder / "tmp").glob("opsbuild*")} == {0o700}
     run.kill()
     run.wait()
     expect_nothing_left(shop)

@@ -75,15 +75,17 @@ BUILD_EDITABLE = (sys.executable, "-c", "from setuptools import build_meta; buil
 def test_only_a_build_that_stays_in_its_folder_has_the_real_file_name(shop):
     def project_in(folder):
         flags = {"plain.cpp": [], "mapped.cpp": [f"-ffile-prefix-map={shop.folder / folder}=/own"]}
+        flags["mapped_elsewhere.cpp"] = ["-ffile-prefix-map=/elsewhere=/own"]
         return project_with_flags(shop, flags, folder=folder)
 
     first, second = project_in("first"), project_in("second")
     for project in (first, second):
-        assert column(project.under_run(command=BUILD), "file") == {"plain": "./plain.cpp", "mapped": "/own/mapped.cpp"}
-    second.result.said("took `plain` from the cache")
+        moved = {"plain": "./plain.cpp", "mapped": "/own/mapped.cpp", "mapped_elsewhere": "./mapped_elsewhere.cpp"}
+        assert column(project.under_run(command=BUILD), "file") == moved
+    second.result.said("took `plain` from the cache", "took `mapped_elsewhere` from the cache")
 
     for project, command in ((first, BUILD_IN_PLACE), (second, BUILD_EDITABLE)):
-        real = {"plain": str(project.folder / "plain.cpp"), "mapped": "/own/mapped.cpp"}
+        real = {name: str(project.folder / f"{name}.cpp") for name in project.names} | {"mapped": "/own/mapped.cpp"}
         assert column(project.under_run(command=command), "file") == real
         assert b".debug_info" not in project.library("plain").read_bytes()  # Python's own -g is left out
 
@@ -175,6 +177,19 @@ def test_no_number_of_a_pretended_gpu_is_read_in_silence(shop):
 
     _, warned = reading()
     assert [name for name in ("pretend", "major", *NUMBERS) if name in warned] == []
+
+
+@pytest.mark.real_torch
+def test_the_count_of_pretended_gpus_is_written_down_only_with_a_warning(shop):
+    code = """import sys, torch
+count = torch.cuda.device_count()
+assert list(range(count)) == [0, 1]
+print("looped", file=sys.stderr, flush=True)
+assert f"-DGPUS={count}" == "-DGPUS=2"
+"""
+    result = shop.run("run", "--arch", "8.0;9.0", "--", sys.executable, "-c", code).succeeded()
+    before, _, after = result.stderr.partition("looped")
+    assert "device_count" not in before and "device_count" in after
 
 
 def test_a_missing_symbol_is_a_warning(shop):

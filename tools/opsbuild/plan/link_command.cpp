@@ -79,7 +79,10 @@ void write_library_link(OpPlan& op, const Settings& settings, Plan& plan, const 
   argv = {compiler.path};
   append(argv, compiler.arguments);
   if (!op.op.is_call()) append(argv, compiler.cxx_flags);
-  append(argv, {"-shared", "-Wl,-soname," + soname(op.op.name, op.op.version), "-Wl,-z,noexecstack", "-o", op.library,
+  argv.emplace_back("-shared");
+  // A later call may link this one by the path that torch gives it, and must then look for it there.
+  if (op.op.call.key.empty()) argv.push_back("-Wl,-soname," + soname(op.op.name, op.op.version));
+  append(argv, {"-Wl,-z,noexecstack", "-o", op.library,
                 compiler.linker_writes_depfile ? "-Wl,--dependency-file=" + op.library + ".d" : "-Wl,--trace"});
   append(argv, object_arguments(op, plan));
   add_libraries(op, settings, context);

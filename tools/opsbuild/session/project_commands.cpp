@@ -167,18 +167,23 @@ Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& fold
 // An installer builds in new folders each time. Their names are kept out of the object where the compiler can be told
 // to, so that it serves in the next ones too. What is built in place must keep the names of the lasting folders.
 Movable ProjectReader::movable_for(const Invocation& command, const fs::path& folder) const {
-  if (expand_option_files(command, folder).invocation.has(Role::prefix_map)) return {};
   Movable movable = {{"opsbuild.isolated", request_.isolated}};
-  if (!is_within(request_.build_temp, root_)) movable["opsbuild.temp"] = request_.build_temp;
+  const bool is_temporary =
+      !request_.is_in_place || request_.build_temp.ends_with(".build-temp");  // as setuptools names it
+  if (is_temporary && !is_within(request_.build_temp, root_)) movable["opsbuild.temp"] = request_.build_temp;
   if (!request_.is_in_place) {
     movable.insert({{".", root_},
                     {"opsbuild.packages", machine_.python.site_packages},
                     {"opsbuild.python", machine_.python.include_dir},
                     {"opsbuild.cuda", cuda_home_}});
   }
+  const Strings own_maps = expand_option_files(command, folder).invocation.values(Role::prefix_map);
   std::erase_if(movable, [&](const auto& entry) {
     const std::string& path = entry.second.native();
-    return !entry.second.has_relative_path() || has_text(path, "=") ||
+    const auto maps_it = [&](const std::string& map) {
+      return path.starts_with(map.substr(0, map.find('='))) || map.starts_with(path);
+    };
+    return !entry.second.has_relative_path() || has_text(path, "=") || std::ranges::any_of(own_maps, maps_it) ||
            (command.dialect() == Dialect::nvcc && !is_plain(path));
   });
   return movable;
@@ -209,10 +214,11 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
   compile.object = object_name(compile.source, key);
 
   compile.command = command.with(flags_to_hide(compile.movable, command.dialect()));
-  if (compile.movable.contains("."))
-    append_new(notes,
-               "the project's folder is written as `.` in __FILE__ and debug information, so that the cache works from "
-               "any folder");
+  if (!compile.movable.empty()) {
+    append_new(notes, fmt::format("{} in __FILE__ and debug information, so that the cache works from any folder",
+                                  compile.movable.contains(".") ? "the project's folder is written as `.`"
+                                                                : "some folders outside the project get fixed names"));
+  }
   compile.argv = with_absolute_paths(compile.command, folder)
                      .with({"-c", compile.source, "-o", compile.object, "-MD", "-MF", compile.object + ".d"})
                      .words();

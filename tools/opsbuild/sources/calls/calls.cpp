@@ -97,6 +97,12 @@ Op read_live_call(const fs::path& notes, const fs::path& texts) {
     const fs::path kept = texts / hash_file(text) / source;
     if (hash_file(kept) != hash_file(text)) replace_file(kept, read_file(text));
     add_copy(kept, call.folder, op.settings);
+    // torch would have written the text into its folder, and __FILE__ says so.
+    const std::string map = fmt::format("-fmacro-prefix-map={}={}", kept.parent_path().string(), call.folder);
+    if (call.folder.empty() || has_text(call.folder, "=")) continue;
+    if (!is_cuda_source(kept)) op.call.cxx_flags.insert(op.call.cxx_flags.begin(), map);
+    if (is_cuda_source(kept) && is_plain(map))
+      op.call.nvcc_flags.insert(op.call.nvcc_flags.begin(), "-Xcompiler=" + map);
   }
   op.root = fs::path(op.settings.sources.at(0)).parent_path();
   return op;

@@ -15,8 +15,7 @@ import re
 from pathlib import Path
 from typing import Iterator, Sequence
 
-_INCLUDE = re.compile(r"^\s*#\s*include\b", re.MULTILINE)
-_OWN_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+_INCLUDE = re.compile(r'^\s*#\s*include\b\s*(?:["<]([^">]+)[">])?', re.MULTILINE)
 _MACRO = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 # Pragmas that last, and signs that a macro of the file's may be a header's too.
 _MEDDLING = re.compile(r"#\s*(pragma\s+(?!omp|unroll|once)|undef\b|ifndef\s+(\w+)\s+#\s*define\s+\2\b)")
@@ -42,8 +41,12 @@ def _private_names(text: str) -> set[str]:
     return {*_STATIC_NAME.findall(text), *_NAME.findall("\n".join(_UNNAMED_NAMESPACE.findall(text)))}
 
 
+def included_names(text: str) -> list[str]:
+    return list(filter(None, _INCLUDE.findall(text)))
+
+
 def own_headers(path: str, include_dirs: Sequence[str], seen: set[str]) -> Iterator[str]:
-    for name in _OWN_INCLUDE.findall(_text(path)):
+    for name in included_names(_text(path)):
         places = (os.path.normpath(os.path.join(folder, name)) for folder in (os.path.dirname(path), *include_dirs))
         header = next(filter(os.path.isfile, places), None)
         if header and header not in seen:

@@ -33,7 +33,7 @@ _PLACEHOLDER = "deepspeed_not_implemented"
 # Each of these is decided by the plan, has no place among compile flags, or is only for debuggers.
 _DROPPED_ROLES = (*GPU_ARCHS, "debug", "shared", "position", "threads", "standard", "library", "library_folder")
 
-_CUDA_HEADER = re.compile(rb'#\s*include\s*[<"][^>"]*(cuda|cublas|curand|cufile|nccl)', re.IGNORECASE)
+_CUDA_HEADER = re.compile("cuda|cublas|curand|cufile|nccl", re.IGNORECASE)
 _DRIVER_CALL = re.compile(rb"\b(cu(?!File)[A-Z]\w*)\s*\(")
 _DRIVER_ERROR_NAME = os.path.join(os.path.dirname(joining.__file__), "driver_error_name.cpp")
 
@@ -196,7 +196,11 @@ class _BuilderReader:
             sources if joins else [], call.header_folders("cc", "nvcc"), installed_deepspeed.folder()
         )
         with_cuda = call.has_gpu_code or (
-            call.with_cuda and (not self._sources_decide or bool(_CUDA_HEADER.search(text)))
+            call.with_cuda
+            and (
+                not self._sources_decide
+                or any(map(_CUDA_HEADER.search, joining.included_names(text.decode(errors="replace"))))
+            )
         )
         unwanted = ["cudart"] if with_cuda else ["cudart", "cublas", "curand"]
         # Linking libcuda makes an op need a driver just to load.

@@ -48,9 +48,5 @@ def leave_library(library: str, folder: str, name: str) -> None:
 def clear_place(folder: str, name: str) -> None:
     """Before torch builds there. A job that was killed may have left a link."""
     with contextlib.suppress(OSError):
-        if (
-            folder
-            and os.path.islink(place := os.path.join(folder, f"{name}.so"))
-            and "libopsbuild_" in os.readlink(place)
-        ):
+        if os.path.islink(place := os.path.join(folder, f"{name}.so")) and "libopsbuild_" in os.readlink(place):
             os.remove(place)

@@ -34,6 +34,11 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:16]
 
 
+def _rank_in_search(option: Option) -> int:
+    """nvcc puts what is handed to the host compiler first, and that puts what is handed to the preprocessor last."""
+    return {"cc": 0, "nvcc": 1}.get(option.dialect, 2)
+
+
 @dataclass
 class Call:
     name: str
@@ -63,9 +68,12 @@ class Call:
 
     def header_folders(self, *dialects: str) -> list[str]:
         """A compiler searches -I folders before -isystem ones, and a folder that is both with the latter."""
-        early, late = (
-            [f for d in dialects for f in self.flags(d).values(r)] for r in ("include_folder", "system_folder")
-        )
+
+        def named(role: str) -> list[str]:
+            each = (sorted(self.flags(dialect).options(role), key=_rank_in_search) for dialect in dialects)
+            return [option.value for options in each for option in options]
+
+        early, late = named("include_folder"), named("system_folder")
         return list(dict.fromkeys([*(folder for folder in (*self.include_dirs, *early) if folder not in late), *late]))
 
     @property
@@ -105,16 +113,26 @@ def _listed(value: Any) -> list[str]:
 
 
 def _words(flags: Any, folder: str) -> list[str]:
-    """torch joins the flags with spaces and writes them into a ninja file, where `$$` gives the shell one `$`."""
+    """torch joins the flags with spaces and writes them into a ninja file, where `$$` gives the shell one `$`.
+
+    Raises ValueError if the shell could not read them.
+    """
     written = " ".join(_listed(flags))
     if not any(sign in written for sign in "$`~*?"):
         return shlex.split(written)
     # ninja takes a single `$` for the start of one of its own variables, and those are all empty here.
     text = "$".join(re.sub(r"\$(\{[\w.-]*\}|[\w-]+)", "", part) for part in written.split("$$"))
-    printed = subprocess.run(
-        ["/bin/sh", "-c", f"printf '%s\\0' {text}"], capture_output=True, cwd=folder or None, check=False
-    ).stdout
-    return [os.fsdecode(word) for word in printed.split(b"\0") if word]
+    shell = ["/bin/sh", "-c", f"printf '%s\\0' {text}"]
+    done = subprocess.run(shell, capture_output=True, cwd=folder or None, check=False)
+    if done.returncode != 0:
+        raise ValueError(done.stderr.decode(errors="replace").strip())
+    return [os.fsdecode(word) for word in done.stdout.split(b"\0") if word]
+
+
+def _keeps_nvccs_standard(flags: Any) -> bool:
+    """torch puts its own standard last, unless an item begins with the one spelling that it knows."""
+    starts = Invocation("nvcc", [word for item in _listed(flags) for word in item.split()[:1]])
+    return ("-std=",) in [option.lead for option in starts.options("standard")]
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -144,7 +162,14 @@ def _describe(arguments: Mapping[str, Any], sources: list[Source], cuda_home: st
     paths = (os.path.abspath(path.strip()) for path in _listed(arguments.get("extra_include_paths")))
     call.include_dirs = [path for path in dict.fromkeys(paths) if not is_toolkits(path)]
     call.cxx_flags = flags_of("cc", "extra_cflags").words
-    call.nvcc_flags = flags_of("nvcc", "extra_cuda_cflags").words if call.has_gpu_code else []
+    if call.has_gpu_code:
+        nvcc, keeps_standard = (
+            flags_of("nvcc", "extra_cuda_cflags"),
+            _keeps_nvccs_standard(arguments.get("extra_cuda_cflags")),
+        )
+        call.nvcc_flags = nvcc.rewritten(
+            lambda o: o if keeps_standard or (o.role, o.dialect) != ("standard", "nvcc") else None
+        ).words
     link = flags_of("cc", "extra_ldflags").with_absolute_paths(folder or "/nonexistent")
     if not link.options("link_mode", "input", "option_file"):  # the libraries' place among the flags is free
         call.libraries, link = link.values("library"), link.without("library")

@@ -71,6 +71,20 @@ def _add_version(call: Call) -> None:
     call.extension_name = f"{call.name}_v{version}" if version else call.name
 
 
+def _read_call(describe: _Describe, arguments: Mapping[str, Any], module: Any) -> Call:
+    if any(map(arguments.get, ("is_standalone", "with_sycl", "sycl_sources"))):
+        cause = "opsbuild builds neither programs nor SYCL code"
+        raise OpUnavailable(arguments["name"], "missing", cause, "run this where a compiler is allowed")
+    try:
+        call = describe(arguments, getattr(module, "CUDA_HOME", None), _folder_of(arguments, module))
+    except ValueError as error:
+        cause = f"a shell cannot read its flags ({error})"
+        raise OpUnavailable(arguments["name"], "failed", cause, "quote them as you would in a shell") from None
+    _add_version(call)
+    _add_listed_archs(call, module)
+    return call
+
+
 def _open(call: Call, prefix: str, record: Record) -> loader.OpenBuild:
     library = records.library_path(prefix, record)
     if library not in _served:
@@ -111,24 +125,16 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
                     *map(_own_copy, bound.args), **{key: _own_copy(value) for key, value in bound.kwargs.items()}
                 )
 
-        run = session.building()
+        run, cuda_home, call = session.building(), getattr(module, "CUDA_HOME", None), None
         try:
-            if any(map(arguments.get, ("is_standalone", "with_sycl", "sycl_sources"))):
-                cause = "opsbuild builds neither programs nor SYCL code"
-                raise OpUnavailable(arguments["name"], "missing", cause, "run this where a compiler is allowed")
-            cuda_home = getattr(module, "CUDA_HOME", None)
-            call = describe(arguments, cuda_home, _folder_of(arguments, module))
-            _add_version(call)
-            _add_listed_archs(call, module)
+            call = _read_call(describe, arguments, module)
             notes.capture(call)
-            if call.extension_name != call.name and call.folder:  # torch has not seen the calls that were served
-                arguments.update(name=call.extension_name, build_directory=call.folder)
-            try:
-                opened = _open(call, *(on_the_spot.build(run, call, cuda_home or "") if run else matching.find(call)))
-            except OpUnavailable:
-                build_folder.clear_place(call.folder, call.extension_name)
-                raise
+            opened = _open(call, *(on_the_spot.build(run, call, cuda_home or "") if run else matching.find(call)))
         except OpUnavailable as refusal:
+            if call and call.folder:
+                build_folder.clear_place(call.folder, call.extension_name)
+                if call.extension_name != call.name:  # torch has not seen the calls that were served
+                    arguments.update(name=call.extension_name, build_directory=call.folder)
             if run:
                 return on_the_spot.compile_with_torch(run, refusal, leave_to_torch)
             if not variable("OPSBUILD_CAPTURE"):

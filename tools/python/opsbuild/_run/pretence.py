@@ -13,6 +13,8 @@ from typing import Any, Callable, ClassVar
 from opsbuild._serving import session
 from opsbuild._serving.invocation import GPU_ARCHS, Invocation
 
+_FIX = "if the code depends on it, build where the real GPU is visible, or tell the project the true number"
+
 
 def _told_to_others(truth: Callable[..., Any], pretended: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(truth)
@@ -22,6 +24,24 @@ def _told_to_others(truth: Callable[..., Any], pretended: Callable[..., Any]) ->
         return (truth if is_torch else pretended)(*args, **kwargs)
 
     return answer
+
+
+def _warn_of_made_up(run: session.Session, name: str, answer: str) -> None:
+    run.warn(f"the command has asked for `{name}` of the GPU that --arch only pretends, and has got {answer}", _FIX)
+
+
+def _device_count(run: session.Session) -> int:
+    """Most builds only loop over it. It can reach a compiler only as text."""
+
+    class Count(int):
+        def __repr__(self) -> str:
+            _warn_of_made_up(run, "device_count", f"the made-up number {int(self)}")
+            return repr(int(self))
+
+        def __format__(self, spec: str) -> str:
+            return format(int(repr(self)), spec)
+
+    return Count(len(run.facts.pretended_gpus)) if run.facts.pretended_gpus else 0
 
 
 class _Properties:
@@ -41,12 +61,10 @@ class _Properties:
     def __getattr__(self, name: str) -> int:
         if name.startswith("_"):
             raise AttributeError(name)
-        fix = "if the code depends on it, build where the real GPU is visible, or tell the project the true number"
-        told = f"the made-up number {self._MADE_UP[name]}" if name in self._MADE_UP else "no answer"
-        cause = f"the command has asked for `{name}` of the GPU that --arch only pretends, and has got {told}"
-        self._run.warn(cause, fix)
         if name not in self._MADE_UP:
-            raise AttributeError(f"`opsbuild run --arch` only pretends a GPU, and does not know its `{name}`; {fix}")
+            _warn_of_made_up(self._run, name, "no answer")  # it may go on with a default of its own
+            raise AttributeError(f"`opsbuild run --arch` only pretends a GPU, and does not know its `{name}`; {_FIX}")
+        _warn_of_made_up(self._run, name, f"the made-up number {self._MADE_UP[name]}")
         return int(self._MADE_UP[name])
 
 
@@ -63,7 +81,10 @@ def _answers(torch: Any, run: session.Session) -> dict[str, Callable[..., Any]]:
             "run the work itself on a machine that has one, without `opsbuild run`"
         )
 
-    answers: dict[str, Callable[..., Any]] = {"is_available": lambda: bool(gpus), "device_count": lambda: len(gpus)}
+    answers: dict[str, Callable[..., Any]] = {
+        "is_available": lambda: bool(gpus),
+        "device_count": lambda: _device_count(run),
+    }
     if gpus:
         torch.cuda._lazy_init = refuse
         answers.update(
