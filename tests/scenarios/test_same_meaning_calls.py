@@ -284,18 +284,11 @@ def test_flags_that_no_shell_can_read_fail_as_they_do_in_torch(shop):
     assert all("a shell cannot read its flags" in error for error in column(program.later(), "error").values())
 
 
-def test_a_run_asks_the_compiler_about_itself_once(shop):
+def test_a_run_probes_the_machine_once(shop):
     compiler = shop.script("counting/c++", f'echo "$*" >> {shop.folder}/asked\nexec {shutil.which("c++")} "$@"')
-
-    def questions(count):
-        shutil.rmtree(shop.prefix, ignore_errors=True)
-        (shop.folder / "asked").write_text("")
-        calls = {f"op_{count}_{number}": call(f"op_{count}_{number}") for number in range(count)}
-        Calls(shop, calls).under_run("--strict", env={"CXX": compiler})
-        return [line for line in (shop.folder / "asked").read_text().splitlines() if f"op_{count}_" not in line]
-
-    questions(1)  # fills the caches
-    assert len(questions(4)) == len(questions(2))
+    calls = {"first": call("first"), "second": call("second"), "third": call("third", own_process=True)}
+    Calls(shop, calls).under_run("--strict", env={"CXX": compiler})
+    assert (shop.folder / "asked").read_text().splitlines().count("--version") == 1
 
 
 COUNTS_READS = """import collections, json, os, sys
