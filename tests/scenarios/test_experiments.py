@@ -50,12 +50,6 @@ def test_the_error_comes_before_the_experiments_and_ctrl_c_stops_them(quick):
     assert "at once" in quick.row()["reason"]
 
 
-@pytest.mark.slow
-def test_experiments_end_at_their_time_limit(quick):
-    hangs = quick.op("#error at once").compiler('case "$*" in *-Wfatal-errors*) exec sleep 600;; esac')
-    quick.execute([quick.command, *quick.arguments("build")], hangs, timeout_s=120).failed("at once", "ran out of time")
-
-
 def test_a_step_that_passes_unchanged_blames_nothing(quick):
     once = quick.op(cxx_flags=["-O3"]).compiler(f"mkdir {quick.folder}/once 2>/dev/null && echo 'error: odd' && exit 1")
     quick.build(env=once).failed("repeated with no change", "build again")
@@ -118,7 +112,7 @@ def test_the_source_or_the_library_with_a_missing_symbol_is_found(quick):
 @pytest.mark.parametrize(
     ("other", "cause", "fix"),
     [
-        ("int given() { return 1; }", 'extern "C"', "in both places"),
+        ("int given() { return 1; }", "but defines `given()`", 'extern "C"'),
         ('#ifdef FAST\nextern "C" int given() { return 1; }\n#endif', "macro FAST", '"-DFAST"'),
     ],
 )
@@ -147,14 +141,12 @@ def test_inspect_finds_a_library_that_the_loader_does_not(quick):
     assert not quick.run("inspect", library, "--torch", quick.tools, "--json", "--no-diagnose").json["fix_tried"]
 
 
-@pytest.mark.slow
 def test_a_variable_that_keeps_torch_from_loading(shop):
     broken = shop.shared_object("old/libc10.so", plain_source(), "-Wl,-soname,libc10.so")
     result = shop.op().build(env={"LD_PRELOAD": broken})
     result.failed("itself does not load", "unset LD_PRELOAD; without it")
 
 
-@pytest.mark.slow
 def test_the_lowest_architecture_that_compiles_is_found(shop):
     source = "__global__ void f(int* x) { *x = __reduce_add_sync(~0u, *x); }\n" + KERNEL
     shop.op(files={"k.cu": source}, sources=["k.cu"])
@@ -167,7 +159,6 @@ def test_run_finds_the_fix_for_a_setup_py(shop):
     assert result.status != 0 and "hint: unset CPLUS_INCLUDE_PATH; without it" in result.stderr.split("\nerror: ")[-1]
 
 
-@pytest.mark.slow
 def test_run_finds_the_fix_for_a_link_and_a_jit_call(shop):
     extension = (
         '[CppExtension("demo._C", ["module.cpp"], define_macros=[("ANSWER", "1")], extra_link_args=["-Wl,--odd"])]'
@@ -187,17 +178,16 @@ def test_hiding_the_faulty_code_is_no_cure(quick):
     assert "FAST" not in told.stderr.partition("hint: ")[2]
 
 
-@pytest.mark.slow
 def test_a_slip_is_not_blamed_on_the_architecture_in_its_files_name(shop):
     source = "__global__ void f(int* x) {\n#if __CUDA_ARCH__ == 900\n*x = 1 1;\n#endif\n}"
     shop.op(files={"k_sm90.cu": source}, sources=["k_sm90.cu"]).build("--arch", "9.0", cuda=True).failed("(3)", "mend")
 
 
-def test_a_needed_source_is_not_dropped_to_cure_a_link(quick):
-    shared = '#include "h.h"\n' + "".join(f"// line {number}\n" for number in range(9))
-    files = {"h.h": "int helper() { return 1; }", "b(1.cpp": shared + "int mul() { return helper(); }"}
-    quick.op(shared + "int add() { return helper(); }", files, sources=["*.cpp"])
-    quick.build().failed("h.h defines it", "mark `helper` as inline")
+def test_a_header_that_the_code_no_longer_gets_through_another_is_found(quick):
+    quick.op("float top = FLT_MAX;").build().failed("FLT_MAX", ["add `#include <cfloat>`", "the file compiles"])
+    files = {"lib/a.h": "// See lib::sequence.", "lib/sequence.h": "namespace lib { void sequence(); }"}
+    quick.op("namespace lib {}\nauto f = lib::sequence;", files, include_dirs=["."])
+    quick.build().failed("sequence", ["add `#include <lib/sequence.h>`", "the file compiles"])
 
 
 def test_another_packages_header_of_that_name_is_no_cure(shop):

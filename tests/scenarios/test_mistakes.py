@@ -33,7 +33,6 @@ def test_a_library_named_with_its_lib(shop):
     shop.op(libraries=["libm"]).build("demo").failed("liblibm.so", 'write "m"')
 
 
-@pytest.mark.slow
 def test_code_for_one_architecture_alone(shop):
     table = '[op.demo.cuda]\nsources = ["k.cu"]\n'
     shop.op(files={"k.cu": HOPPER_KERNEL}, tables=table)
@@ -42,14 +41,12 @@ def test_code_for_one_architecture_alone(shop):
     assert shop.row()["gpu_archs"] == ["9.0a"]
 
 
-@pytest.mark.slow
 def test_a_flood_of_warnings_fails_nothing(shop):
     noisy = shop.script("launcher", 'yes "a.h:1: warning: noise" | head -c 20000000; exec "$@"')
     shop.ops(demo=plain_source(), other=plain_source()).build("--launcher", noisy).succeeded("2 built")
 
 
 @pytest.mark.parametrize("env", [{"CXXFLAGS": "-I inc"}, {"CXXFLAGS": "-isystem inc"}, {"CPATH": "inc"}])
-@pytest.mark.slow
 def test_relative_paths_in_variables_mean_the_current_folder(shop, env):
     shop.write("../inc/own.h", plain_source(7))
     shop.script("launcher", 'exec "$@"')
@@ -81,14 +78,12 @@ def test_the_report_points_to_a_later_prefix_that_has_the_op(built):
     assert f"also searches {built.prefix}" in row["reason"] and f"--prefix {built.prefix}" in row["fix"]
 
 
-@pytest.mark.slow
 def test_a_check_sees_ops_that_were_built_before(shop, fake_driver):
     shop.ops(first=plain_source()).build().succeeded()
     shop.op(files={"check.py": "import opsbuild\nopsbuild.load('first')\n"}, check="check.py")
     shop.build(env=fake_driver("9.0")).succeeded("running the checks")
 
 
-@pytest.mark.slow
 def test_two_libraries_of_classes_in_one_namespace_do_not_abort(shop):
     source = """#include <torch/custom_class.h>
 struct Box : torch::CustomClassHolder {};

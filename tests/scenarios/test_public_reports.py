@@ -23,6 +23,10 @@ class Case:
     setup: str = ""  # a shell script, in which $PYTHON has torch
     env: dict = field(default_factory=dict)  # {src} stands for the manifest's folder
     arch: str = ""
+    # Where the real compile is very slow, tests/unit/inquiry_test.cpp replays the tool's saved `output`, and the run
+    # here is left out of CI. The step `passes_with` some text in its command or source, or `passes_without` it. `flags`
+    # are what the manifest's `key` puts in the command. It may also have `fails_to_load` and `empty_files`.
+    replay: dict = field(default_factory=dict)
 
     def needs_torch(self):
         texts = [self.setup, *self.files.values()]
@@ -45,13 +49,13 @@ def read_cases(file):
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, id=name, marks=[pytest.mark.slow] if case.needs_torch() else [])
+        pytest.param(case, id=name, marks=[pytest.mark.slow, pytest.mark.real_torch] if case.replay else [])
         for file in sorted((Path(__file__).parents[1] / "data/reports").glob("*.toml"))
         for name, case in read_cases(file).items()
     ],
 )
-def test_a_reported_failure_is_explained(shop, quick, case):
-    result = case.build(shop if case.needs_torch() else quick)
+def test_a_reported_failure_is_explained(request, case):
+    result = case.build(request.getfixturevalue("shop" if case.needs_torch() else "quick"))
     if not case.cause:
         result.succeeded("1 built")
         return

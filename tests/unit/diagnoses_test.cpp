@@ -9,23 +9,22 @@ namespace {
 // Each sample in the file follows a line "=== where it came from | kind | text that the cause or the fix holds".
 void check_table(std::span<const Diagnosis> table, const std::string& file) {
   Facts facts = toolchain_facts(usual_machine(), usual_machine().compiler, usual_machine().toolkit, "/build/work");
-  facts.insert({{"library_mount", "/mnt"},
-                {"modules", "none"},
-                {"module_fix", "rename it"},
-                {"why_opened", ""},
-                {"details", ""}});
+  facts.insert({{"library_mount", "/mnt"}, {"modules", "none"}, {"why_opened", ""}, {"details", ""}});
   std::vector<bool> shown(table.size());
   for (const std::string& sample : split(replace_all("\n" + read_file(file), "\n=== ", "\1"), "\1")) {
     const Strings head = split(first_line(sample), "|");
     const std::string output = sample.substr(sample.find('\n'));
     INFO(sample);
     const bool is_compile = table.data() == compile_diagnoses().data();
-    const Problem problem =
-        (is_compile ? diagnose_output(output, facts) : match_diagnosis(table, output, facts)).value_or(Guess()).problem;
+    const Problem problem = (is_compile ? diagnose_output(output, facts) : match_diagnosis(table, output, facts))
+                                .value_or(Guess())
+                                .finding.told(DefinedBy::manifest);
     CHECK(kind_name(problem.kind) == trim(head.at(1)));
     CHECK_HAS(problem.cause + problem.fix, trim(head.at(2)));
     for (size_t row = 0; row < table.size(); ++row) {
-      if (match_diagnosis(table.subspan(row, 1), output, facts).value_or(Guess()).problem == problem) shown[row] = true;
+      if (match_diagnosis(table.subspan(row, 1), output, facts).value_or(Guess()).finding.told(DefinedBy::manifest) ==
+          problem)
+        shown[row] = true;
     }
   }
   for (size_t row = 0; row < table.size(); ++row) {

@@ -2,28 +2,20 @@
 
 #include "diagnose/linkage.hpp"
 #include "diagnose/messages.hpp"
+#include "experiment/clue.hpp"
 #include "experiment/lab.hpp"
-#include "experiment/source_text.hpp"
 #include "support/annotations.hpp"
 #include "support/place.hpp"
 #include "testing.hpp"
 
 namespace opsbuild {
 
-TEST_CASE("flags are cut into units with nothing lost, and removing a unit leaves the others") {
-  const Strings words = {"-O2", "-I", "-D", "-Xcompiler", "-Xcompiler=-g", "-isystem", "/a", "x", ""};
-  CHECK(rc::check([&] {
-    const Strings flags = *rc::gen::container<Strings>(rc::gen::elementOf(words));
-    Strings joined;
-    for (const Strings& unit : flag_units(flags)) append(joined, unit);
-    RC_ASSERT(joined == flags);
-    for (const Strings& unit : flag_units(flags)) {
-      Strings fewer = flags;
-      RC_ASSERT(remove_unit(fewer, unit));
-      RC_ASSERT(fewer.size() + unit.size() == flags.size());
-    }
-  }));
-  CHECK(flag_units({"-isystem", "/a", "-Xcompiler=-g", "-O2"}).size() == 3);
+TEST_CASE("removing an argument takes its last occurrence, and leaves the others") {
+  Invocation command = Invocation::of_command({"c++", "-O2", "-isystem", "/a", "-O2", "/O2", "-c", "a.cpp", "-g"});
+  CHECK(source_of(command) == "a.cpp");
+  CHECK_FALSE(remove_argument(command, Invocation(Dialect::cc, {"-I/a"}).arguments()[0]));
+  CHECK(remove_argument(command, Invocation(Dialect::cc, {"-O2"}).arguments()[0]));
+  CHECK(command.words() == Strings{"c++", "-O2", "-isystem", "/a", "/O2", "-c", "a.cpp", "-g"});
 }
 
 TEST_CASE("an error is the same with other temporary files, and not on another line") {
@@ -62,8 +54,7 @@ TEST_CASE("any text is safe to read as a tool's output, and stays on one line of
     for (const std::string& line : split(github_annotations("error", text, "/"), "\r\n")) {
       RC_ASSERT(line.starts_with("::error "));
     }
-    RC_ASSERT(has_text(text, line_of(text, *rc::gen::inRange(1, 9))));
-    RC_ASSERT(has_text(text, macro_tested_before(text, "#endif")));
+    for (const std::string& macro : macros_tested_in(text)) RC_ASSERT(has_text(text, macro));
     RC_ASSERT(!has_text(unqualified_name(text), ":"));
   }));
 }

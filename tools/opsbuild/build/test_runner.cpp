@@ -208,7 +208,8 @@ FailedWork TestRunner::describe(const LoadTest& test, const TestResult& result, 
                   .output = result.output,
                   .library = test.library,
                   .load = [this, test](const LoadRequest& request) { return repeat(test, request); }};
-  work.error = std::exchange(work.guess.problem.cause, "");
+  work.error = std::exchange(work.guess.finding.cause, "");
+  if (origin) work.project = {*origin};
   return work;
 }
 

@@ -182,7 +182,7 @@ class ObjectMaker {
       return true;
     }
     const Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, place_.options.work);
-    const Kind kind = diagnose_output(output, facts).value_or(Guess()).problem.kind;
+    const Kind kind = diagnose_output(output, facts).value_or(Guess()).finding.kind;
     if (kind == Kind::out_of_memory && jobs > 1 && pending_.size() > 1) {
       if (!std::exchange(runs_alone_, true))
         print_note("note: memory ran out, so the remaining files are compiled one at a time");

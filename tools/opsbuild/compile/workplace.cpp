@@ -30,7 +30,7 @@ void Workplace::run(const std::vector<Step>& steps, int jobs,
 Problem Workplace::why_unfinished() const {
   const auto known =
       diagnose_output(ninja_ending_, toolchain_facts(machine, machine.compiler, machine.toolkit, options.work));
-  if (known) return known->problem;
+  if (known) return known->finding.told(DefinedBy::package);
   return {fmt::format("{} did not build it: it {}", machine.ninja.path.string(), ninja_ending_),
           "build again; if it recurs, run `pip install --force-reinstall ninja`", Kind::ninja_broken};
 }

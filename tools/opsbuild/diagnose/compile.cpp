@@ -73,21 +73,15 @@ Facts toolchain_facts(const Platform& platform, const Compiler& compiler, const 
                       const fs::path& build_dir) {
   Facts facts = platform_facts(platform);
   if (platform.torch.cuda.empty()) facts["wanted_cuda"] = toolkit.version;
-  facts.insert(
-      {{"compiler", compiler.path},
-       {"compiler_version", compiler.description()},
-       {"host_compiler", toolkit.host_compiler},
-       {"cuda", toolkit.version},
-       {"cuda_home", toolkit.home},
-       {"cuda_parts", "nvcc is " + toolkit.version},
-       {"cuda_headers_place", "the CUDA toolkit in " + toolkit.home.string()},
-       {"cuda_headers_fix", fmt::format("install the headers: `pip install 'cuda-toolkit[cudart,crt,cccl]=={}.*'`, "
-                                        "or conda's cuda-cudart-dev",
-                                        facts["wanted_cuda"])},
-       {"without_cuda", ""},
-       {"build_dir", build_dir.parent_path()},
-       {"build_mount", mount_point(build_dir)},
-       {"fewer_jobs", "1"}});
+  facts.insert({{"compiler", compiler.path},
+                {"compiler_version", compiler.description()},
+                {"host_compiler", toolkit.host_compiler},
+                {"cuda", toolkit.version},
+                {"cuda_home", toolkit.home},
+                {"cuda_parts", "nvcc is " + toolkit.version},
+                {"build_dir", build_dir.parent_path()},
+                {"build_mount", mount_point(build_dir)},
+                {"fewer_jobs", "1"}});
   return facts;
 }
 
@@ -104,6 +98,12 @@ std::optional<Guess> diagnose_output(std::string_view output, const Facts& facts
     has_error_in_source |= is_in_source;
   }
   return match_diagnosis(compile_diagnoses(), statements, facts);
+}
+
+Guess diagnose_missing_library(const std::string& name, const Machine& machine) {
+  Facts facts = platform_facts(machine);
+  facts["compiler"] = machine.compiler.path;
+  return match_diagnosis(compile_diagnoses(), "cannot find -l" + name, facts).value_or(Guess());
 }
 
 std::string first_error(std::string_view output) {

@@ -19,6 +19,9 @@ Facts toolchain_facts(const Platform& platform, const Compiler& compiler, const 
 
 std::optional<Guess> diagnose_output(std::string_view output, const Facts& facts);
 
+// What the table says of a library that the linker would not find, for a build that has not started.
+Guess diagnose_missing_library(const std::string& name, const Machine& machine);
+
 bool states_error(const std::string& line);
 
 // The first line that states an error, past warnings, notes and include chains; else the last line.

@@ -18,31 +18,14 @@ std::string fill_in(std::string_view text, const Strings& groups, const Facts& f
 
 }  // namespace
 
-std::string fix_for(const Origin& origin, const Problem& problem) {
-  if (origin.defined_by == DefinedBy::manifest || problem.is_tried ||
-      !search("the op's|to the op|abi = |min_arch|link_flags|--cpu", problem.fix))
-    return problem.fix;
-  switch (problem.kind) {
-    case Kind::arch_below_op:
-    case Kind::arch_not_in_nvcc:
-      return "name only GPUs that this code is written for, with --arch";
-    case Kind::dev_package_missing:
-      return "install the development package that has it, or add its folder to CPATH or, for a library, to "
-             "LIBRARY_PATH";
-    case Kind::torch_cpu_only:
-      return "install a CUDA build of torch";
-    default:
-      return "";
-  }
-}
-
 std::optional<Guess> match_diagnosis(std::span<const Diagnosis> table, std::string_view output, const Facts& facts) {
   for (const Diagnosis& row : table) {
     if (const std::optional<Strings> groups = search(row.pattern, output)) {
       const auto filled = [&](const char* text) { return fill_in(text, *groups, facts); };
-      return Guess{{filled(row.cause), filled(row.fix), row.kind},
+      const Fix fix(row.change.action, split(filled(row.change.value), " "), filled(row.advice));
+      return Guess{{filled(row.cause), fix, row.kind},
                    row.trust,
-                   {row.flags, filled(row.old_text), filled(row.new_text)}};
+                   {filled(row.rewrite.old_text), filled(row.rewrite.new_text), row.rewrite.header}};
     }
   }
   return std::nullopt;

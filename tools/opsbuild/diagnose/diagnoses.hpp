@@ -17,12 +17,18 @@ struct Diagnosis {
   Kind kind;
   const char* pattern;  // POSIX extended, tried on each line
   const char* cause;
-  const char* fix;
+  const char* advice;
   Trust trust = Trust::all;
-  // A Remedy, by which the fix is tried.
-  const char* flags = "";
-  const char* old_text = "";
-  const char* new_text = "";
+  // The rest of the Fix, and a Rewrite.
+  struct {
+    Action action = Action::none;
+    const char* value = "";
+  } change = {};
+  struct {
+    const char* old_text = "";
+    const char* new_text = "";
+    const char* header = "";
+  } rewrite = {};
 };
 
 using Facts = std::map<std::string, std::string>;
@@ -32,8 +38,5 @@ std::span<const Diagnosis> compile_diagnoses();
 std::span<const Diagnosis> load_diagnoses();
 
 std::optional<Guess> match_diagnosis(std::span<const Diagnosis> table, std::string_view output, const Facts& facts);
-
-// The problem's fix, or one that names no key of a manifest if the op has none. That may be empty.
-std::string fix_for(const Origin& origin, const Problem& problem);
 
 }  // namespace opsbuild

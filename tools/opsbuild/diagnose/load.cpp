@@ -11,10 +11,6 @@
 namespace opsbuild {
 namespace {
 
-bool can_be_edited(const LoadFailure& failure) {
-  return failure.origin && failure.origin->defined_by == DefinedBy::manifest;
-}
-
 bool uses_old_string(const std::string& symbol) {
   return has_text(demangle(symbol), "std::string") || has_text(demangle(symbol), "std::basic_string");
 }
@@ -34,70 +30,30 @@ std::string expected_provider(const std::string& symbol) {
   return plain.starts_with("c10::") ? "libc10.so" : "libtorch_cpu.so";
 }
 
-// The library may define nearly what it asks for. The cause follows the symbol's name.
-std::optional<Problem> near_miss(const std::string& symbol, const Elf& elf) {
-  const std::string plain = demangle(symbol);
-  if (plain.starts_with("vtable for ") || plain.starts_with("typeinfo for ")) {
-    return Problem{", which is made only where the class's first virtual function is defined",
-                   "define each of its virtual functions, the destructor too, or mark them `= 0`; if it is another's "
-                   "class, link that library"};
-  }
-  const std::string name = unqualified_name(symbol);
-  const bool is_template = has_text(plain.substr(0, plain.find('(')), "<");
-  for (const std::string& own : is_torch_cxx_symbol(symbol) ? Strings() : elf.defined) {
-    if (name.empty() || !has_text(own, name) || unqualified_name(own) != name) continue;
-    const std::string theirs = demangle(own);
-    if (own.starts_with("_Z") != symbol.starts_with("_Z")) {
-      return Problem{fmt::format(", but defines `{}`: one is declared extern \"C\", and the other is not", theirs),
-                     "declare it extern \"C\" in both places, as in one header that both files include"};
-    }
-    if (is_template) {
-      return Problem{fmt::format(", but has that template only as `{}`", theirs),
-                     "instantiate it for these arguments too, in the file that defines it, or define it in the header"};
-    }
-    // Many classes have a method of one name.
-    if (has_text(plain, "::" + name) && has_text(theirs, "::" + name) &&
-        plain.substr(0, plain.find('(')) != theirs.substr(0, theirs.find('(')))
-      continue;
-    return Problem{fmt::format(", but defines `{}`", theirs),
-                   "make the declaration and the definition agree in namespace, parameters and const"};
-  }
-  if (is_template && is_torch_cxx_symbol(symbol)) {
-    if (!search("at::Tensor(Base)?::", plain)) return std::nullopt;
-    return Problem{", but torch has that template only for its own types",
-                   "use a type that a tensor can hold, such as int64_t or at::Half, and cast the result"};
-  }
-  if (!is_template && has_text(plain, "::") && !has_text(plain, "(") && !is_torch_cxx_symbol(symbol)) {
-    return Problem{", a variable that is declared, and defined nowhere",
-                   "define it in one source, or declare it `inline` (`static inline` in a class); if it is another's, "
-                   "link that library"};
-  }
-  if (!is_template) return std::nullopt;
-  return Problem{", a template that no file instantiates for these arguments",
-                 "instantiate it in the file that defines it, or define it in the header"};
-}
-
-// A library that the op links may have the function with other parameters. The cause follows the symbol's name.
-std::optional<Problem> other_form_in(const fs::path& library, const std::string& symbol) {
-  const std::string name = unqualified_name(symbol);
-  const auto without_parameters = [](const std::string& mangled) { return split(demangle(mangled), "([").at(0); };
-  for (const std::string& other : try_read_elf(library, Symbols::read).value_or(Elf()).defined) {
-    if (!has_text(other, name) || !other.starts_with("_Z") || without_parameters(other) != without_parameters(symbol))
-      continue;
-    const std::string cause =
-        fmt::format(", but {}{} has `{}`", library.string(), why_opened(library), demangle(other));
-    if (has_text(other, "cxx11") != has_text(symbol, "cxx11")) {
-      return Problem{cause + ": that library is built with another std::string than torch",
-                     fmt::format("build that library with -D_GLIBCXX_USE_CXX11_ABI={:d}, and the same C++ library",
-                                 has_text(symbol, "cxx11")),
-                     Kind::cxx11_abi};
-    }
-    return Problem{cause, "use the headers and the library of one release", Kind::underlinked};
+// The symbol of the same function with other parameters, or with the other of C's and C++'s linkage.
+std::optional<std::string> other_form(const std::string& symbol, const Elf& elf) {
+  const auto whole_name = [](const std::string& mangled) { return split(demangle(mangled), "([").at(0); };
+  for (const std::string& own : elf.defined) {
+    if (has_text(own, unqualified_name(symbol)) && whole_name(own) == whole_name(symbol)) return own;
   }
   return std::nullopt;
 }
 
-Problem explain_missing_symbols(const LoadFailure& failure, const Platform& platform) {
+// A library that the op links may have the function with other parameters. `needs` is the start of the cause.
+std::optional<Finding> other_form_in(const fs::path& library, const std::string& symbol, const std::string& needs) {
+  const auto other = other_form(symbol, try_read_elf(library, Symbols::read).value_or(Elf()));
+  if (!other) return std::nullopt;
+  const std::string cause =
+      fmt::format("{}, but {}{} has `{}`", needs, library.string(), why_opened(library), demangle(*other));
+  if (has_text(*other, "cxx11") == has_text(symbol, "cxx11"))
+    return Finding{cause, "use the headers and the library of one release", Kind::underlinked};
+  return Finding{cause + ": that library is built with another std::string than torch",
+                 fmt::format("build that library with -D_GLIBCXX_USE_CXX11_ABI={:d}, and the same C++ library",
+                             has_text(symbol, "cxx11")),
+                 Kind::cxx11_abi};
+}
+
+Finding explain_missing_symbols(const LoadFailure& failure, const Platform& platform) {
   const Linkage& linkage = failure.linkage;
   const Strings& missing = linkage.missing_symbols;
   const auto needs = [&](const std::string& symbol) {
@@ -110,8 +66,8 @@ Problem explain_missing_symbols(const LoadFailure& failure, const Platform& plat
     return {fmt::format("it was compiled with _GLIBCXX_USE_CXX11_ABI={} and torch with {}: {}, which torch has only "
                         "for the other std::string",
                         1 - wanted, wanted, needs(symbol)),
-            can_be_edited(failure) ? "remove _GLIBCXX_USE_CXX11_ABI from the op's defines and flags, and from CXXFLAGS"
-                                   : fmt::format("build it again with -D_GLIBCXX_USE_CXX11_ABI={}", wanted),
+            failure.origin ? "remove _GLIBCXX_USE_CXX11_ABI from its flags, and from CXXFLAGS"
+                           : fmt::format("build it again with -D_GLIBCXX_USE_CXX11_ABI={}", wanted),
             Kind::cxx11_abi};
   }
 
@@ -126,10 +82,7 @@ Problem explain_missing_symbols(const LoadFailure& failure, const Platform& plat
     const std::string provider = linkage.unlinked_provider.at(symbol).filename();
     const std::string name = search("^lib([^.]+)", provider).value_or(Strings{"", provider})[1];
     return {fmt::format("{}, which is in {}, but it is not linked with that", needs(symbol), provider),
-            name == "torch_python" && can_be_edited(failure)
-                ? "set abi = \"python\""
-                : fmt::format("link it with -l{0}; in a manifest, add \"{0}\" to `libraries`", name),
-            Kind::underlinked};
+            Fix(Action::add_library, {name}), Kind::underlinked};
   }
   if (is_python_symbol(symbol)) {
     return {fmt::format("{}, which this Python ({}) does not have", needs(symbol),
@@ -145,10 +98,11 @@ Problem explain_missing_symbols(const LoadFailure& failure, const Platform& plat
   }
   for (const auto& [name, file] : is_torch_cxx_symbol(symbol) ? decltype(linkage.needed)() : linkage.needed) {
     if (platform.runtimes.libraries.contains(name)) continue;
-    if (std::optional<Problem> other = other_form_in(file, symbol)) return other->after(needs(symbol));
+    if (std::optional<Finding> other = other_form_in(file, symbol, needs(symbol))) return *other;
   }
-  if (const std::optional<Problem> near = near_miss(symbol, failure.elf)) {
-    return {needs(symbol) + near->cause, near->fix, Kind::underlinked};
+  if (const auto own = is_torch_cxx_symbol(symbol) ? std::nullopt : other_form(symbol, failure.elf)) {
+    return {fmt::format("{}, but defines `{}`", needs(symbol), demangle(*own)),
+            "make the declaration and the definition agree, also in extern \"C\"", Kind::underlinked};
   }
   if (is_torch_cxx_symbol(symbol)) {
     const auto other = linkage.other_spelling.find(symbol);
@@ -159,9 +113,7 @@ Problem explain_missing_symbols(const LoadFailure& failure, const Platform& plat
                 : fmt::format("call a form that torch does export, such as `{}`", demangle(other->second)),
             Kind::underlinked};
   }
-  return {needs(symbol) + ", which none of its sources or loaded libraries defines",
-          can_be_edited(failure) ? "add the file that defines it to the op's `sources`, or its library to `libraries`"
-                                 : "build it again with the source file or the library that defines it",
+  return {needs(symbol) + ", which none of its sources or loaded libraries defines", Action::add_definition,
           Kind::underlinked};
 }
 
@@ -208,24 +160,21 @@ Guess explain_load_failure(const LoadFailure& failure, const Platform& platform)
   const Strings modules = python_modules(failure.elf);
   facts["library_mount"] = mount_point(failure.library);
   facts["modules"] = modules.empty() ? "none" : "`" + modules.front() + "`";
-  if (modules.empty()) {
-    facts["module_fix"] =
-        "add PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or set abi = \"torch\" if it only has operators";
-  } else if (can_be_edited(failure)) {
-    facts["module_fix"] = fmt::format(
-        "add module = \"{}\" to the op, or write PYBIND11_MODULE(TORCH_EXTENSION_NAME, m)", modules.front());
-  } else {
-    facts["module_fix"] = fmt::format("rename the file to {}.so", modules.front());
-  }
   if (has_text(failure.output, "opsbuild: running its exit handlers")) {
     return {{fmt::format("it loads, but the code that it runs when a job ends {}", last_line(failure.output)),
              "look at its static destructors and its atexit functions"},
             Trust::all};
   }
-  if (std::optional<Guess> known = match_diagnosis(load_diagnoses(), failure.output, facts)) return *known;
+  if (std::optional<Guess> known = match_diagnosis(load_diagnoses(), failure.output, facts)) {
+    Fix& fix = known->finding.fix;
+    if (has_text(failure.output, "does not define module export function"))
+      fix = modules.empty() ? Fix(Action::set_abi, {"torch"}, fix.advice)
+                            : Fix(Action::set_module, {modules[0]}, fix.advice);
+    return *known;
+  }
   if (has_text(failure.output, "undefined symbol") && !failure.linkage.missing_symbols.empty()) {
-    const Problem problem = explain_missing_symbols(failure, platform);
-    return {problem, problem.kind == Kind::underlinked || problem.kind == Kind::other ? Trust::none : Trust::cause};
+    const Finding finding = explain_missing_symbols(failure, platform);
+    return {finding, finding.kind == Kind::underlinked ? Trust::none : Trust::cause};
   }
   if (const auto inner = search("(/[^:]+): undefined symbol: ([^ ,]+)", failure.output);
       inner && (*inner)[1] != failure.library) {

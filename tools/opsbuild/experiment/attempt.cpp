@@ -2,41 +2,44 @@
 
 namespace opsbuild {
 
-Tool tool_of_compile(const Strings& argv) {
-  return has_item(argv, "-ccbin") || fs::path(argv.at(0)).filename() == "nvcc" ? Tool::nvcc : Tool::cxx;
+Attempt attempt_at(const FailedWork& work) {
+  Attempt attempt{{}, Invocation::of_command(work.link)};
+  for (const Strings& argv : work.compiles) attempt.compiles.push_back(Invocation::of_command(argv));
+  return attempt;
 }
 
-std::string value_of(const Strings& argv, const std::string& option) {
-  const auto at = std::find(argv.rbegin(), argv.rend(), option);
-  return at == argv.rend() || at == argv.rbegin() ? "" : *(at - 1);
+fs::path source_of(const Invocation& compile) {
+  // A flag that the compiler does not know, such as /O2, counts as an input too.
+  const Strings inputs = compile.values(Role::input);
+  const auto source =
+      std::find_if(inputs.rbegin(), inputs.rend(), [](const fs::path& file) { return file.has_extension(); });
+  return source == inputs.rend() ? "" : *source;
 }
 
-std::vector<Strings> flag_units(const Strings& flags) {
-  static const Strings kTakeAValue = split(
-      "-I -L -D -U -B -l -u -x -z -t -o -isystem -iquote -idirafter -isysroot --sysroot -include -imacros -mllvm "
-      "-ccbin --compiler-bindir -gencode --generate-code -arch -code -std --std --threads -maxrregcount "
-      "--maxrregcount --compiler-options --ptxas-options --param -rdc",
-      " ");
-  std::vector<Strings> units;
-  for (size_t i = 0; i < flags.size(); ++i) {
-    units.push_back({flags[i]});
-    const bool passes_on = flags[i].starts_with("-X") && !has_text(flags[i], "=");
-    if ((passes_on || has_item(kTakeAValue, flags[i])) && i + 1 < flags.size()) units.back().push_back(flags[++i]);
+Invocation compiling_as_c(const Invocation& compile) {
+  return compile.without({Role::standard, Role::language, Role::input}).with({"-x", "c", source_of(compile)});
+}
+
+bool remove_argument(Invocation& command, const Argument& argument) {
+  const Invocation before = command;
+  for (const Option& unwanted : argument.options) {
+    long left = std::ranges::count(command.options(), unwanted);
+    command = command.rewritten([&](const Option& option) { return option != unwanted || --left > 0; });
   }
-  return units;
+  return command != before;
 }
 
-bool remove_unit(Strings& argv, const Strings& unit) {
-  const auto at = std::find_end(argv.begin(), argv.end(), unit.begin(), unit.end());
-  if (at == argv.end()) return false;
-  argv.erase(at, at + static_cast<long>(unit.size()));
-  return true;
+void replace_value(Invocation& command, Roles roles, const std::string& from, const std::string& to) {
+  command = command.rewritten([&](Option& option) {
+    if (roles.has(option.role) && option.value == from) option.value = to;
+    return true;
+  });
 }
 
 void add_flags(Attempt& attempt, Tool tool, const Strings& flags) {
-  if (tool == Tool::linker && !attempt.link.empty()) append(attempt.link, flags);
-  for (Strings& argv : attempt.compiles) {
-    if (tool_of_compile(argv) == tool) append(argv, flags);
+  if (tool == Tool::linker && attempt.has_link()) attempt.link = attempt.link.with(flags);
+  for (Invocation& compile : attempt.compiles) {
+    if (tool_of(compile) == tool) compile = compile.with(flags);
   }
 }
 

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 
 #include "diagnose/compile.hpp"
-#include "model/flags.hpp"
-#include "support/json.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -13,12 +11,12 @@ std::string Clue::error() const {
   return work.stage == Stage::load ? output : first_error(output);
 }
 
-const Strings& Clue::command() const {
+const Invocation& Clue::command() const {
   return work.stage == Stage::compile ? attempt.compiles.at(0) : attempt.link;
 }
 
 Tool Clue::tool() const {
-  return work.stage == Stage::compile ? tool_of_compile(command()) : Tool::linker;
+  return work.stage == Stage::compile ? tool_of(command()) : Tool::linker;
 }
 
 bool Clue::is_own_file(const fs::path& file) const {
@@ -26,7 +24,7 @@ bool Clue::is_own_file(const fs::path& file) const {
   const auto is_inner = [&](const fs::path& folder) {
     return is_within(file, folder) && !is_within(project(), folder);
   };
-  return work.project && is_within(file, project()) && !is_inner(machine.torch.root) &&
+  return !project().empty() && is_within(file, project()) && !is_inner(machine.torch.root) &&
          (machine.python.environment.empty() || !is_inner(machine.python.environment));
 }
 
@@ -49,76 +47,81 @@ std::optional<Place> Clue::own_place() const {
 
 Paths Clue::include_folders() const {
   Paths folders;
-  const Strings& argv = command();
-  for (size_t i = 1; i < argv.size(); ++i) {
-    const std::optional<size_t> at = folder_in_flag(argv[i], argv[i - 1]);
-    if (at && !argv[i].starts_with("-L") && argv[i - 1] != "-L")
-      append_new(folders, work.folder / work.links.real_path(argv[i].substr(*at)));
-  }
+  for (const std::string& folder : command().values(kHeaderFolders))
+    append_new(folders, work.folder / work.links.real_path(folder));
   return folders;
 }
 
 Paths Clue::library_folders() const {
   Paths folders;
-  for (const std::string& word : attempt.link) {
-    if (word.starts_with("-L/")) append_new(folders, word.substr(2));
-    if (word.starts_with('/') && has_text(word, ".so")) append_new(folders, fs::path(word).parent_path());
+  for (const std::string& folder : attempt.link.values(Role::library_folder)) append_new(folders, work.folder / folder);
+  for (const std::string& file : attempt.link.values(Role::input)) {
+    if (has_text(file, ".so")) append_new(folders, (work.folder / file).parent_path());
   }
   return folders;
 }
 
-Strings Clue::nvcc_in_place_of(const Strings& argv) const {
+std::optional<Invocation> Clue::nvcc_in_place_of(const Invocation& compile, const fs::path& source) const {
   const Toolkit& toolkit = machine.toolkit;
-  if (toolkit.nvcc.empty() || toolkit.problem) return {};
-  Strings nvcc = {toolkit.nvcc, "-ccbin", toolkit.host_compiler, "-Xcompiler=-fPIC", "--expt-relaxed-constexpr",
-                  "-x",         "cu"};
-  for (const Strings& unit : flag_units(argv)) {
-    if (has_option({unit[0]}, {"-I", "-isystem", "-D", "-std="}) && is_plain(unit.back())) append(nvcc, unit);
+  if (toolkit.nvcc.empty() || toolkit.problem || !is_plain(source.native())) return std::nullopt;
+  Strings argv = {toolkit.nvcc, "-ccbin", toolkit.host_compiler, "-Xcompiler=-fPIC", "--expt-relaxed-constexpr"};
+  for (const Option& option :
+       compile.options({Role::include_folder, Role::system_folder, Role::define, Role::standard})) {
+    if (is_plain(option.value)) append(argv, option.words());
   }
-  return nvcc;
-}
-
-std::string Clue::library_of(const std::string& name) const {
-  if (search("^(at|c10|torch|caffe2)::|^(THC?[A-Z]|AT_|C10_|TORCH_)", name)) return "torch " + machine.torch.version;
-  if (search("^_?Py[A-Z_]", name)) return "Python " + machine.python.version;
-  const bool is_cuda =
-      search("^(cub|thrust|nvcuda)::|^(cu(da|blas|sparse|solver|fft)?[A-Z]|CU(BLAS|SPARSE)?_)", name).has_value();
-  return is_cuda && !machine.toolkit.version.empty() ? "CUDA " + machine.toolkit.version : "";
+  return Invocation::of_command(argv).with({"-x", "cu", "-c", source});
 }
 
 std::string Clue::written(const fs::path& path) const {
-  return trim(to_text(is_own_file(path) ? path.lexically_relative(project()).string() : path.string()));
+  return is_own_file(path) && is_defined_by(DefinedBy::manifest) ? path.lexically_relative(project()) : path;
 }
 
-Change Clue::adding(Tool to, const Strings& flags) const {
-  const std::string words = shell_join(flags);
-  std::string advice;
-  if (is_defined_by(DefinedBy::manifest)) {
-    Strings items;
-    for (const std::string& flag : flags) items.push_back(trim(to_text(flag)));
-    const char* key = to == Tool::nvcc ? "nvcc_flags" : to == Tool::linker ? "link_flags" : "cxx_flags";
-    advice = fmt::format("add {} to the op's {}", join(items, ", "), key);
-  } else if (to == Tool::cxx && is_defined_by(DefinedBy::setup_py)) {
-    advice = fmt::format("add {} to the project's extra_compile_args", words);
-  } else {
-    const char* name = to == Tool::nvcc ? "NVCC_APPEND_FLAGS" : to == Tool::linker ? "LDFLAGS" : "CXXFLAGS";
-    advice = fmt::format("add {} to the variable {}", words, name);
-  }
-  return {[=](Attempt& changed) { add_flags(changed, to, flags); }, advice};
-}
-
-Change Clue::setting(const std::string& name, const std::string& value) const {
-  return {[=](Attempt& changed) { changed.environment[name] = value; },
-          fmt::format("run `export {}={}`", name, shell_quote(value))};
+Change Clue::including(const std::string& header) const {
+  return {adding(tool(), {"-include", header}).apply,
+          fmt::format("add `#include <{}>` to {}", header, own_place().value_or(Place{"the source"}).file.string())};
 }
 
 Change Clue::putting_first(const std::string& name, const std::string& entry) const {
   const std::string rest =
       attempt.environment.contains(name) ? attempt.environment.at(name).value_or("") : variable(name.c_str());
-  if (rest.empty()) return setting(name, entry);
-  Change change = setting(name, entry + ":" + rest);
-  change.advice = fmt::format("run `export {0}={1}:${0}`", name, shell_quote(entry));
-  return change;
+  return {[=](Attempt& changed) { changed.environment[name] = rest.empty() ? entry : entry + ":" + rest; },
+          fmt::format("run `export {}={}{}`", name, shell_quote(entry), rest.empty() ? "" : ":$" + name)};
+}
+
+Change adding(Tool to, const Strings& flags) {
+  const Action action = to == Tool::nvcc     ? Action::add_nvcc_flags
+                        : to == Tool::linker ? Action::add_link_flags
+                                             : Action::add_cxx_flags;
+  return {[=](Attempt& attempt) { add_flags(attempt, to, flags); }, {action, flags}};
+}
+
+Change editing(const Edit& edit, const Fix& fix) {
+  return {[=](Attempt& attempt) { attempt.edits.push_back(edit); }, fix};
+}
+
+std::string source_text(const fs::path& file) {
+  return try_read_stored(file, 4 << 20).value_or("");
+}
+
+long count_word(std::string_view text, std::string_view word) {
+  const auto is_letter = [&](size_t at) {
+    return at < text.size() && (std::isalnum(static_cast<unsigned char>(text[at])) != 0 || text[at] == '_');
+  };
+  long count = 0;
+  for (size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1))
+    count += is_letter(at - 1) || is_letter(at + word.size()) ? 0 : 1;
+  return count;
+}
+
+Strings macros_tested_in(const std::string& text) {
+  Strings macros;
+  for (const std::string& line : split(text, "\r\n")) {
+    if (!has_text(line, "#") || !search("^ *# *(el)?if", line)) continue;
+    for (const std::string& word : split(line, " \t()!&|<>=")) {
+      if (std::isupper(static_cast<unsigned char>(word[0])) != 0) append_new(macros, word);
+    }
+  }
+  return macros;
 }
 
 }  // namespace opsbuild

@@ -5,6 +5,7 @@
 #include "machine/installed.hpp"
 #include "model/op.hpp"
 #include "support/place.hpp"
+#include "support/runner.hpp"
 
 namespace opsbuild {
 
@@ -16,14 +17,15 @@ struct Clue {
   Guess guess;
   fs::path library;  // after a load
   Deadline deadline;
+  Runner& runner;
 
   std::string error() const;
   // The failed command, and its tool. After a load that is the link, which may be empty.
-  const Strings& command() const;
+  const Invocation& command() const;
   Tool tool() const;
 
   fs::path project() const { return work.project ? work.project->root : fs::path(); }
-  bool is_defined_by(DefinedBy what) const { return work.project && work.project->origin.defined_by == what; }
+  bool is_defined_by(DefinedBy what) const { return work.defined_by() == what; }
   bool is_own_file(const fs::path& file) const;
   // Where the error is or, if that is in a header of the system, where the op's own code leads to it.
   std::optional<Place> own_place() const;
@@ -32,35 +34,37 @@ struct Clue {
   // Those that the link names, or takes a library from.
   Paths library_folders() const;
 
-  // nvcc with the folders and macros of a C++ command, and no source; empty if there is no toolkit.
-  Strings nvcc_in_place_of(const Strings& argv) const;
+  // nvcc with the folders and macros of a C++ command; empty if there is no toolkit, or it cannot take that path.
+  std::optional<Invocation> nvcc_in_place_of(const Invocation& compile, const fs::path& source) const;
 
-  // The library and release that a name seems to be from; empty if it does not look like torch's, CUDA's or Python's.
-  std::string library_of(const std::string& name) const;
-
-  // A path as the user would write it in the manifest, with its quotes.
+  // A path as the user would write it: relative to the project, if it lies in that.
   std::string written(const fs::path& path) const;
-  Change adding(Tool to, const Strings& flags) const;
-  Change setting(const std::string& name, const std::string& value) const;
+  Change including(const std::string& header) const;
   // Puts the entry first in a list such as PATH.
   Change putting_first(const std::string& name, const std::string& entry) const;
 };
 
+Change adding(Tool to, const Strings& flags);
+Change editing(const Edit& edit, const Fix& fix);
+
+// Empty if the file is unreadable or huge.
+std::string source_text(const fs::path& file);
+long count_word(std::string_view text, std::string_view word);
+// The macros that the text's #if lines ask about, in their order, apart from the compiler's own.
+Strings macros_tested_in(const std::string& text);
+
 // What an error suggests: changes to try, in order, and what the disk alone has shown.
 struct Leads {
   Changes changes = {};
-  std::optional<Problem> finding = {};
+  std::optional<Finding> finding = {};
 };
 
 Leads leads_from_notes(const Clue& clue);      // notes.cpp
-Leads leads_for_use(const Clue& clue);         // notes.cpp
-Leads leads_for_file(const Clue& clue);        // misfits.cpp
 Leads leads_for_header(const Clue& clue);      // headers.cpp
-Leads leads_for_name(const Clue& clue);        // names.cpp
-Leads leads_for_call(const Clue& clue);        // calls.cpp
+Leads leads_for_undeclared(const Clue& clue);  // undeclared.cpp
 Leads leads_for_targets(const Clue& clue);     // processors.cpp
-Leads leads_for_definition(const Clue& clue);  // definitions.cpp
 Leads leads_for_library(const Clue& clue);     // libraries.cpp
+Leads leads_for_source(const Clue& clue);      // symbols.cpp
 Leads leads_for_symbol(const Clue& clue);      // symbols.cpp
 
 }  // namespace opsbuild

@@ -18,7 +18,7 @@ fs::path checkout_of(const fs::path& project) {
   return project;
 }
 
-std::optional<Problem> empty_submodule(const Clue& clue, const std::string& header) {
+std::optional<Finding> empty_submodule(const Clue& clue, const std::string& header) {
   const fs::path checkout = checkout_of(clue.project());
   for (const std::string& line : split(try_read_file(checkout / ".gitmodules").value_or(""), "\r\n")) {
     const auto path = search("^[ \t]*path *= *(.*)", line);
@@ -27,7 +27,7 @@ std::optional<Problem> empty_submodule(const Clue& clue, const std::string& head
     const bool is_wanted =
         has_text(header, folder.filename().native()) || std::ranges::any_of(clue.include_folders(), is_inside);
     if (!path || !is_wanted || !list_folder(folder).empty()) continue;
-    return Problem{fmt::format("{} is a git submodule, and is empty", folder.string()),
+    return Finding{fmt::format("{} is a git submodule, and is empty", folder.string()),
                    fmt::format("run `git -C {} submodule update --init --recursive`", shell_quote(checkout.string())),
                    Kind::dev_package_missing};
   }
@@ -41,8 +41,10 @@ std::optional<Change> dependency_with(const Clue& clue, const std::string& heade
     if (std::ranges::none_of(folders, [&](const fs::path& folder) { return is_file(folder / header); })) continue;
     Strings flags;
     for (const fs::path& folder : folders) append(flags, {"-isystem", folder});
-    return Change{clue.adding(clue.tool(), flags).apply, fmt::format("add dependencies = [\"{}\"] to the op", name),
-                  fmt::format("the header `{}` is in {}", header, folders[0].string()), Kind::dev_package_missing};
+    return Change{adding(clue.tool(), flags).apply,
+                  {Action::add_dependency, {name}},
+                  fmt::format("the header `{}` is in {}", header, folders[0].string()),
+                  Kind::dev_package_missing};
   }
   return std::nullopt;
 }
@@ -52,17 +54,10 @@ Change use_of_header(const Clue& clue, const std::string& typed, const std::stri
   const std::string& path = file.native();
   const fs::path folder = path.substr(0, path.size() - header.size() - 1);
   const std::string spelled = path.substr(folder.native().size() + 1);
-  Change change = clue.putting_first("CPATH", folder);
-  if (clue.is_defined_by(DefinedBy::manifest)) {
-    change = {clue.adding(clue.tool(), {"-I" + folder.string()}).apply,
-              fmt::format("add {} to the op's include_dirs", clue.written(folder))};
-  }
-  if (const std::optional<Place> place = clue.own_place(); place && spelled != typed) {
-    change = {[=](Attempt& attempt) {
-                attempt.edits.push_back({place->file, typed, spelled});
-              },
-              fmt::format("write `{}` in {}", spelled, place->file.string())};
-  }
+  Change change{adding(clue.tool(), {"-I" + folder.string()}).apply,
+                {Action::add_include_folder, {clue.written(folder)}}};
+  if (const std::optional<Place> place = clue.own_place(); place && spelled != typed)
+    change = editing({place->file, typed, spelled}, fmt::format("write `{}` in {}", spelled, place->file.string()));
   change.cause = fmt::format("the header `{}` is at {}", typed, path);
   change.kind = Kind::dev_package_missing;
   return change;
@@ -77,25 +72,24 @@ Changes moves_of(const Clue& clue, const std::string& header) {
     for_each_file(clue.is_own_file(folder) ? folder : folder / top, clue.deadline, [&](const fs::path& file) {
       if (file.filename() != fs::path(header).filename() || changes.size() > 2) return;
       const std::string moved = file.lexically_relative(folder);
-      changes.push_back({[=](Attempt& attempt) {
-                           attempt.edits.push_back({place->file, header, moved});
-                         },
-                         fmt::format("include `{}` in its place, in {}", moved, place->file.string()),
-                         fmt::format("there is no `{}`, but there is {}", header, file.string()), Kind::removed_api});
+      changes.push_back(editing({place->file, header, moved},
+                                fmt::format("include `{}` in its place, in {}", moved, place->file.string())));
+      changes.back().cause = fmt::format("there is no `{}`, but there is {}", header, file.string());
+      changes.back().kind = Kind::removed_api;
     });
   }
   return changes;
 }
 
-Problem absent_header(const Clue& clue, const std::string& header) {
-  Problem problem = clue.guess.problem;
-  problem.cause =
+Finding absent_header(const Clue& clue, const std::string& header) {
+  Finding finding = clue.guess.finding;
+  finding.cause =
       fmt::format("the header `{}` is not in the project, the Python environment or the system's folders", header);
   for (const fs::path& folder : clue.include_folders()) {
     if (!clue.is_own_file(folder) || !list_folder(folder).empty()) continue;
-    problem.cause += fmt::format("; the include folder {} is empty or missing", folder.string());
-    problem.fix = "fetch what belongs in that folder, as the project's instructions say";
-    return problem;
+    finding.cause += fmt::format("; the include folder {} is empty or missing", folder.string());
+    finding.fix = "fetch what belongs in that folder, as the project's instructions say";
+    return finding;
   }
   const std::string top = header.substr(0, header.find('/'));
   for (const fs::path& folder : top == header ? Paths() : clue.include_folders()) {
@@ -105,19 +99,19 @@ Problem absent_header(const Clue& clue, const std::string& header) {
                         is_torch ? "torch " + clue.machine.torch.version : (folder / top).string(), header),
             "port the code to this release, or install the one that it was written for", Kind::removed_api};
   }
-  return problem;
+  return finding;
 }
 
-std::optional<Problem> generated_header(const Clue& clue, const std::string& header) {
-  std::optional<Problem> problem;
+std::optional<Finding> generated_header(const Clue& clue, const std::string& header) {
+  std::optional<Finding> finding;
   for_each_file(checkout_of(clue.project()), clue.deadline, [&](const fs::path& file) {
     const std::string name = fs::path(header).filename();
     if (!has_item(Strings{name + ".in", name + ".cmake"}, file.filename().native())) return;
     if (!clue.is_own_file(file) && is_within(file, clue.project())) return;
-    problem = {fmt::format("the header `{}` is generated from {}", header, file.string()),
+    finding = {fmt::format("the header `{}` is generated from {}", header, file.string()),
                "run the step of the project's own build that generates it", Kind::dev_package_missing};
   });
-  return problem;
+  return finding;
 }
 
 // The part of a header's path that can name its package, as in nccl/include and include/hdf5.
@@ -146,24 +140,24 @@ Leads leads_for_header(const Clue& clue) {
   // Another library's header of that name would not do for the compiler's own.
   if (search("/(c\\+\\+|gcc|clang)/", place->file.native())) {
     if (!is_file("/usr/include/" + typed)) return {};
-    return {.finding = Problem{fmt::format("/usr/include/{} exists, so the order of the search hides it", typed),
+    return {.finding = Finding{fmt::format("/usr/include/{} exists, so the order of the search hides it", typed),
                                "take /usr/include out of every -isystem flag and search path", Kind::bad_setting}};
   }
-  if (std::optional<Problem> submodule = empty_submodule(clue, typed)) return {.finding = submodule};
+  if (std::optional<Finding> submodule = empty_submodule(clue, typed)) return {.finding = submodule};
   if (std::optional<Change> dependency = dependency_with(clue, typed)) return {{*dependency}};
 
   constexpr size_t kTried = 3;
   const std::string header = replace_all(typed, "\\", "/");
   const Paths all = find_installed_header(header, checkout_of(clue.project()), clue.machine, clue.deadline);
   if (all.empty() || !clue.is_own_file(all[0])) {
-    if (std::optional<Problem> generated = generated_header(clue, header)) return {.finding = generated};
+    if (std::optional<Finding> generated = generated_header(clue, header)) return {.finding = generated};
   }
   if (all.empty()) return {moves_of(clue, header), absent_header(clue, header)};
   Paths files = all;
   std::erase_if(files, [&](const fs::path& file) { return is_namesake(clue, header, file); });
   if (files.empty()) {
     return {.finding =
-                Problem{fmt::format("the project has no `{}`; {} may be another package's", header, all[0].string()),
+                Finding{fmt::format("the project has no `{}`; {} may be another package's", header, all[0].string()),
                         "fetch or generate the project's own, or add that file's folder if it is the one meant",
                         Kind::dev_package_missing}};
   }

@@ -17,26 +17,42 @@ double time_limit_s(const FailedWork& work) {
   return std::max(60.0, 3 * work.seconds);
 }
 
-Strings advice_of(std::span<const Change> changes) {
-  Strings advice;
-  for (const Change& change : changes) append_new(advice, change.advice);
-  return advice;
+// The change by which the fix that the error's wording suggests can be tried, if there is one.
+Leads leads_from_guess(const Clue& clue) {
+  const auto& [finding, trust, rewrite] = clue.guess;
+  const std::optional<Place> place = clue.own_place();
+  Change change;
+  if (finding.fix.action == Action::add_cxx_flags || finding.fix.action == Action::add_nvcc_flags) {
+    change = adding(clue.tool(), finding.fix.values);
+  } else if (!rewrite.old_text.empty() && place) {
+    change = {[edit = Edit{place->file, rewrite.old_text, rewrite.new_text}, header = rewrite.header,
+               tool = clue.tool()](Attempt& attempt) {
+                attempt.edits.push_back(edit);
+                if (!header.empty()) add_flags(attempt, tool, {"-include", header});
+              },
+              finding.fix};
+  } else {
+    return {};
+  }
+  change.cause = finding.cause;
+  change.kind = finding.kind;
+  return {{change}};
 }
 
 // The search for the cure of one failure. Call `conclude` once.
 class Inquiry {
  public:
-  Inquiry(const FailedWork& work, const Machine& machine)
+  Inquiry(const FailedWork& work, const Machine& machine, Runner& runner, Deadline deadline)
       : work_(work),
         machine_(machine),
-        lab_(work, time_limit_s(work)),
-        first_{work, machine, {work.compiles, work.link}, work.output, work.guess, work.library, lab_.deadline()},
+        lab_(work, runner, deadline),
+        first_{work, machine, attempt_at(work), work.output, work.guess, work.library, deadline, runner},
         guess_(work.guess) {}
 
   Problem conclude() {
     follow_leads();
     const bool is_settled = !cure_.empty() && !cure_.back().is_workaround;
-    if (!is_settled && guess_.trust != Trust::all) question_suspects();
+    if (!is_settled) question_suspects();
     if (!cure_.empty() && lab_.run(first_.attempt, "the step as it was").passed) {
       return {work_.error + "\n  the step has passed when it was repeated with no change", "build again", Kind::other,
               true};
@@ -46,10 +62,12 @@ class Inquiry {
   }
 
  private:
+  std::string words_of(const Fix& fix) const { return worded(fix, work_.defined_by()); }
+
   Trial run_with(const Clue& clue, std::span<const Change> changes) {
     Attempt attempt = clue.attempt;
     for (const Change& change : changes) change.apply(attempt);
-    return lab_.run(attempt, changes.size() == 1 ? changes[0].advice
+    return lab_.run(attempt, changes.size() == 1 ? words_of(changes[0].fix)
                                                  : fmt::format("without {} flags and variables", changes.size()));
   }
 
@@ -78,31 +96,13 @@ class Inquiry {
     });
   }
 
-  static Leads leads_from_guess(const Clue& clue) {
-    const auto& [problem, trust, remedy] = clue.guess;
-    const std::optional<Place> place = clue.own_place();
-    if (remedy.empty() || (!remedy.old_text.empty() && !place)) return {};
-    Change change = clue.adding(clue.work.stage == Stage::load ? Tool::cxx : clue.tool(), split(remedy.flags, " "));
-    if (!remedy.old_text.empty()) {
-      change = {[edit = Edit{place->file, remedy.old_text, remedy.new_text}, more = change.apply](Attempt& attempt) {
-                  attempt.edits.push_back(edit);
-                  more(attempt);
-                },
-                problem.fix};
-    }
-    change.cause = problem.cause;
-    change.kind = problem.kind;
-    return {{change}};
-  }
-
   // Returns the change that gets past the clue's error, with its result, unless one cures it or none helps.
   std::optional<std::pair<Change, Trial>> try_leads(const Clue& clue) {
     std::optional<std::pair<Change, Trial>> step;
     bool has_finding = false;
-    for (const auto find :
-         {leads_from_guess, leads_for_file, leads_from_notes, leads_for_header, leads_for_targets, leads_for_definition,
-          leads_for_name, leads_for_call, leads_for_library, leads_for_symbol, leads_for_use}) {
-      if (lab_.seconds_left() <= 0 || (clue.guess.trust == Trust::all && find != leads_from_guess)) break;
+    for (const auto find : {leads_from_guess, leads_from_notes, leads_for_header, leads_for_targets,
+                            leads_for_undeclared, leads_for_library, leads_for_source, leads_for_symbol}) {
+      if (first_.deadline.has_passed() || clue.guess.trust == Trust::all) break;
       const Leads leads = find(clue);
       bool all_in_vain = !leads.changes.empty();
       for (const Change& change : leads.changes) {
@@ -120,9 +120,9 @@ class Inquiry {
       Guess& guess = progress_.empty() ? guess_ : next_guess_;
       // These two try the very fix that the guess states.
       if (all_in_vain && find == leads_from_guess) guess = {};
-      if (all_in_vain && find == leads_for_targets && guess.problem.kind == leads.changes[0].kind)
-        guess.problem.fix = "";
-      if (leads.finding && !has_finding) guess.problem = *leads.finding;
+      if (all_in_vain && find == leads_for_targets && guess.finding.kind == leads.changes[0].kind)
+        guess.finding.fix = "";
+      if (leads.finding && !has_finding) guess.finding = *leads.finding;
       has_finding |= leads.finding.has_value();
       if (step) break;
     }
@@ -145,7 +145,8 @@ class Inquiry {
       change.apply(attempt);
       const Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, work_.folder);
       next_guess_ = work_.stage == Stage::load ? Guess() : diagnose_output(trial.output, facts).value_or(Guess());
-      clue.emplace(Clue{work_, machine_, attempt, trial.output, next_guess_, trial.library, lab_.deadline()});
+      clue.emplace(
+          Clue{work_, machine_, attempt, trial.output, next_guess_, trial.library, first_.deadline, first_.runner});
     }
   }
 
@@ -195,10 +196,12 @@ class Inquiry {
   Problem shown_by(const Changes& changes) const {
     const Change& change = changes.front();
     const bool keeps_guess = guess_.trust != Trust::none || work_.stage == Stage::load || change.is_workaround;
-    const Kind kind = keeps_guess && guess_.problem.kind != Kind::other ? guess_.problem.kind : change.kind;
+    const Kind kind = keeps_guess && guess_.finding.kind != Kind::other ? guess_.finding.kind : change.kind;
     const bool keeps_cause = change.cause.empty() && (guess_.trust != Trust::none || change.is_workaround);
-    const std::string cause = keeps_cause ? guess_.problem.cause : change.cause;
-    return {work_.error + (cause.empty() ? "" : "\n  " + cause), join(advice_of(changes), ", and "), kind};
+    const std::string cause = keeps_cause ? guess_.finding.cause : change.cause;
+    Strings fixes;
+    for (const Change& each : changes) append_new(fixes, words_of(each.fix));
+    return {work_.error + (cause.empty() ? "" : "\n  " + cause), join(fixes, ", and "), kind};
   }
 
   Problem cured() const {
@@ -213,8 +216,8 @@ class Inquiry {
                                : cure_.size() == 1 ? "without it"
                                                    : "without them",
                                result);
-    if (cure_.back().is_workaround && !guess_.problem.fix.empty()) {
-      problem.fix += fmt::format(". Otherwise, {}{}", kUntried, guess_.problem.fix);
+    if (cure_.back().is_workaround && !words_of(guess_.finding.fix).empty()) {
+      problem.fix += fmt::format(". Otherwise, {}{}", kUntried, words_of(guess_.finding.fix));
     } else if (cure_.back().is_workaround && work_.project && work_.project->origin.is_users_own()) {
       problem.fix.insert(0, "mend that error, or ");
     }
@@ -229,8 +232,8 @@ class Inquiry {
       return problem;
     }
     problem.fix += "; that gets past this error, and the next is: " + next_error_;
-    if (!next_guess_.problem.cause.empty()) {
-      problem.fix += fmt::format(" ({}; {}{})", next_guess_.problem.cause, kUntried, next_guess_.problem.fix);
+    if (!next_guess_.finding.cause.empty()) {
+      problem.fix += fmt::format(" ({}; {}{})", next_guess_.finding.cause, kUntried, words_of(next_guess_.finding.fix));
     }
     return problem;
   }
@@ -239,9 +242,9 @@ class Inquiry {
     FailedWork revised = work_;
     revised.guess = guess_;
     Problem problem = untried_problem(revised);
-    if (lab_.seconds_left() <= 0) {
+    if (first_.deadline.has_passed()) {
       problem.fix += "; the experiments ran out of time";
-    } else if (has_cleared_suspects_ && guess_.problem.fix.empty()) {
+    } else if (has_cleared_suspects_ && words_of(guess_.finding.fix).empty()) {
       problem.fix += "; other flags, variables and tools made no difference";
     }
     return problem;
@@ -262,21 +265,15 @@ class Inquiry {
 };
 
 bool is_worth_experiments(const FailedWork& work) {
-  return work.guess.trust != Trust::all || !work.guess.remedy.empty();
-}
-
-void announce_experiments(const FailedWork& work) {
-  if (!is_worth_experiments(work)) return;
-  print_progress(
-      fmt::format("  (looking for a fix, for at most {:.0f} s; --no-diagnose skips this)", time_limit_s(work)));
+  return work.guess.trust != Trust::all;
 }
 
 }  // namespace
 
-Problem investigate(const FailedWork& work, const Machine& machine) {
+Problem investigate(const FailedWork& work, const Machine& machine, Runner& runner, const Clock& clock) {
   if (!is_worth_experiments(work)) return untried_problem(work);
   try {
-    Problem problem = Inquiry(work, machine).conclude();
+    Problem problem = Inquiry(work, machine, runner, {clock, time_limit_s(work)}).conclude();
     end_progress();
     return problem;
   } catch (const std::exception&) {  // if experiments fail, as with no room for them, the error must still be told
@@ -287,7 +284,9 @@ Problem investigate(const FailedWork& work, const Machine& machine) {
 
 Problem investigate_aloud(const FailedWork& work, const Machine& machine, const std::string& context) {
   begin_error(context + work.error);
-  announce_experiments(work);
+  if (is_worth_experiments(work))
+    print_progress(
+        fmt::format("  (looking for a fix, for at most {:.0f} s; --no-diagnose skips this)", time_limit_s(work)));
   return investigate(work, machine);
 }
 

@@ -8,13 +8,16 @@
 
 #include "model/failed_work.hpp"
 #include "model/machine.hpp"
+#include "support/clock.hpp"
+#include "support/runner.hpp"
 
 namespace opsbuild {
 
 enum class Diagnose { by_experiment, by_wording };
 
 // The cause begins with `work.error`. Takes at most 60 s or three times the failed step, whichever is longer.
-Problem investigate(const FailedWork& work, const Machine& machine);
+Problem investigate(const FailedWork& work, const Machine& machine, Runner& runner = real_runner(),
+                    const Clock& clock = real_clock());
 
 // Prints the error at once, and the rest when it is known. `context` goes before the cause, as in `Problem::after`.
 // The caller ends the message with `end_error`.

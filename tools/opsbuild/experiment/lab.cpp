@@ -50,14 +50,8 @@ std::string error_signature(Stage stage, const std::string& output) {
   return error_signature(lines.size() < 2 ? output : lines[lines.size() - 2] + " " + lines.back());
 }
 
-Lab::Lab(const FailedWork& work, double limit_s)
-    : work_(work),
-      deadline_(std::chrono::steady_clock::now() + std::chrono::milliseconds(static_cast<long>(1000 * limit_s))),
-      scratch_(plain_temporary_root()) {}
-
-double Lab::seconds_left() const {
-  return std::chrono::duration<double>(deadline_ - std::chrono::steady_clock::now()).count();
-}
+Lab::Lab(const FailedWork& work, Runner& runner, Deadline deadline)
+    : work_(work), runner_(runner), deadline_(deadline), scratch_(plain_temporary_root()) {}
 
 bool Lab::use_edited_copies(Attempt& attempt, const fs::path& copy) const {
   if (attempt.edits.empty()) return true;
@@ -70,38 +64,35 @@ bool Lab::use_edited_copies(Attempt& attempt, const fs::path& copy) const {
     write_file(copy / name, replace_all(read_file(copy / name), edit.old_text, edit.new_text));
   }
   bool is_used = false;
-  for (Strings& argv : attempt.compiles) {
-    const fs::path source = value_of(argv, "-c");
+  for (Invocation& compile : attempt.compiles) {
+    const fs::path source = source_of(compile);
     if (!is_within(source, root)) continue;
     make_private(root, copy, source.lexically_relative(root));  // nvcc would follow a link back
-    for (std::string& word : argv) {
-      const size_t at = word.starts_with("-I") ? 2 : 0;
-      if (&word != &argv[0] && is_within(word.substr(at), root)) word.replace(at, root.native().size(), copy);
-    }
+    compile = compile.rewritten([&](Option& option) {
+      if (Roles{kHeaderFolders, kForcedFiles, Role::input}.has(option.role) && is_within(option.value, root))
+        option.value.replace(0, root.native().size(), copy);
+      return true;
+    });
     is_used = true;
   }
   return is_used;
 }
 
-bool Lab::run_command(Strings argv, const Attempt& attempt, const std::string& output, Trial& trial) const {
-  for (const char* option : {"-o", "-MF"}) remove_unit(argv, {option, value_of(argv, option)});
-  std::erase_if(argv, [](const std::string& word) {
-    return word == "-MD" || word == "-MMD" || word.starts_with("-Wl,--dependency-file");
-  });
-  append(argv, {"-o", output});
-  if (has_item(argv, "-c") && tool_of_compile(argv) == Tool::cxx) argv.emplace_back("-Wfatal-errors");
+bool Lab::run_command(const Invocation& step, const Attempt& attempt, const std::string& output, Trial& trial) const {
+  Strings argv = step.without({Role::output, Role::depfile}).with({"-o", output}).words();
+  if (step.has(Role::compile_only) && tool_of(step) == Tool::cxx) argv.emplace_back("-Wfatal-errors");
   Command command = compiler_command(argv, work_.folder);
   command.environment["TMPDIR"] = scratch_.path();
   for (const auto& [name, value] : attempt.environment) command.environment[name] = value;
-  command.timeout_s = std::max(seconds_left(), 0.01);
-  const Outcome outcome = opsbuild::run(command);
+  command.timeout_s = std::max(deadline_.seconds_left(), 0.01);
+  const Outcome outcome = runner_.run(command);
   trial.output = work_.links.restore(outcome.output) + "\n" + outcome.ending();
   trial.is_cut_short = outcome.timed_out_after_s > 0;
   return outcome.ok() && is_file(output);
 }
 
 Trial Lab::run(const Attempt& original, const std::string& what) {
-  const double left_s = seconds_left();
+  const double left_s = deadline_.seconds_left();
   Trial trial{.is_cut_short = true};
   Attempt attempt = original;
   const fs::path folder = scratch_.path() / std::to_string(++count_);
@@ -110,7 +101,7 @@ Trial Lab::run(const Attempt& original, const std::string& what) {
   show_status(fmt::format("experiment {}, with {:.0f} s left: {}", count_, left_s, what));
   const auto conclude = [&](bool passed) {
     trial.passed = passed;
-    trial.seconds = left_s - seconds_left();
+    trial.seconds = left_s - deadline_.seconds_left();
     if (work_.project)
       trial.output = replace_all(trial.output, (folder / "sources").native(), work_.project->root.native());
     return trial;
@@ -120,20 +111,23 @@ Trial Lab::run(const Attempt& original, const std::string& what) {
     return search("^(CPATH|C.*_INCLUDE_PATH|NVCC_.*)$", setting.first).has_value();
   });
   for (size_t i = 0; i < attempt.compiles.size(); ++i) {
-    const Strings& argv = attempt.compiles[i];
+    const Invocation& compile = attempt.compiles[i];
     const bool is_added = i >= work_.compiles.size();
-    if (work_.stage != Stage::compile && !is_added && !changes_compilers && argv == work_.compiles[i]) continue;
+    if (work_.stage != Stage::compile && !is_added && !changes_compilers && compile.words() == work_.compiles[i])
+      continue;
     const std::string object = folder / fmt::format("{}.o", i);
-    if (!run_command(argv, attempt, object, trial)) return conclude(false);
-    if (is_added) attempt.link.insert(attempt.link.begin() + 1, object);
-    if (!is_added) std::ranges::replace(attempt.link, value_of(argv, "-o"), object);
+    if (!run_command(compile, attempt, object, trial)) return conclude(false);
+    // An added object goes before the libraries that it may need.
+    constexpr Roles kStart = {Role::launcher, Role::program};
+    if (is_added) attempt.link = attempt.link.only(kStart).with({object}).with(attempt.link.without(kStart).words());
+    if (!is_added) replace_value(attempt.link, Role::input, compile.last(Role::output).value_or(""), object);
   }
   if (work_.stage == Stage::compile) return conclude(true);
 
   trial.stage = Stage::link;
   trial.library = work_.library;
-  if (work_.stage == Stage::link || attempt.links_again || attempt.link != work_.link ||
-      (!attempt.link.empty() && attempt.environment.contains("LIBRARY_PATH"))) {
+  if (work_.stage == Stage::link || attempt.links_again || attempt.link.words() != work_.link ||
+      (attempt.has_link() && attempt.environment.contains("LIBRARY_PATH"))) {
     trial.library = folder / (work_.library.empty() ? "library.so" : work_.library.filename());
     if (!run_command(attempt.link, attempt, trial.library, trial)) return conclude(false);
   }
@@ -141,9 +135,9 @@ Trial Lab::run(const Attempt& original, const std::string& what) {
 
   trial.stage = Stage::load;
   const Outcome outcome =
-      work_.load({trial.library, attempt.preloads, attempt.environment, std::max(seconds_left(), 0.01)});
+      work_.load({trial.library, attempt.preloads, attempt.environment, std::max(deadline_.seconds_left(), 0.01)});
   trial.output = outcome.output;
-  trial.is_cut_short = seconds_left() <= 0;
+  trial.is_cut_short = deadline_.has_passed();
   return conclude(outcome.ok());
 }
 

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "experiment/attempt.hpp"
-#include "machine/installed.hpp"
+#include "support/clock.hpp"
+#include "support/runner.hpp"
 
 namespace opsbuild {
 
@@ -21,20 +22,18 @@ std::string error_signature(Stage stage, const std::string& output);
 
 class Lab {
  public:
-  Lab(const FailedWork& work, double limit_s);
+  Lab(const FailedWork& work, Runner& runner, Deadline deadline);
 
   // Repeats the failed step, and those before it that the attempt has changed. `what` is for the progress line.
   Trial run(const Attempt& attempt, const std::string& what);
 
-  Deadline deadline() const { return deadline_; }
-  double seconds_left() const;
-
  private:
   // False if the command has failed.
-  bool run_command(Strings argv, const Attempt& attempt, const std::string& output, Trial& trial) const;
+  bool run_command(const Invocation& step, const Attempt& attempt, const std::string& output, Trial& trial) const;
   bool use_edited_copies(Attempt& attempt, const fs::path& copy) const;
 
   const FailedWork& work_;
+  Runner& runner_;
   Deadline deadline_;
   ScratchFolder scratch_;
   int count_ = 0;

@@ -10,9 +10,9 @@ namespace {
 
 Paths installed_copies(const Clue& clue, const std::string& pattern) {
   Paths folders = clue.library_folders();
-  if (clue.attempt.link.empty()) folders.push_back(clue.work.library.parent_path());
+  if (!clue.attempt.has_link()) folders.push_back(clue.work.library.parent_path());
   append(folders, installed_library_folders(
-                      clue.attempt.link.empty() ? clue.work.library.parent_path().parent_path() : clue.project(),
+                      !clue.attempt.has_link() ? clue.work.library.parent_path().parent_path() : clue.project(),
                       clue.machine, clue.machine.toolkit));
   Paths files;
   for (const fs::path& folder : folders) {
@@ -32,15 +32,20 @@ Leads leads_for_link(const Clue& clue, const std::string& name) {
     for (const fs::path& file : installed_copies(clue, fmt::format("lib{}{}", name, ending))) {
       Strings flags = {"-L" + file.parent_path().string()};
       if (ending == ".so") flags.push_back("-Wl,-rpath," + file.parent_path().string());
-      leads.changes.push_back(clue.adding(Tool::linker, flags));
+      leads.changes.push_back(adding(Tool::linker, flags));
       leads.changes.back().cause = fmt::format("{} is not on the linker's path", file.string());
       leads.changes.back().kind = Kind::dev_package_missing;
     }
   }
   if (!leads.changes.empty()) return leads;
   for (const fs::path& file : installed_copies(clue, fmt::format("lib{}.so.*", name))) {
-    leads.changes.push_back({[=](Attempt& attempt) { std::ranges::replace(attempt.link, "-l" + name, file.string()); },
-                             fmt::format("write {} for -l{}", file.string(), name),
+    const auto name_the_file = [=](Attempt& attempt) {
+      attempt.link = attempt.link.rewritten([&](Option& option) {
+        if (option.role == Role::library && option.value == name) option = {Role::input, file, Dialect::cc, {""}};
+        return true;
+      });
+    };
+    leads.changes.push_back({name_the_file, fmt::format("write {} for -l{}", file.string(), name),
                              fmt::format("there is no lib{}.so, but only {}", name, file.string()),
                              Kind::dev_package_missing, false, true});
   }
@@ -52,13 +57,13 @@ Leads leads_for_absent_library(const Clue& clue, const std::string& name) {
   for (const fs::path& file : installed_copies(clue, name)) {
     const std::string folder = file.parent_path();
     const size_t first = leads.changes.size();
-    if (!clue.attempt.link.empty()) leads.changes.push_back(clue.adding(Tool::linker, {"-Wl,-rpath," + folder}));
+    if (clue.attempt.has_link()) leads.changes.push_back(adding(Tool::linker, {"-Wl,-rpath," + folder}));
     leads.changes.push_back(clue.putting_first("LD_LIBRARY_PATH", folder));
     for (size_t i = first; i < leads.changes.size(); ++i) leads.changes[i].cause = "that library is in " + folder;
   }
   const Paths others = installed_copies(clue, name.substr(0, name.find(".so")) + ".so*");
   if (leads.changes.empty() && !others.empty()) {
-    leads.finding = clue.guess.problem;
+    leads.finding = clue.guess.finding;
     leads.finding->cause = fmt::format("only another version is installed: {}", resolved(others[0]).string());
   }
   return leads;
@@ -94,7 +99,7 @@ Leads leads_for_library(const Clue& clue) {
   }
   // A library that is there from the start gets its thread-local memory with the program's.
   if (const auto large = search("(/[^:]+): cannot allocate memory in static TLS block", clue.output)) {
-    if ((*large)[1] != clue.library || clue.attempt.link.empty())
+    if ((*large)[1] != clue.library || !clue.attempt.has_link())
       return {{clue.putting_first("LD_PRELOAD", (*large)[1])}};
   }
   return {};

@@ -2,21 +2,15 @@
 #include <fmt/format.h>
 
 #include "diagnose/compile.hpp"
-#include "diagnose/linkage.hpp"
 #include "experiment/clue.hpp"
-#include "experiment/source_text.hpp"
-#include "machine/installed.hpp"
+#include "invocation/meaning.hpp"
 #include "model/gpu_code.hpp"
 
 namespace opsbuild {
 namespace {
 
 void compile_only_for(const Archs& archs, Attempt& attempt) {
-  Strings& argv = attempt.compiles.at(0);
-  for (const Strings& unit : flag_units(argv)) {
-    if (has_option({unit[0]}, {"-gencode", "--generate-code", "-arch", "--gpu-architecture"})) remove_unit(argv, unit);
-  }
-  append(argv, gencode_flags(archs));
+  attempt.compiles.at(0) = attempt.compiles.at(0).without(kGpuArchs).with(gencode_flags(archs));
 }
 
 Strings capabilities_of(const Archs& archs) {
@@ -33,13 +27,14 @@ Change from_architecture(const Clue& clue, const Arch& lowest, const Archs& buil
   const bool is_in_build = lowest.suffix.empty() ? !kept.empty() : std::ranges::any_of(built, has_its_number);
   if (!is_in_build || !lowest.suffix.empty()) kept = {lowest};
 
-  std::string advice = fmt::format("build with `--arch \"{}\"`", join(capabilities_of(kept), ";"));
+  Fix fix = fmt::format("build with `--arch \"{}\"`", join(capabilities_of(kept), ";"));
+  // Only a manifest can keep the limit, and only with that does its build leave out the plain architecture's PTX.
   if (clue.is_defined_by(DefinedBy::manifest) && (is_in_build || !lowest.suffix.empty())) {
-    advice = fmt::format("set min_arch = \"{}\" in the op's [cuda] table{}", lowest.text(),
-                         is_in_build ? "" : fmt::format(", and build with `--arch {}`", lowest.capability()));
+    fix = {Action::set_lowest_arch, {lowest.text()}};
+    if (!is_in_build) fix.further_step = fmt::format("build with `--arch {}`", lowest.capability());
   }
   return {
-      [=](Attempt& attempt) { compile_only_for(kept, attempt); }, advice,
+      [=](Attempt& attempt) { compile_only_for(kept, attempt); }, fix,
       lowest.suffix.empty()
           ? fmt::format("the code needs GPU architecture {} or later, and the build is for {}", lowest.text(),
                         join_prose(capabilities_of(built)))
@@ -49,7 +44,7 @@ Change from_architecture(const Clue& clue, const Arch& lowest, const Archs& buil
 }
 
 Leads leads_for_gpus(const Clue& clue) {
-  const Archs built = archs_in(Invocation::of_command(clue.command()));
+  const Archs built = archs_in(clue.command());
   // Without the file's name, which often has an architecture in it.
   const std::string error = search("(error|fatal) *[:#].*", clue.error()).value_or(Strings(1))[0];
   const bool is_suspect = search(
@@ -92,19 +87,19 @@ Leads leads_for_gpus(const Clue& clue) {
 Leads leads_for_cpu(const Clue& clue) {
   Leads leads;
   const auto add = [&](const std::string& flag, const std::string& level) {
-    Change change = clue.adding(clue.tool(), {clue.tool() == Tool::nvcc ? "-Xcompiler=" + flag : flag});
+    Change change = adding(clue.tool(), {clue.tool() == Tool::nvcc ? "-Xcompiler=" + flag : flag});
     // The op's own flags come after the level's, and so win.
     bool takes_level = clue.work.project->takes_cpu_level && clue.tool() == Tool::cxx;
     for (const DeclaredFlags& list : clue.work.project->declared_flags) {
-      for (const std::string& own : level.empty() ? Strings() : list.flags) {
-        if (!own.starts_with("-march=")) continue;
-        change.advice = fmt::format("write {} for {} in the op's flags", flag, own);
+      for (const Option& own : Invocation(Dialect::cc, list.flags).options(Role::cpu)) {
+        if (level.empty() || !own.value.starts_with("arch=")) continue;
+        change.fix = fmt::format("write {} for {} in the project's flags", flag, spelled(own));
         takes_level = false;
       }
     }
-    if (!level.empty() && takes_level) change.advice = fmt::format("build with `--cpu {}`", level);
+    if (!level.empty() && takes_level) change.fix = fmt::format("build with `--cpu {}`", level);
     change.kind = Kind::cpu_native;
-    if (!has_item(clue.command(), flag)) leads.changes.push_back(change);
+    if (!has_item(instruction_set_flags(clue.command()), flag)) leads.changes.push_back(change);
   };
   for (const std::string level : {"x86-64-v3", "x86-64-v4"}) add("-march=" + level, level);
   // GCC names the header of the intrinsic, and Clang the feature.
@@ -119,59 +114,25 @@ Leads leads_for_cpu(const Clue& clue) {
   return leads;
 }
 
-// A function is called from the side, CPU or GPU, that it is not compiled for.
-Leads leads_for_other_side(const Clue& clue, const std::string& function, bool is_for_gpu) {
-  const std::string name = unqualified_name(function);
-  Leads leads;
-  if (!search("^\\w+$", name)) return leads;
-  for_each_file(clue.project(), clue.deadline, [&](const fs::path& file) {
-    const bool is_source = search("^\\.(h|hpp|cuh|cu)$", file.extension().native()) && clue.is_own_file(file);
-    const std::string line = is_source && leads.changes.size() < 3 ? defining_line(file, name) : "";
-    if (line.empty() || line.starts_with("template")) return;
-    const Edit edit{file, line, (is_for_gpu ? "__host__ " : "__host__ __device__ ") + line};
-    leads.changes.push_back({[=](Attempt& attempt) { attempt.edits.push_back(edit); },
-                             fmt::format("mark `{}` as __host__ __device__ in {}", name, file.string())});
-  });
-  return leads;
-}
-
-// The op's own #include line through which a header that is only for nvcc is reached.
-Changes guards_of_include(const Clue& clue, const Problem& finding) {
-  const std::optional<Place> place = clue.own_place();
-  const std::string line = place ? trim(line_of(source_text(place->file), place->line)) : "";
-  if (!search("^# *include", line)) return {};
-  const Edit edit{place->file, line, fmt::format("#ifdef __CUDACC__\n{}\n#endif", line)};
-  return {
-      {[=](Attempt& attempt) { attempt.edits.push_back(edit); },
-       fmt::format("move `{}` from {} to the .cu files, or put it under #ifdef __CUDACC__", line, place->file.string()),
-       finding.cause}};
-}
-
 Leads leads_for_cuda_code(const Clue& clue) {
   const char* signs =
       "<<<.*>>>|error: [^']*'(__(global|device|host|shared|constant|forceinline)__|"
       "__(sync|shfl|ldg|ballot)\\w*|__\\w+_as_\\w+|(thread|block)Idx|(block|grid)Dim|atomic[A-Z]\\w+)'";
   if (!search(signs, first_error_in_context(clue.output))) return {};
-  const fs::path source = value_of(clue.command(), "-c");
-  const Problem finding{fmt::format("that is CUDA code, and {} goes to the C++ compiler", source.filename().string()),
-                        fmt::format("rename {} to {}, or move its CUDA code to a .cu file", source.filename().string(),
-                                    source.stem().string() + ".cu")};
-  Strings nvcc = clue.nvcc_in_place_of(clue.command());
-  Leads leads{guards_of_include(clue, finding), finding};
-  if (nvcc.empty() || !is_plain(source.native())) return leads;
-  append(nvcc, {"-c", source});
-  leads.changes.push_back({[=](Attempt& attempt) { attempt.compiles[0] = nvcc; }, finding.fix, finding.cause});
-  return leads;
+  const fs::path source = source_of(clue.command());
+  const Finding finding{fmt::format("that is CUDA code, and {} goes to the C++ compiler", source.filename().string()),
+                        fmt::format("rename {} to {}, or move its CUDA code and headers to a .cu file",
+                                    source.filename().string(), source.stem().string() + ".cu")};
+  const std::optional<Invocation> nvcc = clue.nvcc_in_place_of(clue.command(), source);
+  if (!nvcc) return {.finding = finding};
+  return {{{[=](Attempt& attempt) { attempt.compiles[0] = *nvcc; }, finding.fix, finding.cause}}, finding};
 }
 
 }  // namespace
 
 Leads leads_for_targets(const Clue& clue) {
   if (clue.work.stage != Stage::compile || !clue.work.project) return {};
-  if (clue.guess.problem.kind == Kind::cpu_native) return leads_for_cpu(clue);
-  if (const auto call = search("calling a __(host|device)__ function\\(\"([^\"]+)\"", clue.error())) {
-    return leads_for_other_side(clue, (*call)[2], (*call)[1] == "device");
-  }
+  if (clue.guess.finding.kind == Kind::cpu_native) return leads_for_cpu(clue);
   return clue.tool() == Tool::nvcc ? leads_for_gpus(clue) : leads_for_cuda_code(clue);
 }
 

@@ -6,86 +6,87 @@
 #include <cstring>
 
 #include "diagnose/compile.hpp"
-#include "experiment/source_text.hpp"
+#include "invocation/meaning.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
 namespace {
 
+// Flags that the user or the project has asked for.
 struct FlagList {
-  std::string place;  // as in "remove -x from PLACE"
-  Strings flags;
+  Invocation flags;
+  std::string variable = {};  // empty for the project's own
+  std::string key = {};
 };
 
 std::vector<FlagList> users_flags(const Clue& clue) {
   std::vector<FlagList> lists;
   for (const char* name : {"CXXFLAGS", "LDFLAGS", "CXX"}) {
-    if (clue.machine.variables.contains(name)) lists.push_back({name, clue.machine.variables.at(name)});
+    if (clue.machine.variables.contains(name)) lists.push_back({{Dialect::cc, clue.machine.variables.at(name)}, name});
   }
   if (!clue.work.project) return lists;
   if (clue.is_defined_by(DefinedBy::setup_py))
-    lists.push_back({"CFLAGS", shell_split(variable("CFLAGS")).value_or(Strings())});
-  const std::string place = "the project's flags";
-  const std::vector<DeclaredFlags>& declared = clue.work.project->declared_flags;
-  if (declared.empty() && !clue.command().empty())
-    lists.push_back({place, {clue.command().begin() + 1, clue.command().end()}});
-  for (const auto& [key, flags] : declared) {
-    const bool is_for_another_tool = key == "link_flags"   ? clue.tool() != Tool::linker
-                                     : key == "nvcc_flags" ? clue.tool() == Tool::cxx
-                                                           : key.ends_with("_flags") && clue.tool() == Tool::nvcc;
-    if (!is_for_another_tool)
-      lists.push_back({clue.is_defined_by(DefinedBy::manifest) ? "the op's " + key : place, flags});
+    lists.push_back({{Dialect::cc, shell_split(variable("CFLAGS")).value_or(Strings())}, "CFLAGS"});
+  if (clue.work.project->declared_flags.empty()) lists.push_back({clue.command()});
+  for (const auto& [key, flags] : clue.work.project->declared_flags) {
+    const bool is_for_nvcc = key == "nvcc_flags" || (!key.ends_with("_flags") && clue.tool() == Tool::nvcc);
+    const bool is_used =
+        clue.tool() == Tool::linker || (key != "link_flags" && is_for_nvcc == (clue.tool() == Tool::nvcc));
+    if (is_used) lists.push_back({{is_for_nvcc ? Dialect::nvcc : Dialect::cc, flags}, "", key});
   }
   return lists;
 }
 
-bool is_in_use(const Strings& unit, Attempt attempt) {
-  const auto has_it = [&](Strings& argv) { return remove_unit(argv, unit); };
+bool is_in_use(const Argument& flag, Attempt attempt) {
+  const auto has_it = [&](Invocation& command) { return remove_argument(command, flag); };
   return has_it(attempt.link) || std::ranges::any_of(attempt.compiles, has_it);
 }
 
-Change without_flag(const Strings& unit, const std::string& place, const Clue& clue) {
+Change without_flag(const Argument& flag, const FlagList& list, const Clue& clue) {
+  const Option& option = flag.options.front();
   const std::string standard = fmt::format("-std=c++{}", clue.machine.torch.standard());
   const auto remove = [=](Attempt& attempt) {
-    remove_unit(attempt.link, unit);
-    for (Strings& argv : attempt.compiles) {
+    remove_argument(attempt.link, flag);
+    for (Invocation& compile : attempt.compiles) {
       // The compiler's own default is not what would take its place.
-      if (!remove_unit(argv, unit)) continue;
-      if (has_text(unit[0], "std=") && has_text(unit[0], "++")) argv.push_back(standard);
+      if (remove_argument(compile, flag) && option.role == Role::standard && has_text(option.value, "++"))
+        compile = compile.with({standard});
     }
   };
-  const bool is_item = place.ends_with("defines") || place.ends_with("include_dirs");
-  Change change{remove, fmt::format("remove {} from {}", shell_join(unit).substr(is_item ? 2 : 0), place), "",
-                Kind::bad_setting, true};
-  change.is_workaround = unit[0].starts_with("-D") && clue.guess.problem.kind == Kind::dev_package_missing;
+  // A manifest lists these two without their option.
+  Fix fix(Action::remove_flags,
+          list.key == "defines" || list.key == "include_dirs" ? Strings{option.value} : flag.words);
+  fix.key = list.key;
+  if (!list.variable.empty()) fix = fmt::format("remove {} from {}", shell_join(flag.words), list.variable);
+  Change change{remove, fix, "", Kind::bad_setting, true};
+  change.is_workaround = option.role == Role::define && clue.guess.finding.kind == Kind::dev_package_missing;
   return change;
 }
 
-// The word by which a compiler's message would mention the flag.
-std::string mention_of(const Strings& unit) {
-  const std::string& last = unit.back();
-  if (unit[0].starts_with("-D") || unit[0].starts_with("-U"))
-    return last.substr(unit.size() == 1 ? 2 : 0, last.find('=') - (unit.size() == 1 ? 2 : 0));
-  if (has_text(last, "ccbin=")) return last.substr(last.find('=') + 1);
-  return last.substr(folder_in_flag(last, "").value_or(0));
+constexpr Roles kMacros = {Role::define, Role::undefine};
+
+// Whether a compiler's message speaks of the flag.
+bool mentions(const std::string& text, const Argument& flag) {
+  const Option& option = flag.options.front();
+  if (kMacros.has(option.role)) return !option.value.empty() && count_word(text, macro_name(option.value)) > 0;
+  return has_text(text, Roles{kSearchFolders, Role::host_compiler}.has(option.role) ? option.value : flag.words.back());
 }
 
-bool mentions(const std::string& text, const std::string& word) {
-  return search("^\\w+$", word) ? search(("\\b" + word + "\\b").c_str(), text).has_value() : has_text(text, word);
-}
-
-// Without such a macro, the code that fails would simply be left out. That helps only if it needs an absent library.
-bool only_switches_code(const Strings& unit, const Clue& clue) {
-  if (!has_option({unit[0]}, {"-D", "-U"}) || clue.guess.problem.kind == Kind::dev_package_missing) return false;
+// Whether the step would be another one without it. A library that is left out makes any link pass, and no op load.
+bool is_needed(const Option& option, const Clue& clue) {
+  constexpr Roles kNeeded = {Role::launcher, Role::program,  Role::compile_only, Role::device_compile,
+                             Role::shared,   Role::output,   Role::depfile,      Role::language,
+                             Role::position, Role::gpu_pair, Role::library};
+  if (kNeeded.has(option.role) || (option.role == Role::input && is_file(clue.work.folder / option.value))) return true;
+  if (!kMacros.has(option.role)) return false;
+  const std::string macro = macro_name(option.value);
+  if (macro.starts_with("__CUDA_NO_") || (macro.starts_with("TORCH_") && !clue.is_defined_by(DefinedBy::manifest)))
+    return true;
+  // Without a macro that it tests, the code that fails would simply be left out. That helps only if it needs an absent
+  // library.
   const std::optional<Place> place = clue.own_place();
-  if (!place || has_text(clue.error(), "#error")) return false;
-  const auto tests_it = [&](const std::string& line) {
-    return has_text(line, "#") && search("^ *# *(el)?if", line) && mentions(line, mention_of(unit));
-  };
-  const auto has_test = [&](const fs::path& file) {
-    return std::ranges::any_of(split(source_text(file), "\r\n"), tests_it);
-  };
-  return has_test(place->file) || has_test(value_of(clue.command(), "-c"));
+  if (!place || has_text(clue.error(), "#error") || clue.guess.finding.kind == Kind::dev_package_missing) return false;
+  return has_item(macros_tested_in(source_text(place->file) + "\n" + source_text(source_of(clue.command()))), macro);
 }
 
 // The headers and folders in `folder` that torch, the toolkit or the system has too.
@@ -113,9 +114,9 @@ std::string hiding_cause(const Strings& hidden, const std::string& folder) {
 }
 
 // The op may still need the folder's other headers, so a folder that hides something is searched last.
-void add_folder_suspects(const Strings& unit, const std::string& place, const Clue& clue, Suspects& suspects) {
-  const std::string folder = mention_of(unit);
-  Change removal = without_flag(unit, place, clue);
+void add_folder_suspects(const Argument& flag, const FlagList& list, const Clue& clue, Suspects& suspects) {
+  const std::string folder = flag.options.front().value;
+  Change removal = without_flag(flag, list, clue);
   if (resolved(folder) == "/usr/include") return suspects.named.push_back(removal);
   const Strings hidden = hidden_by(folder, clue);
   if (hidden.empty()) return;
@@ -124,15 +125,15 @@ void add_folder_suspects(const Strings& unit, const std::string& place, const Cl
     suspects.named.push_back(removal);
   }
   const auto search_last = [=](Attempt& attempt) {
-    for (Strings& argv : attempt.compiles) {
-      if (remove_unit(argv, unit))
-        argv.push_back(tool_of_compile(argv) == Tool::nvcc ? "-Xcompiler=-idirafter," + folder : "-idirafter" + folder);
+    for (Invocation& compile : attempt.compiles) {
+      if (remove_argument(compile, flag))
+        compile = compile.with({(tool_of(compile) == Tool::nvcc ? "-Xcompiler=-idirafter," : "-idirafter") + folder});
     }
   };
   suspects.named.push_back(
       {search_last,
-       fmt::format("{}{} and name the folder with -idirafter, which is searched last",
-                   clue.is_own_file(folder) ? "update, rename or delete that; or else " : "", removal.advice),
+       fmt::format("{}name {} with -idirafter, which is searched last, in place of its present flag",
+                   clue.is_own_file(folder) ? "update, rename or delete that; or else " : "", folder),
        hiding_cause(hidden, folder), Kind::bad_setting});
 }
 
@@ -142,28 +143,24 @@ void add_flag_suspects(const Clue& clue, Suspects& suspects) {
                                    ? clue.output.substr(0, 2000)
                                    : first_error_in_context(clue.output) + "\n" +
                                          search(".*note: in expansion of macro.*", clue.output).value_or(Strings(1))[0];
+  const Kind kind = clue.guess.finding.kind;
   std::vector<Strings> seen;
-  for (const auto& [place, flags] : users_flags(clue)) {
-    for (const Strings& unit : flag_units(flags)) {
-      const bool is_needed = has_option({unit[0]}, {"-fPIC", "-shared", "-gencode", "-D__CUDA_NO_"}) ||
-                             (unit[0].starts_with("-DTORCH_") && !clue.is_defined_by(DefinedBy::manifest)) ||
-                             unit[0] == "-c" || unit[0] == "-o" || unit[0] == "-x";
-      if (is_needed || has_item(seen, unit) || !is_in_use(unit, clue.attempt)) continue;
-      seen.push_back(unit);
-      if (has_option({unit[0]}, {"-I", "-isystem", "-iquote"})) {
-        add_folder_suspects(unit, place, clue, suspects);
+  for (const FlagList& list : users_flags(clue)) {
+    for (const Argument& flag : list.flags.arguments()) {
+      const Option& option = flag.options.front();
+      if (has_item(seen, flag.words) || !is_in_use(flag, clue.attempt) || is_needed(option, clue)) continue;
+      seen.push_back(flag.words);
+      if (kHeaderFolders.has(option.role)) {
+        add_folder_suspects(flag, list, clue, suspects);
         continue;
       }
-      const bool is_named = mentions(evidence, mention_of(unit)) ||
-                            (clue.guess.problem.kind == Kind::cxx_std_pinned && has_text(unit[0], "std=")) ||
-                            (clue.guess.problem.kind == Kind::cxx11_abi && has_text(unit.back(), "CXX11_ABI"));
-      // A library that is left out makes any link pass, and no op load.
-      const bool is_library = unit[0].starts_with("-l") && unit[0] != "-lineinfo";
-      if (is_library || is_file(unit[0]) || only_switches_code(unit, clue)) continue;
-      Change removal = without_flag(unit, place, clue);
+      const bool is_named = mentions(evidence, flag) ||
+                            (kind == Kind::cxx_std_pinned && option.role == Role::standard) ||
+                            (kind == Kind::cxx11_abi && has_text(option.value, "CXX11_ABI"));
+      Change removal = without_flag(flag, list, clue);
       // The op may need the file that the flag names.
       removal.is_workaround |=
-          clue.tool() == Tool::linker && !unit[0].starts_with("-L") && has_text(evidence, "No such file");
+          clue.tool() == Tool::linker && option.role != Role::library_folder && has_text(evidence, "No such file");
       (is_named ? suspects.named : suspects.likely).push_back(removal);
     }
   }
@@ -172,9 +169,9 @@ void add_flag_suspects(const Clue& clue, Suspects& suspects) {
 // torch's build, and so opsbuild's, turns off the operators and conversions of CUDA's 16-bit types.
 void add_half_suspects(const Clue& clue, Suspects& suspects) {
   if (clue.tool() != Tool::nvcc || !search("half|bfloat16", clue.output)) return;
-  for (const std::string& flag : clue.command()) {
-    if (!flag.starts_with("-D__CUDA_NO_")) continue;
-    Change change = clue.adding(Tool::nvcc, {"-U" + flag.substr(2)});
+  for (const std::string& macro : clue.command().values(Role::define)) {
+    if (!macro.starts_with("__CUDA_NO_")) continue;
+    Change change = adding(Tool::nvcc, {"-U" + macro});
     change.cause = "as in torch's own build, macros turn off the operators and conversions of CUDA's 16-bit types";
     suspects.named.push_back(change);
   }

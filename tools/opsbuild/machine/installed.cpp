@@ -24,10 +24,10 @@ bool is_for_another_system(const fs::path& file, const Cpu& cpu) {
 }  // namespace
 
 void for_each_file(const fs::path& root, Deadline deadline, const std::function<void(const fs::path&)>& visit) {
-  const Deadline end = std::min(deadline, std::chrono::steady_clock::now() + std::chrono::seconds(3));
+  const Deadline end = deadline.at_most(3);
   std::error_code error;
   fs::recursive_directory_iterator entry(root, fs::directory_options::skip_permission_denied, error);
-  for (; !error && entry != decltype(entry)() && std::chrono::steady_clock::now() < end; entry.increment(error)) {
+  for (; !error && entry != decltype(entry)() && !end.has_passed(); entry.increment(error)) {
     throw_if_interrupted();
     const std::string name = entry->path().filename();
     std::error_code unreadable;

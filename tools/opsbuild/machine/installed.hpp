@@ -1,14 +1,12 @@
 // Looks through what is installed for a header or a library that a build has not found.
 #pragma once
 
-#include <chrono>
 #include <functional>
 
 #include "model/machine.hpp"
+#include "support/clock.hpp"
 
 namespace opsbuild {
-
-using Deadline = std::chrono::steady_clock::time_point;
 
 // Calls `visit` for each file below `root`, apart from hidden folders, and stops early in a huge tree.
 void for_each_file(const fs::path& root, Deadline deadline, const std::function<void(const fs::path&)>& visit);

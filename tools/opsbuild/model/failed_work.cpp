@@ -22,7 +22,7 @@ std::string last_resort(const FailedWork& work) {
 }  // namespace
 
 Problem untried_problem(const FailedWork& work) {
-  const Problem& guess = work.guess.problem;
+  const Problem guess = work.guess.finding.told(work.defined_by());
   return {work.error + (guess.cause.empty() ? "" : "\n  " + guess.cause),
           guess.fix.empty() ? last_resort(work) : kUntried + guess.fix, guess.kind};
 }

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "model/origin.hpp"
+#include "model/fix.hpp"
 #include "support/error.hpp"
 #include "support/plain_paths.hpp"
 #include "support/process.hpp"
@@ -17,19 +17,26 @@ enum class Trust {
   all,    // no experiment could do better
 };
 
-// A fix that can be tried: more flags for the command, or one text for another in a copy of the source.
-struct Remedy {
-  std::string flags = {};
+// A Problem whose fix has not been worded yet.
+struct Finding {
+  std::string cause = {};  // it adds to the tool's own error, and may be empty; so may the fix
+  Fix fix = {};
+  Kind kind = Kind::other;
+
+  Problem told(DefinedBy defined_by) const { return {cause, worded(fix, defined_by), kind}; }
+};
+
+// What replaces a removed API. It is tried in a copy of the source.
+struct Rewrite {
   std::string old_text = {};
   std::string new_text = {};
-
-  bool empty() const { return flags.empty() && old_text.empty(); }
+  std::string header = {};  // that the new text needs
 };
 
 struct Guess {
-  Problem problem = {};  // its cause adds to the tool's own error, and may be empty; so may its fix
+  Finding finding = {};
   Trust trust = Trust::none;
-  Remedy remedy = {};
+  Rewrite rewrite = {};
 };
 
 enum class Stage { compile, device_link, link, load };
@@ -61,6 +68,9 @@ struct FailedWork {
 
   std::optional<Project> project = {};  // a probe has none, and nor has a library that is only inspected
   bool passed_before = false;           // the same commands have built this op, so it is the sources that have changed
+
+  // Without a project, the user can act only through variables, as with a package.
+  DefinedBy defined_by() const { return project ? project->origin.defined_by : DefinedBy::package; }
 };
 
 // The error with what its wording alone suggests, and that worded as a guess.

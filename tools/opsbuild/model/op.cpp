@@ -27,7 +27,7 @@ Project project_of(const Op& op, const Settings& settings) {
                   .root = op.root,
                   .has_stable_abi = op.abi == Abi::stable,
                   .has_cuda_table = op.cuda.has_value(),
-                  .takes_cpu_level = op.origin.defined_by != DefinedBy::setup_py && !op.runtime_dispatch};
+                  .takes_cpu_level = !op.is_call() && !op.runtime_dispatch};
   add_declared_flags(settings, project.declared_flags);
   return project;
 }

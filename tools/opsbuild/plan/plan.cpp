@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "diagnose/compile.hpp"
 #include "plan/commands.hpp"
 #include "support/version.hpp"
 
@@ -12,16 +13,16 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
   for (const std::string& name : settings.dependencies) {
     if (const std::optional<Problem>& problem = context.libraries.packages.at(name).problem) return problem;
   }
-  const char* flags_place = op.origin.defined_by == DefinedBy::manifest ? "link_flags" : "LDFLAGS";
   for (const std::string& library : settings.libraries) {
     const auto found = context.libraries.linked.find(library_query(library, settings.link_flags));
     if (found != context.libraries.linked.end() && !found->second.file.empty()) continue;
     if (found != context.libraries.linked.end() && !found->second.elsewhere.empty()) {
       const fs::path& file = found->second.elsewhere;
+      const std::string folder = file.parent_path();
+      const Fix fix(Action::add_link_flags, {"-L" + folder, "-Wl,-rpath," + folder});
       return Problem{fmt::format("the linker cannot find lib{}.so, but there is {}", library, file.string()),
-                     fmt::format("add -L{0} and -Wl,-rpath,{0} to {1}; with that, the linker finds it",
-                                 file.parent_path().string(), flags_place),
-                     Kind::dev_package_missing, true};
+                     worded(fix, op.origin.defined_by) + "; with that, the linker finds it", Kind::dev_package_missing,
+                     true};
     }
     if (found != context.libraries.linked.end() && !found->second.similar.empty()) {
       const fs::path& file = found->second.similar;
@@ -30,13 +31,9 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
                                  file.stem().string().substr(3), library),
                      Kind::dev_package_missing};
     }
-    if (library == "nvToolsExt") {
-      return Problem{"the linker cannot find libnvToolsExt.so, which CUDA 12.9 removed",
-                     "drop that library, and include <nvtx3/nvToolsExt.h>, which needs none", Kind::removed_api};
-    }
     if (library.starts_with("lib")) {
       return Problem{fmt::format("the linker cannot find lib{}.so", library),
-                     fmt::format("write \"{}\" in `libraries`, without the `lib`", library.substr(3))};
+                     fmt::format("write \"{}\", without the `lib`", library.substr(3))};
     }
     if (library == "curand") {
       return Problem{"the linker cannot find libcurand.so",
@@ -44,10 +41,10 @@ std::optional<Problem> missing_library(const Op& op, const Settings& settings, c
                                  toolkit_install_command("curand", context.machine.torch.cuda)),
                      Kind::dev_package_missing};
     }
-    return Problem{fmt::format("the linker cannot find lib{}.so", library),
-                   fmt::format("{}install its development package (often lib{}-dev), or add its folder to {} as -L",
-                               kUntried, library, flags_place),
-                   Kind::dev_package_missing};
+    const Guess guess = diagnose_missing_library(library, context.machine);
+    Problem problem = guess.finding.told(op.origin.defined_by);
+    if (guess.trust == Trust::none) problem.fix.insert(0, kUntried);
+    return problem;
   }
   return std::nullopt;
 }
