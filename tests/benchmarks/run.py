@@ -11,6 +11,7 @@ from pathlib import Path
 
 import bundle
 import commands
+import serving
 import with_deepspeed
 import with_pip
 from measure import Row, print_rows
@@ -23,6 +24,7 @@ PARTS = [
     "warm",
     "edit",
     "growth",
+    "serving",
     "deepspeed",
     "joining",
     "pip",
@@ -53,6 +55,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return commands.edit_loop(scratch, rounds=3), []
     if part == "growth":
         return [], commands.growth(scratch, rounds=5)
+    if part == "serving":
+        return [], serving.run(scratch, rounds=7)
     if part == "deepspeed":
         return with_deepspeed.run(scratch)
     if part == "joining":
