@@ -52,7 +52,7 @@ LinkedLibrary probe_library(const Machine& machine, const Strings& query, const 
   if (!outcome.ok() && !is_unusable) return is_cuda_library ? find_in_cuda() : LinkedLibrary();
   // The trace's first line is the file: bare, or as "-lNAME (file)", and an archive with a member after it.
   for (const std::string& line : split(outcome.output, "\n")) {
-    const std::string inner = search("^-l[^ ]+ \\((.*)\\)$", line).value_or(Strings{"", line})[1];
+    const std::string inner = search("^[^ /]+ \\((.*)\\)$", line).value_or(Strings{"", line})[1];
     if (is_file(scratch / inner)) return {resolved(scratch / inner)};
   }
   return {"/dev/null"};  // it links, though this linker does not say from where

@@ -32,10 +32,7 @@ bool is_our_report(const fs::path& file) {
 
 bool is_our_record(const fs::path& file) {
   const std::string variant = file.stem();
-  if (ends_in_hash(variant, 12) && has_text(variant, "-c") &&
-      has_item(Strings{"stable", "torch", "python"}, variant.substr(0, variant.find('-')))) {
-    return true;
-  }
+  if (ends_in_hash(variant, 12) && search("^(stable|torch|python)(-.*)?-c", variant)) return true;
   const Json json = parse_json(try_read_stored(file, kRecordLimitBytes).value_or(""));
   return json.contains("library") && json.contains("checksum");
 }

@@ -31,13 +31,6 @@ Object with_problem(Object object, const std::optional<Problem>& problem) {
   return object;
 }
 
-// The reverse, for an object that has a problem.
-inline Problem problem_in(const Json& object) {
-  const Json kind = object.value("kind", Json());
-  return {object.at("reason"), object.at("fix"), kind.is_string() ? kind_named(kind.get<std::string>()) : Kind::other,
-          object.value("fix_tried", Json()) == true};
-}
-
 // For files that are read back, whose paths must come back exactly. Text that is not UTF-8 is written as a NUL, which
 // no path holds, and then one character for each byte. `parse_as` and the loader's `as_path` undo that.
 std::string stored_text(const Json& json, int indent = -1);
