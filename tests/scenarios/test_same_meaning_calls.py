@@ -277,6 +277,95 @@ def test_a_call_may_link_an_earlier_one_by_its_path(shop):
     assert differences(plain, program.later()) == {}
 
 
+def expect_output_as_with_plain_torch(shop, code, expected, env=None):
+    program = [sys.executable, "-c", "import ctypes, os\nfrom torch.utils import cpp_extension as e\n" + code]
+    for launcher, own in (
+        ([], plain_variables(shop)),
+        ([shop.command, "run", "--strict", "--"], shop.with_ninja()),
+        ([], {**shop.with_ninja(), "OPSBUILD_NO_JIT": "1"}),
+    ):
+        shutil.rmtree(shop.folder / "jit", ignore_errors=True)
+        result = shop.execute([*launcher, *program], {**own, **(env or {})})
+        assert (result.stdout, complaints_in(result)) == (expected, []), result.stderr
+
+
+def test_a_repeated_call_gets_the_library_that_is_loaded(shop):
+    shop.write(shop.folder / "counter.cpp", '#include "edited.h"\n' + COUNTER)
+    code = """for text in ("", "int more;"):
+    open("edited.h", "w").write(text)
+    print(ctypes.CDLL(e.load("k", ["counter.cpp"], is_python_module=False)).count())"""
+    expect_output_as_with_plain_torch(shop, code, "1\n2\n")
+
+
+def test_a_call_returns_torchs_path_and_name(shop):
+    shop.write(shop.folder / "module.cpp", probe(is_module=True))
+    code = """module, path = e.load("m", ["module.cpp"]), e.load("k", ["probe.cpp"], is_python_module=False)
+print(module.__name__, os.path.relpath(module.__file__), os.path.relpath(path))"""
+    expect_output_as_with_plain_torch(shop, code, "m jit/m/m.so jit/k/k.so\n")
+
+
+def test_a_calls_library_may_set_the_rounding_mode_and_need_one_beside_it(shop):
+    (shop.folder / "b").mkdir()
+    shutil.copy(shop.shared_object("libhelper.so", 'extern "C" int given() { return 7; }\n'), shop.folder / "b")
+    source = '#include <fenv.h>\nint set = fesetround(FE_UPWARD);\nextern "C" int given();\n'
+    shop.write(shop.folder / "k.cpp", source + 'extern "C" int f() { return given() + (fegetround() == FE_UPWARD); }')
+    code = """flags = ["-L.", "-lhelper", "'-Wl,-rpath,$$ORIGIN'"]
+print(ctypes.CDLL(e.load("k", ["k.cpp"], extra_ldflags=flags, build_directory="b", is_python_module=False)).f())"""
+    program = [sys.executable, "-c", "import ctypes\nfrom torch.utils import cpp_extension as e\n" + code]
+    assert shop.execute(program, plain_variables(shop)).stdout == "8\n"
+    assert shop.run("run", "--strict", "--", *program, env=shop.with_ninja()).succeeded("built `k`").stdout == "8\n"
+    assert shop.execute(program, {**shop.with_ninja(), "OPSBUILD_NO_JIT": "1"}).stdout == "8\n"
+
+
+@pytest.mark.skipif(not HAS_TOOLKIT, reason="plain torch needs a CUDA toolkit")
+def test_a_program_may_change_torchs_own_flags_for_nvcc(shop):
+    source = "#ifndef __CUDA_NO_HALF_OPERATORS__\n" + 'extern "C" int f() { return ADDED; }\n#endif\n'
+    shop.write(shop.folder / "k.cu", source)
+    code = """e.COMMON_NVCC_FLAGS.remove("-D__CUDA_NO_HALF_OPERATORS__")
+e.COMMON_NVCC_FLAGS.append("-DADDED=3")
+print(ctypes.CDLL(e.load("k", ["k.cu"], is_python_module=False)).f())"""
+    expect_output_as_with_plain_torch(shop, code, "3\n", {"TORCH_CUDA_ARCH_LIST": "8.0"})
+
+
+def test_an_include_folder_that_appears_later_is_noticed(shop):
+    write_headers(shop, shop.folder / "base", ["angled.h"])
+    program = Calls(shop, {"k": call("k", extra_include_paths=["override", "base"])})
+    assert column(program.under_run("--strict"), "ANGLED") == {"k": "base"}
+    write_headers(shop, shop.folder / "override", ["angled.h"])
+    assert "override/angled.h" in program.later()["k"]["error"]
+    assert column(program.under_run("--strict"), "ANGLED") == {"k": "override"}
+
+
+def test_a_call_that_reads_the_clock_is_compiled_in_each_run(shop):
+    program = Calls(shop, {"k": call("k", extra_cflags=["-DFIRST=__DATE__"])})
+    first, second = (column(program.under_run(env={"TZ": zone}), "FIRST") for zone in ("WEST+12", "EAST-13"))
+    assert first != second == column(program.later(), "FIRST")
+
+
+FORKS_DURING_A_CALL = """import os, threading, time
+from torch.utils.cpp_extension import load
+def make():
+    load("demo", ["demo.cpp"], is_python_module=False)
+thread = threading.Thread(target=make)
+thread.start()
+while not os.path.exists("compiling"):
+    time.sleep(0.01)
+if os.fork() == 0:
+    make()
+    os._exit(7)
+open("forked", "w").close()
+thread.join()
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_fork_during_a_call_holds_nobody_up(shop):
+    shop.write(shop.folder / "demo.cpp", plain_source())
+    env = shop.compiler(f"touch {shop.folder}/compiling; until [ -e {shop.folder}/forked ]; do sleep 0.1; done")
+    argv = [shop.command, "run", "--strict", "--", sys.executable, "-c", FORKS_DURING_A_CALL]
+    assert shop.execute(argv, {**shop.with_ninja(), **env}, timeout_s=120).succeeded().stdout == "7\n"
+
+
 def test_flags_that_no_shell_can_read_fail_as_they_do_in_torch(shop):
     calls = {name: call(name, extra_cflags=[flag]) for name, flag in (("quote", "-DA='1"), ("dollar", "-DA=$$(1"))}
     program = Calls(shop, calls)

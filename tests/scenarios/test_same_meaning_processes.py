@@ -68,12 +68,13 @@ wait
 """
 
 
-def test_all_below_a_killed_run_dies(shop, start_run):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["SIGKILL", "SIGTERM"])
+def test_all_below_a_killed_run_dies(shop, start_run, number):
     run = start_run("sh", "-c", FAMILY)
     for name in ("grandchild", "deaf", "in-another-session", "orphan"):
         wait_for((shop.folder / name).exists, f"the start of `{name}`")
     assert {folder.stat().st_mode & 0o777 for folder in (shop.folder / "tmp").glob("opsbuild*")} == {0o700}
-    run.kill()
+    run.send_signal(number)
     run.wait()
     expect_nothing_left(shop)
 

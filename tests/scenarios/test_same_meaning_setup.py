@@ -151,6 +151,14 @@ def test_gpu_code_of_a_project(shop, machine, fake_driver, named):
     assert any("5.3" in line for line in warnings_in(result)) == ("too_old" in GPU_CODE[named])
 
 
+def test_a_dry_runs_commands_work_where_only_a_compile_would_show_that_the_standard_is_too_old(shop):
+    project = project_with_flags(shop, {"new.cpp": ["-std=c++17"], "alone.cpp": ["-std=c++17"]})
+    shop.write(project.folder / "new.cpp", "#include <c10/macros/Export.h>\ntemplate <class> concept Any = true;\n")
+    commands = {op["name"]: op["commands"][0] for op in project.run("--dry-run", "--json").succeeded().json["ops"]}
+    assert "-std=c++17" in commands["alone"]
+    shop.execute(commands["new"]).succeeded()
+
+
 NUMBERS = ["multi_processor_count", "total_memory", "shared_memory_per_block_optin", "L2_cache_size", "uuid"]
 READS_PROPERTIES = """import json, sys, torch
 properties, errors = torch.cuda.get_device_properties(0), {}
@@ -180,16 +188,19 @@ def test_no_number_of_a_pretended_gpu_is_read_in_silence(shop):
 
 
 @pytest.mark.real_torch
-def test_the_count_of_pretended_gpus_is_written_down_only_with_a_warning(shop):
-    code = """import sys, torch
-count = torch.cuda.device_count()
-assert list(range(count)) == [0, 1]
-print("looped", file=sys.stderr, flush=True)
-assert f"-DGPUS={count}" == "-DGPUS=2"
-"""
+def test_nor_is_the_count_or_the_name_of_pretended_gpus(shop):
+    code = "import torch; assert torch.cuda.device_count() == 2; print(torch.cuda.get_device_name(1))"
     result = shop.run("run", "--arch", "8.0;9.0", "--", sys.executable, "-c", code).succeeded()
-    before, _, after = result.stderr.partition("looped")
-    assert "device_count" not in before and "device_count" in after
+    assert result.stdout == "Pretended GPU 9.0\n"
+    assert [name for name in ("`device_count`", "`name`") if name not in "".join(warnings_in(result))] == []
+
+
+@pytest.mark.parametrize("env", [{}, {"CFLAGS": "-O2", "CXXFLAGS": "-O2"}], ids=["pythons_flags", "other_flags"])
+def test_a_projects_own_debug_flag_stays(shop, env):
+    project = project_with_flags(shop, {"own.cpp": ["-g"], "packed.cpp": ["-g", "-gz"]}, use_ninja=False)
+    project.under_run("--strict", env=env)
+    assert [name for name in project.names if b"debug_info" not in project.library(name).read_bytes()] == []
+    assert "-g that Python" not in project.result.stderr
 
 
 def test_a_missing_symbol_is_a_warning(shop):

@@ -15,6 +15,7 @@ Inputs inputs_of(const Candidate& candidate, const Machine& machine) {
   const Op& op = candidate.plan->op;
   Inputs inputs{candidate.plan->recipe,  entry_hash(op),   {},
                 candidate.inputs.system, matches_hash(op), machine.variables};
+  inputs.reads_clock = candidate.inputs.reads_clock;
   for (const auto& [path, state] : candidate.inputs.own) {
     const auto holds_it = [&file = path](const fs::path& folder) { return is_within(file, folder); };
     if (std::ranges::any_of(op.system_folders, holds_it)) {

@@ -15,6 +15,7 @@ std::string why_outdated(const Record& record, const Inputs& inputs, const Op& o
   const Today today{
       .root = op.root, .manifest = op.origin.file, .op = &op, .variables = &platform.variables, .is_for_a_build = true};
   if (std::string cause = why_stale(folder, inputs, today, hashes); !cause.empty()) return cause;
+  if (inputs.reads_clock && record.is_live_call()) return "it reads the clock";
   if (std::string damage = prefix.damage(record); !damage.empty()) return damage;
   if (!is_file(folder / kLookupsFile)) return "its build does not say where the compiler looked for headers";
   if (hash_file(folder / kCheckCopy) != hashes.of(op.check)) return "its check has changed";

@@ -165,7 +165,7 @@ class ObjectMaker {
     if (!made.ok) return made.output.clear();
     if (!each.launcher_failure.empty() && !std::exchange(has_warned_, true)) warn_of_launcher(each.launcher_failure);
     remarks_.keep(each.compile.object, made.output, found.inputs.own);
-    if (!found.reads_clock)
+    if (!found.inputs.reads_clock)
       store_.keep(each.compile, {"", found.inputs, each.has_raised_standard}, place_.options.work);
     made.inputs = std::move(found.inputs);
   }

@@ -12,6 +12,16 @@ std::optional<Option> old_standard_of(const Compile& compile, const Torch& torch
   return older_standard(expand_option_files(compile.command, compile.folder).invocation, torch.lowest_standard);
 }
 
+// Its output names the files that were read, or the first error.
+Outcome preprocess(const Compile& compile, const fs::path& work) {
+  Strings argv = without_anywhere(compile.command, Role::depfile, compile.folder).words();
+  append(argv, {compile.language == Language::cuda ? "-Xcompiler=-Wfatal-errors" : "-Wfatal-errors", "-M",
+                compile.input.back()});
+  Command command = compiler_command(argv, work, compile.folder);
+  command.timeout_s = 0;
+  return run(command);
+}
+
 }  // namespace
 
 bool has_standard_to_raise(const Compile& compile, const Torch& torch) {
@@ -19,12 +29,7 @@ bool has_standard_to_raise(const Compile& compile, const Torch& torch) {
 }
 
 bool is_refused_by_torch(const Compile& compile, const Torch& torch, const fs::path& work) {
-  Strings argv = without_anywhere(compile.command, Role::depfile, compile.folder).words();
-  append(argv, {compile.language == Language::cuda ? "-Xcompiler=-Wfatal-errors" : "-Wfatal-errors", "-E",
-                compile.input.back(), "-o", "/dev/null"});
-  Command command = compiler_command(argv, work, compile.folder);
-  command.timeout_s = 0;
-  const Outcome outcome = run(command);
+  const Outcome outcome = preprocess(compile, work);
   const std::string place = search("^(.*):[0-9]+:[0-9]+: .*error", outcome.output).value_or(Strings(2))[1];
   return !outcome.ok() && std::ranges::any_of(torch.include_dirs, [&](const fs::path& folder) {
     return is_within(resolved(place), resolved(folder));
@@ -44,11 +49,12 @@ Problem raised_standard_warning(const Compile& compile, const Torch& torch) {
   return old_standard_warning(old ? spelled(*old) : "its -std=", torch);
 }
 
-std::vector<Problem> raise_refused_standards(std::vector<Compile>& compiles, const Machine& machine,
-                                             const fs::path& work) {
+std::vector<Problem> raise_doubtful_standards(std::vector<Compile>& compiles, const Machine& machine,
+                                              const fs::path& work) {
   const std::vector<Compile> before = compiles;
   for_each_in_parallel(compiles, machine.resources.cores, [&](Compile& compile) {
-    if (has_standard_to_raise(compile, machine.torch) && is_refused_by_torch(compile, machine.torch, work))
+    if (has_standard_to_raise(compile, machine.torch) &&
+        search("/include/(ATen|c10|torch)/", preprocess(compile, work).output))
       raise_standard(compile, machine.torch);
   });
   std::vector<Problem> warnings;

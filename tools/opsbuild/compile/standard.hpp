@@ -17,8 +17,9 @@ void raise_standard(Compile& compile, const Torch& torch);
 // `compile` is as it was before.
 Problem raised_standard_warning(const Compile& compile, const Torch& torch);
 
-// For a dry run: raises it where the preprocessor shows the need, and returns the warnings.
-std::vector<Problem> raise_refused_standards(std::vector<Compile>& compiles, const Machine& machine,
-                                             const fs::path& work);
+// A dry run compiles nothing, and its commands must work. So it raises the standard of each file that reads one of
+// torch's headers. Returns the warnings.
+std::vector<Problem> raise_doubtful_standards(std::vector<Compile>& compiles, const Machine& machine,
+                                              const fs::path& work);
 
 }  // namespace opsbuild

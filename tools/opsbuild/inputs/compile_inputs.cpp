@@ -59,8 +59,8 @@ class HeaderSearch {
     look_up_the_rest();
     if (may_include_in_assembly_) add_assembler_includes();
     observer_.add_named_files(compile_.command, compile_.folder, inputs_);
-    reads_clock_ |= parse_directives(join(preprocessor_.values(Role::define), " ")).may_read_clock;
-    return {std::move(inputs_), has_overlooked_, reads_clock_};
+    inputs_.reads_clock |= parse_directives(join(preprocessor_.values(Role::define), " ")).may_read_clock;
+    return {std::move(inputs_), has_overlooked_};
   }
 
  private:
@@ -140,7 +140,7 @@ class HeaderSearch {
       const Directives& directives = entry->second;
       for (const Include& include : directives.includes) look_up(include, file);
       may_include_in_assembly_ |= directives.may_include_in_assembly;
-      reads_clock_ |= directives.may_read_clock;
+      inputs_.reads_clock |= directives.may_read_clock;
       if (file.owner == Owner::system) continue;
       append(macro_values_, directives.macro_values);
       if (directives.uses_macro_as_name) macro_users_.push_back(file);
@@ -228,7 +228,10 @@ class HeaderSearch {
       const auto system_has_it = [&](const SearchFolder& folder) {
         return folder.owner == Owner::system && has_it(folder);
       };
-      Strings searched;
+      Strings searched;  // The compiler does not say where an absent folder would come, so it counts as first.
+      for (const SearchFolder& folder : passed_over_) {
+        if (folder.owner == Owner::op && !is_folder(folder.path)) searched.push_back(folder.path + "/");
+      }
       for (auto folder = folders.begin(); folder != folders.end() && folder <= hit; ++folder) {
         if (folder->owner == Owner::op) searched.push_back(folder->path + "/");
       }
@@ -352,7 +355,6 @@ class HeaderSearch {
 
   StepInputs inputs_;
   bool has_overlooked_ = false;
-  bool reads_clock_ = false;
 };
 
 }  // namespace

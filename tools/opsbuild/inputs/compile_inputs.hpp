@@ -15,7 +15,6 @@ struct CompileInputs {
   // A header was not read, though it comes before one of its name that was. That may be a branch that was not taken.
   // It may also be a cached object, since ccache does not notice a new header.
   bool has_overlooked_a_header = false;
-  bool reads_clock = false;
 };
 
 class CompileInputFinder {

@@ -23,6 +23,7 @@ std::string key_of(const Lookup& lookup) {
 void StepInputs::add(const StepInputs& other) {
   for (const auto& [path, state] : other.own) add_state(own, path, state);
   for (const auto& [path, state] : other.system) add_state(system, path, state);
+  reads_clock |= other.reads_clock;
   append(lookups.own, other.lookups.own);
   lookups.system_names.insert(other.lookups.system_names.begin(), other.lookups.system_names.end());
   for (const auto folders : {&Lookups::quoted_folders, &Lookups::include_folders, &Lookups::late_folders,

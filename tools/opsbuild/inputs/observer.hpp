@@ -15,6 +15,7 @@ struct StepInputs {
   Snapshot own;
   Snapshot system;
   Lookups lookups;
+  bool reads_clock = false;  // such a step is never stored
 
   void add(const StepInputs& other);
   void drop_repeated_lookups();

@@ -35,6 +35,10 @@ bool makes_relocatable_device_code(const Invocation& invocation) {
   return invocation.has(Role::device_compile) || invocation.last(Role::relocatable) == "true";
 }
 
+Invocation without_own_phase(const Invocation& nvcc) {
+  return nvcc.has(Role::device_compile) ? nvcc.without(Role::device_compile).with({"-rdc=true"}) : nvcc;
+}
+
 bool makes_debug_information(const Invocation& invocation) {
   return invocation.last(Role::debug).value_or("0") != "0";
 }

@@ -18,6 +18,9 @@ bool follows_this_cpu(const Invocation& invocation);
 // Whether it makes code that needs a device link.
 bool makes_relocatable_device_code(const Invocation& invocation);
 
+// -dc stands for -rdc=true and -c, and nvcc takes only one of its phases.
+Invocation without_own_phase(const Invocation& nvcc);
+
 bool makes_debug_information(const Invocation& invocation);
 
 // "NAME" for the value "NAME(x)=1" of a -D.

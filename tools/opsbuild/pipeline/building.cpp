@@ -17,7 +17,7 @@ std::vector<Problem> repair_for_dry_run(Plan& plan, const Machine& machine) {
   const ScratchFolder work(folder_for_nvcc(temporary_root()));
   plan.place_files_in(work.path());
   for (OpPlan& op : plan.ops) {
-    for (const Problem& warning : raise_refused_standards(op.compiles, machine, work.path()))
+    for (const Problem& warning : raise_doubtful_standards(op.compiles, machine, work.path()))
       append_new(warnings, warning);
   }
   return warnings;

@@ -223,10 +223,7 @@ class CompileWriter {
   }
 
   Invocation nvcc_command(const Settings& settings, const Archs& archs) {
-    const Invocation typed(Dialect::nvcc, settings.nvcc_flags);
-    // -dc stands for -rdc=true and -c, and nvcc takes only one of its phases.
-    Invocation own = typed.has(Role::device_compile) ? typed.without(Role::device_compile).with({"-rdc=true"}) : typed;
-    own = own.rewritten([&](Option& option) {
+    const Invocation own = without_own_phase({Dialect::nvcc, settings.nvcc_flags}).rewritten([&](Option& option) {
       if (option.value.starts_with('/') && folder_.empty()) option.value = plan_.links.of(option.value);
       return true;
     });

@@ -54,7 +54,9 @@ void add_libraries(OpPlan& op, const Settings& settings, const PlanContext& cont
   Strings& argv = op.link;
   const std::string as_named = op.op.keeps_unused_libraries ? "-Wl,--no-as-needed" : "-Wl,--as-needed";
   argv.push_back(as_named);
-  append(argv, settings.link_flags);
+  const std::string& origin = op.op.call.folder;  // where torch would have put the library
+  for (const std::string& flag : settings.link_flags)
+    argv.push_back(origin.empty() ? flag : replace_all(replace_all(flag, "${ORIGIN}", origin), "$ORIGIN", origin));
   argv.emplace_back("-Wl,--as-needed");  // LDFLAGS is set for a whole machine
   if (!op.op.is_call()) append(argv, machine.compiler.link_flags);
   for (const fs::path& folder : machine.torch.library_dirs) argv.push_back("-L" + folder.string());
@@ -71,6 +73,18 @@ void add_libraries(OpPlan& op, const Settings& settings, const PlanContext& cont
   }
 }
 
+// With fast maths the compiler links in code that turns denormal numbers off in the whole process. Only a later -O
+// takes back -Ofast, which a file of options may hold too.
+void keep_floating_point_mode(Strings& argv) {
+  const Invocation so_far = Invocation::of_command(Dialect::cc, argv);
+  const auto is_users = [](const std::string& file) { return file.starts_with('/'); };
+  if (has_item(so_far.values(Role::optimization), "fast") ||
+      std::ranges::any_of(so_far.values(Role::option_file), is_users)) {
+    argv.emplace_back("-O3");
+  }
+  append(argv, {"-fno-fast-math", "-fno-unsafe-math-optimizations"});
+}
+
 void write_library_link(OpPlan& op, const Settings& settings, Plan& plan, const PlanContext& context) {
   const Compiler& compiler = context.machine.compiler;
   const Toolkit& toolkit = context.machine.toolkit;
@@ -81,20 +95,13 @@ void write_library_link(OpPlan& op, const Settings& settings, Plan& plan, const 
   if (!op.op.is_call()) append(argv, compiler.cxx_flags);
   argv.emplace_back("-shared");
   // A later call may link this one by the path that torch gives it, and must then look for it there.
-  if (op.op.call.key.empty()) argv.push_back("-Wl,-soname," + soname(op.op.name, op.op.version));
-  append(argv, {"-Wl,-z,noexecstack", "-o", op.library,
+  const bool is_live_call = !op.op.call.key.empty();
+  if (!is_live_call) append(argv, {"-Wl,-soname," + soname(op.op.name, op.op.version), "-Wl,-z,noexecstack"});
+  append(argv, {"-o", op.library,
                 compiler.linker_writes_depfile ? "-Wl,--dependency-file=" + op.library + ".d" : "-Wl,--trace"});
   append(argv, object_arguments(op, plan));
   add_libraries(op, settings, context);
-  // With fast maths the compiler links in code that turns denormal numbers off in the whole process. Only a later -O
-  // takes back -Ofast, which a file of options may hold too.
-  const Invocation so_far = Invocation::of_command(Dialect::cc, argv);
-  const auto is_users = [](const std::string& file) { return file.starts_with('/'); };
-  if (has_item(so_far.values(Role::optimization), "fast") ||
-      std::ranges::any_of(so_far.values(Role::option_file), is_users)) {
-    argv.emplace_back("-O3");
-  }
-  append(argv, {"-fno-fast-math", "-fno-unsafe-math-optimizations"});
+  if (!is_live_call) keep_floating_point_mode(argv);
   append(argv, {"-lc10", "-ltorch_cpu", "-ltorch"});
   if (op.abi == Abi::python) argv.emplace_back("-ltorch_python");
   if (op.archs.empty()) return;

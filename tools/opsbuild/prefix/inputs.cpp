@@ -11,7 +11,8 @@ std::string inputs_text(const Inputs& inputs) {
                       {"system", inputs.system},
                       {"matches", inputs.matches},
                       {"variables", inputs.variables.value_or(Variables())},
-                      {"borrowed", inputs.borrowed}},
+                      {"borrowed", inputs.borrowed},
+                      {"reads_clock", inputs.reads_clock}},
                      0);
 }
 
@@ -30,6 +31,7 @@ std::shared_ptr<const Inputs> read_inputs(const fs::path& build_folder) {
                   json.value("matches", "")};
     if (json.contains("variables")) inputs.variables = json["variables"].get<Variables>();
     inputs.borrowed = json.value("borrowed", Strings());
+    inputs.reads_clock = json.value("reads_clock", false);
     lock.lock();
     return parsed[hash] = std::make_shared<const Inputs>(std::move(inputs));
   } catch (const Json::exception&) {

@@ -28,6 +28,7 @@ struct Inputs {
   std::string matches = {};  // `matches_hash`
   std::optional<Variables> variables = {};
   Strings borrowed = {};  // the symbols that it takes from libraries which torch does not load
+  bool reads_clock = false;
 };
 
 // One search for a header or a library, in which the including file or the file found is the op's own.

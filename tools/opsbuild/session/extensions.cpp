@@ -59,7 +59,7 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
   const ScratchFolder work(folder_for_nvcc(setup.build.build_dir));
   if (setup.is_dry) {
     for (size_t i = 0; i < commands.size(); ++i) {
-      append(warnings, raise_refused_standards(commands[i].compiles, machine, work.path()));
+      append(warnings, raise_doubtful_standards(commands[i].compiles, machine, work.path()));
       worker.note({Happening::planned, "", stored_text(planned_entry(request.extensions[i].name, commands[i]))});
     }
     note_repairs(reader.notes);

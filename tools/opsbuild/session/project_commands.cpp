@@ -123,16 +123,16 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
   if (std::ranges::count(common.native(), '/') > 1) root_ = common;
   append(scope_, {request.project, machine.compiler.identity, machine.torch.build_id, machine.python.version,
                   request.is_in_place ? "in place" : ""});
-
-  const auto asks_for_debug = [](const char* name) {
-    return Invocation(Dialect::cc, shell_split(variable(name)).value_or(Strings())).has(Role::debug);
-  };
-  if (std::ranges::none_of(std::array{"CFLAGS", "CXXFLAGS", "CPPFLAGS"}, asks_for_debug))
-    pythons_debug_flags_ = Invocation(Dialect::cc, request.pythons_flags).values(Role::debug);
 }
 
 Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& folder) {
-  Strings unwanted = step.language == Language::cuda ? Strings() : pythons_debug_flags_;
+  // Python's -g is not the project's choice, and costs a fifth of the time. CFLAGS may have replaced Python's flags.
+  const Strings& pythons = request_.pythons_flags;
+  const Strings words = step.command.words();
+  const bool has_only_pythons_debug_flags = step.language != Language::cuda &&
+                                            !std::ranges::search(words, pythons).empty() &&
+                                            expand_option_files(step.command, folder).invocation.values(Role::debug) ==
+                                                Invocation(Dialect::cc, pythons).values(Role::debug);
   Invocation command = step.command.rewritten([&](Option& option) {
     if (option.role == Role::program) {
       const fs::path found =
@@ -142,18 +142,14 @@ Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& fold
                                       machine_.compiler.path.string(), option.value));
       option.value = found.empty() ? machine_.compiler.path : found;
     }
-    const auto pythons = option.role == Role::debug ? std::ranges::find(unwanted, option.value) : unwanted.end();
-    if (pythons == unwanted.end()) return true;
-    // It is not the project's choice, and costs a fifth of the time.
+    if (option.role != Role::debug || !has_only_pythons_debug_flags) return true;
     append_new(notes, "the -g that Python was built with is left out; CPPFLAGS=-g keeps it");
-    unwanted.erase(pythons);
     return false;
   });
   if (step.language == Language::c && command.last(Role::program) == machine_.compiler.path)
     command = command.with({"-x", "c"});
   if (step.language != Language::cuda) return command;
-  // -dc stands for -rdc=true and -c, and nvcc takes only one of its phases.
-  if (command.has(Role::device_compile)) command = command.without(Role::device_compile).with({"-rdc=true"});
+  command = without_own_phase(command);
   const Invocation expanded = expand_option_files(command, folder).invocation;
   const Invocation usable = with_usable_archs(expanded, targets_.gpus, machine_, warnings);
   if (usable != expanded && archs_in(expanded).empty())

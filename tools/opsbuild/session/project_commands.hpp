@@ -47,7 +47,6 @@ class ProjectReader {
   Strings launcher_;
   fs::path root_;  // holds the project and all its sources, unless that would be most of the machine
   Strings scope_;  // what decides an object besides its command
-  Strings pythons_debug_flags_;
 };
 
 }  // namespace opsbuild

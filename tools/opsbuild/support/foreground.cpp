@@ -62,11 +62,12 @@ struct KeepersWord {
 }
 
 // A shell that dies of a signal leaves its job running. That becomes our child, and gets the signal in its turn. It is
-// not killed, since it may be saving its work.
+// killed only after a while, since it may be saving its work.
 void stop_what_is_left(int signal, pid_t witness) {
   std::set<pid_t> told;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
-  for (bool is_any_left = true; is_any_left && std::chrono::steady_clock::now() < deadline;) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+  for (bool is_any_left = true; is_any_left;) {
+    if (std::chrono::steady_clock::now() > deadline) return kill_descendants();
     is_any_left = false;
     for (const pid_t child : own_children()) {
       if (child == witness) continue;

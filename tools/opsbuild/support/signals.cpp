@@ -87,7 +87,7 @@ SignalRelay::~SignalRelay() {
 }
 
 void SignalRelay::dismiss_witness() {
-  if (witness_ <= 0) return;
+  if (witness_ <= 0 || waitpid(witness_, nullptr, WNOHANG) != 0) return;
   kill(witness_, SIGKILL);
   waitpid(witness_, nullptr, 0);
 }

@@ -30,12 +30,12 @@ def _copy_in_place_of_link(library: str, place: str, pid: int) -> None:
             _replace(place, lambda draft: shutil.copy(library, draft))
 
 
-def leave_library(library: str, folder: str, name: str) -> None:
-    """It does nothing where the folder cannot be written."""
+def leave_library(library: str, folder: str, name: str) -> str:
+    """Returns that path, or the library's own where the folder cannot be written."""
     place = os.path.join(folder, f"{name}.so")
     with contextlib.suppress(OSError):
         if not folder or (os.path.exists(place) and os.path.samefile(library, place)):
-            return
+            return place if folder else library
         with contextlib.suppress(FileNotFoundError):  # or ninja would take the library for the result of its last run
             os.remove(os.path.join(folder, ".ninja_log"))
         try:
@@ -43,6 +43,8 @@ def leave_library(library: str, folder: str, name: str) -> None:
         except OSError:  # it is on another file system, or another user's
             _replace(place, lambda draft: os.symlink(library, draft))
             atexit.register(_copy_in_place_of_link, library, place, os.getpid())
+        return place
+    return library
 
 
 def clear_place(folder: str, name: str) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import os
+import shlex
 import sys
 from types import ModuleType
 from typing import Any, Callable, Mapping
@@ -18,10 +19,12 @@ from opsbuild._runtime import loader, native, records
 from opsbuild._runtime.environment import searched_prefixes, variable
 from opsbuild._runtime.records import Record
 from opsbuild._serving import session
-from opsbuild._serving.invocation import GPU_ARCHS
+from opsbuild._serving.invocation import GPU_ARCHS, Invocation
 
 _Describe = Callable[[Mapping[str, Any], "str | None", str], Call]
 _served: dict[str, loader.OpenBuild] = {}  # by library
+_results: dict[tuple[str, str], Any] = {}  # of each call, by the folder and the name that torch gives its library
+_usual_nvcc_flags: list[str] = []  # torch's COMMON_NVCC_FLAGS, before the program could change them
 _versions: dict[str, tuple[int, str]] = {}  # for each name, how often its call has changed, and a digest of the last
 
 # What starts a compiler in torch.utils.cpp_extension, below the functions that can be answered.
@@ -53,6 +56,20 @@ def _add_listed_archs(call: Call, module: Any) -> None:
             call.nvcc_flags[:0] = module._get_cuda_arch_flags([])
 
 
+def _add_changed_nvcc_flags(call: Call, module: Any) -> None:
+    """Programs change that list of torch's, mostly to get the operators of `half` back. The command gives the usual."""
+    now = getattr(module, "COMMON_NVCC_FLAGS", [])
+    if not call.has_gpu_code or now == _usual_nvcc_flags:
+        return
+    removed = Invocation("nvcc", [flag for flag in _usual_nvcc_flags if flag not in now])
+    added = shlex.split(" ".join(flag for flag in now if flag not in _usual_nvcc_flags))
+    if others := removed.without("define").words:
+        cause = f"the program has taken {others[0]} out of torch's COMMON_NVCC_FLAGS"
+        raise OpUnavailable(call.name, "missing", cause, "leave it there, or run this where a compiler is allowed")
+    defined = {value.partition("=")[0] for value in Invocation("nvcc", added + call.nvcc_flags).values("define")}
+    call.nvcc_flags[:0] = [*(f"-U{name}" for name in removed.values("define") if name not in defined), *added]
+
+
 def _add_version(call: Call) -> None:
     """A process cannot load two libraries of one name, so torch renames a call that differs from the one before."""
     now = digest(
@@ -82,6 +99,7 @@ def _read_call(describe: _Describe, arguments: Mapping[str, Any], module: Any) -
         raise OpUnavailable(arguments["name"], "failed", cause, "quote them as you would in a shell") from None
     _add_version(call)
     _add_listed_archs(call, module)
+    _add_changed_nvcc_flags(call, module)
     return call
 
 
@@ -96,10 +114,13 @@ def _open(call: Call, prefix: str, record: Record) -> loader.OpenBuild:
 def _serve(call: Call, opened: loader.OpenBuild) -> Any:
     opened.run_on_load()
     library = records.library_path(opened.prefix, opened.record)
-    build_folder.leave_library(library, call.folder, call.extension_name)
-    if call.is_python_module and opened.op.__spec__.name in native.self_registered:
+    path = build_folder.leave_library(library, call.folder, call.extension_name)
+    if not call.is_python_module:
+        return path
+    opened.op.__name__, opened.op.__file__ = call.extension_name, path
+    if opened.op.__spec__.name in native.self_registered:
         sys.modules[call.extension_name] = opened.op  # some programs go on to import it
-    return opened.op if call.is_python_module else library
+    return opened.op
 
 
 def _own_copy(argument: Any) -> Any:
@@ -125,23 +146,37 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
                     *map(_own_copy, bound.args), **{key: _own_copy(value) for key, value in bound.kwargs.items()}
                 )
 
-        run, cuda_home, call = session.building(), getattr(module, "CUDA_HOME", None), None
-        try:
-            call = _read_call(describe, arguments, module)
-            notes.capture(call)
-            opened = _open(call, *(on_the_spot.build(run, call, cuda_home or "") if run else matching.find(call)))
-        except OpUnavailable as refusal:
-            if call and call.folder:
-                build_folder.clear_place(call.folder, call.extension_name)
-                if call.extension_name != call.name:  # torch has not seen the calls that were served
-                    arguments.update(name=call.extension_name, build_directory=call.folder)
+        def refused(refusal: OpUnavailable) -> Any:
             if run:
                 return on_the_spot.compile_with_torch(run, refusal, leave_to_torch)
             if not variable("OPSBUILD_CAPTURE"):
                 _serving.allow_compiling(refusal)
-        else:
-            return _serve(call, opened)
-        return leave_to_torch()
+            return leave_to_torch()
+
+        def first_result(call: Call) -> Any:
+            notes.capture(call)
+            cuda_home = getattr(module, "CUDA_HOME", None) or ""
+            try:
+                opened = _open(call, *(on_the_spot.build(run, call, cuda_home) if run else matching.find(call)))
+            except OpUnavailable as error:
+                refusal = error  # so that an error of torch's is not shown as one that arose in handling this
+            else:
+                return _serve(call, opened)
+            if call.folder:
+                build_folder.clear_place(call.folder, call.extension_name)
+                if call.extension_name != call.name:  # torch has not seen the calls that were served
+                    arguments.update(name=call.extension_name, build_directory=call.folder)
+            return refused(refusal)
+
+        run = session.building()
+        try:
+            call = _read_call(describe, arguments, module)
+        except OpUnavailable as refusal:
+            return refused(refusal)
+        # torch gives a repeated call the library that it has loaded, even if a header has changed since.
+        if (place := (call.folder, call.extension_name)) not in _results:
+            _results[place] = first_result(call)
+        return _results[place]
 
     return answer
 
@@ -167,6 +202,7 @@ def patch_cpp_extension(module: Any) -> None:
     if not (_serving.is_watched() or matching.has_any() or any(map(records.unreadable, searched_prefixes()))):
         return
     notes.note_hooked()
+    _usual_nvcc_flags[:] = getattr(module, "COMMON_NVCC_FLAGS", [])
     for name, describe in (
         ("load", describe_load),
         ("load_inline", describe_load_inline),

@@ -22,7 +22,7 @@ def write_call(call: Call, key: str, notes: Path) -> None:
     entry = {
         **asdict(call),
         "sources": [source.path for source in call.sources],
-        "include_dirs": [folder for folder in call.include_dirs if os.path.isdir(folder)],
+        "include_dirs": call.include_dirs if key else list(filter(os.path.isdir, call.include_dirs)),  # for a manifest
         "libraries": call.libraries + ([] if call.is_python_module else ["torch_python"]),  # torch links it in any case
         "package": package if package.isidentifier() and package.isascii() else "",
         "key": key,

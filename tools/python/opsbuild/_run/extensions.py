@@ -168,12 +168,13 @@ class _Takeover:
 
     def _compile(self, extensions: list[_Extension]) -> list[CompiledExtension]:
         builder, self._has_compiled = self._builder, True
+        pythons_flags = "" if sysconfig.get_config_var("Py_DEBUG") else sysconfig.get_config_var("CFLAGS") or ""
         request = protocol.CompileExtensions(
             project=builder.distribution.get_name(),
             build_temp=os.path.realpath(builder.build_temp),
             isolated=isolated_folder(),
             is_in_place=getattr(builder, _IN_PLACE, True) or getattr(builder, "editable_mode", False),
-            pythons_flags=[] if sysconfig.get_config_var("Py_DEBUG") else list(self._compiler.compiler_so),
+            pythons_flags=pythons_flags.split(),
             extensions=[protocol.Extension(e.definition.name, e.commands, self._places(e)) for e in extensions],
         )
         try:

@@ -30,20 +30,6 @@ def _warn_of_made_up(run: session.Session, name: str, answer: str) -> None:
     run.warn(f"the command has asked for `{name}` of the GPU that --arch only pretends, and has got {answer}", _FIX)
 
 
-def _device_count(run: session.Session) -> int:
-    """Most builds only loop over it. It can reach a compiler only as text."""
-
-    class Count(int):
-        def __repr__(self) -> str:
-            _warn_of_made_up(run, "device_count", f"the made-up number {int(self)}")
-            return repr(int(self))
-
-        def __format__(self, spec: str) -> str:
-            return format(int(repr(self)), spec)
-
-    return Count(len(run.facts.pretended_gpus)) if run.facts.pretended_gpus else 0
-
-
 class _Properties:
     """Only the compute capability and the warp size follow from an architecture. All else is made up, or refused."""
 
@@ -53,10 +39,14 @@ class _Properties:
     def __init__(self, run: session.Session, capability: int) -> None:
         self._run = run
         self.major, self.minor = divmod(capability, 10)
-        self.name = f"Pretended GPU {self.major}.{self.minor}"
 
     def __repr__(self) -> str:
-        return f"<{self.name}>"
+        return f"<Pretended GPU {self.major}.{self.minor}>"
+
+    @property
+    def name(self) -> str:
+        _warn_of_made_up(self._run, "name", "a made-up one")
+        return repr(self).strip("<>")
 
     def __getattr__(self, name: str) -> int:
         if name.startswith("_"):
@@ -75,6 +65,11 @@ def _answers(torch: Any, run: session.Session) -> dict[str, Callable[..., Any]]:
         index = device if isinstance(device, int) else torch.device(device or "cuda").index
         return _Properties(run, gpus[max(index or 0, 0)])
 
+    def count() -> int:
+        if gpus:
+            _warn_of_made_up(run, "device_count", f"{len(gpus)}, the number of architectures")
+        return len(gpus)
+
     def refuse() -> None:
         raise RuntimeError(
             "this machine has no GPU: `opsbuild run --arch` only pretends one, so that CUDA code gets built; "
@@ -83,7 +78,7 @@ def _answers(torch: Any, run: session.Session) -> dict[str, Callable[..., Any]]:
 
     answers: dict[str, Callable[..., Any]] = {
         "is_available": lambda: bool(gpus),
-        "device_count": lambda: _device_count(run),
+        "device_count": count,
     }
     if gpus:
         torch.cuda._lazy_init = refuse

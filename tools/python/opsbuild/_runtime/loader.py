@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import os
 import re
@@ -222,7 +223,8 @@ def open_build(prefix: str, record: Record) -> OpenBuild:
     # A build for a plain libtorch could not list its operators.
     before = None if record["operators"] else native.registered_operators()
     try:
-        with native.floating_point_mode_kept():
+        # A call's library may do to the process all that torch's own build of it would.
+        with contextlib.nullcontext() if record.get("serves", {}).get("call") else native.floating_point_mode_kept():
             module = native.open_library(library, name, record["module"])
     except (OSError, ImportError) as error:
         if damage := records.damage(prefix, record):
