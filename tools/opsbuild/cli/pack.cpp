@@ -2,53 +2,12 @@
 
 #include "cli/commands.hpp"
 #include "cli/report_output.hpp"
-#include "machine/child_result.hpp"
+#include "pipeline/packing.hpp"
 #include "support/console.hpp"
-#include "support/elf.hpp"
-#include "support/installation.hpp"
-#include "support/process.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
 namespace {
-
-// The op's records, by their files. Every variant goes in, also one that does not fit here: the wheel is for other
-// machines.
-std::map<std::string, Json> records_to_pack(const Row& row, const NamedPrefix& where, const Platform& platform) {
-  const std::string again =
-      fmt::format("build it again, or withdraw it with `opsbuild remove {}{}`", row.name, where.options);
-  const OpRecords found = where.prefix.read_records(row.substitute.empty() ? row.name : row.substitute);
-  if (found.records.empty() || !found.damaged.empty() || !found.too_new.empty() || found.unreadable ||
-      row.stale_variant) {
-    const Problem problem =
-        row.stale_variant.value_or(row.problem.value_or(Problem{"one of its records cannot be read", again}));
-    throw Error(problem.after(fmt::format("`{}` cannot be packed: ", row.name)));
-  }
-  std::map<std::string, Json> files;
-  for (const Record& record : found.records) {
-    if (const std::string damage = where.prefix.damage(record); !damage.empty()) {
-      throw Error({fmt::format("`{}` cannot be packed: {}", row.name, damage), again, Kind::truncated_library});
-    }
-    if (record.needs.family == platform.cpu.family)
-      files[where.prefix.record_file(record)] = parse_json(record_text(record));
-  }
-  if (!files.empty()) return files;
-  throw Error({fmt::format("`{}` is built for {}, and the wheel holds this command, which is for {}", row.name,
-                           found.records[0].needs.family, platform.cpu.family),
-               "pack it on a machine of that family"});
-}
-
-// Runs one of _scripts/, with the order in `folder`. Returns its answer, which has `key` if it has succeeded.
-Json run_packing_script(const char* script, const Json& order, const char* key, const fs::path& folder,
-                        const Python& python) {
-  write_file(folder / "order.json", stored_text(order));
-  const Outcome outcome =
-      run({{python.executable, own_file(fs::path("python/opsbuild/_scripts") / script), "order.json"}, folder, {}, 0});
-  Json result = find_result(outcome.output).value_or(Json::object());
-  if (result.contains(key)) return result;
-  throw Error({result.value("cause", "writing the package failed: Python " + outcome.summary()),
-               result.value("fix", fmt::format("check that {} has room", folder.parent_path().string()))});
-}
 
 // Those of the project that --from names, or of the only one.
 Strings kernel_ops(const Strings& all, const Options& options, const NamedPrefix& where) {
@@ -69,13 +28,10 @@ Strings kernel_ops(const Strings& all, const Options& options, const NamedPrefix
                     "name its build.toml with --from");
 }
 
-void pack_kernels(const std::map<std::string, Json>& records, const Options& options, const NamedPrefix& where,
+void pack_kernels(const PackedRecords& records, const Options& options, const NamedPrefix& where,
                   const Python& python) {
   const fs::path folder = user_path(options.output);
-  const ScratchFolder drafts(folder);
-  const Json order = {
-      {"prefix", where.prefix.root().string()}, {"records", records}, {"folder", (folder / "build").string()}};
-  const Json result = run_packing_script("pack_kernels.py", order, "variants", drafts.path(), python);
+  const Json result = write_kernels(records, folder, where.prefix, python);
   for (const Json& warning : result.at("warnings")) print_warning({warning[0], warning[1]});
   for (const std::string& variant : result["variants"].get<Strings>())
     print_data((folder / "build" / variant).string() + "\n");
@@ -97,7 +53,7 @@ Exit run_pack(const Options& options) {
   required_ops(where);
   Listing listing = list_ops({}, where.prefix, platform);
   if (format == "kernels") listing.names = kernel_ops(listing.names, options, where);
-  std::map<std::string, Json> records;
+  PackedRecords records;
   Strings substitutes;
   Strings packed;
   for (const Row& row : judge(listing, where, platform, host_of(platform, Driver()))) {
@@ -124,17 +80,8 @@ Exit run_pack(const Options& options) {
   }
 
   const fs::path folder = user_path(options.output);
-  const ScratchFolder drafts(folder);
-  const Json order = {{"prefix", where.prefix.root().string()},
-                      {"records", records},
-                      {"substitutes", substitutes},
-                      {"command", own_program().string()},
-                      {"version", OPSBUILD_VERSION},
-                      {"requires_python", OPSBUILD_REQUIRES_PYTHON},
-                      {"glibc", highest_needed_version(read_elf(own_program(), Symbols::skip), "GLIBC_")}};
-  const Json result = run_packing_script("pack.py", order, "wheel", drafts.path(), platform.python);
+  const Json result = write_wheel(records, substitutes, folder, where.prefix, platform.python);
   const std::string name = result["wheel"];
-  fs::rename(drafts.path() / name, folder / name);
   print_data((folder / name).string() + "\n");
   print_note(fmt::format("packed {} in {:.1f} MB, for {}; install with `pip install --no-index {}`", name_list(packed),
                          static_cast<double>(fs::file_size(folder / name)) / 1e6, result.value("requires", ""),

@@ -1,62 +1,13 @@
 #include <fmt/format.h>
 
-#include "build/op_tests.hpp"
 #include "cli/commands.hpp"
 #include "machine/driver.hpp"
-#include "prefix/inputs.hpp"
+#include "pipeline/verification.hpp"
 #include "support/console.hpp"
 #include "support/json.hpp"
 
 namespace opsbuild {
 namespace {
-
-struct Verification {
-  Row row;
-  std::optional<Problem> problem;
-  bool checked = false;
-  Strings tested_on = {};
-};
-
-// The manifest's own script may import its neighbours, so the build's copy serves only where that is gone or has
-// moved on with the sources.
-std::optional<fs::path> check_script(const Row& row, const Prefix& prefix) {
-  if (row.op && !row.op->check.empty() && !row.is_stale_here) return row.op->check;
-  const fs::path copy = prefix.folder(*row.record) / kCheckCopy;
-  return is_file(copy) ? std::optional(copy) : std::nullopt;
-}
-
-void note_pass(const TestResult& result, Verification& verification) {
-  append_new(verification.tested_on, "cpu");
-  if (has_item(verification.row.record->backends, "cuda")) append(verification.tested_on, result.gpus);
-}
-
-void run_tests(std::vector<Verification>& verifications, const Prefix& prefix, const Platform& platform,
-               const Host& host) {
-  const ScratchFolder scratch(temporary_root());
-  TestRunner runner(platform, scratch.path());
-  for (Verification& verification : verifications) {
-    if (verification.problem) continue;
-    const Record& record = *verification.row.record;
-    const LoadTest test = load_test_of(record, {prefix}, host);
-    const TestResult loading = runner.load({test}).front();
-    if (!loading.ok) {
-      verification.problem = runner.explain(test, loading, std::nullopt);
-      continue;
-    }
-    note_pass(loading, verification);
-
-    if (platform.python.executable.empty()) continue;
-    const auto passes = [&](const std::optional<fs::path>& script) {
-      const Check check = check_of(record, script, {prefix}, host);
-      const TestResult result = runner.check({check}).front();
-      if (result.ok) note_pass(result, verification);
-      if (!result.ok) verification.problem = explain_check(check, result);
-      return result.ok;
-    };
-    if (record.on_load && !passes(std::nullopt)) continue;
-    if (const auto script = check_script(verification.row, prefix)) verification.checked = passes(script);
-  }
-}
 
 std::string outcome_text(const Verification& verification) {
   if (verification.problem) return "FAILED";
@@ -87,7 +38,7 @@ Exit run_verify(const Options& options) {
   for (const Row& row : judge(listing, where, platform, host)) {
     verifications.push_back({.row = row, .problem = row.status == Status::stale ? std::nullopt : row.problem});
   }
-  run_tests(verifications, where.prefix, platform, host);
+  run_verifications(verifications, where.prefix, platform, host);
 
   Json rows = Json::array();
   std::string text;

@@ -1,0 +1,74 @@
+#include "pipeline/packing.hpp"
+
+#include <fmt/format.h>
+
+#include "machine/child_result.hpp"
+#include "support/elf.hpp"
+#include "support/installation.hpp"
+#include "support/process.hpp"
+
+namespace opsbuild {
+namespace {
+
+// Runs one of _scripts/, with the order in `folder`. Returns its answer, which has `key` if it has succeeded.
+Json run_packing_script(const char* script, const Json& order, const char* key, const fs::path& folder,
+                        const Python& python) {
+  write_file(folder / "order.json", stored_text(order));
+  const Outcome outcome =
+      run({{python.executable, own_file(fs::path("python/opsbuild/_scripts") / script), "order.json"}, folder, {}, 0});
+  Json result = find_result(outcome.output).value_or(Json::object());
+  if (result.contains(key)) return result;
+  throw Error({result.value("cause", "writing the package failed: Python " + outcome.summary()),
+               result.value("fix", fmt::format("check that {} has room", folder.parent_path().string()))});
+}
+
+}  // namespace
+
+PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Platform& platform) {
+  const std::string again =
+      fmt::format("build it again, or withdraw it with `opsbuild remove {}{}`", row.name, where.options);
+  const OpRecords found = where.prefix.read_records(row.substitute.empty() ? row.name : row.substitute);
+  if (found.records.empty() || !found.damaged.empty() || !found.too_new.empty() || found.unreadable ||
+      row.stale_variant) {
+    const Problem problem =
+        row.stale_variant.value_or(row.problem.value_or(Problem{"one of its records cannot be read", again}));
+    throw Error(problem.after(fmt::format("`{}` cannot be packed: ", row.name)));
+  }
+  PackedRecords files;
+  for (const Record& record : found.records) {
+    if (const std::string damage = where.prefix.damage(record); !damage.empty()) {
+      throw Error({fmt::format("`{}` cannot be packed: {}", row.name, damage), again, Kind::truncated_library});
+    }
+    if (record.needs.family == platform.cpu.family)
+      files[where.prefix.record_file(record)] = parse_json(record_text(record));
+  }
+  if (!files.empty()) return files;
+  throw Error({fmt::format("`{}` is built for {}, and the wheel holds this command, which is for {}", row.name,
+                           found.records[0].needs.family, platform.cpu.family),
+               "pack it on a machine of that family"});
+}
+
+Json write_kernels(const PackedRecords& records, const fs::path& folder, const Prefix& prefix, const Python& python) {
+  const ScratchFolder drafts(folder);
+  const Json order = {
+      {"prefix", prefix.root().string()}, {"records", records}, {"folder", (folder / "build").string()}};
+  return run_packing_script("pack_kernels.py", order, "variants", drafts.path(), python);
+}
+
+Json write_wheel(const PackedRecords& records, const Strings& substitutes, const fs::path& folder, const Prefix& prefix,
+                 const Python& python) {
+  const ScratchFolder drafts(folder);
+  const Json order = {{"prefix", prefix.root().string()},
+                      {"records", records},
+                      {"substitutes", substitutes},
+                      {"command", own_program().string()},
+                      {"version", OPSBUILD_VERSION},
+                      {"requires_python", OPSBUILD_REQUIRES_PYTHON},
+                      {"glibc", highest_needed_version(read_elf(own_program(), Symbols::skip), "GLIBC_")}};
+  Json result = run_packing_script("pack.py", order, "wheel", drafts.path(), python);
+  const std::string name = result["wheel"];
+  fs::rename(drafts.path() / name, folder / name);
+  return result;
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,19 @@
+// Writes published builds as a package for other machines.
+#pragma once
+
+#include "report/verdict.hpp"
+#include "support/json.hpp"
+
+namespace opsbuild {
+
+using PackedRecords = std::map<std::string, Json>;  // by their files
+
+// Every variant goes in, also one that does not fit here.
+PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Platform& platform);
+
+// Each returns the answer of its script in _scripts/.
+Json write_kernels(const PackedRecords& records, const fs::path& folder, const Prefix& prefix, const Python& python);
+Json write_wheel(const PackedRecords& records, const Strings& substitutes, const fs::path& folder, const Prefix& prefix,
+                 const Python& python);
+
+}  // namespace opsbuild
