@@ -35,7 +35,7 @@ struct Bench {
 
 // The tool fails as it did, but passes where `passes` holds.
 std::function<Reply(const Command&)> failing_unless(const FailedWork& work,
-                                                    std::function<bool(const Strings&)> passes) {
+                                                    const std::function<bool(const Strings&)>& passes) {
   return [output = work.output, passes](const Command& command) {
     return passes(command.argv) ? Reply() : Reply{output, 1};
   };

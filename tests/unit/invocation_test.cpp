@@ -30,7 +30,7 @@ Typed some_options(Dialect dialect) {
     const std::string value = spelling.form == ValueForm::none ? "" : "/" + *text_of("ab/.=");
     const bool is_apart = spelling.form > ValueForm::joined && *rc::gen::arbitrary<bool>();
     const std::string sign = spelling.form == ValueForm::equals_or_next ? "=" : "";
-    append(typed.words, is_apart ? Strings{spelling.name, value} : Strings{spelling.name + sign + value});
+    append(typed.words, is_apart ? Strings{spelling.name, value} : Strings{join({spelling.name, sign, value}, "")});
     typed.meanings.push_back({role_name(spelling.role), value});
   }
   return typed;

@@ -54,7 +54,7 @@ class ObjectMaker {
         pending_.push_back({*compile, reuse_ != Reuse::not_even_tools});
     }
     // ninja starts steps in the order given, and the slow ones should not be left for last.
-    std::ranges::stable_partition(pending_, [](const Pending& each) {
+    std::stable_partition(pending_.begin(), pending_.end(), [](const Pending& each) {
       return each.compile.may_include_aten || each.compile.language == Language::cuda;
     });
     for_each_in_parallel(pending_, machine_.resources.cores, [&](Pending& each) {

@@ -128,9 +128,8 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
 Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& folder) {
   // Python's -g is not the project's choice, and costs a fifth of the time. CFLAGS may have replaced Python's flags.
   const Strings& pythons = request_.pythons_flags;
-  const Strings words = step.command.words();
   const bool has_only_pythons_debug_flags = step.language != Language::cuda &&
-                                            !std::ranges::search(words, pythons).empty() &&
+                                            has_text(join(step.command.words(), " "), join(pythons, " ")) &&
                                             expand_option_files(step.command, folder).invocation.values(Role::debug) ==
                                                 Invocation(Dialect::cc, pythons).values(Role::debug);
   Invocation command = step.command.rewritten([&](Option& option) {
