@@ -5,6 +5,7 @@ import sys
 import venv
 
 import pytest
+from same_meaning import gencode
 from workshop import CUDA_OP, KERNEL, TORCH
 
 from opsbuild._deepspeed.read_builders import lowest_arch
@@ -109,6 +110,5 @@ def test_a_program_that_embeds_python_is_not_started_again(built_for_cuda, fake_
 
 @pytest.mark.parametrize(("flags", "lowest"), [([], "7.5"), (["-DGPU_ARCH=75"], "7.5"), (["-DGPU_ARCH=90"], "8.0")])
 def test_an_op_that_deepspeed_compiles_for_one_class_of_gpu(flags, lowest):
-    assert (
-        lowest_arch(Call("evoformer_attn", [], True, True, nvcc_flags=flags, gpu_archs=["7.5", "9.0"]), "7.5") == lowest
-    )
+    call = Call("evoformer_attn", [], True, True, nvcc_flags=[*flags, *gencode("75", "90")])
+    assert lowest_arch(call, "7.5") == lowest

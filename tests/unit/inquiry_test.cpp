@@ -130,6 +130,25 @@ TEST_CASE("experiments end after 60 s, or three times the failed step") {
   }
 }
 
+TEST_CASE("a source that there was no time to compile is not said to define a symbol") {
+  Bench bench;
+  const fs::path slow = bench.write("slow.cpp", "int absent();\n");
+  bench.write("comment.cpp", "// absent\n");
+  FailedWork work = bench.failed_compile({}, "", {setup_py_origin(bench.root), bench.root});
+  work.stage = Stage::link;
+  work.link = {"/usr/bin/c++", "-shared", "a.o", "-o", "a.so"};
+  work.output = work.error = "a.cpp:(.text+0x5): undefined reference to `absent()'";
+  Strings compiled;
+  FakeRunner runner(bench.clock, [&](const Command& command) {
+    append(compiled, command.argv);
+    return has_item(command.argv, slow.string()) ? Reply{.seconds = 1e6} : Reply();
+  });
+  const Problem problem = investigate(work, bench.machine, runner, bench.clock);
+  CHECK(has_item(compiled, slow.string()));
+  CHECK_FALSE(has_item(compiled, (bench.root / "comment.cpp").string()));
+  CHECK_FALSE(has_text(problem.cause, "defines it"));
+}
+
 TEST_CASE("the one flag at fault among 64 is found by halving, in any spelling") {
   for (const Strings& culprit : {Strings{"-Dsize=4"}, {"-D", "size=4"}, {"--define-macro=size=4"}, {"-Wp,-Dsize=4"}}) {
     Bench bench;

@@ -87,7 +87,10 @@ class Inquiry {
 
   // Whether the new error lay behind the old one, and is not the change's own doing.
   bool gets_past(const Clue& clue, const Trial& trial) const {
-    if (trial.is_cut_short) return trial.seconds > 2 * work_.seconds + 1 && !states_error(first_error(trial.output));
+    if (trial.is_cut_short) {  // A compile that lasts has got further. A link may only be waiting for an added source.
+      return work_.stage == Stage::compile && trial.seconds > 2 * work_.seconds + 1 &&
+             !states_error(first_error(trial.output));
+    }
     if (trial.stage != work_.stage || is_same_error(clue, trial)) return false;
     if (work_.stage != Stage::compile || search("No such file|file not found|fatal *:", clue.error())) return true;
     const std::string next = error_signature(trial.stage, trial.output);

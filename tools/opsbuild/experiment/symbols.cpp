@@ -126,6 +126,7 @@ Leads leads_from_sources(const Clue& clue, const std::string& symbol) {
     if (!search("^\\.(c|cc|cpp|cxx|cu)$", source.extension().native()) || !clue.is_own_file(source)) return;
     const std::string text = source_text(source);
     if (leads.changes.size() >= kProvidersTried || count_word(text, name) == 0) return;
+    if (!search(fmt::format("^[^/]*\\b{}\\b", name).c_str(), text)) return;  // only comments have it
     if (has_item(compiled, source)) {
       const Strings macros = macros_tested_in(text.substr(0, text.rfind(name)));
       if (macros.empty()) return;
