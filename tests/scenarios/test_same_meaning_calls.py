@@ -83,7 +83,8 @@ def test_flags_for_nvccs_host_compiler_stay_together(shop):
     calls = {
         "quoted": cuda_call("quoted", ["-Xcompiler", "'-O3 -march=native'", "-arch=sm_80"]),
         "folder": cuda_call("folder", ["-Xcompiler", f"-I{shop.folder}/vendored", "-DFIRST=1,SECOND=2", "-O3"]),
-        "standard that torch sees": cuda_call("seen", ["-std=c++17"]),
+        "blank": cuda_call("blank", variables={"CPATH": "../../vendored"}, extra_include_paths=["with blank"]),
+        "standard that torch sees": cuda_call("seen", ["-Xcompiler -O2", "-std=c++17"]),
         "standard that torch overrides": cuda_call("overridden", ["--std=c++17"]),
     }
     program, env = Calls(shop, calls), {"TORCH_CUDA_ARCH_LIST": "8.0"}
@@ -91,6 +92,7 @@ def test_flags_for_nvccs_host_compiler_stay_together(shop):
     assert [plain[label]["cuda __OPTIMIZE__"] for label in ("quoted", "folder")] == ["1", "1"]
     assert [plain[label]["cuda __cplusplus"] for label in list(calls)[-2:]] == ["201703L", "202002L"]
     assert (plain["folder"]["cuda SHADOW"], plain["folder"]["cuda SECOND"]) == ("vendored", "2")
+    assert plain["blank"]["cuda SHADOW"] == "vendored"
     assert differences(plain, program.under_run("--strict", env=env)) == {}
     assert differences(plain, program.later(env)) == {}
 

@@ -106,19 +106,24 @@ class CompileWriter {
     op_.archs = built;
   }
 
-  // nvcc gets an unusual path through a link, which lies in the work folder.
+  // Relative paths in a call's flags and variables are meant from there. But a path that nvcc's inner shell would
+  // misread must go through a link, which lies in the work folder. torch itself cannot build such a call.
   bool can_run_in_calls_folder() const {
     if (op_.op.call.folder.empty() || !op_.op.has_cuda_sources()) return !op_.op.call.folder.empty();
     Paths paths = system_includes();
-    append(paths, {machine_.toolkit.nvcc, machine_.toolkit.host_compiler});
     const Strings named = Invocation(Dialect::nvcc, settings_.nvcc_flags)
                               .values({kSearchFolders, kForcedFiles, Role::option_file, Role::host_compiler});
     for (const Strings& more : {settings_.sources, settings_.include_dirs, named})
       paths.insert(paths.end(), more.begin(), more.end());
-    return is_plain(op_.op.extension_name()) && std::ranges::all_of(paths, [](const fs::path& path) {
-             return is_plain(path.native()) && path.extension() != ".cuh";
-           });
+    const auto nvcc_reads_it = [](const fs::path& path) {
+      return path.native().find_first_of("\"$`\\\n") == std::string::npos && path.extension() != ".cuh";
+    };
+    return is_plain(op_.op.extension_name() + machine_.toolkit.nvcc.native() +
+                    machine_.toolkit.host_compiler.native()) &&
+           std::ranges::all_of(paths, nvcc_reads_it);
   }
+
+  std::string for_nvcc(const fs::path& path) { return folder_.empty() ? plan_.links.of(path) : path.native(); }
 
   Compilers commands_for(const Settings& settings, const Archs& archs) {
     Strings c_flags = {"-x", "c"};
@@ -217,14 +222,14 @@ class CompileWriter {
       plan_.files[header] = awkward_defines;
       append(argv, {"-include", header});
     }
-    for (const std::string& folder : settings.include_dirs) argv.push_back("-I" + plan_.links.of(folder));
-    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", plan_.links.of(folder)});
+    for (const std::string& folder : settings.include_dirs) argv.push_back("-I" + for_nvcc(folder));
+    for (const fs::path& folder : system_includes()) append(argv, {"-isystem", for_nvcc(folder)});
     return argv;
   }
 
   Invocation nvcc_command(const Settings& settings, const Archs& archs) {
     const Invocation own = without_own_phase({Dialect::nvcc, settings.nvcc_flags}).rewritten([&](Option& option) {
-      if (option.value.starts_with('/') && folder_.empty()) option.value = plan_.links.of(option.value);
+      if (option.value.starts_with('/')) option.value = for_nvcc(option.value);
       return true;
     });
     const Invocation start = nvcc_with_host(machine_.toolkit, own, plan_.links).with(usual_nvcc_flags(settings, own));
@@ -253,7 +258,8 @@ class CompileWriter {
 
   void add_source(const std::string& source, Language language, Invocation command) {
     const fs::path path = source;
-    if (language != Language::cuda) return add_compile({.source = source, .language = language}, command, source);
+    if (language != Language::cuda || !folder_.empty())
+      return add_compile({.source = source, .language = language}, command, source);
     // Reached through a link of its own, the file no longer finds the headers beside it.
     if (!is_plain(path.filename().native())) command = command.with({"-I" + plan_.links.of(path.parent_path())});
     // Without a seed, nvcc puts its process id into the object.

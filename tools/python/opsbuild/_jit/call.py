@@ -131,8 +131,8 @@ def _words(flags: Any, folder: str) -> list[str]:
 
 def _keeps_nvccs_standard(flags: Any) -> bool:
     """torch puts its own standard last, unless an item begins with the one spelling that it knows."""
-    starts = Invocation("nvcc", [word for item in _listed(flags) for word in item.split()[:1]])
-    return ("-std=",) in [option.lead for option in starts.options("standard")]
+    starts = (Invocation("nvcc", item.split()[:1]) for item in _listed(flags))
+    return any(option.lead == ("-std=",) for start in starts for option in start.options("standard"))
 
 
 def _is_within(path: str, folder: str) -> bool:
