@@ -69,7 +69,11 @@ def test_extensions(shop, batch, seeds):
     extensions = {each.name: each.as_extension(compile_folder) for each in (Round(shop, seed) for seed in seeds)}
     project = Extensions(shop, shop.folder, extensions, use_ninja, own_variables)
     plain = project.plain(env=env)
-    sides = {"under run": project.under_run(env=env)}
-    complaints = complaints_in(project.result)
-    complaints += [f"run did not build {name}" for name in extensions if f"built `{name}`" not in project.result.stderr]
+    # Without ninja, C files go to Python's own gcc. Beside Clang, `run` leaves those to torch, which then takes ccache.
+    has_two_compilers = not use_ninja and env.get("CXX") == "clang++"
+    left = {name for name, keys in extensions.items() if has_two_compilers and keys["sources"][0].endswith(".c")}
+    sides = {"under run": project.under_run(env={**env, "TORCH_NO_COMPILER_WRAPPER": "1"} if left else env)}
+    complaints = [line for line in complaints_in(project.result) if not any(f"`{name}`" in line for name in left)]
+    built = {name for name in extensions if f"built `{name}`" in project.result.stderr}
+    complaints += [f"run did not build {name}" for name in extensions.keys() - left - built]
     expect_the_same(extensions, f"{env}, and its setup.py sets {own_variables}", plain, sides, complaints)
