@@ -23,7 +23,7 @@ from opsbuild._serving.invocation import GPU_ARCHS, Invocation
 
 _Describe = Callable[[Mapping[str, Any], "str | None", str], Call]
 _served: dict[str, loader.OpenBuild] = {}  # by library
-_results: dict[tuple[str, str], Any] = {}  # of each call, by the folder and the name that torch gives its library
+_results: dict[tuple[str, ...], Any] = {}  # of each call, by its library's folder and name, and its sources' paths
 _usual_nvcc_flags: list[str] = []  # torch's COMMON_NVCC_FLAGS, before the program could change them
 _versions: dict[str, tuple[int, str]] = {}  # for each name, how often its call has changed, and a digest of the last
 
@@ -174,7 +174,8 @@ def _answering(original: Callable[..., Any], describe: _Describe, module: Module
         except OpUnavailable as refusal:
             return refused(refusal)
         # torch gives a repeated call the library that it has loaded, even if a header has changed since.
-        if (place := (call.folder, call.extension_name)) not in _results:
+        place = (call.folder, call.extension_name, *(source.path for source in call.sources))
+        if place not in _results:
             _results[place] = first_result(call)
         return _results[place]
 
