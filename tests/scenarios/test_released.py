@@ -1,4 +1,4 @@
-"""What the released version stored still opens. The stored files must never be edited to make this pass."""
+"""What the released versions stored still opens. The stored files must never be edited to make this pass."""
 
 import json
 import shutil
@@ -10,8 +10,10 @@ import pytest
 
 pytestmark = pytest.mark.real_torch
 
-RELEASED = Path(__file__).parents[1] / "data/released_24e1894"
-OPS = ["captured", "deepspeed.tiny", "deepspeed.utils", "gpu", "utils"]
+DATA = Path(__file__).parents[1] / "data"
+RELEASED = DATA / "released_24e1894"
+FIRST_OPS = ["captured", "deepspeed.tiny", "deepspeed.utils", "gpu", "utils"]
+OPS = {"24e1894": FIRST_OPS, "d5dc149": [*FIRST_OPS, "live", "own"]}
 DEEPSPEED_JOB = """
 import torch
 from deepspeed.ops.op_builder.all_ops import ALL_OPS
@@ -19,8 +21,8 @@ print(ALL_OPS["tiny"].load().answer, ALL_OPS["utils"].load().flatten([torch.ones
 """
 
 
-@pytest.fixture
-def released(shop, machine):
+@pytest.fixture(params=OPS)
+def released(shop, machine, request):
     """A copy of the prefix, and of the sources that it was built from.
 
     Its Python modules use nothing of torch and only Python's limited API. So the records of those that are tied to one
@@ -28,8 +30,10 @@ def released(shop, machine):
     """
     from opsbuild._runtime.host import probe_host
 
-    shutil.copytree(RELEASED / "prefix", shop.prefix, symlinks=True)
-    shutil.copytree(RELEASED / "sources", shop.manifest.parent)
+    shop.ops = OPS[request.param]
+    shutil.copytree(DATA / f"released_{request.param}/prefix", shop.prefix, symlinks=True)
+    for release in OPS:
+        shutil.copytree(DATA / f"released_{release}/sources", shop.manifest.parent, dirs_exist_ok=True)
     host = shop.in_child(_host, probe_host)
     for file in shop.prefix.glob("records/*/python-*.json"):
         record = json.loads(file.read_text())
@@ -50,14 +54,20 @@ def expect_all_load(shop, env=None):
     assert shop.execute([sys.executable, "-c", f"{program}\n{DEEPSPEED_JOB}"], env).succeeded().stdout == (
         "43\n44 [1.0, 1.0, 0.0]\n"
     )
+    if "live" in shop.ops:
+        assert shop.execute([sys.executable, shop.manifest.with_name("live.py")], env).succeeded().stdout == "43\n"
+        assert shop.python("opsbuild.load('own') and os.environ['OWN_IS_LOADED']", env) == "yes"
 
 
 def test_it_is_reported_loaded_and_served(released):
     rows = {row["name"]: row for row in released.report()["ops"]}
-    assert [rows[name]["status"] for name in ("captured", "deepspeed.tiny", "gpu")] == ["ready"] * 3
-    # The bundled op has had a new version since, so the stored build is stale. It loads all the same.
-    assert rows["deepspeed.utils"]["status"] == rows["utils"]["status"] == "stale"
-    assert "has changed since it was built" in rows["utils"]["reason"]
+    assert {rows[name]["status"] for name in released.ops if "utils" not in name} == {"ready"}
+    if "own" in released.ops:
+        assert rows["broken"]["status"] == "failed" and "--no-such-option" in rows["broken"]["reason"]
+    # Where the bundled op has changed since, the stored build is stale. It loads all the same.
+    status = "ready" if "own" in released.ops else "stale"
+    assert rows["deepspeed.utils"]["status"] == rows["utils"]["status"] == status
+    assert status == "ready" or "has changed since it was built" in rows["utils"]["reason"]
     assert rows["gpu"]["gpu_archs"] == ["9.0+PTX"] and rows["deepspeed.utils"]["substitute"] == "utils"
     expect_all_load(released)
     released.write("include/answer.h", "#define ANSWER 0\n")
@@ -65,13 +75,15 @@ def test_it_is_reported_loaded_and_served(released):
 
 
 def test_it_is_merged_and_packed(released):
-    released.run("merge", released.prefix, "--prefix", "merged").succeeded("published 4 builds")
+    if "own" in released.ops:
+        released.run("remove", "broken").succeeded()
+    released.run("merge", released.prefix, "--prefix", "merged").succeeded(f"published {len(released.ops) - 1} builds")
     expect_all_load(released, {"OPSBUILD_PREFIX": released.folder / "merged"})
     released.run("build", "--no-cuda", "--cpu", "x86-64", "utils").succeeded("1 built")  # a stale op is not packed
     names = zipfile.ZipFile(released.run("pack", "-o", "wheels").succeeded().stdout.strip()).namelist()
     assert {
         Path(name).parts[2].replace(".json", "") for name in names if "/records/" in name or "/substitutes/" in name
-    } == set(OPS)
+    } == set(released.ops)
 
 
 def test_it_is_built_on_and_pruned(released):
@@ -80,9 +92,9 @@ def test_it_is_built_on_and_pruned(released):
     manifest = released.manifest.with_name("gpu.toml")
     result = released.run("build", "--manifest", manifest, "--cpu", "x86-64", "--arch", "9.0").succeeded("1 built")
     assert list(released.prefix.glob("records/gpu/*")) == [record] and "left as it is" not in result.stderr
-    released.run("remove", *OPS).succeeded()
+    released.run("remove", *released.ops).succeeded()
     released.run("prune").succeeded("0 builds")
-    released.run("prune", "--older-than", "0").succeeded("deleted 5 builds")
+    released.run("prune", "--older-than", "0").succeeded(f"deleted {len(released.ops)} builds")
 
 
 def _differences_after_one_more_step():

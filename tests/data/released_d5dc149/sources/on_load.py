@@ -1,0 +1,3 @@
+import os
+
+os.environ["OWN_IS_LOADED"] = "yes"
