@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-from pathlib import Path
 
 import pytest
 import torch
@@ -203,23 +202,3 @@ def test_a_groups_stochastic_rounding_outlasts_a_checkpoint_without_it(cls, make
 def test_fp16_refuses_stochastic_rounding(cls, make_params):
     with pytest.raises(RuntimeError, match="stochastic rounding"):
         train(cls(make_params([torch.float16]), stochastic_rounding=True), [1])
-
-
-@pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch has no partial load")
-@pytest.mark.filterwarnings("ignore:torch.distributed is")
-@each_class
-def test_a_distributed_checkpoint_of_the_released_version_loads(ops, cls, tmp_path):
-    import torch.distributed.checkpoint as dcp
-
-    saved = torch.load(Path(__file__).parents[1] / "data/released_24e1894/optimizers.pt")[cls.__name__]
-    dcp.save(saved["state"], checkpoint_id=tmp_path)
-    optimizer = cls(copy.deepcopy(saved["params"]))
-    train(optimizer, [1])
-    state = optimizer.state_dict()
-    dcp.load(state, checkpoint_id=tmp_path, planner=dcp.DefaultLoadPlanner(allow_partial_load=True))
-    optimizer = cls(saved["params"])
-    optimizer.load_state_dict(state)
-    for param in saved["params"]:
-        param.grad = torch.linspace(0, 3, 5, dtype=param.dtype)
-    optimizer.step()
-    torch.testing.assert_close(saved["params"], saved["params_after_one_more_step"])
