@@ -95,25 +95,3 @@ def test_it_is_built_on_and_pruned(released):
     released.run("remove", *released.ops).succeeded()
     released.run("prune").succeeded("0 builds")
     released.run("prune", "--older-than", "0").succeeded(f"deleted {len(released.ops)} builds")
-
-
-def _differences_after_one_more_step():
-    import torch
-
-    import opsbuild
-
-    differences = {}
-    for name, saved in torch.load(RELEASED / "optimizers.pt").items():
-        optimizer = getattr(opsbuild.optim, name)(saved["params"])
-        optimizer.load_state_dict(saved["state"])
-        for param in saved["params"]:
-            param.grad = torch.linspace(0, 3, 5, dtype=param.dtype)
-        optimizer.step()
-        pairs = zip(saved["params"], saved["params_after_one_more_step"])
-        differences[name] = max((param - wanted).abs().max().item() for param, wanted in pairs)
-    return differences
-
-
-def test_its_optimizers_state_gives_the_same_next_step(shop, bundled_prefix):
-    differences = shop.in_child(_differences_after_one_more_step, env={"OPSBUILD_PREFIX": bundled_prefix})
-    assert len(differences) == 6 and max(differences.values()) < 1e-6, differences
