@@ -5,6 +5,8 @@
 // the query heads that share it.
 #pragma once
 
+#include <cmath>
+
 #include <cfloat>
 #include <cmath>
 
@@ -27,7 +29,7 @@ struct Attention {
   const void* query;       // [batch, heads, width]
   const void* keys;        // [batch, cache_heads, capacity, width]
   const void* values;      // [batch, cache_heads, capacity, width]
-  const int64_t* lengths;  // [batch]  clamped to [0, capacity]
+  const int64_t* lengths;  // [batch]  one outside [0, capacity] makes its output NaN
   const float* slopes;     // [heads], or null
   void* output;            // [batch, heads, width]  written
   float* scratch;          // [attention_scratch_size()]
@@ -54,9 +56,16 @@ struct KeyRange {
   int64_t end;
 };
 
+// A sequence whose length does not fit the cache sees no key.
 OPSBUILD_ANYWHERE KeyRange visible_keys(const Attention& work, int64_t sequence) {
-  const int64_t length = work.lengths[sequence] < 0 ? 0 : smaller(work.lengths[sequence], work.capacity);
+  const int64_t given = work.lengths[sequence];
+  const int64_t length = given < 0 || given > work.capacity ? 0 : given;
   return {work.window > 0 && work.window < length ? length - work.window : 0, length};
+}
+
+// The output of a sequence that sees no key. A kernel cannot raise an error, so NaN reports a bad length.
+OPSBUILD_ANYWHERE float output_without_keys(const Attention& work, int64_t sequence) {
+  return work.lengths[sequence] == 0 ? 0 : NAN;
 }
 
 // The partial results that the spans of one head write to the scratch array. A span's peak is its highest score. Its

@@ -224,7 +224,8 @@ __global__ void OPSBUILD_AT_MOST_REGISTERS(64)
   }
   T* const output = static_cast<T*>(work.output) + int64_t{head} * width;
   rows.add_up(place, sum, width, [&](int column, float all) {
-    output[column] = element_of<T>(pack<T>(broadcast(spans == 0 ? 0 : all / total)), 0);
+    const float result = spans == 0 ? output_without_keys(work, heads.quotient(head)) : all / total;
+    output[column] = element_of<T>(pack<T>(broadcast(result)), 0);
   });
 }
 

@@ -152,7 +152,7 @@ OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
       sum = sum + load(partials.sums + span * work.width, at) * rescale;
       total = total + rescale * partials.totals[span];
     }
-    store(output, at, spans == 0 ? sum : sum / total);
+    store(output, at, spans == 0 ? broadcast(output_without_keys(work, head.index / work.heads)) : sum / total);
   });
 }
 

@@ -54,6 +54,15 @@ inline Operand describe(const Tensor& tensor, const char* name, Access access = 
   return operand;
 }
 
+// Whether a binding can check the numbers in a tensor. Reading them from a GPU would mean waiting for its stream.
+inline bool can_read_values([[maybe_unused]] Device device) {
+#ifdef USE_CUDA
+  return !is_gpu(device);
+#else
+  return true;
+#endif
+}
+
 // Runs `work` on torch's CPU threads, or queues it on torch's current stream if `device` is a GPU.
 template <typename Work>
 void run_on([[maybe_unused]] Device device, const Work& work) {

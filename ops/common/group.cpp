@@ -14,12 +14,10 @@ const float* check_number(const Operand& number) {
   return reinterpret_cast<const float*>(number.data);
 }
 
-const float* check_step(const Operand& step, const Controls& controls) {
+const float* check_step(const Operand& step, const GroupOperands& group, const Controls& controls) {
   const float* const number = check_number(step);
-  // The value is checked only on the CPU, because reading it from a GPU would mean waiting for the stream. It is not
-  // checked after an overflow either: a skipped step is not counted, so the number may still be 0.
-  if (step.device.kind == Device::Kind::kCpu && !(*number >= 1) &&
-      (controls.found_inf == nullptr || *controls.found_inf == 0)) {
+  // A step that is skipped after an overflow is not counted, so the number may still be 0.
+  if (group.can_read_values && !(*number >= 1) && (controls.found_inf == nullptr || *controls.found_inf == 0)) {
     fail("%s is %g; steps count from 1", step.label().c_str(), *number);
   }
   return number;
@@ -64,7 +62,7 @@ Parameter check_parameter(const GroupOperands& group, size_t i, const Controls& 
     require_same_dtype(state, group.states[0].operands[i]);
     parameter.state[k] = state.data;
   }
-  if (group.steps.name != nullptr) parameter.step = check_step(group.steps.operands[i], controls);
+  if (group.steps.name != nullptr) parameter.step = check_step(group.steps.operands[i], group, controls);
 
   if (group.noise_starts != nullptr) {
     if (param.dtype == DType::kFloat16)
@@ -117,9 +115,8 @@ Parameters check_group(const GroupOperands& group) {
   controls.grad_scale = enlist_number(group.grad_scale);
   controls.found_inf = enlist_number(group.found_inf);
   controls.lr_on_device = enlist_number(group.lr_tensor);
-  // As with a step's number, a tensor's value is checked only on the CPU.
-  const bool lr_is_in_tensor = group.lr_tensor && group.lr_tensor->device.kind == Device::Kind::kCpu;
-  controls.lr = require_not_negative("lr", lr_is_in_tensor ? *controls.lr_on_device : group.lr);
+  // It may be negative, since some of torch's schedulers end just below 0.
+  controls.lr = require_finite("lr", group.lr_tensor && group.can_read_values ? *controls.lr_on_device : group.lr);
   controls.maximize = group.maximize;
   controls.rounds_stochastically = group.noise_starts != nullptr;
   for (size_t i = 0; i < count; ++i) parameters.list[i] = check_parameter(group, i, controls);

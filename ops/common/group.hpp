@@ -28,6 +28,7 @@ struct GroupOperands {
   const std::vector<int64_t>* noise_starts;  // null for rounding to nearest
   double lr;
   bool maximize;
+  bool can_read_values;  // of `steps`, `found_inf` and `lr_tensor`; if not, the kernels turn a bad one into NaN
   StateDType state_dtype;
 };
 

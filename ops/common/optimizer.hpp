@@ -3,7 +3,7 @@
 
 #include <initializer_list>
 
-#include "ops/common/binding.hpp"
+#include "ops/common/gradients.hpp"
 #include "ops/common/group.hpp"
 
 namespace opsbuild {
@@ -75,6 +75,25 @@ inline void mark_written(const Tensors& tensors, const char* name) {
   }
 }
 
+// No gradient flows through a step. A parameter that is a leaf may require one, since it has no history to contradict.
+inline void refuse_gradients(const GroupArguments& given) {
+  const auto refuse_if = [](bool is_needed, const char* name) {
+    if (is_needed) fail("%s needs a gradient, which a step cannot give; call it under no_grad, or detach it", name);
+  };
+  for (const Tensor& param : given.params) {
+    const torch_api::Gradients wanted = torch_api::gradients_of(param);
+    refuse_if(wanted.forward || (wanted.backward && !torch_api::is_leaf(param)), "params");
+  }
+  refuse_if(needs_gradient(given.grads), "grads");
+  for (const StateList& state : given.states) {
+    refuse_if(state.tensors != nullptr && needs_gradient(*state.tensors), state.name);
+  }
+  refuse_if(given.steps != nullptr && needs_gradient(*given.steps), "steps");
+  refuse_if(given.copies != nullptr && needs_gradient(*given.copies), "copies");
+  refuse_if(needs_gradient(given.extras.grad_scale), "grad_scale");
+  refuse_if(needs_gradient(given.extras.lr_tensor), "lr_tensor");
+}
+
 // Checks a step's tensors and bumps the version counters of those that it will write. Check the scalar arguments before
 // calling this, so that a call that is refused for a scalar leaves the counters unchanged.
 inline Group open_group(const GroupArguments& given) {
@@ -95,7 +114,11 @@ inline Group open_group(const GroupArguments& given) {
   operands.lr = given.lr;
   operands.maximize = extras.maximize;
   operands.state_dtype = given.state_dtype;
-  Group group{check_group(operands), given.params.empty() ? kCpu : operands.params.operands.front().device};
+  const Device device = given.params.empty() ? kCpu : operands.params.operands.front().device;
+  // Without parameters, nothing ties `lr_tensor` to that device.
+  operands.can_read_values = !given.params.empty() && can_read_values(device);
+  Group group{check_group(operands), device};
+  if (torch_api::autograd_is_recording()) refuse_gradients(given);
   if (extras.check_only) return {{}, group.device};
 
   mark_written(given.params, "params");

@@ -24,15 +24,23 @@
 
 namespace opsbuild::torch_api {
 
+// The kinds of gradient that autograd would now carry through an operation on a tensor.
+struct Gradients {
+  bool backward = false;
+  bool forward = false;
+};
+
 #ifdef TORCH_TARGET_VERSION
 
-#define OPSBUILD_OPERATOR(function, key, signature)   \
-  STABLE_TORCH_LIBRARY_FRAGMENT(opsbuild, library) {  \
-    library.def(#function signature);                 \
-  }                                                   \
+#define OPSBUILD_KERNEL(name, key, function)          \
   STABLE_TORCH_LIBRARY_IMPL(opsbuild, key, library) { \
-    library.impl(#function, TORCH_BOX(&(function)));  \
+    library.impl(name, TORCH_BOX(&(function)));       \
   }
+#define OPSBUILD_OPERATOR(function, key, signature)  \
+  STABLE_TORCH_LIBRARY_FRAGMENT(opsbuild, library) { \
+    library.def(#function signature);                \
+  }                                                  \
+  OPSBUILD_KERNEL(#function, key, function)
 
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
@@ -138,19 +146,54 @@ inline bool bump_version(const Tensor& tensor) {
   return status == AOTI_TORCH_SUCCESS;
 }
 
+// Calls an ATen operator that answers a question about one tensor.
+inline bool ask(const char* name, const Tensor& tensor) {
+  StableIValue stack[] = {torch::stable::detail::from(tensor)};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher(name, "", stack, TORCH_ABI_VERSION));
+  return torch::stable::detail::to<bool>(stack[0]);
+}
+
+inline bool is_leaf(const Tensor& tensor) {
+  return ask("aten::is_leaf", tensor);
+}
+
+// Grad mode does not tell, since it stays on in a call that torch has sent past autograd. So this makes a tensor that
+// requires a gradient, and looks whether a view of it gets a history.
+inline bool autograd_is_recording() {
+  if (!aoti_torch_grad_mode_is_enabled()) return false;
+  const Tensor probe = new_floats({Device::Kind::kCpu, -1}, 0);
+  StableIValue stack[] = {torch::stable::detail::from(probe), torch::stable::detail::from(true)};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::requires_grad_", "", stack, TORCH_ABI_VERSION));
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::alias", "", stack, TORCH_ABI_VERSION));
+  return !is_leaf(torch::stable::detail::to<Tensor>(stack[0]));
+}
+
+// The stable ABI has no direct call for this either. `_unpack_dual` returns a view of the tensor, and its tangent. It
+// fails in a call that torch has sent past autograd.
+inline Gradients gradients_of(const Tensor& tensor) {
+  if (!tensor.defined() || !is_strided(tensor) || ask("aten::is_inference", tensor)) return {};
+  StableIValue stack[] = {torch::stable::detail::from(tensor), torch::stable::detail::from(int64_t{0})};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher("aten::_unpack_dual", "", stack, TORCH_ABI_VERSION));
+  const auto view = torch::stable::detail::to<Tensor>(stack[0]);
+  const auto tangent = torch::stable::detail::to<Tensor>(stack[1]);
+  return {!is_leaf(view), tangent.defined()};
+}
+
 inline void parallel_for(int64_t count, int64_t grain, Threads::Body body, void* context) {
   TORCH_ERROR_CODE_CHECK(torch_parallel_for(0, count, grain, body, context));
 }
 
 #else
 
+#define OPSBUILD_KERNEL(name, key, function)   \
+  TORCH_LIBRARY_IMPL(opsbuild, key, library) { \
+    library.impl(name, &(function));           \
+  }
 #define OPSBUILD_OPERATOR(function, key, signature) \
   TORCH_LIBRARY_FRAGMENT(opsbuild, library) {       \
     library.def(#function signature);               \
   }                                                 \
-  TORCH_LIBRARY_IMPL(opsbuild, key, library) {      \
-    library.impl(#function, &(function));           \
-  }
+  OPSBUILD_KERNEL(#function, key, function)
 
 using at::ScalarType;
 using at::Tensor;
@@ -212,6 +255,20 @@ inline bool bump_version(const Tensor& tensor) {
   if (tensor.is_inference()) return c10::InferenceMode::is_enabled();
   tensor.unsafeGetTensorImpl()->bump_version();
   return true;
+}
+
+inline bool autograd_is_recording() {
+  return c10::GradMode::is_enabled() &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
+}
+
+inline bool is_leaf(const Tensor& tensor) {
+  return tensor.is_leaf();
+}
+
+inline Gradients gradients_of(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {c10::GradMode::is_enabled() && tensor.requires_grad(), tensor._fw_grad(0).defined()};
 }
 
 // at::parallel_for is a template, which uses one thread unless its caller is compiled with OpenMP. A TensorIterator

@@ -1,7 +1,7 @@
 // Decides in C++ whether a call of a bundled operator needs a gradient, so that one which needs none runs no Python.
 //
-// It is an op of its own because torch's stable ABI can neither ask a tensor whether it needs a gradient nor pass a
-// call on to the next dispatch key. The other ops so stay valid when torch changes. opsbuild/tracing.py uses it.
+// It is an op of its own because torch's stable ABI is slow to tell whether a tensor needs a gradient, and cannot pass
+// a call on to the next dispatch key. The other ops so stay valid when torch changes. opsbuild/tracing.py uses it.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
@@ -34,8 +34,11 @@ void autograd_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, to
 
 // Gives opsbuild::NAME the kernel above. Calls that need a gradient go on to opsbuild_formula::NAME.
 void take_over(const std::string& name) {
-  static torch::Library library(torch::Library::IMPL, "opsbuild", c10::DispatchKey::Autograd, __FILE__, __LINE__);
-  library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunction<&autograd_kernel>());
+  using Key = c10::DispatchKey;
+  static torch::Library library(torch::Library::IMPL, "opsbuild", {}, __FILE__, __LINE__);
+  for (const Key key : {Key::AutogradCPU, Key::AutogradCUDA, Key::AutogradMeta}) {
+    library.impl(name.c_str(), torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<&autograd_kernel>()));
+  }
 }
 
 }  // namespace

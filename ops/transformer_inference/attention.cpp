@@ -87,7 +87,7 @@ void require_cache_of(const Operand& cache, const Operand& query) {
 // Returns an upper bound on the sequences' lengths. On the CPU it checks them and returns the longest. On a GPU they
 // cannot be read without waiting for the stream, so it returns the capacity.
 int64_t longest_possible(const Operand& lengths, int64_t capacity) {
-  if (lengths.device.kind != Device::Kind::kCpu) return capacity;
+  if (!can_read_values(lengths.device)) return capacity;
   int64_t longest = 0;
   for (int64_t i = 0; i < lengths.size; ++i) {
     const int64_t length = reinterpret_cast<const int64_t*>(lengths.data)[i];
@@ -142,13 +142,12 @@ Tensor decode_attention(const Tensor& query, const Tensor& key_cache, const Tens
 
 }  // namespace
 
-OPSBUILD_OPERATOR(rotary, CompositeExplicitAutograd,
-                  "(Tensor x, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor")
-OPSBUILD_OPERATOR(softmax, CompositeExplicitAutograd,
-                  "(Tensor scores, float scale, bool causal, Tensor? mask=None, Tensor? alibi_slopes=None, "
-                  "int window=0) -> Tensor")
-OPSBUILD_OPERATOR(decode_attention, CompositeExplicitAutograd,
-                  "(Tensor query, Tensor key_cache, Tensor value_cache, Tensor lengths, float scale, "
-                  "Tensor? alibi_slopes=None, int window=0) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(rotary, "(Tensor x, Tensor cos, Tensor sin, bool interleaved=False) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(softmax,
+                          "(Tensor scores, float scale, bool causal, Tensor? mask=None, Tensor? alibi_slopes=None, "
+                          "int window=0) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(decode_attention,
+                          "(Tensor query, Tensor key_cache, Tensor value_cache, Tensor lengths, float scale, "
+                          "Tensor? alibi_slopes=None, int window=0) -> Tensor")
 
 }  // namespace opsbuild

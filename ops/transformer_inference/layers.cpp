@@ -126,21 +126,22 @@ Tensor residual_add(const Tensor& x, const Tensor& residual, const MaybeTensor& 
 
 }  // namespace
 
-OPSBUILD_OPERATOR(layer_norm, CompositeExplicitAutograd, "(Tensor x, Tensor weight, Tensor bias, float eps) -> Tensor")
-OPSBUILD_OPERATOR(rms_norm, CompositeExplicitAutograd, "(Tensor x, Tensor weight, float eps) -> Tensor")
-OPSBUILD_OPERATOR(residual_layer_norm, CompositeExplicitAutograd,
-                  "(Tensor x, Tensor residual, Tensor weight, Tensor bias, float eps, Tensor? x_bias=None) -> Tensor")
-OPSBUILD_OPERATOR(pre_layer_norm, CompositeExplicitAutograd,
-                  "(Tensor x, Tensor residual, Tensor weight, Tensor bias, float eps, Tensor? x_bias=None) "
-                  "-> (Tensor, Tensor)")
-OPSBUILD_OPERATOR(pre_rms_norm, CompositeExplicitAutograd,
-                  "(Tensor x, Tensor residual, Tensor weight, float eps, Tensor? x_bias=None) -> (Tensor, Tensor)")
-OPSBUILD_OPERATOR(bias_add, CompositeExplicitAutograd, "(Tensor x, Tensor bias) -> Tensor")
-OPSBUILD_OPERATOR(bias_relu, CompositeExplicitAutograd, "(Tensor x, Tensor bias) -> Tensor")
-OPSBUILD_OPERATOR(bias_gelu, CompositeExplicitAutograd, "(Tensor x, Tensor bias) -> Tensor")
-OPSBUILD_OPERATOR(gated_silu, CompositeExplicitAutograd, "(Tensor x, Tensor? bias=None) -> Tensor")
-OPSBUILD_OPERATOR(gated_gelu, CompositeExplicitAutograd, "(Tensor x, Tensor? bias=None) -> Tensor")
-OPSBUILD_OPERATOR(residual_add, CompositeExplicitAutograd,
-                  "(Tensor x, Tensor residual, Tensor? bias=None, Tensor? branch=None, float scale=1.0) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(layer_norm, "(Tensor x, Tensor weight, Tensor bias, float eps) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(rms_norm, "(Tensor x, Tensor weight, float eps) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(
+    residual_layer_norm,
+    "(Tensor x, Tensor residual, Tensor weight, Tensor bias, float eps, Tensor? x_bias=None) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(pre_layer_norm,
+                          "(Tensor x, Tensor residual, Tensor weight, Tensor bias, float eps, Tensor? x_bias=None) "
+                          "-> (Tensor, Tensor)")
+OPSBUILD_FORWARD_OPERATOR(
+    pre_rms_norm, "(Tensor x, Tensor residual, Tensor weight, float eps, Tensor? x_bias=None) -> (Tensor, Tensor)")
+OPSBUILD_FORWARD_OPERATOR(bias_add, "(Tensor x, Tensor bias) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(bias_relu, "(Tensor x, Tensor bias) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(bias_gelu, "(Tensor x, Tensor bias) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(gated_silu, "(Tensor x, Tensor? bias=None) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(gated_gelu, "(Tensor x, Tensor? bias=None) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(
+    residual_add, "(Tensor x, Tensor residual, Tensor? bias=None, Tensor? branch=None, float scale=1.0) -> Tensor")
 
 }  // namespace opsbuild

@@ -61,8 +61,7 @@ Tensor dequantize(const Tensor& codes, const Tensor& scales, int64_t bits, Scala
 
 }  // namespace
 
-OPSBUILD_OPERATOR(quantize, CompositeExplicitAutograd, "(Tensor x, int bits, int group_size) -> (Tensor, Tensor)")
-OPSBUILD_OPERATOR(dequantize, CompositeExplicitAutograd,
-                  "(Tensor codes, Tensor scales, int bits, ScalarType dtype) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(quantize, "(Tensor x, int bits, int group_size) -> (Tensor, Tensor)")
+OPSBUILD_FORWARD_OPERATOR(dequantize, "(Tensor codes, Tensor scales, int bits, ScalarType dtype) -> Tensor")
 
 }  // namespace opsbuild

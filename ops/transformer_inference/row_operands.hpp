@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/rows/rows.hpp"
-#include "ops/common/binding.hpp"
+#include "ops/common/gradients.hpp"
 
 namespace opsbuild {
 

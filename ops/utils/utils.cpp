@@ -3,7 +3,7 @@
 
 #include "kernels/copy/copy.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "ops/common/binding.hpp"
+#include "ops/common/gradients.hpp"
 
 namespace opsbuild {
 namespace {
@@ -63,7 +63,7 @@ std::string cpu_isa() {
 
 }  // namespace
 
-OPSBUILD_OPERATOR(flatten, CompositeExplicitAutograd, "(Tensor[] tensors) -> Tensor")
+OPSBUILD_FORWARD_OPERATOR(flatten, "(Tensor[] tensors) -> Tensor")
 OPSBUILD_OPERATOR(unflatten, CompositeImplicitAutograd, "(Tensor(a -> *) flat, Tensor[] tensors) -> Tensor(a)[]")
 OPSBUILD_OPERATOR(cpu_isa, CompositeExplicitAutograd, "() -> str")
 

@@ -78,7 +78,15 @@ def test_scalars_and_channels_last(make_step, dtype):
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=2)))
 @pytest.mark.parametrize(
     "change",
-    [{}, {"weight_decay": 0.0}, {"eps": 0.0}, {"beta1": 0.0}, {"beta2": 0.9999, "lr": 1e-3}, {"lr": 0.0}],
+    [
+        {},
+        {"weight_decay": 0.0},
+        {"eps": 0.0},
+        {"beta1": 0.0},
+        {"beta2": 0.9999, "lr": 1e-3},
+        {"lr": 0.0},
+        {"lr": -0.01},
+    ],
     ids=str,
 )
 def test_settings(make_step, change, flags):

@@ -115,7 +115,7 @@ def test_step_accepts_neighbours_and_shared_inputs(step):
 
 
 BAD_SETTINGS = [
-    ("lr", -1.0),
+    ("lr", -math.inf),
     ("lr", math.nan),
     ("beta1", 1.0),
     ("beta2", -0.1),

@@ -245,7 +245,8 @@ def decode_attention(
         scores = scores - alibi_slopes.reshape(cache_heads, sharers, 1) * distances
     # An empty sequence has only values of 0, so any finite weights give it 0.
     weights = scores.masked_fill(unseen & (lengths > 0)[:, None, None, None], -math.inf).softmax(-1)
-    return (weights @ values).reshape(query.shape)
+    misfits = (lengths < 0) | (lengths > capacity)
+    return (weights @ values).reshape(query.shape).masked_fill(misfits[:, None, None], math.nan)
 
 
 def quantize(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:

@@ -74,9 +74,9 @@ def _in_float32(formula: _Function) -> _Function:
     return compute
 
 
-def _quantize_detached(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
-    """Rounding has no useful gradient, so neither result gets one."""
-    return reference.quantize(x.detach().float(), bits, group_size)
+def _quantized(x: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
+    """The scales stay in fp32. Only they have a gradient, since the codes are integers."""
+    return reference.quantize(x.float(), bits, group_size)
 
 
 # Each operator's function for tensors with no data, and its differentiable formula if it has one.
@@ -102,7 +102,7 @@ _OPERATORS: dict[str, tuple[_Function, _Function | None]] = {
     "softmax": (_like_first, _in_float32(reference.softmax)),
     "rotary": (_like_first, _in_float32(reference.rotary)),
     "decode_attention": (_like_first, _in_float32(reference.decode_attention)),
-    "quantize": (_codes_and_scales, _quantize_detached),
+    "quantize": (_codes_and_scales, _quantized),
     "dequantize": (_decoded, reference.dequantize),
 }
 
@@ -182,7 +182,9 @@ def _register(name: str, direct_calls: Any) -> Any:
     shape_only, formula = _OPERATORS[name]
     library.impl(name, _meta_kernel(shape_only), "Meta")
     if formula is not None and direct_calls is None:
-        library.impl(name, _autograd_kernel(operator, formula), "Autograd")
+        # These keys come before the alias "Autograd", under which the library itself refuses to give a gradient.
+        for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
+            library.impl(name, _autograd_kernel(operator, formula), key)
     elif formula is not None:
         _define_formula(name, operator, _autograd_kernel(operator, formula))
         direct_calls.take_over(name)
@@ -196,9 +198,3 @@ def register_loaded_operators() -> None:
         for name in (*_OPERATORS, "unflatten"):
             if name not in _libraries and torch._C._dispatch_has_kernel(f"opsbuild::{name}"):
                 _libraries[name] = _register(name, direct_calls)
-
-
-def register(operators: Sequence[str]) -> None:
-    """The same, for a program that has opened a library itself and has these qualified names from it."""
-    if any(operator.startswith("opsbuild::") for operator in operators):
-        register_loaded_operators()
