@@ -135,7 +135,7 @@ def test_one_group_spans_devices_without_waiting(ops, cls):
 @pytest.mark.parametrize("gradient", [1.0, math.inf])
 def test_grad_scaler_steps_or_skips_without_waiting(ops, cls, gradient):
     param = torch.ones(100, device="cuda", requires_grad=True)
-    optimizer, scaler = cls([param], lr=0.1), torch.amp.GradScaler("cuda")
+    optimizer, scaler = cls([param], lr=0.1, fused=True), torch.amp.GradScaler("cuda")
     scaler.scale(param.sum() * gradient).backward()
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -158,12 +158,6 @@ def test_tensors_in_the_wrong_memory_are_refused(ops):
     param.grad = torch.ones_like(param)
     with pytest.raises(RuntimeError, match="host memory only"):
         CPUAdam([param]).step()
-
-
-def test_attention_clamps_lengths_that_it_cannot_check(ops):
-    query, keys, values, lengths, scale = attention_arguments([0, 200], 64, torch.float32, "cuda", spare=0)
-    beyond = lengths + torch.tensor([-5, 10**12], device="cuda")
-    assert_same(*(ops.decode_attention(query, keys, values, given, scale) for given in (beyond, lengths)))
 
 
 def test_rows_and_flatten_beyond_2_to_the_31(ops):

@@ -5,6 +5,7 @@ Usage: distributed_jobs.py FOLDER RANK RANKS JOB... It prints the name of each j
 
 import copy
 import functools
+import math
 import sys
 from pathlib import Path
 
@@ -65,7 +66,7 @@ def swap(wrap, settings=SETTINGS, **options):
         model = wrap(whole_model())
         results.append(train(model, cls(model.parameters(), foreach=False, **settings), range(8), **options))
     assert_close(*results)
-    assert not torch.allclose(results[1][0], whole_model()[0].weight)
+    assert not torch.allclose(results[1][0], whole_model(results[1][0].dtype)[0].weight)
 
 
 def ddp():
@@ -115,6 +116,54 @@ def stochastic_rounding_is_the_same_on_every_rank():
 
     models = (whole_model(torch.bfloat16), sharded(whole_model(torch.bfloat16)))
     assert_close(*(train(model, make(model.parameters()), range(8)) for model in models), rtol=0, atol=0)
+
+
+def steps_with_an_overflow_on_one_rank(optimizer, scaler):
+    """Returns the parameter, the scale, and how often `step` was called."""
+    (param,), calls = optimizer.param_groups[0]["params"], []
+    optimizer.register_step_pre_hook(lambda *_: calls.append(1))
+    for number in range(3):
+        optimizer.zero_grad()
+        scaler.scale(param.square().sum()).backward()
+        if number == 1 and dist.get_rank() == 0:
+            param.grad[0] = math.inf
+        scaler.step(optimizer)
+        scaler.update()
+    return param.detach(), scaler.get_scale(), len(calls)
+
+
+def ranks_skip_an_overflow_together():
+    def run(cls, scaler, **keywords):
+        return steps_with_an_overflow_on_one_rank(cls([torch.ones(4, requires_grad=True)], **keywords), scaler)
+
+    assert run(OURS, torch.amp.GradScaler("cpu"), fused=True)[2] == 3, "a plain scaler leaves the step to the kernel"
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    assert_close(*(run(cls, ShardedGradScaler("cpu")) for cls in (OURS, THEIRS)))
+    for name in optim.__all__:
+        for fused in (None, True):
+            own = run(getattr(optim, name), ShardedGradScaler("cpu"), fused=fused)
+            first_ranks = [own]
+            dist.broadcast_object_list(first_ranks)
+            assert_close(own, (first_ranks[0][0], 32768.0, 2), rtol=0, atol=0)
+
+
+def shards_that_only_torch_can_step():
+    swap(lambda model: sharded(model.double()), own_batches=True)
+
+
+def a_resumed_run_rounds_as_it_would_have():
+    def make(**settings):
+        model = sharded(whole_model(torch.bfloat16))
+        return model, OURS(model.parameters(), **settings)
+
+    original, resumed = make(stochastic_rounding=True, seed=5), make()
+    train(*original, range(3))
+    checkpoint.save(dict(zip("mo", get_state_dict(*original))), checkpoint_id=FOLDER / "stochastic")
+    state = dict(zip("mo", get_state_dict(*resumed)))
+    checkpoint.load(state, checkpoint_id=FOLDER / "stochastic")
+    set_state_dict(*resumed, model_state_dict=state["m"], optim_state_dict=state["o"])
+    assert_close(train(*resumed, range(3, 6)), train(*original, range(3, 6)), rtol=0, atol=0)
 
 
 def save_checkpoints():

@@ -6,10 +6,11 @@ from op_inputs import RULES, Step
 from row_inputs import CASES, attention_arguments, moved, operator_of, row_arguments
 
 from opsbuild import reference, tracing
-from opsbuild.optim import FusedAdam
+from opsbuild.optim import AdamW, FusedLion
 from opsbuild.selfcheck import in_float64
 
 TRANSFORMER_CASES = [*CASES, "decode_attention"]
+OPCHECK_WITHOUT_COMPILING = ("test_schema", "test_autograd_registration", "test_faketensor")
 each_step = pytest.mark.parametrize("op", RULES)
 needs_opcheck = pytest.mark.skipif(not hasattr(torch.library, "opcheck"), reason="this torch predates opcheck")
 
@@ -60,9 +61,12 @@ def test_gradients_are_those_of_the_formula(ops, case, device):
     torch.testing.assert_close(in_float64(actual), list(expected), rtol=1e-4, atol=1e-5)
 
 
-def test_quantized_values_have_no_gradient(ops, device):
-    x = torch.randn(2, 8, device=device, requires_grad=True)
-    assert [part.requires_grad for part in ops.quantize(x, 8, 4)] == [False, False]
+def test_the_scales_of_quantized_values_have_their_gradient(ops, device):
+    x = torch.tensor([[1.0, -3, 2, 0], [0, 0, 0, 0]], device=device, requires_grad=True)
+    codes, scales = ops.quantize(x, 8, 4)
+    torch.testing.assert_close((codes, scales), ops.quantize(x.detach(), 8, 4), rtol=0, atol=0)
+    (scales.sum() * 127).backward()
+    torch.testing.assert_close(x.grad.cpu(), torch.tensor([[0.0, -1, 0, 0], [0, 0, 0, 0]]))
 
 
 def test_forward_mode_keeps_its_tangent(ops, device):
@@ -102,7 +106,14 @@ def test_opcheck_transformer_operators(ops, case, device, gradients):
     args = moved(small_arguments(case, device), torch.nan_to_num)
     if gradients:
         tracking_gradients(args)
-    torch.library.opcheck(getattr(ops, operator_of(case)).default, tuple(args))
+    operator = getattr(ops, operator_of(case)).default
+    if gradients and operator_of(case) == "quantize":
+        # opcheck's last test adds all results to the first in place, which fails for any whose first is an integer.
+        torch.library.opcheck(operator, tuple(args), test_utils=OPCHECK_WITHOUT_COMPILING)
+        compiled = torch.compile(lambda *given: operator(*given), fullgraph=True, dynamic=True, backend="aot_eager")
+        torch.testing.assert_close(*(torch.autograd.grad(f(*args)[1].sum(), args[0]) for f in (compiled, operator)))
+    else:
+        torch.library.opcheck(operator, tuple(args))
 
 
 @needs_opcheck
@@ -138,19 +149,20 @@ def test_compile_captures_the_operators_whole(ops, device):
 
 
 @needs_opcheck
-def test_an_optimizer_steps_inside_a_compiled_function(ops, device):
+@pytest.mark.parametrize("cls", [AdamW, FusedLion])
+def test_an_optimizer_steps_inside_a_compiled_function(ops, device, cls):
     results = []
     for wrap in (lambda step: step, torch.compile(backend="aot_eager")):
         param = torch.ones(5, device=device)
         param.grad = torch.arange(5.0, device=device)
-        step = wrap(FusedAdam([param], lr=0.1).step)
+        step = wrap(cls([param], lr=0.1).step)
         for _ in range(3):
             step()
         results.append(param)
     torch.testing.assert_close(*results)
 
 
-def test_register_ignores_unknown_names_and_repeats(ops):
-    tracing.register(["mine::layer_norm", "opsbuild::not_ours", "opsbuild::rms_norm", "plain"])
+def test_registering_again_changes_nothing(ops):
+    tracing.register_loaded_operators()
     result = ops.rms_norm(torch.empty(2, 3, device="meta"), torch.empty(3, device="meta"), 1e-6)
     assert (result.shape, result.device.type) == ((2, 3), "meta")

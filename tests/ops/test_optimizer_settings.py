@@ -1,7 +1,7 @@
 """Each setting of torch's optimizers is honoured or refused, and what AdamW survives, ours survives too."""
 
 import copy
-import inspect
+import math
 
 import pytest
 import torch
@@ -19,14 +19,6 @@ def assert_identical(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("cls", [AdamW])
-def test_adamw_has_torchs_arguments_defaults_and_group_keys(cls, make_params):
-    ours, theirs = (make(make_params()) for make in (cls, torch.optim.AdamW))
-    assert ours.state_dict()["param_groups"][0].items() >= theirs.state_dict()["param_groups"][0].items()
-    assert set(ours.defaults) - set(theirs.defaults) <= {"decoupled_weight_decay"}
-    assert list(inspect.signature(cls).parameters)[:6] == list(inspect.signature(torch.optim.AdamW).parameters)[:6]
-
-
 @each_adam
 @pytest.mark.parametrize("mode", MODES, ids=str)
 @pytest.mark.parametrize("given_as", ["keyword", "group key", "later change", "saved state"])
@@ -34,6 +26,10 @@ def test_adams_modes_are_torchs(cls, make_params, mode, given_as):
     settings = {**SETTINGS, "betas": (0.9, 0.5)}  # so the second moment often falls
     theirs = torch.optim.Adam(make_params(), **{"decoupled_weight_decay": True, **settings, **mode})
     first, *rest = make_params()
+    if given_as == "keyword" and cls is AdamW and "decoupled_weight_decay" in mode:
+        with pytest.raises(TypeError, match="decoupled_weight_decay"):  # as for torch's
+            cls([first, *rest], **settings, **mode)
+        return
     if given_as == "keyword":
         ours = cls([first, *rest], **settings, **mode)
     elif given_as == "group key":
@@ -55,17 +51,14 @@ def test_adams_modes_are_torchs(cls, make_params, mode, given_as):
         torch.testing.assert_close(train(ours, range(12, 16)), train(theirs, range(12, 16)))
 
 
-@each_adam
-def test_the_released_names_of_adams_settings_still_work(cls, make_params):
+@pytest.mark.parametrize("cls", [CPUAdam, FusedAdam])
+def test_a_group_may_be_given_the_constructors_name_for_the_kind_of_decay(cls, make_params):
     optimizer = cls(make_params(), **SETTINGS)
     (group,) = optimizer.param_groups
-    assert (group["adamw_mode"], group["bias_correction"]) == (True, True)
-    assert group.get("adamw_mode") is True and group.get("absent", 7) == 7
-    assert through_a_file({"settings": optimizer.defaults})["settings"]["lr"] == SETTINGS["lr"]
     group["adamw_mode"] = False
     theirs = torch.optim.Adam(make_params(), **SETTINGS)
     torch.testing.assert_close(train(optimizer, range(4)), train(theirs, range(4)))
-    assert group["adamw_mode"] is False
+    assert group["decoupled_weight_decay"] is False
     with pytest.raises(ValueError, match="two names for one setting"):
         cls(make_params(), adamw_mode=True, decoupled_weight_decay=False)
 
@@ -109,7 +102,7 @@ def test_a_step_that_is_refused_for_a_later_group_changes_no_group(cls, make_par
     if fault == "overlap":
         params[2].grad = params[2].detach()
     elif fault == "lr":
-        optimizer.param_groups[2]["lr"] = -1.0
+        optimizer.param_groups[2]["lr"] = math.inf
     else:
         params[2].data = params[2].data.double()
     before = copy.deepcopy((params, optimizer.state_dict()["state"]))
@@ -119,7 +112,7 @@ def test_a_step_that_is_refused_for_a_later_group_changes_no_group(cls, make_par
 
 
 @each_class
-def test_a_checkpoint_loads_after_a_scheduler_has_left_lr_below_zero(cls, make_params):
+def test_training_resumes_after_a_scheduler_has_left_lr_below_zero(cls, make_params):
     optimizer, resumed = cls(make_params()), cls(make_params())
     schedule = {"total_steps": 10, "anneal_strategy": "linear", "cycle_momentum": False}
     scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, **schedule)
@@ -128,6 +121,18 @@ def test_a_checkpoint_loads_after_a_scheduler_has_left_lr_below_zero(cls, make_p
         scheduler.step()
     resumed.load_state_dict(through_a_file(optimizer.state_dict()))
     assert resumed.param_groups[0]["lr"] == optimizer.param_groups[0]["lr"] < 0
+    before = copy.deepcopy(params_of(resumed)[0])
+    assert not torch.equal(train(resumed, [10])[0], before)
+
+
+@each_class
+@pytest.mark.parametrize("step", [0, torch.tensor(0), torch.zeros(1, dtype=torch.float64)], ids=str)
+def test_a_program_may_reset_the_state(cls, make_params, step):
+    used = cls(make_params(), stochastic_rounding=True)
+    fresh = cls(copy.deepcopy(train(used, range(2))))
+    for state in used.state.values():
+        state.update({name: torch.zeros(old.shape, dtype=torch.float64) for name, old in state.items()}, step=step)
+    torch.testing.assert_close(train(used, [4, 5]), train(fresh, [4, 5]))
 
 
 @each_class
@@ -180,14 +185,58 @@ def test_stochastic_rounding_keeps_the_updates_that_bf16_drops(ops, cls):
     assert not torch.equal(stochastic, change(torch.bfloat16, stochastic_rounding=True, seed=1))
 
 
-@each_class
-def test_stochastic_rounding_resumes_exactly_and_leaves_fp32_alone(cls, make_params):
-    dtypes = (torch.float32, torch.bfloat16, torch.bfloat16)
-    original = cls(make_params(dtypes), stochastic_rounding=True)
-    resumed = cls(copy.deepcopy(train(original, range(4))), stochastic_rounding=True)
-    resumed.load_state_dict(through_a_file(original.state_dict()))
-    assert_identical(train(resumed, range(4, 8)), train(original, range(4, 8)))
-    assert_identical(params_of(original)[0], train(cls(make_params(dtypes)), range(8))[0])
+def through_a_distributed_checkpoint(source, target, folder):
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
+
+    models = [torch.nn.ParameterList(params_of(optimizer)) for optimizer in (source, target)]
+    dcp.save(get_optimizer_state_dict(models[0], source), checkpoint_id=folder)
+    state = get_optimizer_state_dict(models[1], target)
+    dcp.load(state, checkpoint_id=folder)
+    set_optimizer_state_dict(models[1], target, state)
+
+
+needs_checkpoints = pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch has other checkpoints")
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("cls", [*CLASSES, AdamW])
+@pytest.mark.parametrize("set_for", ["all", "one group"])
+@pytest.mark.parametrize("through", ["state dict", pytest.param("distributed checkpoint", marks=needs_checkpoints)])
+def test_a_resumed_run_keeps_its_stochastic_rounding(cls, make_params, set_for, through, tmp_path):
+    def make(params, keys, **keywords):
+        return cls([{"params": params[:2]}, {"params": params[2:], **keys}], **keywords)
+
+    dtypes, settings = (torch.float32, torch.bfloat16, torch.bfloat16), {"stochastic_rounding": True, "seed": 3}
+    original = make(make_params(dtypes), {}, **settings) if set_for == "all" else make(make_params(dtypes), settings)
+    train(original, range(4))
+    original.zero_grad()
+    for name in ("first", "second"):  # a run that was resumed can be resumed again
+        resumed = make(copy.deepcopy(params_of(original)), {})
+        if through == "state dict":
+            resumed.load_state_dict(through_a_file(original.state_dict()))
+        else:
+            through_a_distributed_checkpoint(original, resumed, tmp_path / name)
+        assert [group["foreach"] for group in resumed.param_groups] == [None, None]
+        assert_identical(train(resumed, range(4, 8)), train(original, range(4, 8)))
+        original = resumed
+        original.zero_grad()
+    nearest = train(make(make_params(dtypes), {}), [*range(8), *range(4, 8)])
+    assert [torch.equal(*pair) for pair in zip(params_of(original), nearest)][::2] == [True, False]
+
+
+@needs_checkpoints
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("cls", [AdamW])
+@pytest.mark.parametrize("to_torch", [False, True])
+def test_with_stochastic_rounding_checkpoints_still_move_to_and_from_torch(cls, make_params, to_torch, tmp_path):
+    ours, theirs = cls(make_params(), stochastic_rounding=True), torch.optim.AdamW(make_params())
+    source, target = (ours, theirs) if to_torch else (theirs, ours)
+    for own, trained in zip(params_of(target), train(source, range(4))):
+        own.data.copy_(trained)
+    through_a_distributed_checkpoint(source, target, tmp_path)
+    torch.testing.assert_close(train(ours, range(4, 8)), train(theirs, range(4, 8)))
+    assert ours.stochastic_rounding
 
 
 @each_class

@@ -50,7 +50,7 @@ def test_lion_follows_the_formula_over_many_steps(cls, make_params):
         before = [exact(reference.OneState(*pair)) for pair in zip(params, exp_avgs)]
         for i, param in enumerate(train(optimizer, [number])):
             if param.grad is not None:
-                (exp_avgs[i],) = optimizer.state[param].values()
+                exp_avgs[i] = optimizer.state[param]["exp_avg"]
                 expected = reference.lion(before[i], param.grad.cpu().double(), 0.05, 0.8, 0.95, 0.1)
                 expect_stepped(reference.OneState(param, exp_avgs[i]), expected)
     assert {exp_avg.dtype for exp_avg in exp_avgs} == {torch.float32}
@@ -70,14 +70,17 @@ def test_adagrad_tracks_torchs_and_exchanges_state_dicts_with_it(cls, make_param
 
 @pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="this torch scales on CUDA only")
 @each_class
+@pytest.mark.parametrize("fused", [None, True])
 @pytest.mark.parametrize("unscale_first", [False, True])
-def test_grad_scaler_unscales_and_skips_overflows(cls, make_params, unscale_first):
+def test_grad_scaler_unscales_and_skips_overflows(cls, make_params, unscale_first, fused):
     overflowing = (0, 4)
-    plain, scaled = (cls(make_params(), lr=0.05, weight_decay=0.1) for _ in range(2))
-    params = params_of(scaled)
+    plain, scaled = (cls(make_params(), lr=0.05, weight_decay=0.1, fused=fused) for _ in range(2))
+    params, calls = params_of(scaled), []
+    scaled.register_step_pre_hook(lambda *_: calls.append(1))
     scaler = torch.amp.GradScaler(params[0].device.type, init_scale=1024.0, growth_interval=3)
     for number in range(8):
         give_gradients(scaled, number)
+        gradient = params[0].grad
         loss = sum((param * param.grad).sum() for param in params if param.grad is not None)
         scaled.zero_grad()
         scaler.scale(loss).backward()
@@ -85,11 +88,11 @@ def test_grad_scaler_unscales_and_skips_overflows(cls, make_params, unscale_firs
             params[2].grad[0, 0, 0, 0] = math.inf
         if unscale_first:
             scaler.unscale_(scaled)
-        gradient = params[0].grad.clone()
         scaler.step(scaled)
-        assert torch.equal(params[0].grad, gradient)  # so the operator did the unscaling
+        assert number in overflowing or torch.equal(params[0].grad, gradient)
         scaler.update()
     train(plain, [number for number in range(8) if number not in overflowing])
+    assert len(calls) == (8 if fused else 6)  # a fused step skips itself
     assert scaler.get_scale() == 1024.0  # halved twice, doubled twice
     torch.testing.assert_close(params, params_of(plain), rtol=0, atol=0)
     torch.testing.assert_close(scaled.state_dict()["state"], plain.state_dict()["state"], rtol=0, atol=0)

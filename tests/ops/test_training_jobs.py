@@ -22,6 +22,9 @@ JOBS = [
     "tensor_parallel_beside_plain_tensors",
     "every_class_steps_shards_as_it_steps_the_whole",
     "stochastic_rounding_is_the_same_on_every_rank",
+    "ranks_skip_an_overflow_together",
+    "shards_that_only_torch_can_step",
+    "a_resumed_run_rounds_as_it_would_have",
     "save_checkpoints",
     RESUME,
 ]

@@ -12,6 +12,10 @@ import opsbuild
 from opsbuild.optim._shards import Division
 
 
+class Refused(RuntimeError):
+    """The operator has refused a step, and nothing has changed."""
+
+
 class StepOperator:
     """The operator `<op>_step`. A build from an earlier release lacks some of its optional arguments."""
 
@@ -79,7 +83,9 @@ def make_calls(operator: StepOperator, calls: list[Call], run: Callable[[Call], 
         for call in calls:
             run(call)
             del pending[0]
-    except RuntimeError:
+    except RuntimeError as error:
         for call in pending:
             call.count(-1)
+        if len(pending) == len(calls) and type(error) in (RuntimeError, NotImplementedError):
+            raise Refused(*error.args) from None
         raise

@@ -28,6 +28,12 @@ def dtensor_types() -> tuple[type[Any], ...]:
     return tuple(module.DTensor for module in modules if module is not None and hasattr(module, "DTensor"))
 
 
+def local(tensor: Any) -> Tensor:
+    """This rank's part of a DTensor, or a plain tensor itself."""
+    own: Tensor = tensor.to_local() if isinstance(tensor, dtensor_types()) else tensor
+    return own
+
+
 def division_of(param: Any) -> Division | None:
     """None if each rank has the whole parameter."""
     if any(placement.is_partial() for placement in param.placements):

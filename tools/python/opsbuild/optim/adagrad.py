@@ -41,7 +41,7 @@ class CPUAdagrad(OpOptimizer):
         defaults: Group = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps}
         defaults.update(initial_accumulator_value=initial_accumulator_value, maximize=maximize)
         defaults.update(foreach=foreach, differentiable=differentiable, fused=fused)  # the keys of torch's Adagrad
-        super().__init__(params, defaults, stochastic_rounding, seed)
+        super().__init__(params, defaults, fused, stochastic_rounding, seed)
 
     def _check_group(self, group: Group) -> None:
         require_not_negative(group, "lr_decay", "weight_decay", "initial_accumulator_value", "eps")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from opsbuild.optim._calls import Call, step_operator
 from opsbuild.optim._settings import Group, modes_in_use, require_not_negative
-from opsbuild.optim.adam import MomentsOptimizer
+from opsbuild.optim.moments import MomentsOptimizer
 
 
 class FusedLamb(MomentsOptimizer):
@@ -45,11 +45,11 @@ class FusedLamb(MomentsOptimizer):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        defaults: Group = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "foreach": foreach}
         defaults.update(
             modes_in_use(maximize=maximize, differentiable=differentiable), max_coeff=max_coeff, min_coeff=min_coeff
         )
-        super().__init__(params, defaults, stochastic_rounding, seed)
+        super().__init__(params, defaults, fused, stochastic_rounding, seed)
 
     def _complete(self, call: Call, group: Group) -> Call:
         if call.division is not None:

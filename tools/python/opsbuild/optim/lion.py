@@ -12,7 +12,7 @@ from opsbuild.optim.base import OpOptimizer
 
 class _Lion(OpOptimizer):
     _state_names = ("exp_avg",)
-    _counts_steps = False
+    _counts_steps = False  # only stochastic rounding reads `step`, so only such steps are counted
     _fixed_modes: ClassVar = {"amsgrad": False, "differentiable": False, "decoupled_weight_decay": True}
 
     def __init__(
@@ -30,9 +30,9 @@ class _Lion(OpOptimizer):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        defaults = {"lr": lr, "betas": betas, "weight_decay": weight_decay}
+        defaults = {"lr": lr, "betas": betas, "weight_decay": weight_decay, "foreach": foreach}
         defaults.update(modes_in_use(maximize=maximize, differentiable=differentiable))
-        super().__init__(params, defaults, stochastic_rounding, seed)
+        super().__init__(params, defaults, fused, stochastic_rounding, seed)
 
     def _check_group(self, group: Group) -> None:
         require_not_negative(group, "weight_decay")
