@@ -3,7 +3,10 @@
 //   FAULT_KILL_AT_CHANGE=N  kills it just before its Nth change to any file, counted from when it locks a prefix to
 //                           publish or prune.
 //   FAULT_NO_LOCKS          makes every lock succeed, as on a network file system that does not share them.
+//   FAULT_ON_NFS            makes every file system say that it is NFS.
 #include <dlfcn.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -37,6 +40,12 @@ int change(const char* name, Arguments... arguments) {
 }  // namespace
 
 extern "C" {
+
+int statfs(const char* file, struct statfs* buf) noexcept {
+  const int result = call_real("statfs", file, buf);
+  if (std::getenv("FAULT_ON_NFS") != nullptr) buf->f_type = NFS_SUPER_MAGIC;
+  return result;
+}
 
 int rename(const char* from, const char* to) noexcept {
   static int renames = 0;

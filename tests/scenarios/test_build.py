@@ -167,11 +167,6 @@ def test_cuda_code_is_built_with_no_gpu_and_lives_beside_a_cpu_only_variant(buil
     assert "libcudart.so" in needed and "libcuda.so" not in needed
 
 
-def test_a_stale_cuda_variant_that_would_win_over_the_new_build_is_pointed_out(built_for_cuda):
-    built_for_cuda.write("demo.cpp", plain_source(7))
-    built_for_cuda.build().succeeded("a load here would get a stale build", "opsbuild remove demo")
-
-
 def test_the_variant_built_last_wins_even_if_it_was_up_to_date(shop):
     shop.op("#ifdef __AVX2__\n" + plain_source(3) + "#else\n" + plain_source(1) + "#endif")
     shop.build("--cpu", "x86-64").succeeded()

@@ -74,6 +74,25 @@ def test_it_is_reported_loaded_and_served(released):
     released.execute([sys.executable, released.manifest.with_name("program.py")]).said("answer.h has changed")
 
 
+def _refusal_of_the_call(shop):
+    result = shop.execute([sys.executable, shop.manifest.with_name("program.py")])
+    assert result.status == 1
+    return result.stderr
+
+
+def test_a_new_header_that_may_hide_one_is_noticed(released):
+    released.write("answer.h", "#define ANSWER 0\n")  # the source asks for <answer.h>, so it cannot be this one
+    if "own" not in released.ops:
+        assert "answer.h may hide a header" in _refusal_of_the_call(released)
+    released.manifest.with_name("answer.h").unlink()
+    released.write("include/stdc-predef.h", "")
+    assert "stdc-predef.h" in _refusal_of_the_call(released)
+    released.write("site/deepspeed/ops/csrc/stdc-predef.h", "")
+    row = released.row("deepspeed.tiny")
+    assert row["status"] == "stale" and "stdc-predef.h" in row["reason"]
+    released.execute([sys.executable, "-c", DEEPSPEED_JOB]).said("stdc-predef.h", "OPSBUILD_NO_JIT")
+
+
 def test_it_is_merged_and_packed(released):
     if "own" in released.ops:
         released.run("remove", "broken").succeeded()

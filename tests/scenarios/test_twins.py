@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from opsbuild import _serving
-from opsbuild._runtime import elf, environment, fit, host, records
+from opsbuild._runtime import elf, environment, fit, host, outdated, records
 
 TWINS = Path(__file__).parents[1] / "data/twins"
 DATA = {path.stem: json.loads(path.read_text()) for path in TWINS.glob("*.json")}
@@ -44,13 +44,27 @@ def test_which_build_fits(case):
     machine = fit.Host(**{**DATA["fit"]["host"], **case.get("host", {})})
     no_needs = DATA["records"]["record"]["needs"]
     variants = [
-        {"index": index, "needs": {**no_needs, **needs}, "cuda_left_out": "cuda_left_out" in needs}
+        {
+            "index": index,
+            "needs": {**no_needs, **needs},
+            **{key: key in needs for key in ("cuda_left_out", "is_outdated")},
+        }
         for index, needs in enumerate(case["needs"])
     ]
     record, problem = fit.choose_record(variants, machine, "REBUILD")
     assert (record and record["index"]) == case.get("chosen")
     assert (problem and problem.cause, problem and problem.kind) == (case.get("cause"), case.get("kind"))
     assert problem is None or case.get("fix", "") in problem.fix
+
+
+@for_each_case("outdated")
+def test_which_builds_hold_old_code(case):
+    def build(name):
+        usual = {"record": {**DATA["records"]["record"], "build": f"demo-{name}"}, "inputs": DATA["outdated"]["inputs"]}
+        parts = changed(usual, case[name])
+        return outdated.Build(parts["record"], parts.get("inputs"))
+
+    assert outdated.outdates(build("later"), build("earlier")) == case["outdated"]
 
 
 @for_each_case("records")

@@ -21,6 +21,7 @@ TEST_CASE("the cases that the loader is held to as well") {
       record["cuda_left_out"] = needs.value("cuda_left_out", false);
       record["version"] = std::to_string(records.size());
       records.push_back(parse_record(record.dump()).record);
+      if (needs.contains("is_outdated")) records.back().why_outdated = "it is old";
     }
     const Choice choice = choose_record(records, host.get<Host>(), "REBUILD");
     CHECK((choice.record ? std::stoi(choice.record->version) : -1) == item.value("chosen", -1));

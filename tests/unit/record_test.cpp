@@ -41,7 +41,7 @@ TEST_CASE("a record cannot point outside its prefix") {
   }
 }
 
-TEST_CASE("a variant is what the library is valid for") {
+TEST_CASE("a record is named after the machines that its library is for") {
   const Record usual = usual_record();
   Record rebuilt = usual;
   rebuilt.version = "2.0.0";

@@ -25,12 +25,13 @@ void announce_takeover(const std::vector<Record>& before, const Record& record) 
 }
 
 void test_and_publish(std::vector<Candidate>& candidates, const AcceptanceContext& context, TestRunner& runner,
-                      BuildResult& result) {
+                      FileHashes& hashes, BuildResult& result) {
   test_candidates(candidates, context, runner);
   const Prefix& prefix = context.prefix;
   for (Candidate& candidate : candidates) {
     if (candidate.failure) continue;
     const std::vector<Record> before = prefix.read_records(candidate.record.name).records;
+    candidate.record.outdates = builds_outdated_by(candidate.record, candidate.plan->op, prefix, hashes);
     publish(context.staged, candidate.record, prefix);
     announce_takeover(before, candidate.record);
     result.built.push_back(candidate.record.name);
@@ -107,7 +108,7 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
   FileHashes hashes;
   std::vector<Candidate> candidates =
       find_candidates(plan, machine, prefix, options, hashes, [&](const OpPlan& op, const Record& record) {
-        refresh_record(record, prefix);
+        refresh_record(record, builds_outdated_by(record, op.op, prefix, hashes), prefix);
         result.up_to_date.push_back(op.op.name);
         result.records.push_back(record);
       });
@@ -148,7 +149,7 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
     for (const Candidate& candidate : candidates) result.compiled += candidate.compiled;
     const Prefix staged(staging.emplace(prefix.staging()).path());
     test_and_publish(candidates, {machine, host, work->path(), staged, prefix, options.checks, options.build_dir},
-                     *runner, result);
+                     *runner, hashes, result);
   } catch (const TorchDoesNotLoad& error) {
     fail_the_rest(error.problem(), runner->describe(error));
   } catch (const Error& error) {

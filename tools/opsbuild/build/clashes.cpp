@@ -5,6 +5,7 @@
 #include <set>
 
 #include "prefix/fit.hpp"
+#include "prefix/variants.hpp"
 #include "support/dependencies.hpp"
 
 namespace opsbuild {
@@ -26,7 +27,8 @@ std::vector<Member> gather_members(const std::vector<Record>& fresh, const Accep
   host.gpus.clear();
   for (const std::string& op : prefix.ops()) {
     const std::vector<Record> records = replaced.contains(op) ? std::vector<Record>() : prefix.read_records(op).records;
-    const std::optional<Record> chosen = records.empty() ? std::nullopt : choose_record(records, host, "").record;
+    const std::optional<Record> chosen =
+        records.empty() ? std::nullopt : choose_record(with_outdated_marked(records, prefix), host, "").record;
     if (chosen && prefix.damage(*chosen).empty())
       members.push_back({*chosen, load_test_of(*chosen, {prefix}, context.host)});
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "machine/driver_stub.hpp"
+#include "prefix/variants.hpp"
 #include "support/dependencies.hpp"
 
 namespace opsbuild {
@@ -18,7 +19,8 @@ LoadTest load_test_of(const Record& record, const std::vector<Prefix>& prefixes,
   for (const std::string& op : record.preloads) {
     for (const Prefix& prefix : prefixes) {
       const std::vector<Record> records = prefix.read_records(op).records;
-      const std::optional<Record> chosen = records.empty() ? std::nullopt : choose_record(records, its_host, "").record;
+      const std::optional<Record> chosen =
+          records.empty() ? std::nullopt : choose_record(with_outdated_marked(records, prefix), its_host, "").record;
       if (!chosen) continue;
       test.preloads.push_back(prefix.library(*chosen));
       break;

@@ -116,6 +116,8 @@ void Stager::stage(Candidate& candidate) {
   record.library = plan.library;
   record.needs = needs_of(plan, elf);
   record.fingerprint = fingerprint_of(plan, inputs, machine_);
+  record.built_on = fmt::format("glibc {}, {}", machine_.runtimes.glibc, machine_.compiler.description());
+  record.unknown_input = candidate.inputs.unknown_input;
   record.preloads = op.preloads;
   if (!op.has_cuda_sources()) record.backends.emplace_back("cpu");
   if (!plan.archs.empty()) record.backends.emplace_back("cuda");

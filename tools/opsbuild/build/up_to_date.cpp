@@ -4,6 +4,7 @@
 
 #include "prefix/loadability.hpp"
 #include "prefix/staleness.hpp"
+#include "prefix/variants.hpp"
 
 namespace opsbuild {
 namespace {
@@ -16,6 +17,7 @@ std::string why_outdated(const Record& record, const Inputs& inputs, const Op& o
       .root = op.root, .manifest = op.origin.file, .op = &op, .variables = &platform.variables, .is_for_a_build = true};
   if (std::string cause = why_stale(folder, inputs, today, hashes); !cause.empty()) return cause;
   if (inputs.reads_clock && record.is_live_call()) return "it reads the clock";
+  if (!record.unknown_input.empty()) return fmt::format("the header in {} is not known", record.unknown_input);
   if (std::string damage = prefix.damage(record); !damage.empty()) return damage;
   if (!is_file(folder / kLookupsFile)) return "its build does not say where the compiler looked for headers";
   if (hash_file(folder / kCheckCopy) != hashes.of(op.check)) return "its check has changed";
@@ -65,6 +67,20 @@ Currency find_current_build(const OpPlan& plan, const Prefix& prefix, const Plat
     if (currency.reason.empty()) return {record, "", true};
   }
   return currency;
+}
+
+Strings builds_outdated_by(const Record& current, const Op& op, const Prefix& prefix, FileHashes& hashes) {
+  Strings builds;
+  for (const Record& other : prefix.read_records(op.name).records) {
+    if (other.build == current.build || other.needs.deepspeed != current.needs.deepspeed) continue;
+    const std::shared_ptr<const Inputs> inputs = read_inputs(prefix.folder(other));
+    // The flags of what the hook serves follow the machine.
+    const Today today{.root = op.root, .manifest = op.origin.file, .op = op.is_served() ? nullptr : &op};
+    if (inputs && !why_stale(prefix.folder(other), comparable_inputs(*inputs, other, current), today, hashes).empty())
+      builds.push_back(other.build);
+  }
+  std::ranges::sort(builds);
+  return builds;
 }
 
 }  // namespace opsbuild

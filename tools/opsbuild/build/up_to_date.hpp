@@ -19,4 +19,7 @@ struct Currency {
 Currency find_current_build(const OpPlan& plan, const Prefix& prefix, const Platform& platform, Checks checks,
                             FileHashes& hashes);
 
+// The builds of the op in the prefix whose sources are not those of today, from which `current` was made.
+Strings builds_outdated_by(const Record& current, const Op& op, const Prefix& prefix, FileHashes& hashes);
+
 }  // namespace opsbuild

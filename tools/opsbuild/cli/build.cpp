@@ -42,15 +42,11 @@ void announce_what_a_load_would_meet(const Report& report, const BuildResult& re
   for (const Row& row : report.rows) {
     const bool chosen_cpu_only = row.record && row.record->cuda_left_out && row.status == Status::mismatch;
     if (made.contains(row.name) || row.orphan) announce_leftovers(row);
-    const bool only_others_are_stale = row.status == Status::stale && !row.is_stale_here;
+    const bool only_others_are_stale = row.status == Status::stale && !row.is_stale_here && !row.library.empty();
     if (!made.contains(row.name) || !row.problem || chosen_cpu_only || only_others_are_stale) continue;
-    const bool shadowed = row.status == Status::stale && row.record->backends.back() == "cuda";
-    print_warning(
-        {fmt::format("`{}` is built, but a load here would {}: {}", row.name,
-                     row.status == Status::stale ? "get a stale build" : "fail", row.problem->cause),
-         row.problem->fix +
-             (shadowed ? fmt::format(", or withdraw every variant first with `opsbuild remove {}`", row.name) : ""),
-         row.problem->kind});
+    const bool would_load = row.status == Status::stale && !row.library.empty();
+    print_warning(row.problem->after(
+        fmt::format("`{}` is built, but a load here would {}: ", row.name, would_load ? "get a stale build" : "fail")));
   }
   if (made.empty() || machine.python.executable.empty()) return;
   announce_if_not_loadable(machine, report.prefix);

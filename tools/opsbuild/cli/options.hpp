@@ -32,7 +32,7 @@ struct Options {
   std::string build_dir;
   std::string output;
   std::string format;  // pack
-  double older_than_days = 7;
+  std::optional<double> older_than_days;
   bool no_check = false;
   bool strict = false;
   bool json = false;

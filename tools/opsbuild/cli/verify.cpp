@@ -36,7 +36,8 @@ Exit run_verify(const Options& options) {
                             : checked_names(typed_names(options), listing.names, "the manifest or the prefix");
   std::vector<Verification> verifications;
   for (const Row& row : judge(listing, where, platform, host)) {
-    verifications.push_back({.row = row, .problem = row.status == Status::stale ? std::nullopt : row.problem});
+    verifications.push_back(
+        {.row = row, .problem = row.status == Status::stale && !row.library.empty() ? std::nullopt : row.problem});
   }
   run_verifications(verifications, where.prefix, platform, host);
 

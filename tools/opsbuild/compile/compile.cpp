@@ -17,12 +17,16 @@
 namespace opsbuild {
 namespace {
 
+// ccache and sccache first look an object up by the files that it read, and so miss a header that is only tested for.
+enum class CacheLookup { by_files, in_doubt, by_preprocessed_text };
+
 // A compile that is still to run, as it will be tried next.
 struct Pending {
   Compile compile;
   bool takes_shortcuts = true;  // a launcher and a precompiled header
   bool has_raised_standard = false;
   bool has_used_header = false;
+  CacheLookup lookup = CacheLookup::by_files;
   std::string launcher_failure = {};
 
   bool is_launched() const { return takes_shortcuts && !compile.launcher.empty(); }
@@ -137,13 +141,23 @@ class ObjectMaker {
     if (each.is_launched()) prepare_for_launcher(compile, environment);
     if (reuse_ != Reuse::kept_objects || store_.has_other_surroundings(compile))
       environment["CCACHE_RECACHE"] = environment["SCCACHE_RECACHE"] = "1";
+    if (each.lookup != CacheLookup::by_files) {
+      each.lookup = CacheLookup::by_preprocessed_text;
+      environment["CCACHE_NODIRECT"] = "1";
+      environment["SCCACHE_DIRECT"] = "false";
+    }
     return step;
+  }
+
+  bool goes_through_a_cache(const Pending& each) const {
+    const std::string launcher = each.is_launched() ? join(each.compile.launcher, " ") : "";
+    return has_text(launcher + resolved(machine_.compiler.path).filename().native(), "ccache");
   }
 
   void run_round(int jobs) {
     std::vector<const Compile*> with_header;
-    std::map<std::string, const Pending*> by_object;
-    for (const Pending& each : pending_) {
+    std::map<std::string, Pending*> by_object;
+    for (Pending& each : pending_) {
       by_object[each.compile.object] = &each;
       if (each.takes_shortcuts && (each.compile.may_include_aten || each.compile.language == Language::cuda))
         with_header.push_back(&each.compile);
@@ -157,15 +171,20 @@ class ObjectMaker {
     });
   }
 
-  void take_result(const Pending& each, Made& made) {
+  void take_result(Pending& each, Made& made) {
     made.has_raised_standard = each.has_raised_standard;
     if (!made.ok) return;
     CompileInputs found = finder_.find(each.compile);
-    made.ok = !(each.is_launched() && found.has_overlooked_a_header);
+    const bool tests_for_headers = !found.inputs.unknown_input.empty() || found.has_overlooked_a_header ||
+                                   std::ranges::any_of(found.inputs.lookups.own, &Lookup::is_optional);
+    if (tests_for_headers && each.lookup == CacheLookup::by_files && goes_through_a_cache(each))
+      each.lookup = CacheLookup::in_doubt;
+    const bool trusts_launcher = each.lookup == CacheLookup::by_preprocessed_text || !found.has_overlooked_a_header;
+    made.ok = each.lookup != CacheLookup::in_doubt && (trusts_launcher || !each.is_launched());
     if (!made.ok) return made.output.clear();
     if (!each.launcher_failure.empty() && !std::exchange(has_warned_, true)) warn_of_launcher(each.launcher_failure);
     remarks_.keep(each.compile.object, made.output, found.inputs.own);
-    if (!found.inputs.reads_clock)
+    if (found.inputs.may_be_kept())
       store_.keep(each.compile, {"", found.inputs, each.has_raised_standard}, place_.options.work);
     made.inputs = std::move(found.inputs);
   }
@@ -173,6 +192,7 @@ class ObjectMaker {
   bool prepare_another_try(Pending& each, int jobs) {
     const auto made = place_.made.find(each.compile.object);
     if (made == place_.made.end() || made->second.ok) return false;
+    if (each.lookup == CacheLookup::in_doubt) return true;
     const std::string& output = made->second.output;
     // A cache or a worker that is down must only cost time.
     if (each.is_launched() ||

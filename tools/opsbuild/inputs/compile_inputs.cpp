@@ -5,6 +5,7 @@
 #include <deque>
 #include <unordered_set>
 
+#include "inputs/header_tests.hpp"
 #include "machine/compiler.hpp"
 #include "machine/search_path.hpp"
 #include "support/quoting.hpp"
@@ -60,6 +61,11 @@ class HeaderSearch {
     if (may_include_in_assembly_) add_assembler_includes();
     observer_.add_named_files(compile_.command, compile_.folder, inputs_);
     inputs_.reads_clock |= parse_directives(join(preprocessor_.values(Role::define), " ")).may_read_clock;
+    if (may_test_for_headers_) {
+      Strings texts;
+      for (const std::string& file : own_files_) texts.push_back(try_read_file(file).value_or(""));
+      inputs_.unknown_input = test_of_unknown_header(texts, preprocessor_.values(Role::define));
+    }
     return {std::move(inputs_), has_overlooked_};
   }
 
@@ -142,6 +148,8 @@ class HeaderSearch {
       may_include_in_assembly_ |= directives.may_include_in_assembly;
       inputs_.reads_clock |= directives.may_read_clock;
       if (file.owner == Owner::system) continue;
+      own_files_.push_back(file.path);
+      may_test_for_headers_ |= directives.may_test_for_headers;
       append(macro_values_, directives.macro_values);
       if (directives.uses_macro_as_name) macro_users_.push_back(file);
       if (directives.tests_macro_as_name) macro_testers_.insert(file.path);
@@ -351,6 +359,8 @@ class HeaderSearch {
   std::vector<Include> macro_values_;
   std::vector<File> macro_users_;
   std::set<std::string> macro_testers_;
+  Strings own_files_;
+  bool may_test_for_headers_ = false;
   bool may_include_in_assembly_ = false;
 
   StepInputs inputs_;

@@ -37,8 +37,7 @@ void read_condition(std::string_view text, Directives& directives) {
   }
 }
 
-void read_directive(std::string_view rest, Directives& directives) {
-  const std::string_view kind = take_word(rest);
+void read_directive(std::string_view kind, std::string_view rest, Directives& directives) {
   if (kind == "include" || kind == "include_next" || kind == "import" || kind == "embed") {
     std::optional<Include> include = parse_header_name(rest);
     directives.uses_macro_as_name |= !include;
@@ -62,12 +61,7 @@ std::optional<Include> parse_header_name(std::string_view text) {
   return Include{std::string(text.substr(1, end - 1)), text[0] == '"'};
 }
 
-Directives parse_directives(std::string_view text) {
-  Directives directives;
-  directives.may_include_in_assembly =
-      has_text(text, ".incbin") || has_text(text, ".include ") || has_text(text, ".include\\");
-  directives.may_read_clock =
-      has_text(text, "__DATE__") || has_text(text, "__TIME__") || has_text(text, "__TIMESTAMP__");
+void for_each_directive(std::string_view text, const std::function<void(std::string_view, std::string_view)>& take) {
   for (size_t at = text.find('#'); at != std::string_view::npos; at = text.find('#', at)) {
     std::string line;
     for (++at; at < text.size(); ++at) {
@@ -80,8 +74,21 @@ Directives parse_directives(std::string_view text) {
         line += rest[0];
       }
     }
-    read_directive(line, directives);
+    std::string_view rest = line;
+    const std::string_view kind = take_word(rest);
+    take(kind, rest);
   }
+}
+
+Directives parse_directives(std::string_view text) {
+  Directives directives;
+  directives.may_include_in_assembly =
+      has_text(text, ".incbin") || has_text(text, ".include ") || has_text(text, ".include\\");
+  directives.may_read_clock =
+      has_text(text, "__DATE__") || has_text(text, "__TIME__") || has_text(text, "__TIMESTAMP__");
+  directives.may_test_for_headers = has_text(text, "has_include") || has_text(text, "HAS_INCLUDE");
+  for_each_directive(text,
+                     [&](std::string_view kind, std::string_view rest) { read_directive(kind, rest, directives); });
   return directives;
 }
 

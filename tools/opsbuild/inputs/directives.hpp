@@ -4,6 +4,7 @@
 // list of the files that it read then sorts those out.
 #pragma once
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -25,9 +26,13 @@ struct Directives {
   std::vector<Include> macro_values;  // macros that could be a header's name, as in `#define CONFIG "config.h"`
   bool tests_macro_as_name = false;   // `__has_include(CONFIG)`
   bool uses_macro_as_name = false;    // that, or `#include CONFIG`
+  bool may_test_for_headers = false;
   bool may_include_in_assembly = false;
   bool may_read_clock = false;  // it has the name of a macro such as __TIME__
 };
+
+// Calls `take` with each directive's first word, as "define", and the rest of it on one line.
+void for_each_directive(std::string_view text, const std::function<void(std::string_view, std::string_view)>& take);
 
 Directives parse_directives(std::string_view text);
 

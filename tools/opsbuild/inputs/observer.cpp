@@ -24,6 +24,7 @@ void StepInputs::add(const StepInputs& other) {
   for (const auto& [path, state] : other.own) add_state(own, path, state);
   for (const auto& [path, state] : other.system) add_state(system, path, state);
   reads_clock |= other.reads_clock;
+  if (unknown_input.empty()) unknown_input = other.unknown_input;
   append(lookups.own, other.lookups.own);
   lookups.system_names.insert(other.lookups.system_names.begin(), other.lookups.system_names.end());
   for (const auto folders : {&Lookups::quoted_folders, &Lookups::include_folders, &Lookups::late_folders,
@@ -139,12 +140,33 @@ void Observer::add_absence(const SearchFolder& folder, const std::string& name, 
   add_state(snapshot, tidied(path), kAbsent);
 }
 
+// Any word may be a file's name: a whole path, or one that is meant from the script's folder or from HOME.
+void Observer::add_files_of_script(const fs::path& program, StepInputs& inputs) {
+  constexpr size_t kScriptLimitBytes = 1 << 20;
+  const std::string text = try_read_stored(program, kScriptLimitBytes).value_or("");
+  if (text.starts_with("\x7f"
+                       "ELF"))
+    return;
+  for (const std::string& word : split(text, " \t\r\n\"'`()<>|&;,=@{}")) {
+    const std::string name = word.substr(word.starts_with('$') || word.starts_with('~') ? word.find('/') + 1 : 0);
+    for (const fs::path& folder : {fs::path(), resolved(program).parent_path(), fs::path(variable("HOME"))}) {
+      const std::string path = tidied(folder.native() + "/" + name);
+      const bool is_real = !is_within(path, "/proc") && !is_within(path, "/sys");
+      // A file that has just been written is an output, such as a log.
+      if (is_real && id_of(path) && !changed_during_build(path) && !hashes_.of(path).empty())
+        add_file(path, Owner::system, inputs);
+    }
+  }
+}
+
 void Observer::add_named_files(const Invocation& command, const fs::path& folder, StepInputs& inputs) {
   const Expanded expanded = expand_option_files(command, folder_or_work(folder));
   for (const fs::path& file : expanded.files) {
     const std::string path = real_path(is_within(file, work_) ? file.lexically_relative(work_) : file);
     if (!path.empty()) add_file(path, Owner::op, inputs);
   }
+  for (const std::string& program : command.values({Role::program, Role::host_compiler}))
+    add_files_of_script(find_program(program), inputs);
   // The table cannot know every option that names a file, so whatever looks like a path is tried.
   constexpr Roles kNoInputs = {Role::launcher, Role::program, Role::define, Role::host_compiler};
   for (const Option& option : expanded.invocation.without(kNoInputs).options()) {

@@ -15,7 +15,10 @@ struct StepInputs {
   Snapshot own;
   Snapshot system;
   Lookups lookups;
-  bool reads_clock = false;  // such a step is never stored
+  bool reads_clock = false;
+  std::string unknown_input = {};  // a test for a header whose name is not known; see header_tests.hpp
+
+  bool may_be_kept() const { return !reads_clock && unknown_input.empty(); }
 
   void add(const StepInputs& other);
   void drop_repeated_lookups();
@@ -74,9 +77,12 @@ class Observer {
   // thousands of headers under ATen/.
   void add_absence(const SearchFolder& folder, const std::string& name, StepInputs& inputs);
   // The command's files of options, and any other file that a flag names, such as a plugin or a linker script.
+  // Where a script stands in for the compiler, also those that the script names.
   void add_named_files(const Invocation& command, const fs::path& folder, StepInputs& inputs);
 
  private:
+  void add_files_of_script(const fs::path& program, StepInputs& inputs);
+
   const PlainPaths& links_;
   const Machine& machine_;
   fs::path work_;

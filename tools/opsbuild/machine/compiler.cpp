@@ -70,6 +70,20 @@ std::optional<ProofBasis> basis_of_test(const Compiler& compiler, const std::str
   return basis;
 }
 
+// A wrapper may add flags from a file or a variable, so the compiler behind it is asked which ones have reached it.
+Strings flags_that_arrive(const Compiler& compiler, const fs::path& scratch) {
+  Strings options;
+  for (const char* step : {"-c", "-shared"}) {
+    Strings argv = compiler_argv(compiler);
+    append(argv, {"-###", step, "-x", "c++", "/dev/null", "-o", "asked"});
+    const std::string output = run(compiler_command(argv, scratch)).output;
+    for (const std::string& word : split(replace_all(output, resolved(scratch).native(), "."), " \n")) {
+      if (!search("(^|[=\"])\\./|-compilation-dir=", word)) options.push_back(word);  // all but temporary files
+    }
+  }
+  return options;
+}
+
 void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& scratch, const ProofFolder& proofs) {
   const auto run_with = [&](const Strings& arguments) {
     Strings argv = compiler_argv(compiler);
@@ -121,6 +135,8 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
   if (outcome.timed_out_after_s > 0) return give_up(outcome);
   if (outcome.ok()) {
     const std::string proper = search("^ (.*/cc1plus) ", outcome.output).value_or(Strings(2))[1];
+    const std::string driver = search("^COLLECT_GCC=(.*)|^ \"([^\"]*)\" -cc1 ", outcome.output)
+                                   .value_or(Strings(3))[compiler.is_clang ? 2 : 1];
     Strings identity = {banner.output, hash_tool(compiler.path), hash_tool(proper)};
     for (const char* name : {"LD_RUN_PATH", "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS"})
       identity.push_back(variable(name));
@@ -130,6 +146,8 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
     }
     for (const fs::path& folder : variable_paths("C_INCLUDE_PATH")) identity.push_back("for C: " + folder.string());
     append(identity, parse_include_path(outcome.output).angled);
+    if (resolved(compiler.path) != resolved(find_program(driver)))
+      append(identity, flags_that_arrive(compiler, scratch));
     compiler.identity = hash_words(identity);
     const bool is_new_proof = !remembered && proofs.is_writable && compiler.linker_writes_depfile;
     if (const auto basis = is_new_proof ? basis_of_test(compiler, outcome.output, scratch) : std::nullopt) {

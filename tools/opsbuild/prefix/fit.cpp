@@ -108,6 +108,21 @@ std::optional<Problem> bf16_misfit(const Needs& needs, const Host& host, const s
                  fmt::format("add a build with `{} --arch \"{}\"`", rebuild, join(arch_texts(normalized(own)), ";"))};
 }
 
+Problem old_code(const Record& record, const std::string& rebuild) {
+  const Needs& needs = record.needs;
+  std::string command = rebuild;
+  if (!needs.gpu_archs.empty()) command += fmt::format(" --arch \"{}\"", join(needs.gpu_archs, ";"));
+  if (record.cuda_left_out) command += " --no-cuda";
+  const auto has = [&](const char* feature) { return has_item(needs.cpu_features, feature); };
+  if (needs.family == "x86_64" && !record.fingerprint)
+    command += fmt::format(" --cpu x86-64{}", has("avx512f")  ? "-v4"
+                                              : has("avx2")   ? "-v3"
+                                              : has("sse4_2") ? "-v2"
+                                                              : "");
+  return {"its build for this machine holds old code, because a later build has found other sources",
+          fmt::format("build that variant again with `{}`", command), Kind::stale_code};
+}
+
 bool can_use_a_gpu(const Host& host) {
   return !host.gpus.empty() && !host.torch_cuda.empty() &&
          Version(host.driver_cuda).first() >= Version(host.torch_cuda).first();
@@ -195,16 +210,22 @@ Choice choose_record(const std::vector<Record>& records, const Host& host, const
   Choice choice;
   Strings reasons;
   std::optional<Problem> first;  // the newest record's gives the fix
+  std::optional<Record> outdated;
   for (const Record& record : records) {
+    std::optional<Record>& best = record.why_outdated.empty() ? choice.record : outdated;
     if (const std::optional<Problem> problem = misfit(record.needs, host, rebuild)) {
       append_new(reasons, problem->cause);
       if (!first) first = problem;
-    } else if (!choice.record || rank(record) > rank(*choice.record)) {
-      choice.record = record;
+    } else if (!best || rank(record) > rank(*best)) {
+      best = record;
     }
   }
 
   if (choice.record && !(choice.record->cuda_left_out && can_use_a_gpu(host))) return choice;
+  if (outdated && (!choice.record || rank(*outdated) > 0)) {
+    first = old_code(*outdated, rebuild);
+    reasons.insert(reasons.begin(), first->cause);
+  }
   if (choice.record) {
     reasons.insert(reasons.begin(), "it was built without its CUDA code, so it takes only CPU tensors");
     if (!first) first = {"", fmt::format("build it with CUDA: `{}`", rebuild)};

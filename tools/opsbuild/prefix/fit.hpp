@@ -53,6 +53,7 @@ struct Choice {
 };
 
 // CUDA beats CPU-only, machine code beats PTX, then the newest wins. `records` is not empty, and the newest is first.
+// One that is marked as outdated is never chosen.
 Choice choose_record(const std::vector<Record>& records, const Host& host, const std::string& rebuild);
 
 }  // namespace opsbuild

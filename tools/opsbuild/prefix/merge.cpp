@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "prefix/ownership.hpp"
+#include "prefix/variants.hpp"
 
 namespace opsbuild {
 namespace {
@@ -14,7 +15,7 @@ struct Offer {
 
 std::optional<Record> same_variant(const Record& record, const Prefix& prefix) {
   for (const Record& other : prefix.read_records(record.name).records) {
-    if (variant_name(other) == variant_name(record)) return other;
+    if (is_same_variant(other, record)) return other;
   }
   return std::nullopt;
 }
@@ -39,8 +40,10 @@ class Merger {
         (found.records.empty() ? result.errors : result.warnings)
             .push_back(failure->problem.after(fmt::format("the last build of {} failed: ", about)));
       }
-      for (const Record& record : found.records)
-        offers_.insert_or_assign({op, variant_name(record)}, Offer{&source, record});
+      for (const Record& record : found.records) {
+        std::erase_if(offers_[op], [&](const Offer& offer) { return is_same_variant(offer.record, record); });
+        offers_[op].push_back({&source, record});
+      }
       const std::optional<Substitute> substitute = source.read_substitute(op);
       if (substitute || (op.starts_with(kDeepSpeedOps) && !found.records.empty())) substitutes_[op] = substitute;
     }
@@ -50,11 +53,9 @@ class Merger {
   }
 
   void publish_all() {
-    std::vector<Offer> offers;
-    for (const auto& [variant, offer] : offers_) offers.push_back(offer);
-    // The newest goes in last, and so still wins where several variants fit.
-    std::ranges::stable_sort(offers, {}, [](const Offer& offer) { return offer.record.published_ns; });
-    for (const Offer& offer : offers) take(offer);
+    for (const auto& [op, offers] : offers_) {
+      for (const Offer& offer : offers) take(offer);
+    }
     if (effect_ == Effect::pretend) return;
     for (const auto& [op, substitute] : substitutes_) {
       if (!prefix_.read_records(substitute ? substitute->op : op).records.empty())
@@ -92,7 +93,8 @@ class Merger {
     const std::string what = fmt::format("{} ({})", record.name, describe_variant(record));
     std::optional<Record> present = same_variant(record, prefix_);
     if (present && present->build == record.build && present->tested_on == record.tested_on &&
-        present->skipped_checks == record.skipped_checks && prefix_.damage(*present).empty()) {
+        present->skipped_checks == record.skipped_checks && present->published_ns >= record.published_ns &&
+        prefix_.damage(*present).empty()) {
       if (effect_ == Effect::apply) finish_publishing(record.name, prefix_);
       ++result.unchanged;
       return;
@@ -109,7 +111,7 @@ class Merger {
 
   const Prefix& prefix_;
   Effect effect_;
-  std::map<std::pair<std::string, std::string>, Offer> offers_;  // by op and variant
+  std::map<std::string, std::vector<Offer>> offers_;  // by op
   std::map<std::string, std::optional<Substitute>> substitutes_;
   std::map<std::string, fs::path> builder_notes_;
 };

@@ -64,7 +64,7 @@ class Prefix {
   fs::path folder(const Record& record) const { return builds() / record.build; }
   fs::path library(const Record& record) const { return folder(record) / record.library; }
   fs::path record_file(const Record& record) const {
-    return records_of(record.name) / (variant_name(record) + ".json");
+    return records_of(record.name) / ((record.stored_as.empty() ? variant_name(record) : record.stored_as) + ".json");
   }
   fs::path link(const Record& record) const { return root_ / "lib" / soname(record.name, record.version); }
 

@@ -7,8 +7,10 @@
 #include <chrono>
 #include <set>
 
+#include "prefix/in_use.hpp"
 #include "prefix/loadability.hpp"
 #include "prefix/ownership.hpp"
+#include "prefix/variants.hpp"
 #include "support/json.hpp"
 
 namespace opsbuild {
@@ -99,6 +101,22 @@ void forget_retirement(const std::string& build, const Prefix& prefix) {
   if (try_read_stored(note, 64).value_or("").starts_with("unused inode ")) fs::remove(note);
 }
 
+// A record takes over the file of one that it replaces, so that a single rename does both.
+std::string file_name_for(const Record& record, const std::vector<Record>& replaced, const std::vector<Record>& all) {
+  if (!replaced.empty()) return replaced.front().stored_as;
+  std::string name = variant_name(record);
+  while (std::ranges::count(all, name, &Record::stored_as) > 0)  // it is for another glibc or libstdc++
+    name = name.substr(0, name.rfind('-') + 1) + hash_words({name, record.build}).substr(0, 12);
+  return name;
+}
+
+// A program that writes to the file by mistake, or to a link to it, would crash the jobs that have it mapped.
+void forbid_writing(const fs::path& library) {
+  std::error_code no_modes;
+  fs::permissions(library, fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write,
+                  fs::perm_options::remove, no_modes);
+}
+
 }  // namespace
 
 void require_usable(const Prefix& prefix) {
@@ -131,7 +149,15 @@ void require_usable(const Prefix& prefix) {
 void publish(const Prefix& staged, Record record, const Prefix& prefix) {
   const FileLock lock = lock_for_change(prefix);
   const std::vector<Record> before = prefix.read_records(record.name).records;
-  record.published_ns = publication_time(before);
+  const bool is_merged = record.published_ns != 0;
+  std::vector<Record> replaced = before;
+  std::erase_if(replaced, [&](const Record& earlier) {
+    return is_merged ? !is_same_variant(record, earlier) : !takes_the_place_of(record, earlier);
+  });
+  record.stored_as = file_name_for(record, replaced, before);
+  if (!is_merged) record.published_ns = publication_time(before);
+  for (const Record& earlier : replaced) std::erase(record.outdates, earlier.build);
+  forbid_writing(staged.library(record));
   replace_file(staged.record_file(record), record_text(record), Flush::to_disk);
   fs::create_directories(prefix.builds());
   fs::create_directories(prefix.records_of(record.name));
@@ -145,19 +171,19 @@ void publish(const Prefix& staged, Record record, const Prefix& prefix) {
     fs::rename(staged.folder(record), folder, error);
     if (error && !same_files(staged.folder(record), folder)) throw fs::filesystem_error("", folder, error);
   }
-  for (const Record& earlier : before) {
-    if (variant_name(earlier) == variant_name(record)) retire(earlier.build, prefix);
-  }
+  for (const Record& earlier : replaced) retire(earlier.build, prefix);
   forget_retirement(record.build, prefix);
   fs::rename(staged.record_file(record), prefix.record_file(record));
+  for (size_t i = 1; i < replaced.size(); ++i) fs::remove(prefix.record_file(replaced[i]));
   update_links(record.name, before, prefix);
   forget_failure(record.name, prefix);
 }
 
-void refresh_record(Record record, const Prefix& prefix) {
+void refresh_record(Record record, const Strings& outdates, const Prefix& prefix) {
   const FileLock lock = lock_for_change(prefix);
   const std::vector<Record> records = prefix.read_records(record.name).records;
-  if (has_item(records, record) && records.front() != record) {
+  if (has_item(records, record) && (records.front() != record || record.outdates != outdates)) {
+    record.outdates = outdates;
     record.published_ns = publication_time(records);
     replace_file(prefix.record_file(record), record_text(record), Flush::to_disk);
   }
@@ -211,7 +237,7 @@ void withdraw(const std::string& op, const Prefix& prefix) {
   forget_failure(op, prefix);
 }
 
-Pruned prune(const Prefix& prefix, std::chrono::seconds age, Effect effect) {
+Pruned prune(const Prefix& prefix, std::chrono::seconds age, Jobs jobs, Effect effect) {
   const fs::file_time_type cutoff = fs::file_time_type::clock::now() - age;
   refuse_users_folder(prefix);
   Pruned pruned;
@@ -226,6 +252,7 @@ Pruned prune(const Prefix& prefix, std::chrono::seconds age, Effect effect) {
 
   const Paths folders = list_folder(prefix.builds());
   const std::set<std::string> in_use = builds_in_use(prefix);
+  const std::string shared = jobs == Jobs::may_be_running ? why_shared(prefix.builds()) : "";
   std::map<std::string, uint64_t> sizes;
   for (const fs::path& folder : folders) {
     std::error_code gone;
@@ -236,6 +263,11 @@ Pruned prune(const Prefix& prefix, std::chrono::seconds age, Effect effect) {
       continue;
     }
     if (std::is_gt(fs::last_write_time(folder, gone) <=> cutoff) || gone) continue;
+    if (jobs == Jobs::may_be_running && (!shared.empty() || is_open_here(folder))) {
+      pruned.spared.push_back(name);
+      pruned.why_shared = shared;
+      continue;
+    }
     uint64_t size_bytes = 0;
     for (const fs::path& file : list_folder(folder)) size_bytes += is_file(file) ? fs::file_size(file, gone) : 0;
     if (trash) fs::rename(folder, trash->path() / name, gone);

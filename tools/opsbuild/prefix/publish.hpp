@@ -18,11 +18,12 @@ namespace opsbuild {
 // Throws, with the fix, unless builds can be written to the prefix and loaded from it. Marks it as a prefix.
 void require_usable(const Prefix& prefix);
 
-// Moves `record` and its build from `staged`, a prefix under `prefix.staging()`. Sets the time of publication.
+// Moves `record` and its build from `staged`, a prefix under `prefix.staging()`. A new build gets its time of
+// publication here. One from another prefix keeps its own, or old code would pass for the newest.
 void publish(const Prefix& staged, Record record, const Prefix& prefix);
 
 // For a build that is already in place: makes it the op's newest, and finishes what a killed publisher left undone.
-void refresh_record(Record record, const Prefix& prefix);
+void refresh_record(Record record, const Strings& outdates, const Prefix& prefix);
 
 // Finishes what a killed publisher left undone, and changes no record.
 void finish_publishing(const std::string& op, const Prefix& prefix);
@@ -39,10 +40,13 @@ void withdraw(const std::string& op, const Prefix& prefix);
 struct Pruned {
   Strings builds;
   uint64_t size_bytes = 0;
+  Strings spared = {};          // they are old enough, but a job may have them open,
+  std::string why_shared = {};  // and on another machine if this is set
 };
+enum class Jobs { may_be_running, have_ended };
 enum class Effect { pretend, apply };
 
 // Deletes the builds that have been retired for `age`, and what killed builders left behind.
-Pruned prune(const Prefix& prefix, std::chrono::seconds age, Effect effect);
+Pruned prune(const Prefix& prefix, std::chrono::seconds age, Jobs jobs, Effect effect);
 
 }  // namespace opsbuild

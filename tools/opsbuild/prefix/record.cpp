@@ -88,6 +88,9 @@ std::string record_text(const Record& record) {
   if (record.skipped_checks) json["skipped_checks"] = true;
   if (!record.import_name.empty()) json["import_name"] = record.import_name;
   if (!record.jit_package.empty()) json["jit_package"] = record.jit_package;
+  if (!record.built_on.empty()) json["built_on"] = record.built_on;
+  if (!record.outdates.empty()) json["outdates"] = record.outdates;
+  if (!record.unknown_input.empty()) json["unknown_input"] = record.unknown_input;
   return stored_text(json, 2);
 }
 
@@ -113,6 +116,9 @@ ParsedRecord parse_record(std::string_view text) {
     record.skipped_checks = json.value("skipped_checks", false);
     record.import_name = json.value("import_name", "");
     record.jit_package = json.value("jit_package", "");
+    record.built_on = json.value("built_on", "");
+    record.outdates = json.value("outdates", Strings());
+    record.unknown_input = json.value("unknown_input", "");
     record.preloads = json.value("preloads", Strings());
     if (json.contains("serves")) record.fingerprint = read_fingerprint(json["serves"]);
     if (json.contains("on_load")) record.on_load = json["on_load"].get<Checksum>();
@@ -126,7 +132,6 @@ ParsedRecord parse_record(std::string_view text) {
 }
 
 std::string variant_name(const Record& record) {
-  if (!record.stored_as.empty()) return record.stored_as;
   const Needs& needs = record.needs;
   const std::string cuda = needs.cuda.empty() ? "cpu" : fmt::format("cu{}", Version(needs.cuda).first());
   Strings words = {needs.family,      join(needs.cpu_features, " "), needs.torch,
@@ -144,6 +149,8 @@ std::string describe_variant(const Record& record) {
                   : has_item(needs.cpu_features, "avx2")  ? "AVX2"
                                                           : needs.family);
   parts.push_back(needs.cuda.empty() ? "no CUDA" : trim("CUDA " + needs.cuda + " " + join(needs.gpu_archs, " ")));
+  if (!needs.glibc.empty()) parts.push_back("glibc " + needs.glibc);
+  if (!needs.glibcxx.empty()) parts.push_back("GLIBCXX_" + needs.glibcxx);
   if (!needs.accelerator.empty()) parts.push_back(needs.accelerator + " accelerator");
   return join(parts, ", ");
 }

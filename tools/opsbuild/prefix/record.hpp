@@ -85,10 +85,15 @@ struct Record {
   Strings inherited = {};                       // those of `operators` that come from a library which it links
   bool skipped_checks = false;                  // it was built with --no-check, or with no Python to run its check
 
-  std::string import_name = {};  // `import` finds the op by this dotted name
-  std::string jit_package = {};  // the package whose call it answers
+  std::string import_name = {};    // `import` finds the op by this dotted name
+  std::string jit_package = {};    // the package whose call it answers
+  std::string built_on = {};       // the versions of glibc and of the compiler on the machine that built it
+  Strings outdates = {};           // the op's other builds whose sources had changed when this one was published
+  std::string unknown_input = {};  // as in StepInputs. Such a build is never up to date, and the hook does not serve it
 
-  std::string stored_as = {};  // the variant's name, if the record was read from a prefix; it is no key
+  // These are no keys.
+  std::string stored_as = {};     // the name of its file, if the record was read from a prefix
+  std::string why_outdated = {};  // see variants.hpp
 
   // `run` has built it for a call, so no manifest has it.
   bool is_live_call() const { return fingerprint && !fingerprint->call.empty(); }
@@ -111,7 +116,7 @@ struct ParsedRecord {
 };
 ParsedRecord parse_record(std::string_view text);
 
-// The record's file name. Builds that are valid for the same machines have the same one, and replace each other.
+// Builds for the same machines have the same one, whatever C and C++ libraries they need. It names the record's file.
 std::string variant_name(const Record& record);
 
 // For people: "torch 2.16.0, AVX2, CUDA 13.0 9.0+PTX".

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "prefix/oldest_builds.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -41,10 +42,7 @@ class Comparison {
       : folder_(folder), inputs_(inputs), today_(today), base_(today.root), hashes_(hashes) {}
 
   std::string changed_entry() const {
-    const std::string entry = today_.op != nullptr       ? entry_hash(*today_.op)
-                              : today_.newest != nullptr ? today_.newest->entry
-                                                         : inputs_.entry;
-    if (entry != inputs_.entry)
+    if (today_.op != nullptr && entry_hash(*today_.op) != inputs_.entry)
       return fmt::format("its entry in {} has changed since it was built", today_.manifest.string());
     if (today_.op == nullptr || inputs_.matches.empty() || inputs_.matches == matches_hash(*today_.op)) return "";
     return fmt::format("its patterns in {} match other files or folders than when it was built",
@@ -73,7 +71,7 @@ class Comparison {
         if (file.empty()) continue;
         return file + " is new since it was built, in a place where the build looked for a file";
       }
-      if (!hashes_.of(path).empty() || differs_in_newest(name, state)) return path + " has changed since it was built";
+      if (!hashes_.of(path).empty()) return path + " has changed since it was built";
       // The manifest may have moved, and a file outside its folder stayed where it was.
       const std::string unmoved =
           name.starts_with("../") && today_.op != nullptr ? placed_at(lookups().base, name) : path;
@@ -83,6 +81,14 @@ class Comparison {
         return path + " is gone, and a build would now go on without it";
     }
     return "";
+  }
+
+  std::string doubtful_search() const {
+    if (is_file(folder_ / kLookupsFile)) return "";
+    Paths own;
+    for (const auto& [name, state] : inputs_.sources) own.emplace_back(placed_at(base_, name));
+    const Strings folders = today_.op != nullptr ? settings_with_cuda(*today_.op).include_dirs : Strings();
+    return doubt_about_searches(own, folders, inputs_.system);
   }
 
   std::string changed_variable() {
@@ -114,12 +120,6 @@ class Comparison {
   // Where a path of the build's lies today, if the manifest has moved with its sources.
   std::string moved(const std::string& path) {
     return base_ == lookups().base ? path : placed_at(base_, relative_to(lookups().base, path));
-  }
-
-  bool differs_in_newest(const std::string& name, const std::string& state) const {
-    if (today_.newest == nullptr || !is_content_hash(state)) return false;
-    const auto theirs = today_.newest->sources.find(name);
-    return theirs != today_.newest->sources.end() && is_content_hash(theirs->second) && theirs->second != state;
   }
 
   std::string first_in(const Strings& folders, const Strings& names) {
@@ -202,8 +202,15 @@ std::string why_stale(const fs::path& folder, const Inputs& inputs, const Today&
   Comparison comparison(folder, inputs, today, hashes);
   std::string cause = comparison.changed_entry();
   if (cause.empty()) cause = today.is_for_a_build ? comparison.changed_or_missing_file() : comparison.changed_file();
+  if (cause.empty()) cause = comparison.doubtful_search();
   if (cause.empty()) cause = comparison.changed_variable();
   return cause;
+}
+
+bool has_every_source(const Inputs& inputs, const Today& today, FileHashes& hashes) {
+  return std::ranges::all_of(inputs.sources, [&](const auto& file) {
+    return !is_content_hash(file.second) || hashes.holds(placed_at(today.root, file.first), file.second);
+  });
 }
 
 }  // namespace opsbuild

@@ -18,11 +18,13 @@ struct Today {
   fs::path manifest;                     // for messages
   const Op* op = nullptr;                // its entry there
   const Variables* variables = nullptr;  // the environment's
-  const Inputs* newest = nullptr;        // the newest variant's; they stand in for sources that are absent here
   bool is_for_a_build = false;           // then every input must be here as it was, the system's too
 };
 
 // Why the build in `folder` is stale, as a clause; empty if it is not.
 std::string why_stale(const fs::path& folder, const Inputs& inputs, const Today& today, FileHashes& hashes);
+
+// Whether all the files of its own that the build read are here, as it read them.
+bool has_every_source(const Inputs& inputs, const Today& today, FileHashes& hashes);
 
 }  // namespace opsbuild

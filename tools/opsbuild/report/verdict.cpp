@@ -8,6 +8,7 @@
 #include "prefix/fit.hpp"
 #include "prefix/loadability.hpp"
 #include "prefix/staleness.hpp"
+#include "prefix/variants.hpp"
 #include "sources/history.hpp"
 
 namespace opsbuild {
@@ -71,14 +72,16 @@ class Judge {
     if (found.empty() && row.last_failure) return conclude(Status::failed, row.last_failure->problem);
     if (found.empty())
       return conclude(Status::missing, Problem{"it has not been built", fmt::format("run `{}`", rebuild)});
-    const Choice choice = found.records.empty() ? Choice() : choose_record(found.records, host_, rebuild);
-    find_stale_variant(found.records, choice.record, again, row);
+    const std::vector<Record> variants = marked_variants(found.records, op);
+    const Choice choice = variants.empty() ? Choice() : choose_record(variants, host_, rebuild);
+    find_stale_variant(variants, choice.record, again, row);
     if (!choice.record) {
       if (found.unreadable) return conclude(Status::damaged, found.unreadable);
       if (!found.too_new.empty()) {
         return conclude(Status::mismatch, Problem{"it was published by a newer opsbuild", "upgrade opsbuild"});
       }
-      if (found.damaged.empty()) return conclude(Status::mismatch, choice.problem);
+      if (found.damaged.empty())
+        return conclude(choice.problem->kind == Kind::stale_code ? Status::stale : Status::mismatch, choice.problem);
       return conclude(Status::damaged,
                       Problem{fmt::format("its record {} is damaged", found.damaged[0].string()), again});
     }
@@ -95,21 +98,36 @@ class Judge {
       return conclude(Status::mismatch, problem);
     }
     if (const auto problem = lacking_sanitizer(record.dependencies)) return conclude(Status::mismatch, problem);
+    if (record.fingerprint && !record.unknown_input.empty() && !row.stale_variant) {
+      return conclude(
+          Status::stale,
+          Problem{fmt::format("it cannot be checked, since the header in {} is not known", record.unknown_input),
+                  "write that header's name out in the test, and " + again, Kind::stale_code});
+    }
     return conclude(row.stale_variant ? Status::stale : Status::ready, row.stale_variant);
+  }
+
+  // The hook compares a build with the job's own files. Where it has them all, it needs no other build's word.
+  std::vector<Record> marked_variants(const std::vector<Record>& records, const Op* op) {
+    std::vector<Record> marked = with_outdated_marked(records, prefix_);
+    for (Record& record : marked) {
+      if (record.why_outdated.empty() || !record.fingerprint) continue;
+      const std::optional<Today> today = histories_.of(record.name, record).today(record, op);
+      const std::shared_ptr<const Inputs> inputs = read_inputs(prefix_.folder(record));
+      if (today && inputs && has_every_source(*inputs, *today, hashes_)) record.why_outdated.clear();
+    }
+    return marked;
   }
 
   // `taken` is the variant that a load would take here, if there is one. Only that is compared with the variables.
   void find_stale_variant(const std::vector<Record>& records, const std::optional<Record>& taken,
                           const std::string& again, Row& row) {
-    std::shared_ptr<const Inputs> newest;
     for (const Record& record : records) {
       std::optional<Today> today = histories_.of(row.name, record).today(record, row.op ? &*row.op : nullptr);
       const std::shared_ptr<const Inputs> inputs = today ? read_inputs(prefix_.folder(record)) : nullptr;
-      if (!inputs) continue;
-      if (record == taken) today->variables = &platform_.variables;
-      if (newest) today->newest = &*newest;
-      const std::string cause = why_stale(prefix_.folder(record), *inputs, *today, hashes_);
-      if (!newest && records.size() > 1) newest = inputs;
+      if (inputs && record == taken) today->variables = &platform_.variables;
+      std::string cause = inputs ? why_stale(prefix_.folder(record), *inputs, *today, hashes_) : "";
+      if (cause.empty()) cause = record.why_outdated;
       if (cause.empty()) continue;
       if (record == taken || records.size() == 1) {
         row.stale_variant = {cause, again, Kind::stale_code};
@@ -118,8 +136,8 @@ class Judge {
       }
       if (row.stale_variant) continue;
       row.stale_variant = {
-          fmt::format("it keeps older code for other machines, in its variant for {}: {}", describe_variant(record),
-                      cause),
+          fmt::format("it keeps older code for other machines, in its variant for {}{}: {}", describe_variant(record),
+                      record.why_outdated.empty() ? "" : ", which no job will load", cause),
           fmt::format("build that variant again too, or withdraw all first with `opsbuild remove {}{}`", row.name,
                       options_),
           Kind::stale_code};

@@ -1,6 +1,7 @@
 """Leaves a served library where torch would have built it, since some programs go on to open it there.
 
-It must be the same file, and no copy, or the process would load it twice.
+It must be the same file, and no copy, or the process would load it twice. So it is a link while the process runs, and
+becomes a copy when that ends: whoever then overwrites it must not reach the prefix.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ import os
 import shutil
 import uuid
 from typing import Callable
+
+from opsbuild._runtime import native
 
 
 def _replace(place: str, create: Callable[[str], object]) -> None:
@@ -24,26 +27,31 @@ def _replace(place: str, create: Callable[[str], object]) -> None:
 
 
 def _copy_in_place_of_link(library: str, place: str, pid: int) -> None:
-    """If the prefix were deleted, a link that leads nowhere would make torch's own build there fail."""
     with contextlib.suppress(OSError):
-        if os.getpid() == pid and os.readlink(place) == library:
-            _replace(place, lambda draft: shutil.copy(library, draft))
+        if os.getpid() == pid and os.path.samefile(library, place):
+            _replace(place, lambda draft: os.chmod(shutil.copyfile(library, draft), 0o755))
+
+
+def _link(library: str, place: str) -> None:
+    with contextlib.suppress(FileNotFoundError):  # or ninja would take the library for the result of its last run
+        os.remove(os.path.join(os.path.dirname(place), ".ninja_log"))
+    try:
+        _replace(place, lambda draft: os.link(library, draft))
+    except OSError:  # it is on another file system, or another user's
+        _replace(place, lambda draft: os.symlink(library, draft))
 
 
 def leave_library(library: str, folder: str, name: str) -> str:
     """Returns that path, or the library's own where the folder cannot be written."""
     place = os.path.join(folder, f"{name}.so")
     with contextlib.suppress(OSError):
-        if not folder or (os.path.exists(place) and os.path.samefile(library, place)):
-            return place if folder else library
-        with contextlib.suppress(FileNotFoundError):  # or ninja would take the library for the result of its last run
-            os.remove(os.path.join(folder, ".ninja_log"))
-        try:
-            _replace(place, lambda draft: os.link(library, draft))
-        except OSError:  # it is on another file system, or another user's
-            _replace(place, lambda draft: os.symlink(library, draft))
+        if folder:
+            if not (os.path.exists(place) and os.path.samefile(library, place)):
+                _link(library, place)
             atexit.register(_copy_in_place_of_link, library, place, os.getpid())
-        return place
+            # The dynamic loader now knows the library by this name too, also after another rank has made the copy.
+            native.is_open(place)
+            return place
     return library
 
 

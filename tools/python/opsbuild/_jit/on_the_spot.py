@@ -61,6 +61,11 @@ def build(session: Session, call: Call, cuda_home: str) -> tuple[str, Record]:
             raise OpUnavailable(call.name, "failed", reason, fix, kind or None) from None
         file.write(json.dumps(built) + "\n")
     for record in _record_of(built):
+        if test := record.get("unknown_input"):
+            session.warn(
+                f"`{call.name}` will not be served to later runs, since the header in {test} is not known",
+                "write that header's name out in the test",
+            )
         return built.prefix, record
     return matching.find(call)  # it has been replaced already
 

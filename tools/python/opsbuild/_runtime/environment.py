@@ -42,14 +42,19 @@ def _absolute(path: str) -> str:
     return "/" + "/".join(part for part in whole.split("/") if part not in ("", "."))
 
 
-def searched_prefixes() -> list[str]:
-    """The entries of OPSBUILD_PREFIX, then the default prefix, then one that `pip install --user` put elsewhere."""
-    entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
-    named = prefixes_under_test or [_absolute(entry) for entry in entries if entry]
+def default_prefixes() -> list[str]:
+    """The one in site-packages, then one that `pip install --user` put elsewhere."""
     default = os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix")
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     packed = os.path.join(os.path.dirname(package), "opsbuild_prefix")
-    return list(dict.fromkeys([*named, default, *filter(os.path.isdir, [packed])]))
+    return [default, *filter(os.path.isdir, [packed])]
+
+
+def searched_prefixes() -> list[str]:
+    """The entries of OPSBUILD_PREFIX, then the default ones."""
+    entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
+    named = prefixes_under_test or [_absolute(entry) for entry in entries if entry]
+    return list(dict.fromkeys([*named, *default_prefixes()]))
 
 
 def probe_timeout_s() -> float:

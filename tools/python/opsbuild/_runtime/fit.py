@@ -227,9 +227,29 @@ def misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
     )
 
 
+def variant_command(record: Record, rebuild: str) -> str:
+    """`rebuild`, with the options that make the record's variant."""
+    needs, command = record["needs"], rebuild
+    if needs["gpu_archs"]:
+        command += f' --arch "{";".join(needs["gpu_archs"])}"'
+    if record["cuda_left_out"]:
+        command += " --no-cuda"
+    if needs["family"] == "x86_64" and "serves" not in record:
+        levels = (("avx512f", "-v4"), ("avx2", "-v3"), ("sse4_2", "-v2"))
+        command += " --cpu x86-64" + next((level for feature, level in levels if feature in needs["cpu_features"]), "")
+    return command
+
+
+def _old_code(record: Record, rebuild: str) -> Problem:
+    command = variant_command(record, rebuild)
+    cause = "its build for this machine holds old code, because a later build has found other sources"
+    return Problem(cause, f"build that variant again with `{command}`", "stale-code")
+
+
 def choose_record(records: Sequence[Record], host: Host, rebuild: str) -> tuple[Record | None, Problem | None]:
     """CUDA beats CPU-only, machine code beats PTX, then the newest wins. `records` has the newest first.
 
+    One that is marked as outdated is never chosen.
     A record and a problem together: it has no CUDA code where a GPU could be used, and loads for CPU tensors.
     """
 
@@ -239,9 +259,13 @@ def choose_record(records: Sequence[Record], host: Host, rebuild: str) -> tuple[
 
     verdicts = [(record, misfit(record["needs"], host, rebuild)) for record in records]
     problems = [problem for _, problem in verdicts if problem]
-    best = max((record for record, problem in verdicts if not problem), key=rank, default=None)
+    fitting = [record for record, problem in verdicts if not problem]
+    best = max((record for record in fitting if not record.get("is_outdated")), key=rank, default=None)
     if best and not (best["cuda_left_out"] and can_use_a_gpu(host)):
         return best, None
+    outdated = max((record for record in fitting if record.get("is_outdated")), key=rank, default=None)
+    if outdated and (not best or rank(outdated) > 0):
+        problems.insert(0, _old_code(outdated, rebuild))
     reasons = list(dict.fromkeys(problem.cause for problem in problems))
     if best:
         reasons.insert(0, "it was built without its CUDA code, so it takes only CPU tensors")

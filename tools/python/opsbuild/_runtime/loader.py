@@ -14,10 +14,11 @@ from typing import Any, Callable, NamedTuple, Optional, TypeVar
 
 from opsbuild import OpUnavailable, _hint_lines, load
 from opsbuild._runtime import installed_deepspeed, native, records
-from opsbuild._runtime.environment import prefixes_under_test, searched_prefixes, variable
-from opsbuild._runtime.fit import Host, can_use_a_gpu, choose_record, lacking_version
+from opsbuild._runtime.environment import default_prefixes, prefixes_under_test, searched_prefixes, variable
+from opsbuild._runtime.fit import Host, can_use_a_gpu, choose_record, lacking_version, variant_command
 from opsbuild._runtime.host import probe_host
 from opsbuild._runtime.on_load import run_on_load
+from opsbuild._runtime.outdated import outdated_builds
 from opsbuild._runtime.records import OpRecords, Problem, Record
 
 _OP_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
@@ -110,6 +111,19 @@ def _host_for(variants: list[Record]) -> Host:
     return host._replace(deepspeed=installed_deepspeed.version(), accelerator=accelerator)
 
 
+def _marked_variants(name: str, prefix: str, own: list[Record]) -> list[Record]:
+    """Adds `is_outdated` to the prefix's records.
+
+    The builds of the prefixes that are searched before it count too. Those after it do not, since naming an older
+    prefix is a way to go back. Nobody has chosen the order of the default ones.
+    """
+    searched, defaults = searched_prefixes(), default_prefixes()
+    others = searched if prefix in defaults else searched[: searched.index(prefix)]
+    theirs = [(p, record) for p in others if own and p != prefix for record in records.read_records(p, name).records]
+    outdated = outdated_builds([*theirs, *((prefix, record) for record in own)])
+    return [{**record, "is_outdated": (prefix, record["build"]) in outdated} for record in own]
+
+
 def _choose(name: str, prefix: str, found: OpRecords, objection: Objection | None) -> tuple[Record, Problem | None]:
     """Returns a record whose library is whole and fits, and the problem if it fits only for CPU tensors."""
     if found == OpRecords():
@@ -120,10 +134,17 @@ def _choose(name: str, prefix: str, found: OpRecords, objection: Objection | Non
     host = _host_for(found.records) if found.records else None
     rebuild = _rebuild_command(name, next(iter(found.records), None), host, prefix)
     again = f"build it again with `{rebuild}`"
-    record, problem = choose_record(found.records, host, rebuild) if host else (None, None)
+    variants = _marked_variants(name, prefix, found.records)
+    # The hook compares a build with the job's own files. Where it has them all, it needs no other build's word.
+    for variant in variants:
+        if objection and variant["is_outdated"] and "serves" in variant:
+            variant.update(is_outdated=False, needs_every_file=True)
+    record, problem = choose_record(variants, host, rebuild) if host else (None, None)
     if host and record and objection:
-        if change := objection(prefix, record, rebuild):
-            current = [other for other in found.records if not objection(prefix, other, rebuild)]
+        if change := objection(
+            prefix, record, variant_command(record, rebuild) if record.get("needs_every_file") else rebuild
+        ):
+            current = [other for other in variants if not objection(prefix, other, rebuild)]
             record, problem = choose_record(current, host, rebuild)
             if record is None:
                 raise OpUnavailable(name, "stale", change.cause, change.fix, change.kind)
@@ -136,7 +157,7 @@ def _choose(name: str, prefix: str, found: OpRecords, objection: Objection | Non
             raise OpUnavailable(name, "mismatch", "it was published by a newer opsbuild", "upgrade opsbuild")
         if found.damaged or problem is None:
             raise OpUnavailable(name, "damaged", f"its record {found.damaged[0]} is damaged", again)
-        raise OpUnavailable(name, "mismatch", *problem)
+        raise OpUnavailable(name, "stale" if problem.kind == "stale-code" else "mismatch", *problem)
     if damage := records.damage(prefix, record):
         raise OpUnavailable(name, "damaged", damage, again, "truncated-library")
     if lacking := _lacking_sanitizer(record["dependencies"]):

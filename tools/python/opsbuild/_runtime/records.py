@@ -109,9 +109,10 @@ def parse_record(data: bytes) -> Record | str:
         and ("serves" not in record or _has_shape(record["serves"], _FINGERPRINT_SHAPE))
         and ("extension_name" not in record.get("serves", {}) or _has_shape(record["serves"], _CALL_SHAPE))
         and ("on_load" not in record or _has_shape(record["on_load"], _CHECKSUM_SHAPE))
-        and _has_shape(record.get("preloads", []), list)
-        and _has_shape(record.get("inherited", []), list)
-        and all(isinstance(record.get(key, ""), str) for key in ("import_name", "jit_package"))
+        and all(_has_shape(record.get(key, []), list) for key in ("preloads", "inherited", "outdates"))
+        and all(
+            isinstance(record.get(key, ""), str) for key in ("import_name", "jit_package", "built_on", "unknown_input")
+        )
         and _has_shape(record.get("skipped_checks", False), bool)
         and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator", "abiflags"))
         and isinstance(versions := record["needs"].get("versions", {}), dict)
@@ -138,6 +139,12 @@ def read_build_file(prefix: str, record: Record, name: str) -> bytes:
         return _read(os.path.join(prefix, "builds", record["build"], name), 256 << 20)
     except OSError:
         return b""
+
+
+def read_inputs(prefix: str, record: Record) -> Record | None:
+    """What the build was made from; None if that cannot be read."""
+    inputs = _parse_object(read_build_file(prefix, record, "inputs.json"))
+    return inputs if _has_shape(inputs, {"entry": str, "sources": dict, "system": dict}) else None
 
 
 def _may_not_read(path: str, prefix: str) -> Problem:

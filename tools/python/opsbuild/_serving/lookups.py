@@ -6,7 +6,6 @@ hook's one judgement of whether a build is of today's files, for torch's calls a
 
 from __future__ import annotations
 
-import collections
 import os
 import sys
 import sysconfig
@@ -17,6 +16,7 @@ from opsbuild import _serving
 from opsbuild._runtime import elf, records
 from opsbuild._runtime.environment import variable
 from opsbuild._runtime.records import Record
+from opsbuild._serving import oldest_builds
 
 # A folder that has one of these is torch's, Python's, CUDA's or the compiler's own.
 _TOOLCHAIN_HEADERS = ("torch/library.h", "torch/all.h", "Python.h", "cuda_runtime.h", "features.h")
@@ -36,27 +36,6 @@ class Places(NamedTuple):
     is_as_built: bool = False  # nothing that names a folder has changed, so each search takes the way that it took then
 
 
-def _lookup(asker: str, name: str, found: str, **marks: bool) -> Record:
-    unmarked = dict.fromkeys(["is_library", "is_quoted", "is_next", "is_optional", "hides"], False)
-    return {"asker": asker, "names": [name], "found": found, **unmarked, **marks}
-
-
-def _from_record(serves: Record, path_of: Callable[[str], str]) -> Record:
-    """The oldest builds have no lookups.json. Their record says which files were read, and by which names."""
-    sources = [path_of(f"{folder}/source {number}") for number, folder in enumerate(serves["source_folders"])]
-    lookups: Record = {"base": serves["folder"], "sources": sources, "own": [], "checksums": {}}
-    for name, checksum in serves["included"].items():
-        found = next((path_of(file) for file in serves["files"] if path_of(file).endswith(f"/{name}")), name)
-        lookups["own"].append(_lookup("", name, found, is_library=name.endswith(".a")))
-        lookups["checksums"][found] = checksum
-    for file, checksum in serves["files"].items():
-        for source in sources if path_of(file) not in lookups["checksums"] else []:
-            name = os.path.relpath(path_of(file), os.path.dirname(source))
-            lookups["own"].append(_lookup(source, name, path_of(file), is_quoted=True))
-            lookups["checksums"][path_of(file)] = checksum
-    return collections.defaultdict(list, lookups)
-
-
 def _read(prefix: str, record: Record) -> Record:
     serves = record["serves"]
 
@@ -66,13 +45,15 @@ def _read(prefix: str, record: Record) -> Record:
     if os.path.exists(os.path.join(prefix, "builds", record["build"], "lookups.json")):
         lookups: Record = records.parse_stored(records.read_build_file(prefix, record, "lookups.json"))
     else:
-        lookups = _from_record(serves, path_of)
+        lookups = oldest_builds.lookups_of(serves, records.read_inputs(prefix, record) or {})
+        lookups["is_guessed"] = True
     # No search has led to some files, such as one of options, an archive that a flag names, or DeepSpeed's sources.
     searched = set(map(os.path.normpath, lookups["checksums"]))
     for file, checksum in serves["files"].items():
         if path_of(file) not in searched:
-            lookups["own"].append(_lookup("", path_of(file), path_of(file)))
+            lookups["own"].append(oldest_builds.lookup("", path_of(file), path_of(file)))
             lookups["checksums"][path_of(file)] = checksum
+    lookups["needs_every_file"] = record.get("needs_every_file", False)
     return lookups
 
 
@@ -111,6 +92,7 @@ def _todays_system_folders() -> set[str]:
 class _Search:
     def __init__(self, lookups: Record, places: Places) -> None:
         self._lookups, self._places = lookups, places
+        self.reached: list[str] = []  # the files that the searches have led to, and the sources
         system = {os.path.realpath(folder) for folder in lookups["system_folders"]} | _todays_system_folders()
         # The compiler comes to these only after the system's folders, which this machine may not even have.
         self._late = [places.moved(folder) for folder in lookups["late_folders"]]
@@ -122,7 +104,7 @@ class _Search:
             return [folder for folder in (*named, *others) if os.path.realpath(folder) not in left_out]
 
         self._quoted = searched([], "quoted_folders", system)
-        self._angled = searched(places.include_dirs, "include_folders", system | late)
+        self.angled = searched(places.include_dirs, "include_folders", system | late)
         self._libraries = searched(places.library_dirs, "library_folders", system)
 
     def _folders(self, lookup: Record, asker: str) -> list[str]:
@@ -133,7 +115,7 @@ class _Search:
         if self._places.is_as_built:
             return list(lookup["folders"])
         was_the_systems = lookup["hides"] and not lookup["found"]
-        folders = (self._quoted if lookup["is_quoted"] else []) + self._angled + ([] if was_the_systems else self._late)
+        folders = (self._quoted if lookup["is_quoted"] else []) + self.angled + ([] if was_the_systems else self._late)
         if lookup["is_next"]:
             return folders[next((at + 1 for at, f in enumerate(folders) if asker.startswith(f"{f}/")), 0) :]
         return [os.path.dirname(asker), *folders] if lookup["is_quoted"] and asker else folders
@@ -157,6 +139,8 @@ class _Search:
         # A file that is gone altogether does not count: images are often stripped of what only a compiler needs.
         if lookup["is_optional"] or lookup["hides"] or os.path.isfile(self._places.moved(then)):
             return f"{name} would not be found where the build had it, {then}"
+        if self._lookups["needs_every_file"]:
+            return f"a later build has found other sources, and {name} is not here to be compared"
         return ""
 
     def first_difference(self) -> str:
@@ -173,21 +157,29 @@ class _Search:
                 if found and lookup["found"] and (key := (lookup["found"], os.path.realpath(found))) not in seen:
                     seen.add(key)
                     askers.append((lookup["found"], found))
-        for folder in filter(os.path.isdir, self._angled if "" in self._places.sources else []):
+        for folder in filter(os.path.isdir, self.angled if "" in self._places.sources else []):
             entries = set(os.listdir(folder))
             for name in self._lookups["system_names"]:
                 if name.partition("/")[0] in entries and os.path.isfile(found := os.path.join(folder, name)):
                     return f"{found} would now be used, and the build had the system's {name}"
+        self.reached = [now for _, now in askers if now]
         return ""
 
 
 def first_difference(prefix: str, record: Record, places_for: Callable[[Record], Iterable[Places]]) -> str:
     """Why a compile now would not read what the build did, as a clause; empty if it would."""
     try:
+        if record.get("unknown_input"):
+            return f"it cannot be checked, since the header in {record['unknown_input']} is not known"
         lookups = _read(prefix, record)
         for flag in lookups["variable_flags"]:
             return f"it was built with {flag} from CXXFLAGS, which torch would not pass"
-        return next(filter(None, (_Search(lookups, places).first_difference() for places in places_for(lookups))), "")
+        searches = [_Search(lookups, places) for places in places_for(lookups)]
+        difference = next(filter(None, (search.first_difference() for search in searches)), "")
+        if difference or not lookups.get("is_guessed"):
+            return difference
+        reached = [file for search in searches for file in search.reached]
+        return oldest_builds.doubt(reached, searches[0].angled, lookups["system_names"])
     except (KeyError, TypeError, AttributeError, IndexError, ValueError, RecursionError):
         return "its lookups.json is damaged"
     except OSError as error:

@@ -1,0 +1,93 @@
+#include "prefix/variants.hpp"
+
+#include "support/version.hpp"
+
+namespace opsbuild {
+namespace {
+
+bool is_for_same_machines(const Record& one, const Record& other) {
+  return variant_name(one) == variant_name(other);
+}
+
+Strings versions_needed(const Needs& needs) {
+  Strings names;
+  for (const auto& [library, versions] : needs.versions) append(names, versions);
+  return names;
+}
+
+// Whether every system whose C and C++ libraries will do for `other` will do for `one`.
+bool asks_no_more(const Needs& one, const Needs& other) {
+  if (older(other.glibc, one.glibc) || older(other.glibcxx, one.glibcxx)) return false;
+  if (other.versions.empty()) return true;  // the oldest records say no more
+  const Strings ours = versions_needed(one);
+  const Strings theirs = versions_needed(other);
+  const auto is_new_feature = [&](const std::string& name) {
+    return name.starts_with("GLIBC_ABI_") && !has_item(theirs, name);
+  };
+  return !older(highest_version(theirs, "CXXABI_"), highest_version(ours, "CXXABI_")) &&
+         std::ranges::none_of(ours, is_new_feature);
+}
+
+bool may_be_same_system(const Record& one, const Record& other) {
+  return one.built_on.empty() || other.built_on.empty() || one.built_on == other.built_on;
+}
+
+bool is_same_environment(const Record& one, const Record& other) {
+  return one.needs.family == other.needs.family && one.needs.torch == other.needs.torch &&
+         one.needs.python == other.needs.python && may_be_same_system(one, other);
+}
+
+bool comes_with_the_environment(const std::string& name) {
+  return search("\\.(a|o|so[.0-9]*)$|^(\\.\\./)+(usr|opt)/", name).has_value();
+}
+
+}  // namespace
+
+bool is_same_variant(const Record& one, const Record& other) {
+  return is_for_same_machines(one, other) && asks_no_more(one.needs, other.needs) &&
+         asks_no_more(other.needs, one.needs);
+}
+
+bool takes_the_place_of(const Record& built, const Record& earlier) {
+  const bool is_edit = has_item(built.outdates, earlier.build) && may_be_same_system(built, earlier);
+  return is_for_same_machines(built, earlier) && (is_edit || asks_no_more(built.needs, earlier.needs));
+}
+
+Inputs comparable_inputs(Inputs inputs, const Record& earlier, const Record& later) {
+  if (!is_same_environment(earlier, later))
+    std::erase_if(inputs.sources, [](const auto& file) { return comes_with_the_environment(file.first); });
+  return inputs;
+}
+
+std::string why_outdated_by(const Record& later, const Inputs* later_inputs, const Record& earlier,
+                            const Inputs* earlier_inputs) {
+  if (later.needs.deepspeed != earlier.needs.deepspeed || later.build == earlier.build) return "";
+  if (later_inputs != nullptr && earlier_inputs != nullptr) {
+    // The flags of what the hook serves follow the machine, and the hook compares them itself.
+    if (!(later.fingerprint && earlier.fingerprint) && later_inputs->entry != earlier_inputs->entry)
+      return "its entry in the manifest has changed since it was built";
+    for (const auto& [name, state] : comparable_inputs(*earlier_inputs, earlier, later).sources) {
+      const auto theirs = later_inputs->sources.find(name);
+      const std::set<std::string> states = {state, theirs == later_inputs->sources.end() ? state : theirs->second};
+      if (states.size() > 1 && (!states.contains(kPresent) || states.contains(kAbsent)))
+        return name + " has changed since it was built";
+    }
+  }
+  return has_item(later.outdates, earlier.build) ? "a later build has found its sources changed" : "";
+}
+
+std::vector<Record> with_outdated_marked(std::vector<Record> records, const Prefix& prefix) {
+  if (records.size() < 2) return records;
+  std::vector<std::shared_ptr<const Inputs>> inputs;
+  for (size_t at = 0; at < records.size(); ++at) {
+    inputs.push_back(read_inputs(prefix.folder(records[at])));
+    // A build that is outdated itself says nothing, since the edit that it shows may have been undone.
+    for (size_t later = 0; later < at && records[at].why_outdated.empty(); ++later) {
+      if (records[later].why_outdated.empty())
+        records[at].why_outdated = why_outdated_by(records[later], inputs[later].get(), records[at], inputs[at].get());
+    }
+  }
+  return records;
+}
+
+}  // namespace opsbuild
