@@ -21,10 +21,15 @@ if(NOT OPSBUILD_FUZZER_MAIN)
   set_tests_properties(fuzz_seeds PROPERTIES ENVIRONMENT FUZZER=$<TARGET_FILE:fuzzer>)
 endif()
 
+# scenarios/test_fatbin.py compares what this prints with cuobjdump.
+add_executable(list_fatbins fuzz/list_fatbins.cpp)
+target_link_libraries(list_fatbins PRIVATE opsbuild_core)
+target_compile_options(list_fatbins PRIVATE -O0)
+
 # These run the command that is installed beside this Python, as a user has it. The longest tests come first.
 set(OPSBUILD_TEST_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "The Python that runs pytest")
 add_test(NAME pytest
          COMMAND ${OPSBUILD_TEST_PYTHON} -m pytest -q -n 2 --dist worksteal --durations 15 -m "not slow"
                  tests/emulator tests/ops tests/scenarios
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(pytest PROPERTIES TIMEOUT 3600)
+set_tests_properties(pytest PROPERTIES TIMEOUT 3600 ENVIRONMENT OPSBUILD_LIST_FATBINS=$<TARGET_FILE:list_fatbins>)

@@ -3,10 +3,9 @@
 
 #include "invocation/invocation.hpp"
 #include "model/arch.hpp"
+#include "support/fatbin.hpp"
 
 namespace opsbuild {
-
-enum class CodeForm { machine, ptx, link_time };
 
 // One piece of GPU code in an object, as `-gencode arch=SOURCE,code=NAME` asks for it.
 struct GpuCode {
