@@ -7,6 +7,8 @@ import pytest
 from projects import gpu_code_in
 from workshop import KERNEL
 
+from opsbuild._scripts.pack_kernels import as_kernels_reads
+
 PROJECT = """[general]
 name = "my-answer"
 version = 2
@@ -62,8 +64,9 @@ REGISTER_EXTENSION(TORCH_EXTENSION_NAME)
     "torch-ext/my_answer/__init__.py": "from ._ops import add_op_namespace_prefix, ops\nanswer = ops.answer\n",
     "torch-ext/my_answer/data/table.bin": b"\0\xff",
     "torch-ext/my_answer/notes.txt": "",
-    "cpu/answer.cpp": "#include <cstdint>\n#include <value.h>\n"
+    "cpu/answer.cpp": '#include <cstdint>\n#include <value.h>\n#include "in_csrc.h"\n'
     "int64_t answer() { return VALUE + OFFSET * CPU_KERNEL; }\n",
+    "csrc/in_csrc.h": "",
     "cpu/value.h": "#define VALUE 10\n",
     "gpu/answer.cu": "#include <cuda_fp16.h>\n__device__ __half sum(__half a) { return a + a; }\n"
     + KERNEL
@@ -139,7 +142,53 @@ def test_each_edition_gives_the_same_compile(shop, changes):
         ('"cpu", "cuda", ', "", "has metal", "kernel-builder"),
         ("[torch]", "[torch-noarch]", "pure Python", "kernel-builder"),
         ("cpu/answer.cpp", "cpu/absent.cpp", "absent.cpp", "relative to build.toml"),
+        ('"my-answer"', '"my_answer"', "`name`", "my-kernel"),
+        ('backend = "cuda"', 'backend = "gpu"', '`backend` cannot be "gpu"', "cpu, cuda, metal"),
+        ('backend = "cuda"', 'language = "cuda"', '`language` cannot be "cuda"', "cpp-cuda"),
+        ('"metal"]', '"gpu"]', '`backends` cannot be "gpu"', "cuda"),
+        ('stable-abi = "2.10"', 'stable-abi = { gpu = "2.10" }', "unknown key `gpu`", "cpu"),
+        ("cxx-flags", "cuda-flags", "is for the CPU", "leave that key out"),
+        ('"-DOFFSET=1"', '"-DA=1 -DB=2"', "several arguments", '"-DA=1", "-DB=2"'),
+        ('"-std=c++17"', '"-O2 --use_fast_math"', "several arguments", '"-O2", "--use_fast_math"'),
     ],
 )
 def test_a_fault_in_the_project_has_its_cause_and_fix(shop, old, new, cause, fix):
     shop.run("build", "--from", write_project(shop, PROJECT.replace(old, new))).failed(cause, fix, 2)
+
+
+def test_the_generated_header_is_found_by_its_path_from_any_folder(shop):
+    project = write_project(shop)
+    paths = ["registration.h", *("../" * up + "torch-ext/registration.h" for up in range(5)), "../registration.h"]
+    shop.write("cpu/answer.cpp", "".join(f'#if !__has_include("{path}")\n#error {path}\n#endif\n' for path in paths))
+    words = shop.run("build", "--from", project, "--no-cuda", "--dry-run", "--json").json["ops"][0]["commands"][1]
+    assert words[words.index("-c") + 1].endswith("cpu/answer.cpp")
+    shop.execute(words).succeeded()
+
+
+def test_a_kernel_in_rust_is_not_left_out_in_silence(shop):
+    project = write_project(shop, PROJECT.replace('backend = "metal"', 'language = "rust-cutile"'))
+    shop.run("build", "cuda", "--from", project, "--arch", "8.0", "--dry-run").failed("Rust", "kernel-builder")
+
+
+def test_only_the_projects_release_of_cutlass_is_taken(shop):
+    project = write_project(shop, PROJECT.replace('["torch"]\ncuda-cap', '["torch", "cutlass_3_9"]\ncuda-cap'))
+
+    def plan_with(file, text):
+        shutil.rmtree(shop.folder / "cutlass", ignore_errors=True)
+        shop.write(shop.folder / "cutlass/include/cutlass/cutlass.h", "")
+        shop.write(shop.folder / "cutlass" / file, text)
+        arguments = ["build", "cuda", "--from", project, "--arch", "8.0", "--dry-run"]
+        return shop.run(*arguments, env={"CUTLASS_PATH": shop.folder / "cutlass"})
+
+    header, version = "include/cutlass/version.h", "#define CUTLASS_MAJOR {}\n#define CUTLASS_MINOR {}\n"
+    plan_with(header, version.format(3, 9)).succeeded()
+    plan_with(header, version.format(4, 2)).failed(["CUTLASS 3.9", "has 4.2"], ["--branch v3.9.2", "CUTLASS_PATH"])
+    plan_with("CMakeLists.txt", "project(CUTLASS VERSION 2.10.0 LANGUAGES CXX)").failed("has 2.10", "v3.9.2")
+    plan_with("README", "").failed("does not state its number", "v3.9.2")
+
+
+def test_kernels_understands_the_ptx_beside_a_suffix():
+    from kernels._internals.archs import _supports_cuda_capability
+
+    archs = as_kernels_reads(["8.0", "9.0a+PTX"])
+    assert archs == ["8.0", "9.0a", "9.0+PTX"] and _supports_cuda_capability(archs, (12, 0))

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "sources/manifest/table_reader.hpp"
+#include "sources/manifest/list_reader.hpp"
 #include "support/glob.hpp"
 #include "support/json.hpp"
 
@@ -13,10 +13,14 @@ namespace {
 
 constexpr const char* kVersionPattern = "^[0-9]{1,4}(\\.[0-9]{1,4}){0,2}$";
 
+Strings all_backends() {
+  return {"cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu"};
+}
+
 // The editions differ only in keys that were added or renamed, so one reader takes the keys of all. Call `read` once.
-class BuildFileReader : TableReader {
+class BuildFileReader : ListReader {
  public:
-  using TableReader::TableReader;
+  explicit BuildFileReader(const fs::path& file) : ListReader(file, {}) {}
 
   KernelProject read(const toml::table& root) {
     if (root.contains("schema"))
@@ -54,6 +58,22 @@ class BuildFileReader : TableReader {
     return items;
   }
 
+  Strings read_flags(const toml::table& table, const char* key, Dialect dialect) const {
+    Strings flags;
+    for (const toml::node* item : items_of(table, key)) {
+      refuse_several_flags(*item, as_text(*item, key), dialect, flags);
+      flags.push_back(as_text(*item, key));
+    }
+    return flags;
+  }
+
+  std::string read_choice(const toml::node& node, const char* key, const Strings& choices) const {
+    std::string text = lowercase(as_text(node, key));
+    if (!has_item(choices, text))
+      fail(node, fmt::format("`{}` cannot be \"{}\"", key, text), "use " + join_prose(choices, "or"));
+    return text;
+  }
+
   void read_general(const toml::table& table) {
     const int64_t edition = table["edition"].value_or(table.contains("edition") ? 0 : 4);
     if (edition > 6)
@@ -66,13 +86,14 @@ class BuildFileReader : TableReader {
                {"name", "version", "edition", "license", "upstream", "source", "backends", "hub", "build-layout",
                 "python-depends", "kernel-depends", "cuda", "rocm", "metal", "neuron", "tpu", "xpu", "cpu"},
                "in [general]");
-    project_.name = read_text(table, "name", "^[A-Za-z][A-Za-z0-9_-]*$", "my-kernel");
+    project_.name = read_text(table, "name", "^[a-z][-a-z0-9]*[a-z0-9]$", "my-kernel");  // `kernels` loads no other
     if (project_.name.empty()) fail(table, "[general] has no `name`", "add name = \"my-kernel\"");
     project_.version = table["version"].value_exact<int64_t>().value_or(table.contains("version") ? -1 : 0);
     if (project_.version < 0 || project_.version > 999'999)
       fail(*table.get("version"), "`version` must be a whole number", "write it like version = 1");
     project_.license = read_text(table, "license", ".", "Apache-2.0");
-    for (const std::string& backend : texts(table, "backends")) append_new(project_.backends, lowercase(backend));
+    for (const toml::node* item : items_of(table, "backends"))
+      append_new(project_.backends, read_choice(*item, "backends", all_backends()));
     if (!has_item(project_.backends, "cpu") && !has_item(project_.backends, "cuda")) {
       fail(*table.get("backends"),
            fmt::format("opsbuild builds only cpu and cuda, and the project has {}",
@@ -111,8 +132,8 @@ class BuildFileReader : TableReader {
       if (ending == ".c") settings.c_sources.push_back(file);
     }
     for (const std::string& folder : texts(table, "include")) settings.include_dirs.push_back(tidied(base_ / folder));
-    settings.cxx_flags = texts(table, "cxx-flags");
-    settings.nvcc_flags = texts(table, "cuda-flags");
+    settings.cxx_flags = read_flags(table, "cxx-flags", Dialect::cc);
+    settings.nvcc_flags = read_flags(table, "cuda-flags", Dialect::nvcc);
     return part;
   }
 
@@ -124,6 +145,7 @@ class BuildFileReader : TableReader {
     project_.min_torch = read_text(table, "minver", kVersionPattern, "2.9");
     project_.max_torch = read_text(table, "maxver", kVersionPattern, "2.12");
     const toml::table* by_backend = table.get_as<toml::table>("stable-abi");
+    if (by_backend != nullptr) check_keys(*by_backend, all_backends(), "in `stable-abi`");
     for (const std::string& backend : project_.backends) {
       project_.stable_abi[backend] =
           read_text(by_backend != nullptr ? *by_backend : table, by_backend != nullptr ? backend.c_str() : "stable-abi",
@@ -142,16 +164,28 @@ class BuildFileReader : TableReader {
   }
 
   void read_kernel(const toml::table& table, std::string_view name) {
-    std::string backend = lowercase(read_text(table, table.contains("language") ? "language" : "backend", ".", "cuda"));
-    if (backend.empty())
-      fail(table, fmt::format("[kernel.{}] has no `backend` or `language`", name),
-           "add backend = \"cuda\" or, from edition 6 on, language = \"cpp-cuda\"");
-    if (backend.starts_with("cpp-")) backend.erase(0, 4);
-    if (backend != "cpu" && backend != "cuda") return project_.parts.push_back({backend, {}, {}, {}, ""});
+    if (table.contains("language") == table.contains("backend"))
+      fail(table, fmt::format("[kernel.{}] must have either `backend` or `language`", name),
+           "write backend = \"cuda\" or, from edition 6 on, language = \"cpp-cuda\"");
+    const std::string language =
+        table.contains("backend")
+            ? "cpp-" + read_choice(*table.get("backend"), "backend", {"cpu", "cuda", "metal", "rocm", "xpu"})
+            : read_choice(*table.get("language"), "language",
+                          {"cpp-cpu", "cpp-cuda", "cpp-metal", "cpp-rocm", "cpp-xpu", "rust-cpu", "rust-cuda-oxide",
+                           "rust-cutile"});
+    if (language.starts_with("rust-"))
+      return append_new(project_.rust_backends, language == "rust-cpu" ? "cpu" : "cuda");
+    const std::string backend = language.substr(language.find('-') + 1);
+    if (backend != "cpu" && backend != "cuda") return;
     check_keys(table,
                {"backend", "language", "src", "include", "depends", "cxx-flags", "cuda-flags", "cuda-capabilities",
                 "cuda-minver"},
                fmt::format("in [kernel.{}]", name));
+    for (const char* key : {"cuda-flags", "cuda-capabilities", "cuda-minver"}) {
+      if (backend == "cpu" && table.contains(key))
+        fail(*table.get(key), fmt::format("[kernel.{}] is for the CPU, and has `{}`", name, key),
+             "leave that key out, or make it a CUDA kernel");
+    }
     KernelPart part = read_part(table);
     part.backend = backend;
     part.min_cuda = read_text(table, "cuda-minver", kVersionPattern, "12.8");

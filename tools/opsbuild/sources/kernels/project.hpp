@@ -26,6 +26,7 @@ struct KernelProject {
   int64_t version = 0;
   std::string license;
   Strings backends;
+  Strings rust_backends;  // those that have a kernel in Rust
   std::string min_torch, max_torch, min_cuda, max_cuda;
   std::map<std::string, std::string> stable_abi;      // by backend: the oldest torch
   std::map<std::string, Strings> python_depends;      // by backend

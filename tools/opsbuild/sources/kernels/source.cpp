@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "invocation/meaning.hpp"
+#include "sources/kernels/cutlass.hpp"
 #include "support/hash.hpp"
 #include "support/installation.hpp"
 #include "support/quoting.hpp"
@@ -48,6 +49,20 @@ bool mentions_own_name(const KernelPart& part) {
          (!part.backend.empty() && std::ranges::any_of(part.group.settings.sources, has_it));
 }
 
+// It stands in for the project's own folder, into which kernel-builder writes torch-ext/registration.h.
+fs::path generated_folder() {
+  return own_file("configs/kernel_builder/torch-ext/registration.h").parent_path().parent_path();
+}
+
+// These come after a part's own. Sources name the header by its path from their own folder, at any depth, so there is a
+// folder at each depth from which that path leads to it.
+Strings usual_include_dirs(const KernelProject& project) {
+  Strings folders = {project.file.parent_path() / "csrc"};
+  for (const char* below : {"", "/torch-ext", "/torch-ext/1", "/torch-ext/1/2", "/torch-ext/1/2/3"})
+    folders.push_back(generated_folder().string() + below);
+  return folders;
+}
+
 void add_parts(const KernelProject& project, const std::string& backend, const std::string& cuda, Op& op) {
   std::vector<KernelPart> parts = parts_of(project, backend);
   // Kernels that never use the name do not get it, or any edit would compile them all again.
@@ -55,6 +70,7 @@ void add_parts(const KernelProject& project, const std::string& backend, const s
   for (KernelPart& part : parts) {
     if (older(cuda, part.min_cuda)) continue;
     Settings& own = part.group.settings;
+    append(own.include_dirs, usual_include_dirs(project));
     if (!part.backend.empty() && !kernels_need_name) own.defines.emplace_back("TORCH_EXTENSION_NAME=unused");
     if (older(cuda, "12.8"))
       own.nvcc_flags = Invocation(Dialect::nvcc, own.nvcc_flags).without(Role::template_stub).words();
@@ -69,7 +85,6 @@ void add_parts(const KernelProject& project, const std::string& backend, const s
 
 // As kernel-builder's CMake files have them.
 void add_usual_flags(const std::string& backend, Settings& settings) {
-  settings.include_dirs = {own_file("configs/kernel_builder/registration.h").parent_path()};
   settings.dependencies = {"python"};
   settings.defines = backend == "cuda" ? Strings{"CUDA_KERNEL", "USE_CUDA=1"} : Strings{"CPU_KERNEL"};
   append(settings.defines, {"NDEBUG", "Py_LIMITED_API=3"});
@@ -128,8 +143,8 @@ Op op_for(const KernelProject& project, const std::string& backend, const Torch&
   op.origin = {.defined_by = DefinedBy::project_file, .file = project.file, .recorded_manifest = project.file};
   op.linked_folders = {{"opsbuild.src", op.root}};
   add_usual_flags(backend, op.settings);
-  op.system_folders = {op.settings.include_dirs[0]};
-  op.linked_folders["opsbuild.generated"] = op.settings.include_dirs[0];
+  op.system_folders = {generated_folder()};
+  op.linked_folders["opsbuild.generated"] = generated_folder();
   add_parts(project, backend, cuda, op);
   op.extra_inputs.assign(project.package_files.begin(), project.package_files.end());
   for (const fs::path& file : project.package_files) op.settings.as_found.push_back(file.lexically_relative(op.root));
@@ -138,8 +153,7 @@ Op op_for(const KernelProject& project, const std::string& backend, const Torch&
   op.obstacle = outside_range("torch", torch.version, project.min_torch, project.max_torch);
   if (!op.obstacle && op.needs_cuda && !cuda.empty())
     op.obstacle = outside_range("CUDA", cuda, project.min_cuda, project.max_cuda);
-  for (const KernelPart& part : project.parts) {
-    if (!part.backend.starts_with("rust") || (part.backend != "rust" && !part.backend.ends_with(backend))) continue;
+  if (has_item(project.rust_backends, backend)) {
     op.obstacle = {"one of its kernels is written in Rust, which opsbuild does not build",
                    "use kernel-builder for this backend"};
   }
@@ -166,14 +180,12 @@ Strings own_backends(const KernelProject& project) {
   return backends;
 }
 
-std::string cutlass_release(const OpPlan& op) {
-  for (const std::string& word : op.compiles.front().argv) {
-    const std::string header = word.starts_with('/') ? try_read_file(word + "/cutlass/version.h").value_or("") : "";
-    const auto major = search("^#define CUTLASS_MAJOR ([0-9]+)", header);
-    const auto minor = search("^#define CUTLASS_MINOR ([0-9]+)", header);
-    if (major && minor) return (*major)[1] + "." + (*minor)[1];
+Strings cutlass_releases(const KernelProject& project, const std::string& backend, const std::string& cuda) {
+  Strings releases;
+  for (const KernelPart& part : parts_of(project, backend)) {
+    if (!older(cuda, part.min_cuda)) append(releases, part.cutlass);
   }
-  return "";
+  return releases;
 }
 
 }  // namespace
@@ -189,13 +201,15 @@ Catalog KernelSource::read(const SourceContext& context) const {
   Catalog catalog{.ops = {}, .description = project_.file};
   for (const std::string& backend : own_backends(project_)) {
     Op& op = catalog.ops.emplace_back(op_for(project_, backend, machine.torch, machine.toolkit.version));
+    if (!op.obstacle)
+      op.obstacle = cutlass_obstacle(cutlass_releases(project_, backend, machine.toolkit.version), machine);
     drop_old_standards(machine.torch, op, repairs_);
     op.attachments[kPackageFile] = package_text(project_, backend, op, machine);
   }
   return catalog;
 }
 
-std::vector<Problem> KernelSource::warnings(const Plan& plan) const {
+std::vector<Problem> KernelSource::warnings(const Plan& /*plan*/) const {
   std::vector<Problem> warnings = repairs_;
   Strings others = project_.backends;
   std::erase_if(others, [&](const std::string& backend) { return has_item(own_backends(project_), backend); });
@@ -203,16 +217,6 @@ std::vector<Problem> KernelSource::warnings(const Plan& plan) const {
     warnings.push_back({fmt::format("skipped the backend{} {}: opsbuild builds only cpu and cuda",
                                     others.size() > 1 ? "s" : "", join_prose(others)),
                         "use kernel-builder for the others"});
-  }
-  for (const OpPlan& op : plan.ops) {
-    const std::string found = op.skip ? "" : cutlass_release(op);
-    for (const KernelPart& part : found.empty() ? std::vector<KernelPart>() : project_.parts) {
-      if (part.cutlass.empty() || has_item(part.cutlass, found)) continue;
-      append_new(warnings,
-                 {fmt::format("the project is written for CUTLASS {}, and is built with {}", part.cutlass[0], found),
-                  fmt::format("if it does not compile, run `pip install 'nvidia-cutlass=={}.*'`, or set CUTLASS_PATH",
-                              part.cutlass[0])});
-    }
   }
   return warnings;
 }

@@ -29,14 +29,16 @@ class ListReader : public TableReader {
   Paths find(const toml::node& node, const std::string& pattern, bool (*wanted)(const fs::path&), const char* kind);
 
  protected:
+  // `earlier` are the items before it.
+  void refuse_several_flags(const toml::node& node, const std::string& text, Dialect dialect,
+                            const Strings& earlier) const;
+
   bool is_reading_a_call_ = false;  // its flags are what a program has passed, and no slips
 
  private:
   fs::path base_of(const std::string& pattern);
   void add_sources(const toml::node& node, const std::string& pattern, const Strings& endings, Settings& settings);
   std::string read_define(const toml::node& node, std::string text) const;
-  void refuse_several_flags(const toml::node& node, const std::string& text, Dialect dialect,
-                            const Strings& earlier) const;
   Strings with_whole_paths(Dialect dialect, const Strings& flags);
   std::string read_dependency(const toml::node& node, const std::string& text) const;
   void add_item(const toml::node& node, const ListKey& key, Settings& settings);

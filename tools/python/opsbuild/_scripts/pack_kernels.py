@@ -10,6 +10,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -46,6 +47,11 @@ def is_as_packed(folder: Path) -> bool:
         return False
 
 
+def as_kernels_reads(archs: list[str]) -> list[str]:
+    """A record's "9.0a+PTX" has the PTX of plain 9.0, but `kernels` ignores a +PTX after a suffix."""
+    return [each for arch in archs for each in re.sub(r"(.*)([af])\+PTX", r"\1\2 \1+PTX", arch).split()]
+
+
 def write_variant(folder: Path, package: Record, library: str, archs: list[str]) -> None:
     metadata = package["metadata"]
     contents = {name: os.fsencode(content[1:]) for name, content in package["files"].items()}
@@ -54,7 +60,7 @@ def write_variant(folder: Path, package: Record, library: str, archs: list[str])
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-    metadata["backend"].update({"archs": archs} if archs else {})
+    metadata["backend"].update({"archs": as_kernels_reads(archs)} if archs else {})
     metadata["digest"] = {"algorithm": "sha256", "files": digests(folder)}
     (folder / "metadata.json").write_text(json.dumps(metadata, indent=2) + "\n")
 
