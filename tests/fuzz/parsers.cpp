@@ -7,6 +7,7 @@
 #include "machine/search_path.hpp"
 #include "model/arch.hpp"
 #include "model/gpu_code.hpp"
+#include "model/served_gpus.hpp"
 #include "prefix/fit.hpp"
 #include "sources/manifest/reader.hpp"
 #include "support/elf.hpp"
@@ -27,6 +28,15 @@ void fuzz_elf(std::string_view bytes) {
   highest_needed_version(elf, "GLIBC_");
   require(with_reach_of_symbols(std::string(bytes), [](const std::string&, bool) { return Reach::own; }).size() ==
           bytes.size());
+}
+
+void fuzz_fatbin(std::string_view bytes) {
+  Fatbins fatbins = parse_fatbins(bytes);
+  require(fatbins.size() <= bytes.size() / 16);
+  fatbins.resize(std::min<size_t>(fatbins.size(), 8));
+  // A record with an architecture that cannot be read back would count as damaged.
+  for (const Arch& arch : served_gpus(with_intents(fatbins, {}), {}, "13.0").archs)
+    require(parse_arch(arch.text()) == arch);
 }
 
 void fuzz_manifest(std::string_view text) {
@@ -92,6 +102,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace opsbuild;
   static const auto target = std::map<std::string, void (*)(std::string_view)>{
       {"elf", fuzz_elf},
+      {"fatbin", fuzz_fatbin},
       {"manifest", fuzz_manifest},
       {"record", fuzz_record},
       {"arch", fuzz_arch},

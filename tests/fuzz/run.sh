@@ -26,6 +26,11 @@ int g(); void f() { if (g()) throw std::runtime_error(""); }' >project/a.cpp
 for style in gnu sysv; do
   c++ -shared -fPIC -s project/a.cpp -o elf/$style -Wl,--hash-style=$style,-soname,liba.so,-rpath,/lib,-z,noseparate-code
 done
+echo '__global__ void k() {}' >project/k.cu
+nvcc=("$(command -v nvcc || echo "$root"/.venv/lib/*/site-packages/nvidia/cu*/bin/nvcc)" -Xcompiler=-fPIC -arch=sm_90a)
+"${nvcc[@]}" -rdc=true -c project/k.cu -o fatbin/object.o
+"${nvcc[@]}" -dlink fatbin/object.o -o linked.o --cudadevrt none
+c++ -shared -s fatbin/object.o linked.o -o fatbin/library -Wl,-z,noseparate-code
 printf '%s\n' 'schema = 1' '[defaults]' 'defines = ["A=1"]' '[op.a]' 'version = "1.0.0"' "abi = 'stable'" \
   'sources = ["*.cpp"]' 'cxx_flags = ["""-O3"""] # note' 'cuda = { min_arch = "8.0", libraries = "m" }' >manifest/seed
 cp "$root"/tests/data/released_*/prefix/records/{captured,gpu,utils}/*.json record/
@@ -43,7 +48,7 @@ c++ -shared a.o -Lx -### 2>tool_output/command
 c++ -E -v -Iabsent -iquote . -x c++ /dev/null -o a.ii 2>tool_output/search
 
 for target in "${targets[@]}"; do
-  FUZZ_TARGET=$target "$FUZZER" "$target" -max_total_time="$seconds" -timeout=5 -max_len=16384 2>"$target.log" ||
+  FUZZ_TARGET=$target "$FUZZER" "$target" -max_total_time="$seconds" -timeout=5 -max_len=32768 2>"$target.log" ||
     { tail -n 40 "$target.log"; exit 1; }
   echo "$target: $(tail -n 1 "$target.log")"
 done

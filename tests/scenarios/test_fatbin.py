@@ -23,10 +23,12 @@ def by_our_reader(file):
 
 
 def compare(file):
-    """Returns the number of images."""
+    """Returns the number of images, or None if cuobjdump gives up, as that of CUDA 13.1 does on libcufile."""
     ours = [image for _, *images in by_our_reader(file) for image in images]
-    listing = subprocess.run([CUOBJDUMP, "-all", file], text=True, capture_output=True, errors="replace").stdout
-    theirs = re.findall(r"^Fatbin (elf|ptx|nvvm) code:\n=+\narch = sm_(\w+)", listing, re.MULTILINE)
+    listing = subprocess.run([CUOBJDUMP, "-all", file], text=True, capture_output=True, errors="replace")
+    if "Invalid ELF" in listing.stderr:
+        return None
+    theirs = re.findall(r"^Fatbin (elf|ptx|nvvm) code:\n=+\narch = sm_(\w+)", listing.stdout, re.MULTILINE)
     assert sorted(ours) == sorted(f"{FORMS[kind]}_{name}" for kind, name in theirs), file
     return len(ours)
 
@@ -57,5 +59,6 @@ def test_it_agrees_with_cuobjdump_on_each_form_of_code(tmp_path, machine):
 def test_it_agrees_with_cuobjdump_on_torchs_and_nvidias_libraries():
     libraries = [*TORCH.glob("lib/*.so*"), *TORCH.parent.glob("nvidia/**/*.so*")]
     counts = [compare(library) for library in libraries if library.open("rb").read(4) == b"\x7fELF"]
-    assert sum(counts) > 1000
-    print(f"{sum(counts)} images in {len(counts)} libraries, of which {sum(map(bool, counts))} have GPU code")
+    compared = [count for count in counts if count is not None]
+    assert sum(compared) > 1000 and len(compared) > 0.9 * len(counts)
+    print(f"{sum(compared)} images in {len(compared)} of {len(counts)} libraries; {sum(map(bool, counts))} have any")

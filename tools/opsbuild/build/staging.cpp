@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "build/fingerprint.hpp"
+#include "build/gpu_files.hpp"
 #include "diagnose/load.hpp"
 #include "machine/compiler.hpp"
 #include "support/dependencies.hpp"
@@ -58,6 +59,22 @@ std::optional<Problem> breach_of_stable_abi(const Elf& elf) {
                  "set abi = \"torch\", or use only torch/csrc/stable and torch/headeronly", Kind::abi_not_stable};
 }
 
+// What the op's own commands make is known from the plan, so a lack lies in something else that was linked in.
+std::optional<Problem> lack_of_gpu_code(const OpPlan& plan, const ServedGpus& served, const Torch& torch) {
+  Strings lacking;
+  for (const Arch& gpu : plan.required) {
+    if (!served.has(gpu.number, torch.cuda)) append_new(lacking, gpu.capability());
+  }
+  if (lacking.empty() && !served.archs.empty()) return std::nullopt;
+  return Problem{lacking.empty()
+                     ? "no GPU has code in all of its files, counting the archives and objects that it links"
+                     : "an archive or an object that it links has no code for GPU architecture " + join_prose(lacking),
+                 served.archs.empty() ? "compile all that it links for the GPUs that the op is built for"
+                                      : fmt::format("compile all that it links for each GPU, or build only for {}",
+                                                    join_prose(arch_texts(served.archs))),
+                 Kind::arch_not_built};
+}
+
 }  // namespace
 
 std::string without_process_ids(std::string library) {
@@ -83,6 +100,12 @@ void Stager::stage(Candidate& candidate) {
         "a callback; or pass --no-check",
         Kind::executable_stack};
   }
+  if (candidate.failure) return;
+  const GpuFiles gpu_files = with_intents(parse_fatbins(linked), read_gpu_files(plan, work_));
+  const bool shows_gpu_code = has_loadable_code(gpu_files);  // a linker can be told to leave out the table of sections
+  const ServedGpus served =
+      shows_gpu_code ? served_gpus(gpu_files, archs_asked_for(plan, plan.archs), machine_.torch.cuda) : plan.served;
+  if (shows_gpu_code) candidate.failure = lack_of_gpu_code(plan, served, machine_.torch);
   if (candidate.failure) return;
   std::vector<Elf> dependencies;
   for (Dependency& found : added_dependencies(work_ / plan.library, machine_.runtimes.libraries,
@@ -115,6 +138,8 @@ void Stager::stage(Candidate& candidate) {
   record.build = op.name + "-" + hash_words(hashes);
   record.library = plan.library;
   record.needs = needs_of(plan, elf);
+  record.needs.gpu_archs = arch_texts(served.archs);
+  if (!served.archs.empty()) record.needs.ptx_only = arch_texts(served.ptx_only);
   record.fingerprint = fingerprint_of(plan, inputs, machine_);
   record.built_on = fmt::format("glibc {}, {}", machine_.runtimes.glibc, machine_.compiler.description());
   record.unknown_input = candidate.inputs.unknown_input;
@@ -192,7 +217,6 @@ Needs Stager::needs_of(const OpPlan& plan, const Elf& elf) {
     needs.abiflags = machine_.python.abiflags;
   }
   if (!plan.archs.empty()) needs.cuda = machine_.toolkit.version;
-  if (plan.has_gpu_code()) needs.gpu_archs = arch_texts(plan.archs);
   return with_entries(needs, plan.op.needs);
 }
 

@@ -20,6 +20,8 @@ std::string why_outdated(const Record& record, const Inputs& inputs, const Op& o
   if (!record.unknown_input.empty()) return fmt::format("the header in {} is not known", record.unknown_input);
   if (std::string damage = prefix.damage(record); !damage.empty()) return damage;
   if (!is_file(folder / kLookupsFile)) return "its build does not say where the compiler looked for headers";
+  if (!record.needs.ptx_only && has_loadable_code(with_intents(try_read_fatbins(prefix.library(record)), {})))
+    return "its record may name GPUs that only a part of it has code for";
   if (hash_file(folder / kCheckCopy) != hashes.of(op.check)) return "its check has changed";
   if (record.skipped_checks && checks == Checks::run && !platform.python.executable.empty()) {
     return "it has not passed its checks";
@@ -35,8 +37,7 @@ std::string why_other_recipe(const Record& record, const Inputs& inputs, const O
   if (!inputs.matches.empty() && inputs.matches != matches_hash(plan.op)) return "its patterns match other files";
   if (!record.needs.torch.empty() && record.needs.torch != platform.torch.version)
     return fmt::format("it was built for torch {}", record.needs.torch);
-  const Strings archs = plan.has_gpu_code() ? arch_texts(plan.archs) : Strings();
-  if (record.needs.gpu_archs != archs) {
+  if (record.needs.gpu_archs != arch_texts(plan.served.archs)) {
     return record.needs.gpu_archs.empty() ? "it was built with no GPU code"
                                           : "it was built for GPU architecture " + join_prose(record.needs.gpu_archs);
   }

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "invocation/invocation.hpp"
+#include "model/arch.hpp"
 #include "support/files.hpp"
 
 namespace opsbuild {
@@ -14,6 +15,23 @@ enum class Language { cxx, c, assembly, cuda };
 
 // Folders that may lie elsewhere when an object is next wanted, each by a name that stays.
 using Movable = std::map<std::string, fs::path>;
+
+// The GPUs on which a file's kernels may be launched.
+enum class GpuScope {
+  every_gpu,
+  listed,  // only those that run one of the intent's `archs`
+  // Its project does not say, as with a setup.py or an archive. It counts for every GPU, except one that is left to
+  // another such file: where this one has only `a` and `f` code, or the two have no GPU in common.
+  unstated,
+};
+
+struct GpuIntent {
+  GpuScope scope = GpuScope::unstated;
+  Archs archs = {};               // all that its project gives it, of which only some may be compiled
+  bool is_only_for_link = false;  // no target runs it, but other files need its symbols
+
+  bool operator==(const GpuIntent&) const = default;
+};
 
 struct Compile {
   std::string source;   // absolute
@@ -33,6 +51,7 @@ struct Compile {
 
   bool may_include_aten = true;     // those headers take most of a compiler's time and memory
   bool may_raise_standard = false;  // its -std= is not the user's to change; see compile/standard.hpp
+  GpuIntent gpu_intent = {};
 };
 
 // `key` is all that decides the object, besides the files that the compiler reads.

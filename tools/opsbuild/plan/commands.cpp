@@ -55,7 +55,6 @@ class CompileWriter {
     if (!joined.empty()) add_joined(joined, commands.at({}).at(Language::cxx));
 
     const std::set<std::string> c_sources(settings_.c_sources.begin(), settings_.c_sources.end());
-    Archs built;
     for (const std::string& source : settings_.sources) {
       const Groups& groups = groups_of[source];
       if (!commands.contains(groups)) commands[groups] = commands_in(groups, shared);
@@ -63,22 +62,37 @@ class CompileWriter {
                                 : is_assembly_source(source) ? Language::assembly
                                 : c_sources.contains(source) ? Language::c
                                                              : Language::cxx;
-      if (!has_item(joined, source)) add_source(source, language, commands[groups].at(language));
-      if (language == Language::cuda)
-        append(built, is_call_ ? archs_in(commands[groups].at(language)) : archs_of(groups));
+      if (has_item(joined, source)) continue;
+      add_source(source, language, commands[groups].at(language));
+      if (language == Language::cuda) op_.compiles.back().gpu_intent = intent_of(groups);
     }
-    if (!built.empty()) take_archs_as_built(normalized(built));
+    if (op_.has_gpu_code()) note_served_gpus();
   }
 
  private:
   using Compilers = std::map<Language, Invocation>;  // each without its source and its outputs
   using Groups = std::vector<const Group*>;          // a file gets the flags and the architectures of all that it is in
 
-  Archs archs_of(const Groups& groups) const {
+  // Empty if none of the groups lists its architectures.
+  Archs listed_archs(const Groups& groups) const {
     Archs own;
     for (const Group* group : groups) append(own, group->archs.empty() ? op_.archs : group->archs);
     const bool has_own = std::ranges::any_of(groups, [](const Group* group) { return !group->archs.empty(); });
-    return has_own ? archs_of_group(normalized(own), op_.archs, machine_) : op_.archs;
+    return has_own ? normalized(own) : Archs();
+  }
+
+  Archs archs_of(const Groups& groups) const {
+    const Archs own = listed_archs(groups);
+    if (own.empty()) return op_.archs;
+    const Archs archs = archs_of_group(own, op_.archs, machine_);
+    return archs.empty() ? Archs{lowest_arch_of_group(own, machine_)} : archs;
+  }
+
+  GpuIntent intent_of(const Groups& groups) const {
+    if (groups.empty() || std::ranges::any_of(groups, [](const Group* group) { return group->archs.empty(); }))
+      return {GpuScope::every_gpu};
+    const Archs own = listed_archs(groups);
+    return {GpuScope::listed, own, archs_of_group(own, op_.archs, machine_).empty()};
   }
 
   Compilers commands_in(const Groups& groups, Settings settings) {
@@ -91,19 +105,20 @@ class CompileWriter {
     return commands;
   }
 
-  // A record must claim only the GPUs that the library has code for.
-  void take_archs_as_built(const Archs& built) {
-    for (const Arch& target : is_call_ && !context_.targets.gpus.are_named ? Archs() : op_.archs) {
-      const auto serves_it = [&](const Arch& arch) {
-        return arch.cubin_runs_on(target.number, machine_.torch.cuda) || arch.ptx_runs_on(target.number);
-      };
-      if (std::ranges::any_of(built, serves_it) || context_.targets.gpus.are_guessed) continue;
+  void note_served_gpus() {
+    const GpuTargets& targets = context_.targets.gpus;
+    op_.served = planned_gpus(op_, machine_.torch.cuda, op_.archs);
+    if (op_.served.archs.empty()) return;  // nvcc decides, as for -arch=native
+    for (const Arch& target : targets.are_guessed || (is_call_ && !targets.are_named) ? Archs() : op_.archs) {
+      if (op_.served.has(target.number, machine_.torch.cuda)) {
+        if (targets.are_named && !is_call_) op_.required.push_back(target);
+        continue;
+      }
       append_new(plan_.warnings,
-                 {fmt::format("`{}` has no code for GPU architecture {}, because none of its files is written for that",
+                 {fmt::format("`{}` has no code for GPU architecture {}, because its files are written for others",
                               op_.op.name, target.capability()),
-                  fmt::format("it is built for {}", join_prose(arch_texts(built))), Kind::arch_below_op});
+                  fmt::format("it is built for {}", join_prose(arch_texts(op_.served.archs))), Kind::arch_below_op});
     }
-    op_.archs = built;
   }
 
   // Relative paths in a call's flags and variables are meant from there. But a path that nvcc's inner shell would
@@ -345,6 +360,9 @@ void write_all(const Strings& joined, OpPlan& op, Plan& plan, const PlanContext&
   append(recipe, {machine.torch.version, machine.torch.build_id, entry_hash(op.op), op.op.check,
                   op.abi == Abi::stable ? "" : Version(machine.python.version).two_parts() + machine.python.abiflags});
   if (op.op.is_call()) append(recipe, {machine.compiler.torchs_choice, op.op.call.search_key});
+  // Other targets may give a group the same command, which then counts for other GPUs.
+  if (std::ranges::any_of(op.compiles, [](const Compile& compile) { return !compile.gpu_intent.archs.empty(); }))
+    append(recipe, arch_texts(op.served.archs));
   for (const auto& [key, value] : op.op.needs) append(recipe, {key, value});
   for (const auto& [name, content] : op.op.attachments) append(recipe, {name, content});
   op.recipe = hash_words(recipe);

@@ -1,14 +1,8 @@
 #include "plan/listing.hpp"
 
-#include "model/gpu_code.hpp"
+#include "model/served_gpus.hpp"
 
 namespace opsbuild {
-
-Archs gpu_archs_of(const Commands& commands) {
-  Archs archs;
-  for (const Compile& compile : commands.compiles) append(archs, archs_in(compile.command));
-  return normalized(archs);
-}
 
 Json planned_entry(const std::string& extension, const Commands& commands) {
   std::vector<Strings> lines;
@@ -19,7 +13,7 @@ Json planned_entry(const std::string& extension, const Commands& commands) {
   return {{"name", extension},
           {"version", ""},
           {"abi", abi_name(Abi::python)},
-          {"gpu_archs", arch_texts(gpu_archs_of(commands))},
+          {"gpu_archs", arch_texts(planned_gpus(commands, "").archs)},
           {"commands", lines},
           {"reason", nullptr}};
 }
@@ -29,7 +23,7 @@ Json planned_entry(const OpPlan& op) {
   const std::optional<Problem>& problem = op.skip ? op.skip : op.cuda_skip;
   entry.update({{"version", op.op.version},
                 {"abi", abi_name(op.abi)},
-                {"gpu_archs", arch_texts(normalized(op.archs))},
+                {"gpu_archs", arch_texts(op.served.archs.empty() ? normalized(op.archs) : op.served.archs)},
                 {"reason", text_or_null(problem ? problem->cause : "")}});
   return entry;
 }

@@ -6,8 +6,6 @@
 
 namespace opsbuild {
 
-Archs gpu_archs_of(const Commands& commands);
-
 // Its entry in the JSON.
 Json planned_entry(const OpPlan& op);
 Json planned_entry(const std::string& extension, const Commands& commands);

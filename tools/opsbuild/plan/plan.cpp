@@ -4,6 +4,7 @@
 
 #include "diagnose/compile.hpp"
 #include "plan/commands.hpp"
+#include "plan/project_archs.hpp"
 #include "support/version.hpp"
 
 namespace opsbuild {
@@ -104,6 +105,18 @@ std::optional<Problem> add_cuda(OpPlan& plan, const PlanContext& context) {
   }
   const Arch lowest = parse_arch(op.min_arch).value_or(Arch());
   plan.archs = archs_from(lowest, targets.archs);
+  const Archs fixed = archs_of_all_groups(settings_with_cuda(op));
+  const auto has_code = [&](const Arch& target) {
+    return ServedGpus{fixed, {}}.has(target.number, context.machine.torch.cuda);
+  };
+  if (!fixed.empty() && !plan.archs.empty() && std::ranges::none_of(plan.archs, has_code)) {
+    plan.archs.clear();
+    return Problem{fmt::format("it is written for GPU architecture {}, and the build is for {}",
+                               join_prose(arch_texts(fixed)), join_prose(arch_texts(targets.archs))),
+                   fmt::format("to build for other GPUs, add `--arch {}`",
+                               lowest_arch_of_group(fixed, context.machine).capability()),
+                   Kind::arch_below_op};
+  }
   if (!plan.archs.empty()) return std::nullopt;
   return Problem{fmt::format("it needs GPU architecture {}{}, and the build is for {}", op.min_arch,
                              lowest.suffix.empty() ? " or later" : "", join_prose(arch_texts(targets.archs))),

@@ -10,6 +10,7 @@
 #include "model/commands.hpp"
 #include "model/machine.hpp"
 #include "model/op.hpp"
+#include "model/served_gpus.hpp"
 #include "model/targets.hpp"
 #include "support/plain_paths.hpp"
 
@@ -33,7 +34,9 @@ struct OpPlan : Commands {
   bool applies = true;      // false for an op that requires CUDA where none is wanted
   bool loses_cuda = false;  // the skip costs it CUDA code that its user has every reason to expect
 
-  Archs archs;         // empty when no CUDA code is built
+  Archs archs;         // its targets; empty when no CUDA code is built
+  ServedGpus served;   // as far as its commands tell; the record is made from the finished library
+  Archs required;      // the GPUs of --arch that it is to serve, or else its build fails
   Strings cpu_flags;   // the flags that decide which instructions it may use
   std::string recipe;  // a hash of all of this, and of the compilers and torch
 

@@ -5,6 +5,8 @@
 namespace opsbuild {
 namespace {
 
+constexpr int kFirstGpuWithSuffix = 90;
+
 bool is_ptx(const GpuCode& code) {
   return code.form() == CodeForm::ptx;
 }
@@ -40,8 +42,13 @@ GpuCodes narrowed(const GpuCodes& own, const Archs& targets, std::optional<CodeF
     keep(number);
     if (number == 0 && added) append(kept, codes_of({target}, *added));
   }
-  if (kept.empty() && !own.empty()) keep(number_of(std::ranges::min(own, {}, number_of)));
   return kept;
+}
+
+GpuCodes lowest_of(GpuCodes codes) {
+  const int lowest = number_of(std::ranges::min(codes, {}, number_of));
+  std::erase_if(codes, [&](const GpuCode& code) { return number_of(code) != lowest; });
+  return codes;
 }
 
 void add_what_was_typed(const Archs& typed, CodeForm form, GpuCodes& codes) {
@@ -78,12 +85,42 @@ GpuCodes without_unknown_archs(const GpuCodes& own, const Machine& machine, std:
 Archs archs_of_group(const Archs& own, const Archs& targets, const Machine& machine) {
   GpuCodes codes = codes_of(own);
   std::erase_if(codes, [&](const GpuCode& code) { return !nvcc_has(code, machine); });
+  GpuCodes kept = narrowed(codes, targets, std::nullopt, machine);
+  for (const Arch& target : targets) {
+    for (int later = target.number + 1; later < kFirstGpuWithSuffix; ++later) {
+      if (target.cubin_runs_on(later, machine.torch.cuda) && chosen_by(later, kept, machine) == 0)
+        append(kept, narrowed(codes, {{later, ""}}, std::nullopt, machine));
+    }
+  }
   Archs archs;
-  for (const GpuCode& code : narrowed(codes, targets, std::nullopt, machine)) {
+  for (const GpuCode& code : kept) {
     const auto is_it = [&](const Arch& arch) { return Arch{arch.number, arch.suffix} == code.arch(); };
     std::ranges::copy_if(own, std::back_inserter(archs), is_it);
   }
-  return archs.empty() ? own : normalized(archs);
+  return normalized(archs);
+}
+
+Arch lowest_arch_of_group(const Archs& own, const Machine& machine) {
+  const Archs rising = normalized(own);
+  const auto known = std::ranges::find_if(rising, [&](const Arch& arch) {
+    return has_item(machine.toolkit.archs, Arch{arch.number, arch.suffix});
+  });
+  return known == rising.end() ? rising.front() : *known;
+}
+
+Archs archs_of_all_groups(const Settings& settings) {
+  Archs archs;
+  for (const std::string& source : settings.sources) {
+    if (!is_cuda_source(source)) continue;
+    const size_t before = archs.size();
+    for (const Group& group : settings.groups) {
+      if (!has_item(group.settings.sources, source)) continue;
+      if (group.archs.empty()) return {};
+      append(archs, group.archs);
+    }
+    if (archs.size() == before) return {};
+  }
+  return normalized(archs);
 }
 
 Invocation with_usable_archs(const Invocation& nvcc, const GpuTargets& targets, const Machine& machine,
@@ -98,12 +135,14 @@ Invocation with_usable_archs(const Invocation& nvcc, const GpuTargets& targets, 
   const bool is_for_link_time = is_compile && (nvcc.has(Role::link_time_code) ||
                                                std::ranges::count(own, CodeForm::link_time, &GpuCode::form) > 0);
   const CodeForm form = is_for_link_time ? CodeForm::link_time : CodeForm::machine;
-  GpuCodes codes = without_unknown_archs(own, machine, warnings);
+  const GpuCodes usable = without_unknown_archs(own, machine, warnings);
+  GpuCodes codes = usable;
   if (codes.empty()) {
     codes = codes_of(targets.archs, form);
   } else if (targets.are_named) {
     const bool is_special = std::ranges::none_of(codes, [](const GpuCode& code) { return code.arch().suffix.empty(); });
     codes = narrowed(codes, targets.archs, is_special ? std::nullopt : std::optional(form), machine);
+    if (codes.empty()) codes = lowest_of(usable);
     if (!is_special) add_what_was_typed(targets.typed, form, codes);
   }
   if (codes == own && keyword.empty()) return nvcc;

@@ -3,13 +3,20 @@
 
 #include "model/gpu_code.hpp"
 #include "model/machine.hpp"
+#include "model/op.hpp"
 #include "model/targets.hpp"
 
 namespace opsbuild {
 
 // For a group that lists its architectures. Each target gets the one of them that it would run, and a target that would
-// run none gets nothing. If that leaves none, the lowest is taken, since the op's other files need the group's symbols.
+// run none gets nothing. A record cannot name 8.0 without the later 8.x, as it can with 10.0a, so those get theirs too.
 Archs archs_of_group(const Archs& own, const Archs& targets, const Machine& machine);
+
+// For a group of which that leaves nothing, since the op's other files still need its symbols.
+Arch lowest_arch_of_group(const Archs& own, const Machine& machine);
+
+// All that the op's CUDA sources are written for. Empty unless each of them is only in groups that list theirs.
+Archs archs_of_all_groups(const Settings& settings);
 
 // An nvcc command of a setup.py or of a JIT call, less the architectures that this nvcc lacks; `warnings` gets those.
 //

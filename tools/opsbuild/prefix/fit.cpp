@@ -14,8 +14,9 @@ Archs read_archs(const Strings& texts) {
 }
 
 bool has_cubin(const Needs& needs, int gpu, const Host& host) {
-  return std::ranges::any_of(read_archs(needs.gpu_archs),
-                             [&](const Arch& arch) { return arch.cubin_runs_on(gpu, host.torch_cuda); });
+  return std::ranges::any_of(read_archs(needs.gpu_archs), [&](const Arch& arch) {
+    return arch.cubin_runs_on(gpu, host.torch_cuda) && !has_item(needs.ptx_only.value_or(Strings()), arch.text());
+  });
 }
 
 std::optional<Problem> torch_misfit(const Needs& needs, const Host& host, const std::string& again) {
@@ -62,7 +63,7 @@ std::optional<Problem> system_misfit(const Needs& needs, const Host& host, const
 }
 
 std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
-  if (needs.cuda.empty() || host.gpus.empty()) return std::nullopt;
+  if ((needs.cuda.empty() && needs.gpu_archs.empty()) || host.gpus.empty()) return std::nullopt;
   const unsigned major = Version(needs.cuda).first();
   if (Version(host.driver_cuda).first() < major) {
     static const std::map<unsigned, std::string> kFirstDriver = {{11, "450"}, {12, "525"}, {13, "580"}};
@@ -85,7 +86,9 @@ std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const st
     const int gpu = host.gpus[index];
     if (!has_item(uncovered, gpu)) continue;
     const std::string which = fmt::format("GPU {} (compute capability {})", index, Arch{gpu, ""}.capability());
-    if (std::ranges::none_of(archs, [&](const Arch& arch) { return arch.ptx_runs_on(gpu); })) {
+    if (std::ranges::none_of(archs, [&](const Arch& arch) {
+          return arch.ptx_runs_on(gpu) || arch.cubin_runs_on(gpu, host.torch_cuda);
+        })) {
       return Problem{fmt::format("it has no code for {}; it was built for {}", which, join_prose(needs.gpu_archs)), fix,
                      Kind::arch_not_built};
     }

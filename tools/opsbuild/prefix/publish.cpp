@@ -11,6 +11,7 @@
 #include "prefix/loadability.hpp"
 #include "prefix/ownership.hpp"
 #include "prefix/variants.hpp"
+#include "support/fatbin.hpp"
 #include "support/json.hpp"
 
 namespace opsbuild {
@@ -101,6 +102,16 @@ void forget_retirement(const std::string& build, const Prefix& prefix) {
   if (try_read_stored(note, 64).value_or("").starts_with("unused inode ")) fs::remove(note);
 }
 
+// Older releases recorded every GPU that any file had code for. Such a record must give way to a new one for the same
+// GPU code, or it would go on being chosen for the GPUs that it names wrongly.
+Record with_true_gpus(Record earlier, const Prefix& prefix, const Record& record, const Prefix& staged) {
+  if (!earlier.needs.ptx_only && record.needs.ptx_only &&
+      try_read_fatbins(prefix.library(earlier)) == try_read_fatbins(staged.library(record))) {
+    earlier.needs.gpu_archs = record.needs.gpu_archs;
+  }
+  return earlier;
+}
+
 // A record takes over the file of one that it replaces, so that a single rename does both.
 std::string file_name_for(const Record& record, const std::vector<Record>& replaced, const std::vector<Record>& all) {
   if (!replaced.empty()) return replaced.front().stored_as;
@@ -152,7 +163,8 @@ void publish(const Prefix& staged, Record record, const Prefix& prefix) {
   const bool is_merged = record.published_ns != 0;
   std::vector<Record> replaced = before;
   std::erase_if(replaced, [&](const Record& earlier) {
-    return is_merged ? !is_same_variant(record, earlier) : !takes_the_place_of(record, earlier);
+    const Record corrected = with_true_gpus(earlier, prefix, record, staged);
+    return is_merged ? !is_same_variant(record, corrected) : !takes_the_place_of(record, corrected);
   });
   record.stored_as = file_name_for(record, replaced, before);
   if (!is_merged) record.published_ns = publication_time(before);

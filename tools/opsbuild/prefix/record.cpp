@@ -84,6 +84,7 @@ std::string record_text(const Record& record) {
   if (record.needs.without_bf16) json["needs"]["without_bf16"] = true;
   json["needs"]["abiflags"] = record.needs.abiflags;
   if (!record.needs.versions.empty()) json["needs"]["versions"] = record.needs.versions;
+  if (record.needs.ptx_only) json["needs"]["ptx_only"] = *record.needs.ptx_only;
   if (!record.inherited.empty()) json["inherited"] = record.inherited;
   if (record.skipped_checks) json["skipped_checks"] = true;
   if (!record.import_name.empty()) json["import_name"] = record.import_name;
@@ -112,6 +113,7 @@ ParsedRecord parse_record(std::string_view text) {
     const Json versions = json["needs"].value("versions", Json::object());
     if (!versions.is_object()) return {{}, RecordFault::damaged};
     record.needs.versions = versions.get<SymbolVersions>();
+    if (json["needs"].contains("ptx_only")) record.needs.ptx_only = json["needs"]["ptx_only"].get<Strings>();
     record.inherited = json.value("inherited", Strings());
     record.skipped_checks = json.value("skipped_checks", false);
     record.import_name = json.value("import_name", "");

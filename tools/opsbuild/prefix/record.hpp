@@ -35,6 +35,9 @@ struct Needs {
   // The oldest records lack these two.
   std::string abiflags = {};     // of `python`: "t" for a free-threaded one
   SymbolVersions versions = {};  // every symbol version that it needs, by library
+  // Those of `gpu_archs` for which some file has only PTX. It is absent where `gpu_archs` is empty, and where an older
+  // release has taken `gpu_archs` from the flags and not from the library.
+  std::optional<Strings> ptx_only = {};
 
   bool operator==(const Needs&) const = default;
 };

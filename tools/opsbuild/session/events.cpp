@@ -3,9 +3,17 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "plan/listing.hpp"
-
 namespace opsbuild {
+
+namespace {
+
+struct BuildLine {
+  std::string name;
+  std::string text;
+  std::string gpus = {};
+};
+
+}  // namespace
 
 using protocol::Happening;
 
@@ -26,12 +34,15 @@ void note_warning(const fs::path& folder, const Problem& problem) {
 void note_built(const fs::path& folder, Happening what, const std::string& name, const Commands& commands,
                 size_t compiled) {
   const size_t files = commands.compiles.size();
-  const std::string gpus = commands.has_gpu_code() ? ", for GPUs " + join(arch_texts(gpu_archs_of(commands)), " ") : "";
   note_event(folder, {what, name,
-                      compiled == 0 ? fmt::format("took `{}` from the cache{}", name, gpus)
-                                    : fmt::format("built `{}`: {} of {} file{} compiled{}", name, compiled, files,
-                                                  files == 1 ? "" : "s", gpus)});
-  if (commands.has_gpu_code()) note_event(folder, {Happening::gpu_code});
+                      compiled == 0 ? fmt::format("took `{}` from the cache", name)
+                                    : fmt::format("built `{}`: {} of {} file{} compiled", name, compiled, files,
+                                                  files == 1 ? "" : "s")});
+}
+
+void note_gpus(const fs::path& folder, const std::string& name, const Strings& archs) {
+  note_event(folder, {Happening::gpu_code, name,
+                      archs.empty() ? ", but no GPU has code in all of its files" : ", for GPUs " + join(archs, " ")});
 }
 
 std::vector<protocol::Event> read_events(const fs::path& folder) {
@@ -44,25 +55,28 @@ std::vector<protocol::Event> read_events(const fs::path& folder) {
 
 Tally add_up(const std::vector<protocol::Event>& events) {
   Tally tally;
-  std::vector<std::pair<std::string, std::string>> lines;  // each with the name that it is about
+  std::vector<BuildLine> lines;
   for (const protocol::Event& event : events) {
     const auto is_about_it = [&](const auto& entry) { return entry.second == event.name; };
     const Happening what = event.what;
     if (what == Happening::warning || what == Happening::unfit) append_new(tally.warnings, event.problem.problem());
     if (what == Happening::failed) append_new(tally.failures, {event.problem.problem(), event.name});
-    if (what == Happening::failed) std::erase_if(lines, is_about_it);  // an extension is built before it is linked
+    const auto is_its_line = [&](const BuildLine& line) { return line.name == event.name; };
+    if (what == Happening::failed) std::erase_if(lines, is_its_line);  // an extension is built before it is linked
     if (what == Happening::linked) std::erase_if(tally.failures, is_about_it);
     if (what == Happening::repaired) append_new(tally.repairs, event.text);
     if (what == Happening::planned) tally.plan.push_back(parse_json(event.text));
     const bool is_built = what == Happening::built || what == Happening::published;
-    if (is_built || what == Happening::left) append_new(lines, {event.text, event.name});
+    if (is_built || what == Happening::left) lines.push_back({event.name, event.text});
+    const auto latest = std::find_if(lines.rbegin(), lines.rend(), is_its_line);
+    if (what == Happening::gpu_code && latest != lines.rend()) latest->gpus = event.text;
     tally.has_built |= is_built;
     tally.has_published |= what == Happening::published;
     tally.has_gpu_code |= what == Happening::gpu_code;
     tally.has_inner_build |= what == Happening::inner_run;
     tally.is_unfit |= what == Happening::unfit || (what == Happening::inner_run && !event.text.empty());
   }
-  for (const auto& [line, name] : lines) append_new(tally.lines, line);
+  for (const BuildLine& line : lines) append_new(tally.lines, line.text + line.gpus);
   return tally;
 }
 

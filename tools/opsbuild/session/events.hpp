@@ -12,6 +12,8 @@ void note_warning(const fs::path& folder, const Problem& problem);
 // `what` is `built` or `published`.
 void note_built(const fs::path& folder, protocol::Happening what, const std::string& name, const Commands& commands,
                 size_t compiled);
+// Adds to that line the GPUs that the library serves. A later call for the same name corrects an earlier one.
+void note_gpus(const fs::path& folder, const std::string& name, const Strings& archs);
 
 // In the order in which they happened.
 std::vector<protocol::Event> read_events(const fs::path& folder);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "build/gpu_files.hpp"
 #include "build/staging.hpp"
 #include "compile/libraries.hpp"
 #include "compile/standard.hpp"
@@ -92,8 +93,10 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
     for (const Problem& warning : warnings) left_out.push_back(warning.cause);
     if (failure && !left_out.empty())
       failure->fix += ". The project may need an older torch or toolkit: " + join(left_out, "; ");
-    if (!failure)
+    if (!failure) {
       note_built(worker.session.folder(), Happening::built, orders[i].name, commands[i], results[i].compiled);
+      worker.note_gpus_of(orders[i].name, worker.gpu_files[orders[i].name] = read_gpu_files(commands[i], work.path()));
+    }
     answer.extensions.push_back({protocol::Told::of(failure), results[i].log});
   }
   reader.notes.insert(reader.notes.end(), place.notes.begin(), place.notes.end());

@@ -10,6 +10,7 @@ void test_libraries(const protocol::TestLibraries& request, Worker& worker) {
   const BuildOptions& options = worker.session.setup().build;
   std::vector<LoadTest> tests;
   for (const auto& [name, library] : request.libraries) {
+    worker.note_gpus_of(name, with_intents(try_read_fatbins(library), worker.gpu_files[name]));
     tests.push_back({.library = library});  // it is only opened, since a module's own function may import its package
     prepare_process(tests.back(), worker.machine(), options.build_dir);
   }

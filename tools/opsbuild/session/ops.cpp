@@ -58,6 +58,7 @@ Record build_on_the_spot(const Source& source, const std::string& name, const st
   if (record == result.records.end())
     throw Error(prefix.read_failure(name).value_or(Failure{{"it failed", "see above"}, {}}).problem);
   note_built(worker.session.folder(), Happening::published, shown, op, std::min(result.compiled, op.compiles.size()));
+  if (!record->needs.gpu_archs.empty()) note_gpus(worker.session.folder(), shown, record->needs.gpu_archs);
   return *record;
 }
 

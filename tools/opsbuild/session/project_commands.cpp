@@ -197,6 +197,9 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
       .movable = movable_for(command, folder),
       .may_raise_standard = step.language == Language::cxx || step.language == Language::cuda};
 
+  if (step.language == Language::cuda)
+    compile.gpu_intent.archs = archs_in(expand_option_files(step.command, folder).invocation);
+
   Strings key = scope_;
   if (step.language == Language::cuda) key.push_back(machine_.toolkit.identity);
   if (follows_this_cpu(expand_option_files(command, folder).invocation)) append(key, machine_.cpu.features);

@@ -56,7 +56,7 @@ enum class Happening {
   warning,
   unfit,      // a warning that fails --strict
   planned,    // in a dry run; `text` is the JSON of the plan
-  gpu_code,   // some was built
+  gpu_code,   // some was built, and `text` says for which GPUs
   inner_run,  // another `run` in the command has seen a build, and has told its story itself
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},

@@ -84,6 +84,12 @@ void Worker::dismiss_runner() {
   scratch_.reset();
 }
 
+void Worker::note_gpus_of(const std::string& extension, const GpuFiles& files) const {
+  if (!has_loadable_code(files)) return;
+  const ServedGpus served = served_gpus(files, archs_in(gpu_files.at(extension)), machine_.torch.cuda);
+  note_gpus(session.folder(), extension, arch_texts(served.archs));
+}
+
 NamedPrefix Worker::prefix() const {
   const SessionSetup& setup = session.setup();
   return setup.is_prefix_named ? setup.prefix

@@ -1,6 +1,7 @@
 // The process that serves one Python of the command, one request after another.
 #pragma once
 
+#include "model/served_gpus.hpp"
 #include "session/server.hpp"
 #include "session/session.hpp"
 
@@ -26,8 +27,11 @@ class Worker {
   // Says the error at once, since pip shows the hook's own message only when the experiments have ended.
   Problem explained(const FailedWork& work) const;
   void note(const protocol::Event& event) const { note_event(session.folder(), event); }
+  void note_gpus_of(const std::string& extension, const GpuFiles& files) const;
 
   const Session& session;
+  // By extension: the GPU code of its objects, which is needed again to judge the library that the project links.
+  std::map<std::string, GpuFiles> gpu_files;
 
  private:
   Machine machine_;

@@ -169,7 +169,7 @@ def _objection(call: Call, prefix: str, record: Record, rebuild: str) -> Problem
     if not serves or serves["name"] != call.name or bool(record["module"]) != call.is_python_module:
         return Problem("it was built for another call", _how_to_build(None))
     anew = _how_to_build(record)
-    if call.has_gpu_code != bool(record["needs"]["gpu_archs"]):
+    if ("cuda" if call.has_gpu_code else "cpu") not in record["backends"]:
         return Problem(f"it was built {'without' if call.has_gpu_code else 'with'} CUDA sources, unlike the call", anew)
     if cause := _other_flags(call, serves) or _other_tools(call, serves):
         return Problem(cause, anew)

@@ -85,7 +85,8 @@ def runs_on_a_gpu_here(arch: str, host: Host) -> bool:
 
 
 def _has_cubin(needs: Record, gpu: int, host: Host) -> bool:
-    return any(arch.cubin_runs_on(gpu, host.torch_cuda) for arch in _archs(needs["gpu_archs"]))
+    with_cubins = [arch for arch in needs["gpu_archs"] if arch not in needs.get("ptx_only", [])]
+    return any(arch.cubin_runs_on(gpu, host.torch_cuda) for arch in _archs(with_cubins))
 
 
 def usable_gpus(host: Host) -> list[int]:
@@ -167,7 +168,7 @@ def _version_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
 
 
 def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
-    if not needs["cuda"] or not host.gpus:
+    if not (needs["cuda"] or needs["gpu_archs"]) or not host.gpus:
         return None
     major, driver_major = version(needs["cuda"])[0], version(host.driver_cuda)[0]
     if driver_major < major:
@@ -186,7 +187,7 @@ def _gpu_misfit(needs: Record, host: Host, rebuild: str) -> Problem | None:
     fix = f'add this GPU with `{rebuild} --arch "{";".join(map(str, covering))}"`'
     for index, gpu in uncovered:
         which = f"GPU {index} (compute capability {_Arch(gpu)})"
-        if not any(arch.ptx_runs_on(gpu) for arch in archs):
+        if not any(arch.ptx_runs_on(gpu) or arch.cubin_runs_on(gpu, host.torch_cuda) for arch in archs):
             return Problem(
                 f"it has no code for {which}; it was built for {_prose(needs['gpu_archs'])}", fix, "arch-not-built"
             )

@@ -99,7 +99,7 @@ def _host_for(variants: list[Record]) -> Host:
     """Each fact is looked up only if some record asks about it."""
     from_deepspeed = any(record["needs"].get("deepspeed") for record in variants)
     accelerator = installed_deepspeed.accelerator() if from_deepspeed else ""
-    uses_cuda = any(record["needs"]["cuda"] or record["cuda_left_out"] for record in variants)
+    uses_cuda = any(each["needs"]["cuda"] or each["needs"]["gpu_archs"] or each["cuda_left_out"] for each in variants)
     host = probe_host(
         gpus_matter=(uses_cuda and accelerator != "cpu") or (from_deepspeed and not accelerator),
         libraries={name for record in variants for name in record["needs"].get("versions", ())},

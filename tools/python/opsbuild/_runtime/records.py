@@ -117,6 +117,7 @@ def parse_record(data: bytes) -> Record | str:
         and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator", "abiflags"))
         and isinstance(versions := record["needs"].get("versions", {}), dict)
         and all(_has_shape(names, list) for names in versions.values())
+        and _has_shape(record["needs"].get("ptx_only", []), list)
         and _has_shape(record["needs"].get("without_bf16", False), bool)
         and all(_FILE_NAME.fullmatch(record[key]) for key in ("name", "build", "library"))
         and all(_ARCH.fullmatch(arch) for arch in record["needs"]["gpu_archs"])
