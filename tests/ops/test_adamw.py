@@ -71,6 +71,7 @@ UNUSUAL = {
     "sliced": lambda: [Parameter(torch.randn(4, 6)[:, ::2]), Parameter(torch.randn(4, 6)[:, :3].t())],
     "repeated": lambda: [Parameter(torch.randn(3))] * 2,
     "shared memory": shared_memory,
+    "negated view": lambda: [Parameter(torch._neg_view(torch.randn(3)))],
     "empty": lambda: [Parameter(torch.randn(0, 3))],
 }
 MODES = [{}, {"amsgrad": True, "maximize": True, "betas": (0.9, 0.5)}, {"lr": torch.tensor([0.01])}]
@@ -95,7 +96,7 @@ def test_the_kernel_still_steps_the_usual_parameters(ops):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         optimizer.step()
     names = [event.name for event in profile.events()]
-    assert "opsbuild::fused_adam_step" in names and names.count("aten::addcdiv_") == 10
+    assert "opsbuild::fused_adam_step" in names and names.count("aten::addcdiv_") == 11
 
 
 def test_a_tensor_subclass(same_as_torch):
@@ -146,6 +147,7 @@ def replace_with_float64(optimizer):
 
 EDITS = {
     "integer step": each_state(lambda state: {"step": torch.tensor(0, device="cpu")}),
+    "negative step": each_state(lambda state: {"step": torch.tensor(-0.5, device="cpu")}),
     "fp64 step": each_state(lambda state: {"step": state["step"].double() + 5}),
     "transposed state": each_state(lambda state: {"exp_avg_sq": state["exp_avg_sq"].t().contiguous().t()}),
     "no state": lambda optimizer: optimizer.state.clear(),
@@ -236,6 +238,25 @@ def test_bf16_beyond_the_kernel_has_fp32_state_and_rounds_stochastically(ops, ki
     assert not change().any()
     assert change(stochastic_rounding=True).mean().item() == pytest.approx(-2e-3, rel=0.1)
     assert torch.equal(change(stochastic_rounding=True), change(stochastic_rounding=True))
+
+
+@pytest.mark.filterwarnings("ignore:Optimizer.load_state_dict currently casts")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_subclass_that_changes_how_torch_gathers_gradients(same_as_torch, dtype):
+    def program(cls):
+        class Clamping(cls):
+            def _init_group(self, group, params, grads, *others):
+                result = super()._init_group(group, params, grads, *others)
+                grads[:] = [grad.clamp(-0.1, 0.1) for grad in grads]
+                return result
+
+        optimizer, calls = Clamping(usual(dtype), **SETTINGS), []
+        optimizer.register_step_pre_hook(lambda *_: calls.append(1))
+        train(optimizer, range(2))
+        optimizer.load_state_dict(optimizer.state_dict())
+        return train(optimizer, range(2, 4)), len(calls)
+
+    same_as_torch(program)
 
 
 def scaled_steps(optimizer, device):

@@ -6,7 +6,7 @@ For an optimizer with `_step_supports_amp_scaling` it does none of that, and len
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,8 +44,11 @@ def lent_numbers(optimizer: Any, device: torch.device) -> dict[str, Tensor]:
     return numbers
 
 
-def unscale_gradients(optimizer: Any, grads: Iterable[Tensor]) -> None:
+def unscale_gradients(optimizer: Any) -> None:
     """Leaves the gradients as torch's fused optimizers do after a step: unscaled, unless they overflowed."""
+    if getattr(optimizer, "grad_scale", None) is None:
+        return
+    grads = [param.grad for group in optimizer.param_groups for param in group["params"] if param.grad is not None]
     lists: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
     for grad in map(_shards.local, dict.fromkeys(grads)):
         lists.setdefault((grad.device, grad.dtype), []).append(grad)

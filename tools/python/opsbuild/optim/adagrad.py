@@ -46,7 +46,7 @@ class CPUAdagrad(OpOptimizer):
     def _check_group(self, group: Group) -> None:
         require_not_negative(group, "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
 
-    def _settings(self, group: Group) -> tuple[Any, ...]:
+    def _operator_settings(self, group: Group) -> tuple[Any, ...]:
         return tuple(float(group[name]) for name in ("eps", "weight_decay", "lr_decay"))
 
     def _new_array(self, param: Tensor, group: Group) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from typing import Any, ClassVar, Iterator
@@ -77,7 +78,7 @@ class AdamW(AdamOptimizer, torch.optim.AdamW):  # type: ignore[misc, unused-igno
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        self._prepare(fused, stochastic_rounding, seed)
+        self._prepare_op(fused, stochastic_rounding, seed)
         modes: Group = {"maximize": maximize, "capturable": capturable, "differentiable": differentiable}
         # This is torch's constructor, also in a program that has assigned our class to torch.optim.AdamW.
         super(OpOptimizer, self).__init__(  # type: ignore[call-arg, unused-ignore]
@@ -130,16 +131,31 @@ class AdamW(AdamOptimizer, torch.optim.AdamW):  # type: ignore[misc, unused-igno
             except ValueError:
                 is_in_range = False
             for param in (each for each in group["params"] if each.grad is not None):
-                tensors = [param, param.grad, *self.state.get(param, {}).values()]
+                state = self.state.get(param, {})
+                tensors = [param, param.grad, *state.values()]
                 tensors = [each for each in tensors if isinstance(each, Tensor) and each.layout is torch.strided]
                 is_readable = param.device.type in ("cpu", "cuda") and all(map(_has_own_memory, tensors))
                 if is_readable:
                     owned += [(param, tensor) for tensor in tensors]
-                if not (is_in_range and is_readable and param.grad.dtype in (param.dtype, torch.float32)):
+                is_odd = param.is_neg() or param.grad.dtype not in (param.dtype, torch.float32)
+                if is_odd or not (is_in_range and is_readable) or (param.is_cpu and state.get("step", 0) < 0):
                     found.add(param)
         return found | owners_of_shared_memory(owned)
 
-    def _update(self) -> None:
+    def _init_group(self, group: Group, *lists: Any, **keywords: Any) -> Any:
+        """Only torch's `step`, or a subclass's copy of it, calls this. Those need state of the parameter's dtype."""
+        if self._rounds_stochastically(group):
+            raise ValueError(f"{type(self).__name__} steps with torch's code, which has no stochastic rounding")
+        for param in group["params"]:
+            state = self.state.get(param, {})
+            state.update({name: state[name].to(param.dtype) for name in self._array_names(group) if name in state})
+        return super()._init_group(group, *lists, **keywords)  # type: ignore[no-untyped-call, unused-ignore]
+
+    def _step_parameters(self) -> None:
+        if type(self)._init_group is not AdamW._init_group:  # the kernel would pass over what the subclass does there
+            with torch.set_grad_enabled(self.defaults["differentiable"]):
+                inspect.unwrap(super(OpOptimizer, AdamW).step)(self)  # unwrapped, since the hooks are running already
+            return
         for_torch = self._plainly_beyond_the_kernel()
         try:
             self._update_with_kernel(for_torch)
@@ -154,6 +170,7 @@ class AdamW(AdamOptimizer, torch.optim.AdamW):  # type: ignore[misc, unused-igno
             for position, (param, group) in enumerate(everything):
                 if param in for_torch:
                     self._update_with_torch(param, group, position)
+        _scaling.unscale_gradients(self)
 
     def _update_with_torch(self, param: Tensor, group: Group, position: int) -> None:
         """Like the kernel, it computes in the dtype of the state and rounds a 16-bit parameter once."""

@@ -56,10 +56,10 @@ class OpOptimizer(torch.optim.Optimizer):
 
     def __init__(self, params: Any, defaults: Group, fused: bool | None, stochastic_rounding: bool, seed: int) -> None:
         self._check_new_group(defaults)
-        self._prepare(fused, stochastic_rounding, seed)
+        self._prepare_op(fused, stochastic_rounding, seed)
         super().__init__(params, defaults)
 
-    def _prepare(self, fused: bool | None, stochastic_rounding: bool, seed: int) -> None:
+    def _prepare_op(self, fused: bool | None, stochastic_rounding: bool, seed: int) -> None:
         step_operator(self._op)  # a missing op fails here, not after the first backward pass
         self._fuses_scaling, self.stochastic_rounding, self.seed = bool(fused), stochastic_rounding, seed
 
@@ -85,7 +85,7 @@ class OpOptimizer(torch.optim.Optimizer):
         require_modes(self, group, self._fixed_modes)
         self._check_group(group)
 
-    def _settings(self, group: Group) -> tuple[Any, ...]:
+    def _operator_settings(self, group: Group) -> tuple[Any, ...]:
         """The operator's scalar arguments after `lr`."""
         raise NotImplementedError
 
@@ -109,14 +109,12 @@ class OpOptimizer(torch.optim.Optimizer):
             with torch.enable_grad():  # type: ignore[no-untyped-call, unused-ignore]
                 loss = closure()
         with torch.no_grad():
-            self._update()
-            if getattr(self, "grad_scale", None) is not None:
-                grads = (param.grad for group in self.param_groups for param in group["params"])
-                _scaling.unscale_gradients(self, (grad for grad in grads if grad is not None))
+            self._step_parameters()
         return loss
 
-    def _update(self) -> None:
+    def _step_parameters(self) -> None:
         self._update_with_kernel(frozenset())
+        _scaling.unscale_gradients(self)
 
     def _update_with_kernel(self, left_out: AbstractSet[Tensor]) -> None:
         """A program may have put anything into the state. That is rare, so it is looked for only after a refusal."""
@@ -146,16 +144,18 @@ class OpOptimizer(torch.optim.Optimizer):
         position = 0
         for group in self.param_groups:
             require_modes(self, group, self._fixed_modes)
-            calls += (self._complete(call, group) for call in self._gather(group, position, left_out, new_states))
+            calls += (
+                self._complete_call(call, group) for call in self._gather_calls(group, position, left_out, new_states)
+            )
             position += len(group["params"])
-        make_calls(step_operator(self._op), calls, self._run)
+        make_calls(step_operator(self._op), calls, self._run_call)
         for call in calls:
             for param in call.dtensors:  # the operator has seen only their shards
                 torch.autograd.graph.increment_version(param)
         for param, state in new_states.items():
             self.state[param].update(state)
 
-    def _run(self, call: Call) -> None:
+    def _run_call(self, call: Call) -> None:
         step_operator(self._op).function(*call.arguments, **call.keywords)
 
     def _rounds_stochastically(self, group: Group) -> bool:
@@ -172,7 +172,7 @@ class OpOptimizer(torch.optim.Optimizer):
         advice = "use torch.optim.SparseAdam or torch.optim.Adagrad"
         raise RuntimeError(f"{type(self).__name__} does not support sparse gradients; {advice}")
 
-    def _gather(
+    def _gather_calls(
         self, group: Group, position: int, left_out: AbstractSet[Tensor], new_states: dict[Tensor, State]
     ) -> list[Call]:
         """`position` is that of the group's first parameter among all."""
@@ -217,7 +217,7 @@ class OpOptimizer(torch.optim.Optimizer):
                 call.noise_starts.append(start + _shards.first_element(param) if is_sharded else start)
         return list(calls.values())
 
-    def _complete(self, call: Call, group: Group) -> Call:
+    def _complete_call(self, call: Call, group: Group) -> Call:
         """Gives the operator only the optional arguments that are in use, so that an earlier build serves the rest."""
         device, keywords = call.params[0].device, call.keywords
         lists = [call.params, call.grads, *([state[name] for state in call.states] for name in self._state_names)]
@@ -240,7 +240,7 @@ class OpOptimizer(torch.optim.Optimizer):
         if isinstance(lr, Tensor) and lr.device == device and "lr_tensor" in step_operator(self._op).arguments:
             keywords["lr_tensor"], lr = lr.float(), 0.0
         keywords.update(_scaling.lent_numbers(self, device))
-        call.arguments = (*lists, float(lr), *self._settings(group))
+        call.arguments = (*lists, float(lr), *self._operator_settings(group))
         return call
 
     def _new_array(self, param: Tensor, group: Group) -> Tensor:

@@ -51,17 +51,17 @@ class FusedLamb(MomentsOptimizer):
         )
         super().__init__(params, defaults, fused, stochastic_rounding, seed)
 
-    def _complete(self, call: Call, group: Group) -> Call:
+    def _complete_call(self, call: Call, group: Group) -> Call:
         if call.division is not None:
             step_operator(self._op).require(["first_half"])
-        return super()._complete(call, group)
+        return super()._complete_call(call, group)
 
-    def _run(self, call: Call) -> None:
+    def _run_call(self, call: Call) -> None:
         if call.division is not None:
             squares = step_operator(self._op).function(*call.arguments, **call.keywords, first_half=True)
             call.division.add_up(squares)
             call.keywords["squares"] = squares
-        super()._run(call)
+        super()._run_call(call)
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
@@ -69,7 +69,12 @@ class FusedLamb(MomentsOptimizer):
         if not group["min_coeff"] <= group["max_coeff"]:
             raise ValueError(f"min_coeff is {group['min_coeff']}; it must not exceed max_coeff, {group['max_coeff']}")
 
-    def _settings(self, group: Group) -> tuple[Any, ...]:
+    def _operator_settings(self, group: Group) -> tuple[Any, ...]:
         # Groups in DeepSpeed's checkpoints can turn bias correction off.
         bias_correction = bool(group.get("bias_correction", True))
-        return (*super()._settings(group), float(group["max_coeff"]), float(group["min_coeff"]), bias_correction)
+        return (
+            *super()._operator_settings(group),
+            float(group["max_coeff"]),
+            float(group["min_coeff"]),
+            bias_correction,
+        )

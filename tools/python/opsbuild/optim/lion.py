@@ -38,7 +38,7 @@ class _Lion(OpOptimizer):
         require_not_negative(group, "weight_decay")
         require_betas(group)
 
-    def _settings(self, group: Group) -> tuple[Any, ...]:
+    def _operator_settings(self, group: Group) -> tuple[Any, ...]:
         return tuple(map(float, (*group["betas"], group["weight_decay"])))
 
 

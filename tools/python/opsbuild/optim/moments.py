@@ -19,7 +19,7 @@ class MomentsOptimizer(OpOptimizer):
         require_not_negative(group, "eps", "weight_decay")
         require_betas(group)
 
-    def _settings(self, group: Group) -> tuple[Any, ...]:
+    def _operator_settings(self, group: Group) -> tuple[Any, ...]:
         return tuple(map(float, (*group["betas"], group["eps"], group["weight_decay"])))
 
 
@@ -87,10 +87,10 @@ class AdamOptimizer(MomentsOptimizer):
             _use_torchs_keys(group)
         return super().state_dict()
 
-    def _settings(self, group: Group) -> tuple[Any, ...]:
+    def _operator_settings(self, group: Group) -> tuple[Any, ...]:
         _use_torchs_keys(group)
         return (
-            *super()._settings(group),
+            *super()._operator_settings(group),
             bool(group["decoupled_weight_decay"]),
             bool(group.get("bias_correction", True)),
         )
