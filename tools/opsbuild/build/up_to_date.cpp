@@ -73,7 +73,7 @@ Currency find_current_build(const OpPlan& plan, const Prefix& prefix, const Plat
 Strings builds_outdated_by(const Record& current, const Op& op, const Prefix& prefix, FileHashes& hashes) {
   Strings builds;
   for (const Record& other : prefix.read_records(op.name).records) {
-    if (other.build == current.build || other.needs.deepspeed != current.needs.deepspeed) continue;
+    if (!can_speak_for(current, other)) continue;
     const std::shared_ptr<const Inputs> inputs = read_inputs(prefix.folder(other));
     // The flags of what the hook serves follow the machine.
     const Today today{.root = op.root, .manifest = op.origin.file, .op = op.is_served() ? nullptr : &op};

@@ -53,6 +53,10 @@ bool takes_the_place_of(const Record& built, const Record& earlier) {
   return is_for_same_machines(built, earlier) && (is_edit || asks_no_more(built.needs, earlier.needs));
 }
 
+bool can_speak_for(const Record& later, const Record& earlier) {
+  return later.needs.deepspeed == earlier.needs.deepspeed && later.build != earlier.build;
+}
+
 Inputs comparable_inputs(Inputs inputs, const Record& earlier, const Record& later) {
   if (!is_same_environment(earlier, later))
     std::erase_if(inputs.sources, [](const auto& file) { return comes_with_the_environment(file.first); });
@@ -61,7 +65,7 @@ Inputs comparable_inputs(Inputs inputs, const Record& earlier, const Record& lat
 
 std::string why_outdated_by(const Record& later, const Inputs* later_inputs, const Record& earlier,
                             const Inputs* earlier_inputs) {
-  if (later.needs.deepspeed != earlier.needs.deepspeed || later.build == earlier.build) return "";
+  if (!can_speak_for(later, earlier)) return "";
   if (later_inputs != nullptr && earlier_inputs != nullptr) {
     // The flags of what the hook serves follow the machine, and the hook compares them itself.
     if (!(later.fingerprint && earlier.fingerprint) && later_inputs->entry != earlier_inputs->entry)

@@ -19,6 +19,9 @@ bool is_same_variant(const Record& one, const Record& other);
 // they differ only in the C and C++ libraries, and `built` either asks no more of those, or is an edit of `earlier`.
 bool takes_the_place_of(const Record& built, const Record& earlier);
 
+// Another build of the same op, unless that is for another release of the package that the op belongs to.
+bool can_speak_for(const Record& later, const Record& earlier);
+
 // The part of an earlier build's inputs that a later build can speak for. In another environment, a compiled library
 // or an installed header may rightly be another one.
 Inputs comparable_inputs(Inputs inputs, const Record& earlier, const Record& later);
