@@ -28,7 +28,7 @@ def test_variants_come_together_and_a_second_merge_changes_nothing(quick):
 def test_a_running_job_outlives_a_merge_and_its_build_gets_its_grace(quick):
     quick.op().build("--prefix", "one").succeeded()
     quick.op(plain_source(7)).build("--prefix", "two").succeeded()
-    quick.upkeep("merge", "two", "one").succeeded("`demo` is stale")
+    quick.upkeep("merge", "two", "one").succeeded("`demo` is stale", "goes back to the older code")
     commands = [("merge", quick.folder / "one"), ("merge", quick.folder / "two"), ("prune",)]
     script = " && ".join(quick.shell_words(*words, "--torch", quick.tools) for words in commands)
     code = f"""

@@ -41,7 +41,11 @@ class Merger {
             .push_back(failure->problem.after(fmt::format("the last build of {} failed: ", about)));
       }
       for (const Record& record : found.records) {
-        std::erase_if(offers_[op], [&](const Offer& offer) { return is_same_variant(offer.record, record); });
+        std::erase_if(offers_[op], [&](const Offer& offer) {
+          const bool is_replaced = is_same_variant(offer.record, record);
+          if (is_replaced) note_if_going_back(offer, {&source, record});
+          return is_replaced;
+        });
         offers_[op].push_back({&source, record});
       }
       const std::optional<Substitute> substitute = source.read_substitute(op);
@@ -70,6 +74,18 @@ class Merger {
   Merged result;
 
  private:
+  // The order of the sources is how a user goes back, but it may also be a slip.
+  void note_if_going_back(const Offer& replaced, const Offer& winner) {
+    const Record& later = replaced.record;
+    if (later.published_ns <= winner.record.published_ns) return;
+    const std::string cause = why_outdated_by(later, read_inputs(replaced.source->folder(later)).get(), winner.record,
+                                              read_inputs(winner.source->folder(winner.record)).get());
+    if (cause.empty()) return;
+    result.warnings.push_back(
+        {fmt::format("`{}` goes back to the older code of {}: {}", later.name, winner.source->root().string(), cause),
+         "if that is not meant, build it again there, or merge the newer build last"});
+  }
+
   // Returns how the copy is damaged; empty if it is whole.
   std::string copy_and_publish(const Offer& offer) const {
     std::string damage = offer.source->damage(offer.record);
@@ -99,6 +115,7 @@ class Merger {
       ++result.unchanged;
       return;
     }
+    if (present) note_if_going_back({&prefix_, *present}, offer);
     const std::string damage = copy_and_publish(offer);
     if (damage.empty()) return result.published.push_back(what);
     // The source may have been built again and pruned while we read it.
