@@ -33,7 +33,9 @@ nvcc=("$(command -v nvcc || echo "$root"/.venv/lib/*/site-packages/nvidia/cu*/bi
 c++ -shared -s fatbin/object.o linked.o -o fatbin/library -Wl,-z,noseparate-code
 printf '%s\n' 'schema = 1' '[defaults]' 'defines = ["A=1"]' '[op.a]' 'version = "1.0.0"' "abi = 'stable'" \
   'sources = ["*.cpp"]' 'cxx_flags = ["""-O3"""] # note' 'cuda = { min_arch = "8.0", libraries = "m" }' >manifest/seed
-cp "$root"/tests/data/released_*/prefix/records/{captured,gpu,utils}/*.json record/
+for release in "$root"/tests/data/released_*; do
+  for op in captured gpu utils; do cp "$release/prefix/records/$op"/*.json "record/${release##*_}-$op"; done
+done
 echo '8.0;sm_90a+PTX,Ampere compute_100f' >arch/seed
 printf '%s\n' 'a.o: b\ c.h d$$.h "e f" '"'g'" >words/seed
 printf '%s\n' '#include <a.h>' '# include_next "b.h"' '#define C "c.h"' '#include C' '#if __has_include(<d.h>)' \
