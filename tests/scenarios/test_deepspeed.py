@@ -29,11 +29,6 @@ def own_copy(shop):
     return {"PYTHONPATH": os.pathsep.join([str(copy.parent), shop.environment.get("PYTHONPATH", "")])}, copy
 
 
-def claim_version(copy, version):
-    info = copy / "git_version_info_installed.py"
-    info.write_text(f"{info.read_text()}\nversion = {version!r}\n")
-
-
 def row(shop, name="cpu_adam", env=None):
     return shop.row(f"deepspeed.{name}", env=env)
 
@@ -149,7 +144,7 @@ def test_after_an_upgrade_the_report_and_the_loader_give_the_command(prebuilt, n
     assert (refusal.status, refusal.cause, refusal.fix) == ("mismatch", reported["reason"], reported["fix"])
 
 
-CLASHING_BUILDER = """
+TWO_FILE_BUILDER = """
 from .builder import CPUOpBuilder
 class CPUAdamBuilder(CPUOpBuilder):
     NAME = "cpu_adam"
@@ -157,32 +152,25 @@ class CPUAdamBuilder(CPUOpBuilder):
     def absolute_name(self): return "deepspeed.ops.adam.cpu_adam_op"
     def sources(self): return ["first.cpp", "second.cpp"]
 """
+CALLS_ITS_OWN_OVERLOAD = 'int scale(double) { return 2; }\nextern "C" int answer() { return scale(1); }\n'
 FALLBACK = "from deepspeed.ops.op_builder import CPUAdamBuilder as B; print(B().load(verbose=False).__file__)"
 
 
-def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_sources_that_clash_build_separately(prebuilt):
+def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_each_source_means_what_it_does_alone(prebuilt):
     site, copy = own_copy(prebuilt)
-    prebuilt.write(copy / "ops/op_builder/cpu/cpu_adam.py", CLASHING_BUILDER)
+    prebuilt.write(copy / "ops/op_builder/cpu/cpu_adam.py", TWO_FILE_BUILDER)
     comm = copy / "ops/op_builder/cpu/comm.py"
     comm.write_text(comm.read_text() + "\nShareMemCommBuilder.sources = lambda self: ['third.cpp']\n")
-    prebuilt.write(copy / "ops/first.cpp", module_source("cpu_adam") + "typedef int Size;\n")
-    prebuilt.write(copy / "ops/second.cpp", "typedef long Size;\nSize other() { return 1; }\n")
+    prebuilt.write(copy / "ops/first.cpp", module_source("cpu_adam") + "int scale(int) { return 1; }\n")
+    prebuilt.write(copy / "ops/second.cpp", CALLS_ITS_OWN_OVERLOAD)
     prebuilt.write(copy / "ops/third.cpp", module_source("deepspeed_shm_comm"))
     env = {**site, **ON_CPU, **prebuilt.with_ninja()}
     result = prebuilt.execute([sys.executable, "-c", FALLBACK], env).succeeded(REBUILD)
     assert result.stderr.count("just in time") == 1 and str(prebuilt.folder / "jit") in result.stdout
 
-    claim_version(copy, "0.20.3")  # a release whose sources are joined
-    result = prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env)
-    result.succeeded("could not compile first.cpp and others", "compiled first.cpp for", "compiled second.cpp for")
+    prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).succeeded()
     assert "up to date" in prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).stderr
-    assert prebuilt.python("opsbuild.load('deepspeed.cpu_adam').__name__", env).endswith(".cpu_adam")
-
-    dry_run = ["build", "--from", "deepspeed", "cpu_adam", "--dry-run"]
-    assert "joined-" in prebuilt.run(*dry_run, env=env).succeeded().stdout
-    assert "joined-" not in prebuilt.run(*dry_run, env={**env, "OPSBUILD_NO_JOIN": "1"}).succeeded().stdout
-    claim_version(copy, "0.99.0")
-    assert "joined-" not in prebuilt.run(*dry_run, env=env).succeeded().stdout
+    assert prebuilt.python("ctypes.CDLL(opsbuild.load('deepspeed.cpu_adam').__file__).answer()", env) == 2
 
 
 SMALL_CUDA_BUILDER = """

@@ -34,7 +34,7 @@ std::string answer_key(const Json& question, const Machine& machine) {
   }
   Strings variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (search("^(DS_|CUTLASS_|CCL_|NCCL_(HOME|ROOT)|OPSBUILD_NO_JOIN=)", *entry) &&
+    if (search("^(DS_|CUTLASS_|CCL_|NCCL_(HOME|ROOT))", *entry) &&
         !search("^DS_ACCELERATOR=", *entry)) {
       variables.emplace_back(*entry);
     }
@@ -95,7 +95,6 @@ Op read_builder_op(const Json& entry, const std::string& accelerator, const Deep
   op.is_optional = true;
   op.needs_cuda = entry.value("with_cuda", false);
 
-  op.joined = {entry.value("joined", Strings()), entry.value("joined_text", "")};
   op.keeps_unused_libraries = false;  // builders name CUDA's libraries for ops that call none of them
   op.needs = {{"deepspeed", deepspeed.version}, {"accelerator", accelerator}};
   if (entry.value("without_bf16", false)) op.needs["without_bf16"] = "true";

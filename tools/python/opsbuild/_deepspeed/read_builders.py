@@ -21,8 +21,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))  # the command's own copy of the package
 
-from _opsbuild_hook import is_on
-from opsbuild._deepspeed import SUBSTITUTES, joining
+from opsbuild._deepspeed import SUBSTITUTES
 from opsbuild._jit.call import Call, Source, describe_load
 from opsbuild._runtime import installed_deepspeed
 from opsbuild._runtime.fit import version
@@ -33,9 +32,10 @@ _PLACEHOLDER = "deepspeed_not_implemented"
 # Each of these is decided by the plan, has no place among compile flags, or is only for debuggers.
 _DROPPED_ROLES = (*GPU_ARCHS, "debug", "shared", "position", "threads", "standard", "library", "library_folder")
 
-_CUDA_HEADER = re.compile("cuda|cublas|curand|cufile|nccl", re.IGNORECASE)
+_INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+_CUDA_HEADER = re.compile(b"cuda|cublas|curand|cufile|nccl", re.IGNORECASE)
 _DRIVER_CALL = re.compile(rb"\b(cu(?!File)[A-Z]\w*)\s*\(")
-_DRIVER_ERROR_NAME = os.path.join(os.path.dirname(joining.__file__), "driver_error_name.cpp")
+_DRIVER_ERROR_NAME = os.path.join(os.path.dirname(os.path.abspath(__file__)), "driver_error_name.cpp")
 
 # What a builder's complaint mentions, and how to get that.
 _OUTSIDE_PACKAGES = {
@@ -89,13 +89,19 @@ def _pretend_gpus(cuda: str, archs: list[str]) -> None:
 
 
 def _own_text(call: Call) -> bytes:
-    """The sources, and DeepSpeed's headers that they include."""
-    seen: set[str] = set()
+    """The sources, and DeepSpeed's headers that they may include. They say which of CUDA's libraries an op uses."""
     own_dirs = [
         folder for folder in call.header_folders("cc", "nvcc") if folder.startswith(installed_deepspeed.folder())
     ]
-    files = [file for s in call.sources for file in (s.path, *joining.own_headers(s.path, own_dirs, seen))]
-    return b"\n".join(Source(file).content() for file in files)
+    files, texts = [source.path for source in call.sources], []
+    for file in files:  # the list grows meanwhile
+        texts.append(Source(file).content())
+        for name in map(os.fsdecode, _INCLUDE.findall(texts[-1])):
+            places = (os.path.normpath(os.path.join(folder, name)) for folder in (os.path.dirname(file), *own_dirs))
+            header = next(filter(os.path.isfile, places), None)
+            if header and header not in files:
+                files.append(header)
+    return b"\n".join(texts)
 
 
 def _explain(builder: Any, error: Exception, printed: str) -> dict[str, str]:
@@ -191,15 +197,11 @@ class _BuilderReader:
                 call, without_bf16 = for_newer, False
         lowest = lowest_arch(call, self._archs[0])
         sources = [source.path for source in call.sources]
-        joins = installed_deepspeed.release().sources_can_be_joined and not is_on("OPSBUILD_NO_JOIN")
-        joined, joined_text = joining.join(
-            sources if joins else [], call.header_folders("cc", "nvcc"), installed_deepspeed.folder()
-        )
         with_cuda = call.has_gpu_code or (
             call.with_cuda
             and (
                 not self._sources_decide
-                or any(map(_CUDA_HEADER.search, joining.included_names(text.decode(errors="replace"))))
+                or any(map(_CUDA_HEADER.search, _INCLUDE.findall(text)))
             )
         )
         unwanted = ["cudart"] if with_cuda else ["cudart", "cublas", "curand"]
@@ -212,8 +214,6 @@ class _BuilderReader:
             unwanted.append("curand")
         return {
             "sources": sources,
-            "joined": joined,
-            "joined_text": joined_text,
             "include_dirs": call.header_folders("cc", "nvcc"),
             "cxx_flags": _own_flags(call.flags("cc")),
             "nvcc_flags": _own_flags(call.flags("nvcc")),

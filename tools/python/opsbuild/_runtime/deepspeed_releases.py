@@ -5,10 +5,6 @@ _scripts/describe.py runs this file by its path and passes the answers to the co
 
 import re
 
-# Joining rests on how DeepSpeed formats its C++ (see _deepspeed/joining.py). Add a release only once
-# tests/with_deepspeed/run.sh has passed with it.
-_TESTED_WITH_JOINED_SOURCES = ("0.20.3", "0.20.4")
-
 
 class Release:
     def __init__(self, version: str) -> None:
@@ -20,4 +16,3 @@ class Release:
         self.falls_back_to_cpu = number >= (0, 14, 1)
         # Earlier ones compile a CPU optimizer in one form where there is CUDA, and in another where there is none.
         self.has_one_form_of_each_op = number >= (0, 14, 3)
-        self.sources_can_be_joined = version in _TESTED_WITH_JOINED_SOURCES
