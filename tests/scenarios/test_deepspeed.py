@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from deepspeed_jobs import DEEPSPEED, OBJECTS, run_on_bare_node, train_on_two_ranks
+from projects import MODULE
 from workshop import KERNEL, module_source
 
 pytestmark = pytest.mark.real_torch
@@ -186,12 +187,18 @@ class QuantizerBuilder(CUDAOpBuilder):
         self.enable_bf16 = "7.5" not in __import__("os").environ["TORCH_CUDA_ARCH_LIST"]
         return arguments
 """
+CALLS_WITH_BF16 = """
+import torch
+from deepspeed.ops.op_builder import QuantizerBuilder
+for dtype in (torch.float16, torch.bfloat16):
+    print(QuantizerBuilder().load().answer(torch.ones(1, dtype=dtype))[0])
+"""
 
 
 def test_a_cuda_op_that_lost_its_bf16_to_an_old_gpu_is_not_served_to_newer_ones(shop, fake_driver):
     site, copy = own_copy(shop)
     shop.write(copy / "ops/op_builder/quantizer.py", SMALL_CUDA_BUILDER)
-    shop.write(copy / "ops/module.cpp", module_source("quantizer"))
+    shop.write(copy / "ops/module.cpp", "#define ANSWER 42\n" + MODULE.replace("METH_NOARGS", "METH_O"))
     shop.write(copy / "ops/kernel.cu", KERNEL + '#ifdef BF16_AVAILABLE\nextern "C" void with_bf16() {}\n#endif\n')
     build = ["build", "--from", "deepspeed", "quantizer"]
     old, new = fake_driver("7.5"), fake_driver("9.0")
@@ -199,16 +206,16 @@ def test_a_cuda_op_that_lost_its_bf16_to_an_old_gpu_is_not_served_to_newer_ones(
     shop.run(*build, "--arch", "7.5;9.0", env=site).succeeded("leaves bf16 out of `deepspeed.quantizer`", '"9.0"`')
     refused = row(shop, "quantizer", {**site, **new})
     assert refused["status"] == "mismatch" and "bf16" in refused["reason"] and '--arch "9.0"' in refused["fix"]
+    on_cuda = {"DS_ACCELERATOR": "cuda", **site}
+    result = run_on_bare_node(shop.prefix, "-c", CALLS_WITH_BF16, **on_cuda)
+    result.said("opsbuild: deepspeed.quantizer is served from", "`quantizer.answer` cannot take bf16", "use fp16")
+    assert result.status == 1 and result.stdout.endswith("42\n")
 
     # With no GPU and no --arch the list is torch's, which begins at 7.5. That one is dropped, rather than bf16.
     assert "bf16" not in shop.run(*build, env=site).succeeded().stderr
     for gpu, has_bf16 in ((old, False), (new, True)):
         library = Path(row(shop, "quantizer", {**site, **gpu})["library"]).read_bytes()
         assert (b"with_bf16" in library) == has_bf16
-
-    load = "from deepspeed.ops.op_builder import QuantizerBuilder; QuantizerBuilder().load()"
-    on_cuda = {"DS_ACCELERATOR": "cuda", **site}
-    run_on_bare_node(shop.prefix, "-c", load, **on_cuda).succeeded("opsbuild: deepspeed.quantizer is served from")
 
 
 GDS_SOURCE = """#include <cuda.h>

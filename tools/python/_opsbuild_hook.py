@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_LAUNCHER = "deepspeed.launcher.multinode_runner"
+
 # A module, and the functions of ours that are called with it once it has run.
 _PATCHES = {
     "torch": [("opsbuild._jit.stand_ins", "patch_lookups")],
@@ -25,6 +27,7 @@ _PATCHES = {
     "op_builder.builder": [("opsbuild._deepspeed.hook", "patch_builder")],  # wins when a checkout is on sys.path
     "deepspeed.accelerator.cpu_accelerator": [("opsbuild._deepspeed.hook", "patch_cpu_accelerator")],
     "deepspeed": [("opsbuild._deepspeed.hook", "patch_installed_ops")],
+    _LAUNCHER: [("opsbuild._deepspeed.launcher", "patch_runners")],
 }
 
 
@@ -39,7 +42,7 @@ class _Finder:
         self._finding: set[str] = set()  # another hook may ask all finders in turn, as this one does
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name not in _PATCHES or name in self._finding or is_on("OPSBUILD_DISABLE"):
+        if name not in _PATCHES or name in self._finding or (is_on("OPSBUILD_DISABLE") and name != _LAUNCHER):
             return None
         self._finding.add(name)
         try:
@@ -127,9 +130,18 @@ def _is_wanted() -> bool:
     return any(os.path.isdir(f"{folder}/opsbuild_prefix") for folder in (*sys.path, environment))
 
 
+def _is_deepspeeds_launcher() -> bool:
+    program = os.path.basename("".join(getattr(sys, "argv", [])[:1]))
+    return program in ("deepspeed", "ds") or "deepspeed.launcher.runner" in getattr(sys, "orig_argv", ())
+
+
 def start() -> None:
-    is_running = any(isinstance(finder, _Finder) for finder in sys.meta_path)
-    if not is_running and not is_on("OPSBUILD_DISABLE") and _is_wanted():
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    if is_on("OPSBUILD_DISABLE") or not _is_wanted():
+        if _is_deepspeeds_launcher() and any(name.startswith("OPSBUILD_") for name in os.environ):
+            sys.meta_path.insert(0, _Finder())  # the other nodes must hear of these variables all the same
+    else:
         sys.meta_path.insert(0, _Finder())
         sys.meta_path.append(_LastFinder())
         if os.path.isdir(os.environ.get("OPSBUILD_RUN", "")):

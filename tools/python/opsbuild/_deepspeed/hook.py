@@ -9,6 +9,7 @@ import importlib
 import os
 import sys
 import threading
+from types import BuiltinFunctionType
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import opsbuild
@@ -90,6 +91,30 @@ def _is_offered(op: str) -> bool:
         return False
 
 
+def _refusing_bf16(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        bf16 = sys.modules["torch"].bfloat16
+        if any(getattr(given, "dtype", None) is bf16 for given in (*args, *kwargs.values())):
+            command = installed_deepspeed.build_command(op, "cuda")
+            raise TypeError(
+                f"`{op}.{function.__name__}` cannot take bf16, which DeepSpeed leaves out when it builds for a GPU "
+                f"below 8.0\nhint: use fp16, or show the job only newer GPUs and run `{command}` there"
+            )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+def _open(op: str, prefix: str, record: Record) -> Any:
+    """Without its bf16 code, a kernel of DeepSpeed's does nothing for such a tensor, and returns unwritten memory."""
+    module = loader.open_build(prefix, record).op
+    for name, value in list(vars(module).items()) if record["needs"].get("without_bf16") else []:
+        if isinstance(value, BuiltinFunctionType):
+            setattr(module, name, _refusing_bf16(op, value))
+    return module
+
+
 def _serve(op: str) -> Any:
     with _lock:
         key = (op, installed_deepspeed.accelerator())
@@ -100,7 +125,7 @@ def _serve(op: str) -> Any:
 
                 _modules[key] = ADAPTERS[op](opsbuild.load(record["name"]))
             else:
-                _modules[key] = loader.open_build(prefix, record).op
+                _modules[key] = _open(op, prefix, record)
             _serving.say_served(installed_deepspeed.OP_PREFIX + op, _modules[key].__file__)
         return _modules[key]
 

@@ -198,11 +198,7 @@ class _BuilderReader:
         lowest = lowest_arch(call, self._archs[0])
         sources = [source.path for source in call.sources]
         with_cuda = call.has_gpu_code or (
-            call.with_cuda
-            and (
-                not self._sources_decide
-                or any(map(_CUDA_HEADER.search, _INCLUDE.findall(text)))
-            )
+            call.with_cuda and (not self._sources_decide or any(map(_CUDA_HEADER.search, _INCLUDE.findall(text))))
         )
         unwanted = ["cudart"] if with_cuda else ["cudart", "cublas", "curand"]
         # Linking libcuda makes an op need a driver just to load.

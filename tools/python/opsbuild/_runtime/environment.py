@@ -50,10 +50,15 @@ def default_prefixes() -> list[str]:
     return [default, *filter(os.path.isdir, [packed])]
 
 
+def named_prefixes() -> list[str]:
+    """The entries of OPSBUILD_PREFIX, as absolute paths."""
+    entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
+    return [_absolute(entry) for entry in entries if entry]
+
+
 def searched_prefixes() -> list[str]:
     """The entries of OPSBUILD_PREFIX, then the default ones."""
-    entries = [clean_value(entry) for entry in variable("OPSBUILD_PREFIX").split(":")]
-    named = prefixes_under_test or [_absolute(entry) for entry in entries if entry]
+    named = prefixes_under_test or named_prefixes()
     return list(dict.fromkeys([*named, *default_prefixes()]))
 
 
