@@ -4,7 +4,7 @@
 #
 #   srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 slurm-prolog.sh fused_adam cpu_adam || exit
 #
-# With no names it wants all the bundled ops. Prolog= in slurm.conf passes neither arguments nor a PATH, and a failure
+# With no names it checks all the prefix's ops. Prolog= in slurm.conf passes neither arguments nor a PATH, and a failure
 # there drains the node. So give it a script of its own, with the command in the jobs' environment and their ops:
 #
 #   OPSBUILD=/opt/venv/bin/opsbuild exec /opt/slurm-prolog.sh deepspeed.cpu_adam

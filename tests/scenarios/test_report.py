@@ -80,7 +80,8 @@ def test_it_writes_nothing_but_its_output(shop):
 
 def test_strict_passes_only_when_every_op_is_ready(built):
     built.run(*built.arguments("report", "--strict")).succeeded()
-    built.run("report", "--no-cuda", "--strict").failed(["`cpu_adam`", "not ready"], "the report")
+    built.ops(demo=plain_source(), other=plain_source())
+    built.run(*built.arguments("report", "--strict")).failed(["`other`", "not ready"], "the report")
 
 
 def test_rows_are_the_manifests_ops_and_then_the_prefixs(built):

@@ -38,13 +38,24 @@ Exit run_report(const Options& options) {
                     source->known_ops() != nullptr ? "the manifest or the prefix" : resolution.catalog.description,
                     report.rows);
   }
+  // Whoever names a prefix or a source expects ops there, whatever else is installed.
+  const bool names_a_prefix = !options.prefix.empty() || !variable("OPSBUILD_PREFIX").empty();
+  if (!report.has_ops() && resolution.catalog.is_default && !names_a_prefix)
+    report.packages = find_built_packages(platform);
   show_report(report, options);
   if (!options.strict) return Exit::good;
   if (resolution.source_problem) throw Error(*resolution.source_problem);
+  if (report.is_empty()) {
+    throw Error({fmt::format("nothing is ready, because {} holds no ops", report.prefix.string()),
+                 "install the pack, name the prefix in OPSBUILD_PREFIX, or run `opsbuild build`"});
+  }
 
   Strings not_ready;
   for (const Row& row : report.rows) {
-    if (row.applies && row.status != Status::ready) not_ready.push_back(row.name);
+    if (row.applies && !row.is_unrequested && row.status != Status::ready) not_ready.push_back(row.name);
+  }
+  for (const BuiltPackage& package : report.packages) {
+    if (package.problem) not_ready.push_back(package.name);
   }
   if (not_ready.empty()) return Exit::good;
   print_error({fmt::format("{} {} not ready", name_list(not_ready), not_ready.size() == 1 ? "is" : "are"),

@@ -1,12 +1,18 @@
 #include "pipeline/building.hpp"
 
 #include "compile/standard.hpp"
+#include "prefix/publish.hpp"
 
 namespace opsbuild {
 
 BuildResult build_selection(const Source& source, const Resolution& resolution, const Prefix& prefix,
                             const BuildOptions& options) {
   BuildResult result = build_ops(resolution.plan, resolution.machine, resolution.host, prefix, options);
+  // Later reports pass over a bundled op of which the prefix knows nothing.
+  for (const OpPlan& op : resolution.plan.ops) {
+    if (resolution.catalog.is_default && op.skip && op.applies && prefix.read_records(op.op.name).empty())
+      record_failure(op.op.name, *op.skip, "skipped: " + op.skip->cause + "\n", prefix);
+  }
   source.record_selection(resolution.selection, result.made(), resolution.machine, prefix);
   return result;
 }

@@ -20,6 +20,15 @@ void point_to_other_prefixes(Report& report) {
   }
 }
 
+// A bundled op has a row only because no source was chosen. One that was built, or that failed, is not `missing`.
+void mark_unrequested(const Resolution& resolution, std::vector<Row>& rows) {
+  const Strings offered = resolution.catalog.is_default ? resolution.catalog.names() : Strings();
+  for (Row& row : rows) {
+    row.is_unrequested =
+        row.status == Status::missing && has_item(offered, row.name) && !has_item(resolution.request.ops, row.name);
+  }
+}
+
 }  // namespace
 
 Report make_report(const Resolution& resolution, const NamedPrefix& where) {
@@ -32,6 +41,7 @@ Report make_report(const Resolution& resolution, const NamedPrefix& where) {
                 .cuda_problem = request.targets.arch_problem ? request.targets.arch_problem : machine.toolkit.problem,
                 .source_problem = machine.torch.problem ? std::nullopt : resolution.source_problem};
   add_compatibility(report.rows, listing.ops, {machine, resolution.targets, resolution.libraries});
+  mark_unrequested(resolution, report.rows);
   if (request.purpose == Purpose::report) point_to_other_prefixes(report);
   return report;
 }

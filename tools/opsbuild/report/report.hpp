@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "report/packages.hpp"
 #include "report/verdict.hpp"
 
 namespace opsbuild {
@@ -12,8 +13,12 @@ struct Report {
   fs::path prefix;
   Machine machine;
   std::vector<Row> rows;
-  std::optional<Problem> cuda_problem;    // why no CUDA code can be built: the toolkit, or TORCH_CUDA_ARCH_LIST
-  std::optional<Problem> source_problem;  // why `--from` gave no ops, unless torch is at fault
+  std::optional<Problem> cuda_problem;      // why no CUDA code can be built: the toolkit, or TORCH_CUDA_ARCH_LIST
+  std::optional<Problem> source_problem;    // why `--from` gave no ops, unless torch is at fault
+  std::vector<BuiltPackage> packages = {};  // looked for only where there are no ops
+
+  bool has_ops() const { return !std::ranges::all_of(rows, &Row::is_unrequested); }
+  bool is_empty() const { return !has_ops() && packages.empty(); }
 };
 
 enum class Colours { off, on };

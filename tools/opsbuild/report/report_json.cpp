@@ -79,6 +79,7 @@ Object row_json(const Row& row) {
                                       {"library", or_null(row.library)}},
                                      row.problem);
   if (row.orphan) json["orphan"] = true;
+  if (row.is_unrequested) json["unrequested"] = true;
   json["last_failure"] = nullptr;
   if (row.last_failure)
     json["last_failure"] = with_problem<Object>({{"log", row.last_failure->log.string()}}, row.last_failure->problem);
@@ -94,6 +95,8 @@ std::string report_json(const Report& report) {
                  {"machine", machine_json(report)},
                  {"ops", Object::array()}};
   for (const Row& row : report.rows) json["ops"].push_back(row_json(row));
+  for (const BuiltPackage& package : report.packages)
+    json["packages"].push_back(with_problem<Object>({{"name", package.name}}, package.problem));
   return json.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";
 }
 

@@ -8,7 +8,13 @@ namespace {
 
 class TextReport {
  public:
-  TextReport(const Report& report, Colours colours) : report_(report), machine_(report.machine), colours_(colours) {}
+  TextReport(const Report& report, Colours colours) : report_(report), machine_(report.machine), colours_(colours) {
+    // Where there is nothing else, the bundled ops show what could be built.
+    const bool shows_all = report.is_empty();
+    for (const Row& row : report.rows) {
+      if (shows_all || !row.is_unrequested) rows_.push_back(row);
+    }
+  }
 
   std::string write() {
     rule();
@@ -49,10 +55,10 @@ class TextReport {
 
   void write_table() {
     size_t width = 24;
-    for (const Row& row : report_.rows) width = std::max(width, row.name.size() + 3);
+    for (const Row& row : rows_) width = std::max(width, row.name.size() + 3);
     text_ += dotted("op name", 7, width) + "installed .. compatible .. status\n";
     rule();
-    for (const Row& row : report_.rows) {
+    for (const Row& row : rows_) {
       const bool installed = row.status == Status::ready || row.status == Status::stale;
       const auto cell = [&](bool good, const std::string& word, size_t cell_width) {
         const std::string shown = good ? word : "[NO]";
@@ -66,7 +72,7 @@ class TextReport {
   // Ops with the same cause share a paragraph.
   void write_problems() {
     std::vector<std::pair<Problem, std::string>> problems;
-    for (const Row& row : report_.rows) {
+    for (const Row& row : rows_) {
       if (row.problem && row.status != Status::failed) problems.emplace_back(*row.problem, row.name);
       if (row.orphan) problems.emplace_back(*row.orphan, row.name);
       if (row.obstacle && row.status != Status::missing && !is_machine_problem(*row.obstacle)) {
@@ -121,6 +127,8 @@ class TextReport {
     line("torch version", torch.version, torch.problem);
     line("torch cuda version", torch.cuda);
     line("torch hip version", torch.hip);
+    for (const BuiltPackage& package : report_.packages)
+      line("package " + package.name, "built from source, and fits this torch", package.problem);
     line("deepspeed install path", python_list(deepspeed.root));
     line("deepspeed info",
          has_deepspeed ? join({deepspeed.version, deepspeed.git_hash, deepspeed.git_branch}, ", ") : "",
@@ -128,7 +136,7 @@ class TextReport {
     line("deepspeed wheel compiled w.",
          has_deepspeed ? fmt::format("torch {}, cuda {}", deepspeed.wheel_torch, deepspeed.wheel_cuda) : "");
     const auto is_deepspeeds = [](const Row& row) { return row.name.starts_with(kDeepSpeedOps); };
-    if (has_deepspeed && !report_.source_problem && std::ranges::none_of(report_.rows, is_deepspeeds)) {
+    if (has_deepspeed && !report_.source_problem && std::ranges::none_of(rows_, is_deepspeeds)) {
       text_ += "  hint: DeepSpeed will compile its ops in each job; `opsbuild build --from deepspeed` does it now\n";
     }
   }
@@ -163,6 +171,7 @@ class TextReport {
   const Report& report_;
   const Machine& machine_;
   Colours colours_;
+  std::vector<Row> rows_;
   std::string text_;
   std::vector<Problem> told_;
 };

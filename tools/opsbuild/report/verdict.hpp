@@ -27,6 +27,7 @@ struct Row {
   std::optional<Failure> last_failure;
   bool compatible = false;
   bool applies = true;
+  bool is_unrequested = false;      // a bundled op that nobody has named or tried to build
   std::optional<Problem> obstacle;  // why it is not compatible
 };
 
