@@ -55,7 +55,8 @@ except RuntimeError:
 print([load("twice", [file], extra_cflags=["-DANSWER=1"]).answer()[0] for file in ("module.cpp", "v2/module.cpp")])"""
     shop.write(shop.folder / "v2/module.cpp", MODULE.replace("ANSWER,", "2,"))
     run = ["--no-cuda", "--", sys.executable, "-c", code]
-    result = shop.run("run", *run, env=shop.with_ninja()).succeeded("error: `broken` failed to build", "built `twice`")
+    result = shop.run("run", *run, env=shop.with_ninja())
+    result.succeeded("warning: `broken` failed to build", "built `twice`")
     assert result.stdout == "[1, 2]\n"
     shop.write(shop.folder / "module.cpp", MODULE.replace("ANSWER,", "ANSWER + 10,"))
     result = shop.run("run", "--strict", *run, env=shop.with_ninja())

@@ -270,14 +270,19 @@ target_link_libraries(demo CUDA::cudart CUDA::cuda_driver)
     assert gpu_code_in(shop.folder / "b/libdemo.so") == ["sm_86"]
 
 
-# With no index, a build that asked for a torch of its own would fail. Importing the user's brings setuptools along.
+# With no index, a build that asked for a torch of its own would fail. The user's comes with what it requires.
 ISOLATED = {
     "pyproject.toml": '[build-system]\nrequires = ["torch>=1"]\nbuild-backend = "backend"\nbackend-path = ["."]\n',
-    "backend.py": """import importlib.util
+    "backend.py": """import importlib.metadata, importlib.util
 assert importlib.util.find_spec("pytest") is None, "this is not isolated"
-import torch
+import jinja2, markupsafe, sys
+sys.path.append("old/_vendor")
+import torch, typing_extensions
+assert importlib.util.find_spec("einops") is None, "torch does not require that"
+assert importlib.metadata.version("sympy") and not list(importlib.metadata.distributions(name="einops"))
 from setuptools.build_meta import *
 """,
+    "old/_vendor/typing_extensions.py": "raise ImportError('this copy is too old')",
     "MANIFEST.in": "include backend.py\n",
 }
 
@@ -295,6 +300,12 @@ def test_an_isolated_build_gets_the_users_torch(shop, words):
     project = Project(shop, files=ISOLATED)
     project.run("--", sys.executable, "-m", *words, env={"PIP_NO_INDEX": "1"}).succeeded("built `demo._C`")
     assert project.answer(folder=project.unpacked()) == 42
+
+
+def test_an_isolated_build_cannot_import_the_users_other_packages(shop):
+    project = Project(shop, files=ISOLATED, before="import einops")
+    result = project.run("--", *PIP, "wheel", "--no-deps", "--no-index", "-w", "dist", ".")
+    assert result.said("No module named 'einops'", "`einops`, which is installed", "--no-build-isolation").status == 1
 
 
 @pytest.mark.parametrize("installer", [["pip", "install"], ["uv", "pip", "install"]], ids=lambda words: words[0])

@@ -203,15 +203,15 @@ def test_a_projects_own_debug_flag_stays(shop, env):
     assert "-g that Python" not in project.result.stderr
 
 
-def test_a_missing_symbol_is_a_warning(shop):
+def test_a_missing_symbol_is_a_warning_unless_it_is_torchs(shop):
     hosts = project_of(shop, 'extern "C" int host_api();\n' + probe("host_api()", is_module=True), "hosts")
     assert any("host_api" in line for line in warnings_in(hosts.run("--strict").succeeded()))
     assert hosts.library("demo").exists()
 
     torchs = project_of(shop, "namespace at { int removed(); }\n" + probe("at::removed()", is_module=True), "torchs")
-    assert any("removed" in line for line in warnings_in(torchs.run().succeeded()))
+    assert any("removed" in line for line in warnings_in(torchs.run("--no-check").succeeded()))
     assert torchs.library("demo").exists()
-    assert torchs.run("--strict").said("removed").status == 1
+    assert torchs.run().said("error: `demo` is built, but does not load", "removed").status == 1
 
 
 def test_a_cache_that_fills_up_stops_no_build(shop):

@@ -266,18 +266,18 @@ class CommandLine {
   void add_run() {
     CLI::App& run = add("run", "Run a command, such as pip install, and do every extension build in it", run_run);
     add_words(run, "COMMAND", options_.command, "The command, after `--`")->required();
-    run.add_flag("--strict", options_.strict, "Exit 1 if a build fails, or none is seen");
+    run.add_flag("--strict", options_.strict, "Exit 1 also if an optional build fails, or none is seen");
     run.add_flag("--json", options_.json, "With --dry-run: print JSON");
-    run.footer("The exit status is the command's.");
+    run.footer("The exit status is the command's, or 1 if an extension is missing or cannot work.");
     add_prefix(run);
     run.remove_option(run.get_option("--torch"));
-    add_building(run, "Let --strict pass a library that lacks a symbol of torch's");
+    add_building(run, "Only warn of an extension that is missing or may not work");
   }
 
   void add_report() {
     CLI::App& report =
         add("report", "Say what is installed, whether it fits here, and whether it could be built", run_report);
-    add_words(report, "OP", options_.ops, "Ops to list [all in the manifest and the prefix]");
+    add_words(report, "OP", options_.ops, "Ops to list [all in the prefix and in a named manifest]");
     add_manifest(report);
     add_prefix(report);
     add_from(report);

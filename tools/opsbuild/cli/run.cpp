@@ -2,6 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/report_output.hpp"
+#include "session/torches.hpp"
 #include "support/console.hpp"
 #include "support/signals.hpp"
 
@@ -21,7 +22,26 @@ void announce_nothing_seen(const Options& options, const Outcome& outcome) {
   options.strict ? print_error(problem) : print_warning(problem);
 }
 
-// Returns whether --strict is content.
+// Returns false if any of it is an error. Under a command that has succeeded, only what fails `run` is called one.
+bool announce_what_is_wrong(const Tally& tally, const Options& options, const Outcome& outcome) {
+  bool is_good = true;
+  const auto tell = [&](Problem problem, bool is_defect, bool is_error) {
+    if (is_defect && !is_error && !options.no_check) problem.fix += ". To take the result as it is, add --no-check";
+    is_error |= is_defect && !options.no_check;
+    is_error ? print_error(problem) : print_warning(problem);
+    is_good &= !is_error;
+  };
+  for (const Problem& defect : tally.defects) tell(defect, true, false);
+  for (const auto& [problem, names] : group_by_cause(tally.failures)) {
+    const bool is_lost =
+        std::ranges::any_of(names, [&](const std::string& name) { return has_item(tally.lost, name); });
+    tell(problem.after(name_list(names) + " failed to build: "), is_lost, options.strict || !outcome.ok());
+  }
+  if (tally.replaced_torch) tell(*tally.replaced_torch, false, true);
+  return is_good;
+}
+
+// Returns whether a success of the command is one of `run` too.
 bool announce(const Tally& tally, const Session& session, const Options& options, const Outcome& outcome) {
   const Machine& machine = session.machine();
   for (const std::string& repair : tally.repairs) print_note("note: " + repair);
@@ -33,13 +53,10 @@ bool announce(const Tally& tally, const Session& session, const Options& options
         "note: no GPU is visible, and no CUDA code was built; if the package has some, name your GPUs with --arch");
   }
   for (const std::string& line : tally.lines) print_note("opsbuild: " + line);
-  for (const auto& [problem, names] : group_by_cause(tally.failures))
-    print_error(problem.after(name_list(names) + " failed to build: "));
   // A build that was stopped has left no event.
   if (tally.saw_nothing() && outcome.our_signal == 0) announce_nothing_seen(options, outcome);
-  const std::optional<Problem> replaced = tally.lines.empty() ? std::nullopt : session.replaced_torch();
-  if (replaced) print_error(*replaced);
-  return !tally.saw_nothing() && tally.failures.empty() && !tally.is_unfit && !replaced;
+  const bool is_whole = announce_what_is_wrong(tally, options, outcome);
+  return is_whole && !(options.strict && (tally.saw_nothing() || tally.has_failed_inner_run));
 }
 
 }  // namespace
@@ -51,7 +68,8 @@ Exit run_run(const Options& options) {
   if (!outcome.start_error.empty())
     throw Error({fmt::format("`{}` {}", options.command[0], outcome.ending()), "check that program"});
 
-  const Tally tally = add_up(read_events(session->folder()));
+  Tally tally = add_up(read_events(session->folder()));
+  if (!options.dry_run) judge_torches(session->machine(), tally);
   session->finish(tally);
   if (options.dry_run) show_planned(tally.plan, options);
   const bool is_content = announce(tally, *session, options, outcome);
@@ -59,7 +77,7 @@ Exit run_run(const Options& options) {
   if (outcome.signal != 0) die_of(outcome.signal);
   // A dry run stops the command at its first build.
   if (options.dry_run && !tally.plan.empty()) return tally.failures.empty() ? Exit::good : Exit::failed;
-  return outcome.ok() && options.strict && !is_content ? Exit::failed : static_cast<Exit>(outcome.exit_status);
+  return outcome.ok() && !is_content ? Exit::failed : static_cast<Exit>(outcome.exit_status);
 }
 
 }  // namespace opsbuild

@@ -31,6 +31,11 @@ bool follows_this_cpu(const Invocation& invocation) {
   return has_text(join(invocation.values(Role::cpu), " "), "=native");
 }
 
+Invocation without_native_cpu(const Invocation& invocation) {
+  return invocation.rewritten(
+      [](const Option& option) { return option.role != Role::cpu || !has_text(option.value, "=native"); });
+}
+
 bool makes_relocatable_device_code(const Invocation& invocation) {
   return invocation.has(Role::device_compile) || invocation.last(Role::relocatable) == "true";
 }

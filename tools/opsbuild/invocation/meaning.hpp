@@ -14,6 +14,7 @@ Invocation with_standard(const Invocation& invocation, int standard);
 Strings instruction_set_flags(const Invocation& invocation);
 // Whether they follow the CPU on which the compiler runs, as -march=native does.
 bool follows_this_cpu(const Invocation& invocation);
+Invocation without_native_cpu(const Invocation& invocation);
 
 // Whether it makes code that needs a device link.
 bool makes_relocatable_device_code(const Invocation& invocation);

@@ -56,14 +56,32 @@ std::vector<protocol::Event> read_events(const fs::path& folder) {
 Tally add_up(const std::vector<protocol::Event>& events) {
   Tally tally;
   std::vector<BuildLine> lines;
+  std::vector<std::pair<Problem, std::string>> unfit;
+  std::optional<Problem> made_up;
   for (const protocol::Event& event : events) {
     const auto is_about_it = [&](const auto& entry) { return entry.second == event.name; };
-    const Happening what = event.what;
-    if (what == Happening::warning || what == Happening::unfit) append_new(tally.warnings, event.problem.problem());
-    if (what == Happening::failed) append_new(tally.failures, {event.problem.problem(), event.name});
     const auto is_its_line = [&](const BuildLine& line) { return line.name == event.name; };
-    if (what == Happening::failed) std::erase_if(lines, is_its_line);  // an extension is built before it is linked
-    if (what == Happening::linked) std::erase_if(tally.failures, is_about_it);
+    const Happening what = event.what;
+    const Problem problem = event.problem.problem();
+    if (what == Happening::warning || what == Happening::made_up) append_new(tally.warnings, problem);
+    if (what == Happening::made_up) made_up = problem;
+    if (what == Happening::unfit) append_new(unfit, {problem, event.name});
+    if (what == Happening::lost) append_new(tally.lost, event.name);
+    if (what == Happening::failed || what == Happening::lost) {
+      append_new(tally.failures, {problem, event.name});
+      std::erase_if(lines, is_its_line);  // an extension is built before it is linked
+    }
+    if (what == Happening::linked) {
+      std::erase_if(tally.failures, is_about_it);
+      std::erase_if(unfit, is_about_it);
+      std::erase(tally.lost, event.name);
+    }
+    // A call needs no such care, because it is served only to a job that asks for the same flags and sources.
+    if (what == Happening::linked && made_up) {
+      append_new(tally.defects, made_up->after("a wrong number may be compiled into the package: "));
+      std::erase(tally.warnings, *made_up);
+    }
+    if (what == Happening::used_torch) tally.torches[event.name] = event.torch;
     if (what == Happening::repaired) append_new(tally.repairs, event.text);
     if (what == Happening::planned) tally.plan.push_back(parse_json(event.text));
     const bool is_built = what == Happening::built || what == Happening::published;
@@ -74,9 +92,10 @@ Tally add_up(const std::vector<protocol::Event>& events) {
     tally.has_published |= what == Happening::published;
     tally.has_gpu_code |= what == Happening::gpu_code;
     tally.has_inner_build |= what == Happening::inner_run;
-    tally.is_unfit |= what == Happening::unfit || (what == Happening::inner_run && !event.text.empty());
+    tally.has_failed_inner_run |= what == Happening::inner_run && !event.text.empty();
   }
   for (const BuildLine& line : lines) append_new(tally.lines, line.text + line.gpus);
+  for (const auto& [problem, name] : unfit) tally.defects.push_back(problem);
   return tally;
 }
 

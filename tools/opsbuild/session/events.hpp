@@ -21,6 +21,10 @@ std::vector<protocol::Event> read_events(const fs::path& folder);
 struct Tally {
   std::vector<Problem> warnings;
   std::vector<std::pair<Problem, std::string>> failures;  // each with the name of what has failed
+  Strings lost;                                           // the names of those that a package needs
+  std::vector<Problem> defects;  // of what was built; with these or with `lost`, the command's success is not true
+  std::optional<Problem> replaced_torch;
+  std::map<std::string, protocol::UsedTorch> torches;  // for the last build of each name
   Strings repairs;
   Strings lines;  // what was built, or left as it was
   Json plan = Json::array();
@@ -28,7 +32,7 @@ struct Tally {
   bool has_gpu_code = false;
   bool has_published = false;
   bool has_inner_build = false;
-  bool is_unfit = false;
+  bool has_failed_inner_run = false;
 
   bool saw_nothing() const { return lines.empty() && failures.empty() && plan.empty() && !has_inner_build; }
 };

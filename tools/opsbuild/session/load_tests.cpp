@@ -32,6 +32,7 @@ void test_libraries(const protocol::TestLibraries& request, Worker& worker) {
     // Nothing but torch can supply a symbol of torch's.
     worker.note(
         {.what = checks && is_torch_cxx_symbol(symbol) ? protocol::Happening::unfit : protocol::Happening::warning,
+         .name = name,
          .problem = protocol::Told::of(
              problem.after(fmt::format("`{}` is built, but does not load by itself here: ", name)))});
   }

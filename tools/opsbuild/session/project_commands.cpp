@@ -45,6 +45,19 @@ std::string with_stable_name(const std::string& path, const Movable& movable) {
   return deepest == movable.end() || depth(*deepest) == 0 ? path : "\n" + deepest->first + path.substr(depth(*deepest));
 }
 
+// The level goes before the project's flags, so a file that is written for one kind of CPU keeps its instructions.
+Invocation with_cpu_level(const Invocation& command, const fs::path& folder, const Strings& level) {
+  const Invocation expanded = expand_option_files(command, folder).invocation;
+  const bool is_native = follows_this_cpu(expanded);
+  const bool is_nvcc = command.dialect() == Dialect::nvcc;
+  if (level.empty() || (is_nvcc && !is_native)) return command;
+  Strings words = (is_native ? without_native_cpu(expanded) : command).words();
+  Strings flags;
+  for (const std::string& flag : level) flags.push_back(is_nvcc ? "-Xcompiler=" + flag : flag);
+  words.insert(words.begin() + 1, flags.begin(), flags.end());
+  return Invocation::of_command(command.dialect(), words);
+}
+
 // The compiler takes the last map that fits, so the deepest folder comes last.
 Strings flags_to_hide(const Movable& movable, Dialect dialect) {
   std::multimap<size_t, std::string> by_length;
@@ -147,6 +160,10 @@ Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& fold
   });
   if (step.language == Language::c && command.last(Role::program) == machine_.compiler.path)
     command = command.with({"-x", "c"});
+  if (Invocation levelled = with_cpu_level(command, folder, targets_.named_cpu_flags); levelled != command) {
+    append_new(notes, "the project's files are compiled for the level of --cpu, unless they name a CPU of their own");
+    command = std::move(levelled);
+  }
   if (step.language != Language::cuda) return command;
   command = without_own_phase(command);
   const Invocation expanded = expand_option_files(command, folder).invocation;

@@ -50,34 +50,47 @@ enum class Happening {
   built,      // `text` says so
   published,  // the same, and it is in the prefix
   failed,
-  linked,    // takes back the failures of compiles that a project only made as a test
+  lost,      // the same, for an extension that its project does not call optional
+  linked,    // takes back what was wrong with an extension, since a project may try again or compile only as a test
   left,      // a build was not taken over, and `text` says why
   repaired,  // `text` says what was changed, which needs no more than a note
   warning,
-  unfit,      // a warning that fails --strict
-  planned,    // in a dry run; `text` is the JSON of the plan
-  gpu_code,   // some was built, and `text` says for which GPUs
-  inner_run,  // another `run` in the command has seen a build, and has told its story itself
+  unfit,       // a library cannot load, whatever prepares the process
+  made_up,     // a warning that a number of a pretended GPU was read
+  used_torch,  // `torch` is what a build is about to use
+  planned,     // in a dry run; `text` is the JSON of the plan
+  gpu_code,    // some was built, and `text` says for which GPUs
+  inner_run,   // another `run` in the command has seen a build, and has told its story itself
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::built, "built"},
                                          {Happening::published, "published"},
                                          {Happening::failed, "failed"},
+                                         {Happening::lost, "lost"},
                                          {Happening::linked, "linked"},
                                          {Happening::left, "left"},
                                          {Happening::repaired, "repaired"},
                                          {Happening::warning, "warning"},
                                          {Happening::unfit, "unfit"},
+                                         {Happening::made_up, "made_up"},
+                                         {Happening::used_torch, "used_torch"},
                                          {Happening::planned, "planned"},
                                          {Happening::gpu_code, "gpu_code"},
                                          {Happening::inner_run, "inner_run"}})
+
+struct UsedTorch {
+  std::string root, version;
+  std::string build_id;  // empty if its libraries are not in `root`
+};
+OPSBUILD_MESSAGE(UsedTorch, root, version, build_id)
 
 struct Event {
   Happening what = Happening::unknown;
   std::string name = {}, text = {};
   Told problem = {};
+  UsedTorch torch = {};
 };
-OPSBUILD_MESSAGE(Event, what, name, text, problem)
+OPSBUILD_MESSAGE(Event, what, name, text, problem, torch)
 
 // The process that asks. Its request is served in its folder and with its variables.
 struct Caller {

@@ -182,19 +182,14 @@ Outcome Session::run(Command command, Stdout output) const {
   return run_in_foreground(command, how);
 }
 
-std::optional<Problem> Session::replaced_torch() const {
-  const Torch now = probe_platform({machine_.python.executable, ""}).torch;
-  if (now.build_id == machine_.torch.build_id && now.version == machine_.torch.version) return std::nullopt;
-  return Problem{fmt::format("the command has replaced torch {}, which the extensions were built against, with {}",
-                             machine_.torch.version, now.version.empty() ? "nothing" : now.version),
-                 "build them again with `--force-reinstall --no-deps`, or put that torch back", Kind::torch_changed};
-}
-
 void Session::finish(const Tally& tally) const {
   const std::string outer = before_.at("OPSBUILD_RUN").value_or("");
-  const bool has_failed = !tally.failures.empty() || tally.is_unfit;
+  const bool has_failed = !tally.failures.empty() || !tally.defects.empty() || tally.has_failed_inner_run;
   if (!outer.empty() && !tally.saw_nothing())
     note_event(outer, {protocol::Happening::inner_run, "", has_failed ? "failed" : ""});
+  for (const auto& [name, torch] : tally.torches) {
+    if (!outer.empty()) note_event(outer, {.what = protocol::Happening::used_torch, .name = name, .torch = torch});
+  }
   if (!tally.has_published || !is_folder(setup_.prefix.prefix.root())) return;
   Request request = setup_.request;
   request.purpose = Purpose::report;

@@ -38,9 +38,7 @@ class Session {
   // The same, for only those that put the hook into a Python.
   void take_hook_out() const;
 
-  // A package's own requirements can make pip replace torch, after the package was built against the earlier one.
-  std::optional<Problem> replaced_torch() const;
-  // Stores the prefix's report, and tells any `run` around this one that it has seen a build.
+  // Stores the prefix's report, and tells any `run` around this one what it has seen.
   void finish(const Tally& tally) const;
 
   const SessionSetup& setup() const { return setup_; }

@@ -34,8 +34,7 @@ std::string answer_key(const Json& question, const Machine& machine) {
   }
   Strings variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (search("^(DS_|CUTLASS_|CCL_|NCCL_(HOME|ROOT))", *entry) &&
-        !search("^DS_ACCELERATOR=", *entry)) {
+    if (search("^(DS_|CUTLASS_|CCL_|NCCL_(HOME|ROOT))", *entry) && !search("^DS_ACCELERATOR=", *entry)) {
       variables.emplace_back(*entry);
     }
   }

@@ -45,6 +45,7 @@ class _Extension:
     link: Callable[[], None] | None = None
     library: str = ""
     is_left: bool = False  # some command of it is not taken over
+    is_linked: bool = False
 
 
 def _is_stock(function: Any) -> bool:
@@ -146,8 +147,13 @@ class _Takeover:
                     self._run.ask(protocol.ExplainLink(link, os.getcwd()))
             except Declined as explained:
                 problem = explained.problem
-            self._run.note("failed", self._current.definition.name, problem=problem)
+            self._note_failure(self._current, problem)
             raise
+
+    def _note_failure(self, extension: _Extension, problem: Told) -> None:
+        """The project may catch the error and go on, so `run` must learn whether the package can do without it."""
+        is_needed = not extension.is_linked and not getattr(extension.definition, "optional", False)
+        self._run.note("lost" if is_needed else "failed", extension.definition.name, problem=problem)
 
     @property
     def _current(self) -> _Extension:
@@ -196,13 +202,13 @@ class _Takeover:
                 shutil.move(place, output)
             elif not _succeeds(command):
                 print(result.log or f"$ {shlex.join(command.words)}", file=sys.stderr)
-                self._run.note("failed", name, problem=result.problem)
+                self._note_failure(extension, result.problem)
                 raise BuildFailed(f"`{name}` failed to build: {session.problem_text(result.problem)}")
         if result.problem.reason:
             self._run.note_left(f"part of the build of `{name}`", "opsbuild's own compile had failed")
             self._run.warn(
                 f"`{name}` was compiled with the project's own flags, because with opsbuild's: {result.problem.reason}",
-                "the build is whole, but --arch may not have had its effect",
+                "the build is whole, but --arch and --cpu may not have had their effect",
             )
 
     def _catch_up(self) -> None:
@@ -220,6 +226,7 @@ class _Takeover:
                     if extension.link:
                         with mock.patch.multiple(self, _is_noting=False, _is_linking=True):
                             extension.link()
+                        extension.is_linked = True
                         self._run.note("linked", extension.definition.name)
                     extension.library = library
                 finally:
@@ -243,13 +250,6 @@ def patch_cpp_extension(module: Any) -> None:
         run = session.building()
         if run is None:
             return original(builder)  # type: ignore[no-any-return]
-        version = str(sys.modules["torch"].__version__)
-        if version != run.facts.torch_version:
-            run.warn(
-                f"an extension is built against torch {version} in {sys.prefix}, and not against the "
-                f"{run.facts.torch_version} of {run.facts.python}",
-                "if that is a build environment, turn isolation off; if it is meant, name it with --python",
-            )
         with run.scratch() as scratch:
             _Takeover(run, builder, module, scratch).build(lambda: original(builder))
 

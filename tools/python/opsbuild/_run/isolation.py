@@ -1,7 +1,8 @@
 """Makes the isolated builds of pip, build and uv use the user's own torch.
 
 Isolation stays on, so a project's other build requirements are installed as usual. Only torch is taken off that list,
-and the isolated Python imports the user's. For uv, which is no Python program, _scripts/torch_stub.py does the first.
+and the isolated Python imports the user's, with the packages that torch requires and no others. For uv, which is no
+Python program, _scripts/torch_stub.py does the first.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from opsbuild._serving import session
 from opsbuild._serving.protocol import Told
 
 _LENDER = "OPSBUILD_RUN_LENDER"  # the Python that pip or build runs in, if that has torch
+_TORCH_NEEDS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_scripts/torch_needs.py")
 _ISOLATED = re.compile(r".*/((pip-)?build-env-[^/]+|builds-v[0-9]+/[^/]+)")
 _TORCH = re.compile(r"\s*torch\s*([\[(<>=!~;@]|$)", re.IGNORECASE)
 
@@ -82,42 +84,85 @@ def isolated_folder() -> str:
 
 
 class _Borrower:
-    """Finds torch in the lender's folders. From then on, what else is missing here is looked for there too."""
+    """Finds torch in the lender's folders, and also what torch requires where the isolated environment lacks it.
+
+    An installer would have put those beside torch. A project that does not name torch gets them once it imports it.
+    """
 
     def __init__(self, run: session.Session) -> None:
         self._run = run
+        self._is_lending = session.project_names_torch()
+        self._lender: dict[str, Any] = {}  # the answer of _scripts/torch_needs.py
 
-    @functools.cached_property
-    def _folders(self) -> list[str]:
-        code = "import json, sys; print(json.dumps([sys.implementation.cache_tag + sys.abiflags, *sys.path[1:]]))"
-        printed = subprocess.check_output([self._run.python, "-c", code], env=self._run.users_environment())
-        python, *folders = json.loads(printed.splitlines()[-1])
-        if python != sys.implementation.cache_tag + sys.abiflags:
+    def _ask_lender(self) -> bool:
+        """Returns False if its packages are for another version of Python."""
+        if not self._lender:
+            self._lender = {"python": ""}  # starting the process may import modules
+            printed = subprocess.check_output([self._run.python, _TORCH_NEEDS], env=self._run.users_environment())
+            self._lender = json.loads(printed.splitlines()[-1])
+        return bool(self._lender["python"] == sys.implementation.cache_tag + sys.abiflags)
+
+    def _find_torch(self) -> ModuleSpec | None:
+        if not self._ask_lender():
             cause = (
                 f"the isolated build runs in another version of Python than {self._run.python}, which has your torch"
             )
             fix = "add --no-build-isolation (for build, --no-isolation)"
             self._run.note("failed", "the project", problem=Told(cause, fix))
             raise ImportError(cause)
-        return list(folders)
+        self._is_lending = True
+        return PathFinder.find_spec("torch", self._lender["folders"])
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "torch":
+        if name == "torch":
+            return self._find_torch()
+        if path is not None or not self._is_lending or not self._ask_lender():
             return None
-        sys.path += [folder for folder in self._folders if folder not in sys.path]
-        return PathFinder.find_spec(name, self._folders)
+        modules, folders = self._lender["modules"], self._lender["folders"]
+        if name in modules.get("torch", ()):
+            return PathFinder.find_spec(name, folders)
+        # A torch with no metadata does not say what it requires.
+        if modules and not any(name in names for names in modules.values()):
+            return None
+        # setuptools adds its own copies of some packages to the end of the path, and those may be too old for torch.
+        own = [folder for folder in sys.path if os.path.basename(folder) != "_vendor"]
+        return PathFinder.find_spec(name, [*own, *folders])
 
     def find_distributions(self, context: Any) -> Any:
         from importlib.metadata import DistributionFinder, MetadataPathFinder
 
-        asked = DistributionFinder.Context(name="torch", path=self._folders) if context.name == "torch" else None
-        return MetadataPathFinder.find_distributions(asked) if asked else []
+        def installed(name: str, folders: list[str]) -> list[Any]:
+            return list(MetadataPathFinder.find_distributions(DistributionFinder.Context(name=name, path=folders)))
+
+        asked = re.sub(r"[-_.]+", "_", context.name or "").lower()
+        if context.path != sys.path or not (self._is_lending or asked == "torch") or not self._ask_lender():
+            return []
+        names = (name for name in self._lender["modules"] if asked in ("", name))
+        lent = (name for name in names if name == "torch" or not installed(name, sys.path))
+        return [found for name in lent for found in installed(name, self._lender["folders"])[:1]]
+
+    def explain_missing_modules(self) -> None:
+        """Whoever has the module installed is puzzled that a build cannot import it."""
+        original = sys.excepthook
+
+        def explain(kind: Any, error: BaseException, traceback: Any) -> None:
+            name = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
+            if name and self._ask_lender() and PathFinder.find_spec(name, self._lender["folders"]):
+                self._run.warn(
+                    f"the isolated build imports `{name}`, which is installed but is not among its requirements",
+                    "add it to the project's build-system.requires, or add --no-build-isolation",
+                )
+            original(kind, error, traceback)
+
+        sys.excepthook = explain
 
 
 def borrow_torch_if_isolated(run: session.Session) -> None:
     if not isolated_folder() and not (_LENDER in os.environ and importlib.util.find_spec("torch") is None):
         return
     run.python = os.environ.get(_LENDER) or run.facts.python
-    sys.meta_path.insert(1, _Borrower(run))  # after the hook's own finder, which asks the others
+    borrower = _Borrower(run)
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), borrower)
+    borrower.explain_missing_modules()
     # A CMake project would have found torch among the isolated environment's packages.
     os.environ.setdefault("Torch_DIR", os.path.join(run.facts.torch, "share/cmake/Torch"))

@@ -12,6 +12,7 @@ from typing import Any, Callable, ClassVar
 
 from opsbuild._serving import session
 from opsbuild._serving.invocation import GPU_ARCHS, Invocation
+from opsbuild._serving.protocol import Told
 
 _FIX = "if the code depends on it, build where the real GPU is visible, or tell the project the true number"
 
@@ -26,8 +27,9 @@ def _told_to_others(truth: Callable[..., Any], pretended: Callable[..., Any]) ->
     return answer
 
 
-def _warn_of_made_up(run: session.Session, name: str, answer: str) -> None:
-    run.warn(f"the command has asked for `{name}` of the GPU that --arch only pretends, and has got {answer}", _FIX)
+def _warn_of_made_up(run: session.Session, name: str, answer: str, what: str = "warning") -> None:
+    cause = f"the command has asked for `{name}` of the GPU that --arch only pretends, and has got {answer}"
+    run.note(what, problem=Told(cause, _FIX))
 
 
 class _Properties:
@@ -54,7 +56,7 @@ class _Properties:
         if name not in self._MADE_UP:
             _warn_of_made_up(self._run, name, "no answer")  # it may go on with a default of its own
             raise AttributeError(f"`opsbuild run --arch` only pretends a GPU, and does not know its `{name}`; {_FIX}")
-        _warn_of_made_up(self._run, name, f"the made-up number {self._MADE_UP[name]}")
+        _warn_of_made_up(self._run, name, f"the made-up number {self._MADE_UP[name]}", "made_up")
         return int(self._MADE_UP[name])
 
 

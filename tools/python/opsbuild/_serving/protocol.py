@@ -27,11 +27,18 @@ class Facts(NamedTuple):
     pretended_gpus: list[int]
 
 
+class UsedTorch(NamedTuple):
+    root: str = ""
+    version: str = ""
+    build_id: str = ""
+
+
 class Event(NamedTuple):
     what: str
     name: str = ""
     text: str = ""
     problem: Told = Told()
+    torch: UsedTorch = UsedTorch()
 
 
 class Caller(NamedTuple):

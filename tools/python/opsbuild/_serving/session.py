@@ -16,9 +16,11 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from opsbuild import _hint_lines
+from opsbuild._runtime import elf
 from opsbuild._runtime.environment import variable
+from opsbuild._runtime.packages import describe_torch
 from opsbuild._runtime.records import Record, parse_stored
-from opsbuild._serving.protocol import Caller, Event, Facts, Told
+from opsbuild._serving.protocol import Caller, Event, Facts, Told, UsedTorch
 
 
 class DryRunEnd(SystemExit):
@@ -57,6 +59,21 @@ def encoded(message: Any) -> bytes:
     return json.dumps(_as_json(message)).encode() + b"\n"
 
 
+def project_names_torch() -> bool:
+    """An installer runs each step of a build in the project's folder."""
+    try:
+        return b"torch" in Path("pyproject.toml").read_bytes().lower()
+    except OSError:
+        return False
+
+
+def _used_torch() -> UsedTorch:
+    torch, build_id = describe_torch(), ""
+    with contextlib.suppress(OSError):
+        build_id = elf.build_id(os.path.join(torch["root"], "lib/libtorch_cpu.so"))
+    return UsedTorch(torch["root"], torch["version"], build_id)
+
+
 class Session:
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -72,9 +89,17 @@ class Session:
         self._hang_up()
 
     def note(self, what: str, name: str = "", text: str = "", problem: Told | None = None) -> None:
+        self._write(Event(what, name, text, problem or Told()))
+
+    def _write(self, event: Event) -> None:
         with contextlib.suppress(OSError):  # a process may outlive the command
-            event = Event(what, name, text, problem or Told())
             Path(self.folder, "events", f"{time.time_ns()}-{os.getpid()}.json").write_bytes(encoded(event))
+
+    def _note_torch(self, name: str) -> None:
+        """`run` checks at its end that the build called `name` still has this torch."""
+        with contextlib.suppress(ImportError):  # torch cannot be lent to this Python
+            if (torch := _used_torch()).version:
+                self._write(Event("used_torch", name, torch=torch))
 
     def warn(self, cause: str, fix: str) -> None:
         self.note("warning", problem=Told(cause, fix))
@@ -84,6 +109,8 @@ class Session:
         self.note("left", text=f"{what} {how}, with opsbuild's toolchain, because {why}")
         if self.facts.is_dry:
             raise DryRunEnd
+        if "torch" in sys.modules or project_names_torch():
+            self._note_torch(what)
 
     def users_environment(self) -> dict[str, str]:
         """For a Python that must have neither the hook nor an installer's isolation."""
@@ -144,6 +171,7 @@ class Session:
 
     def build(self, name: str, request: Any) -> Record:
         """The same for a request to build, at which a dry run ends."""
+        self._note_torch(name)
         try:
             answer = self.ask(request)
         except Declined as declined:
