@@ -2,6 +2,7 @@
 
 import json
 
+from gpu_code import gpu_code_of_library
 from projects import Project
 from workshop import KERNEL, TORCH
 
@@ -91,3 +92,11 @@ def test_run_names_the_gpus_of_the_library_that_the_project_has_linked(shop, mac
         extra_objects=[{archive_with(shop, machine, "sm_80")!r}])]"""
     project = Project(shop, extension, {"own.cu": kernel_named("own") + CALLS_THE_ARCHIVE})
     project.in_place("--arch", "8.0;9.0").succeeded("files compiled, for GPUs 8.0\n")
+
+
+def test_code_for_link_time_optimisation_counts_as_the_device_link_has_made_it(shop):
+    tables = '[op.demo.cuda]\nsources = ["own.cu"]\nnvcc_flags = ["-rdc=true", "-dlto"]'
+    shop.op(files={"own.cu": KERNEL}, tables=tables).build("--arch", "8.0", cuda=True).succeeded()
+    assert gpu_code_of_library(shop.library()) == ["compute_80", "lto_80", "sm_80"]
+    needs = json.loads(shop.record_file().read_text())["needs"]
+    assert (needs["gpu_archs"], needs["ptx_only"]) == (["8.0+PTX"], [])

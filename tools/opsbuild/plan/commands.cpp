@@ -245,7 +245,14 @@ class CompileWriter {
       return true;
     });
     const Invocation start = nvcc_with_host(machine_.toolkit, own, plan_.links).with(usual_nvcc_flags(settings, own));
-    if (!is_call_) return start.with(gencode_flags(archs)).with(own.words());
+    if (!is_call_) {
+      // A compile cannot have -dlto beside -gencode, and asks for that form of code by name.
+      Strings flags;
+      for (const GpuCode& code :
+           codes_of(archs, own.has(Role::link_time_code) ? CodeForm::link_time : CodeForm::machine))
+        flags.push_back(code.flag());
+      return start.with(flags).with(own.without(Role::link_time_code).words());
+    }
     GpuTargets targets = context_.targets.gpus;
     targets.archs = archs;
     return start.with(with_usable_archs(own, targets, machine_, plan_.warnings).words());

@@ -28,8 +28,11 @@ Strings flags_for_device_link(const OpPlan& op, const Settings& settings, Plan& 
   Strings flags;
   for (const Compile& compile : op.compiles) {
     if (compile.language != Language::cuda || !makes_relocatable_device_code(compile.command)) continue;
-    for (const GpuCode& code : codes_in(compile.command)) append_new(flags, code.flag());
-    if (compile.command.has(Role::link_time_code)) append_new(flags, "-dlto");
+    for (GpuCode code : codes_in(compile.command)) {
+      if (code.form() == CodeForm::link_time) append_new(flags, "-dlto");
+      code.name = replace_all(code.name, "lto_", "sm_");  // the link turns such code into machine code
+      append_new(flags, code.flag());
+    }
   }
   if (flags.empty()) return flags;
   append(flags, {"-dlink", "-Xcompiler=-fPIC"});
@@ -132,6 +135,7 @@ void write_device_link(const Invocation& nvcc, const Toolkit& toolkit, Commands&
       links.add("opsbuild.nvlink/" + part, toolkit.home / part);
     }
     links.add("opsbuild.nvlink/nvvm/lib64/libnvvm.so", toolkit.stray_nvvm);
+    if (!toolkit.device_runtime.empty()) links.add("opsbuild.nvlink/lib64/libcudadevrt.a", toolkit.device_runtime);
     argv[0] = "opsbuild.nvlink/bin/nvcc";
   }
   commands.device_object = fmt::format("device-{}.o", hash_words(argv).substr(0, 20));
