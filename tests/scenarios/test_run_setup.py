@@ -308,6 +308,12 @@ def test_an_isolated_build_cannot_import_the_users_other_packages(shop):
     assert result.said("No module named 'einops'", "`einops`, which is installed", "--no-build-isolation").status == 1
 
 
+def test_a_project_that_does_not_require_torch_expects_the_users_packages(shop):
+    files = {**ISOLATED, "backend.py": "import torch, einops\nfrom setuptools.build_meta import *\n"}
+    files["pyproject.toml"] = "# needs torch\n" + files["pyproject.toml"].replace('"torch>=1"', "")
+    Project(shop, files=files).run("--", *PIP, "wheel", "--no-deps", "--no-index", ".").succeeded("built `demo._C`")
+
+
 @pytest.mark.parametrize("installer", [["pip", "install"], ["uv", "pip", "install"]], ids=lambda words: words[0])
 def test_a_wheel_that_was_built_earlier_is_not_reused(shop, installer):
     project = Project(

@@ -1,8 +1,8 @@
 """Makes the isolated builds of pip, build and uv use the user's own torch.
 
 Isolation stays on, so a project's other build requirements are installed as usual. Only torch is taken off that list,
-and the isolated Python imports the user's, with the packages that torch requires and no others. For uv, which is no
-Python program, _scripts/torch_stub.py does the first.
+and the isolated Python imports the user's, with the packages that torch requires. For uv, which is no Python program,
+_scripts/torch_stub.py does the first.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import re
 import subprocess
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable
 
@@ -26,6 +27,7 @@ _LENDER = "OPSBUILD_RUN_LENDER"  # the Python that pip or build runs in, if that
 _TORCH_NEEDS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_scripts/torch_needs.py")
 _ISOLATED = re.compile(r".*/((pip-)?build-env-[^/]+|builds-v[0-9]+/[^/]+)")
 _TORCH = re.compile(r"\s*torch\s*([\[(<>=!~;@]|$)", re.IGNORECASE)
+_BUILD_REQUIREMENTS = re.compile(r"""^\s*requires\s*=\s*\[((?:[^\]"'#]|#.*\n|"[^"]*"|'[^']*')*)\]""", re.MULTILINE)
 
 
 def keep_the_hook(_words: list[str], options: dict[str, Any]) -> None:
@@ -83,15 +85,26 @@ def isolated_folder() -> str:
     return next((found[0] for found in map(_ISOLATED.match, [sys.prefix, *sys.path]) if found), "")
 
 
+def _requires_torch() -> bool:
+    """An installer runs each step of a build in the project's folder."""
+    try:
+        listed = _BUILD_REQUIREMENTS.search(Path("pyproject.toml").read_text(errors="replace"))
+    except OSError:
+        return False
+    return any(map(_TORCH.match, re.findall(r"""["']([^"'\n]*)""", listed[1] if listed else "")))
+
+
 class _Borrower:
     """Finds torch in the lender's folders, and also what torch requires where the isolated environment lacks it.
 
-    An installer would have put those beside torch. A project that does not name torch gets them once it imports it.
+    An installer would have put those beside torch. A project that imports torch without requiring it was written for a
+    build with no isolation, and so gets the lender's other packages too.
     """
 
     def __init__(self, run: session.Session) -> None:
         self._run = run
         self._is_lending = session.project_names_torch()
+        self._is_meant_for_isolation = _requires_torch()
         self._lender: dict[str, Any] = {}  # the answer of _scripts/torch_needs.py
 
     def _ask_lender(self) -> bool:
@@ -122,7 +135,7 @@ class _Borrower:
         if name in modules.get("torch", ()):
             return PathFinder.find_spec(name, folders)
         # A torch with no metadata does not say what it requires.
-        if modules and not any(name in names for names in modules.values()):
+        if modules and self._is_meant_for_isolation and not any(name in names for names in modules.values()):
             return None
         # setuptools adds its own copies of some packages to the end of the path, and those may be too old for torch.
         own = [folder for folder in sys.path if os.path.basename(folder) != "_vendor"]
