@@ -39,7 +39,7 @@ jobs:
         with:
           name: ops
           path: wheels
-      - name: Keep the report and the logs of a failure
+      - name: Keep the report and the notes of a failure
         if: failure()
         uses: actions/upload-artifact@v4
         with:

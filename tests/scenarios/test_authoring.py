@@ -68,7 +68,8 @@ def test_a_terminal_shows_the_running_file_and_little_when_nothing_is_to_do(quic
     (quick.prefix / "report.txt").unlink()
     (line,) = on_a_terminal(quick, env=slow).splitlines()
     assert line.startswith("1 up to date") and line.endswith(str(quick.prefix / "report.txt"))
-    assert (quick.prefix / "report.txt").read_text() == quick.build(env=slow).stdout
+    table = quick.build(env=slow).stdout.partition("General environment info")[0]
+    assert "ready" in table and (quick.prefix / "report.txt").read_text().startswith(table)
 
 
 def test_warnings_in_own_files_are_shown_once_and_again_from_the_cache(quick):

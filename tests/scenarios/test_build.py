@@ -67,8 +67,12 @@ def test_the_library_is_versioned_and_has_no_run_path(built):
 @pytest.mark.real_torch
 def test_a_build_writes_both_reports_and_compile_commands(shop):
     result = shop.op().build("--build-dir", "objects", "--output", "copy.json").succeeded()
-    assert result.stdout == (shop.prefix / "report.txt").read_text()
-    assert (shop.folder / "copy.json").read_text() == (shop.prefix / "report.json").read_text()
+    table = result.stdout.partition("General environment info")[0]
+    assert "ready" in table and (shop.prefix / "report.txt").read_text().startswith(table)
+    (row,), (stored,) = (
+        json.loads(f.read_text())["ops"] for f in (shop.folder / "copy.json", shop.prefix / "report.json")
+    )
+    assert {**stored, "library": str(shop.prefix / stored["library"])} == row
     (entry,) = json.loads((shop.folder / "objects/compile_commands.json").read_text())
     assert entry["file"] == str(shop.manifest.with_name("demo.cpp"))
     assert "-O2" in entry["arguments"] and "-g" not in entry["arguments"]
@@ -102,8 +106,9 @@ def test_a_compile_error_shows_the_first_real_error_and_keeps_the_last_good_buil
     result = built.build().failed(["`demo`", "demo.cpp:2:", "undeclared"], "the log is")
     assert "later" not in result.stderr and "not this" not in result.stderr
     assert built.answer() == 42
-    (row,) = json.loads((built.prefix / "report.json").read_text())["ops"]
-    assert row["status"] == "stale" and row["last_failure"]["log"] in result.stderr
+    (stored,), row = json.loads((built.prefix / "report.json").read_text())["ops"], built.row()
+    assert stored["status"] == "stale" and "undeclared" in stored["last_failure"]["reason"]
+    assert row["last_failure"]["log"] in result.stderr
     with open(row["last_failure"]["log"]) as log:
         assert "later" in log.read()
 

@@ -120,7 +120,7 @@ def test_only_the_same_content_and_flags_are_served(captured):
     assert all("OPSBUILD_NO_JIT" in text and "`opsbuild build" in text for text in said.values())
     for case in ("code/module.cpp", "code/near.h", "my include/far.h"):
         assert f"{case} has changed" in said[case]
-    assert "other/far.h has changed" in said["other include"] and "-DEXTRA=20" in said["flags"]
+    assert "other/far.h has changed" in said["other include"] and "other C++ flags" in said["flags"]
     assert all("opsbuild capture -o" in said[case] for case in ("flags", "library", "text"))
 
 

@@ -46,7 +46,7 @@ def test_rank_race(shop):
     )
     refusal = shop.refusal()
     assert refusal.status == shop.row()["status"] == "failed"
-    assert "the real cause" in refusal.cause and "demo.log" in refusal.fix
+    assert "the real cause" in refusal.cause and "/logs/demo-" in refusal.fix
 
 
 def test_stale_lock(built):

@@ -8,6 +8,8 @@ from projects import MODULE, gpu_code_in
 from quick_workshop import CALLER, READER, given
 from workshop import KERNEL, TORCH, stable_source
 
+from opsbuild._runtime.hidden import hidden_path
+
 
 def test_groups_exclusions_c_and_assembly(quick):
     files = {
@@ -61,7 +63,10 @@ def test_groups_of_architectures_a_device_link_the_driver_and_a_dependency(shop)
     options = {"env": {"CUDA_HOME": None, "LIBRARY_PATH": None}, "before": shop.without_system_toolkits()}
     shop.op(None, files, tables).build("--arch", "8.0", cuda=True, **options).succeeded("1 built", "libcuda.so.1")
     assert gpu_code_in(shop.library()) == ["sm_80", "sm_90a"]
-    assert str(TORCH.parent / "nvidia/nccl/include/nccl.h") in (shop.library().parent / "inputs.json").read_text()
+    assert (
+        hidden_path(str(TORCH.parent / "nvidia/nccl/include")) + "/nccl.h"
+        in (shop.library().parent / "inputs.json").read_text()
+    )
 
 
 def test_a_library_from_a_wheel_brings_its_headers(shop):

@@ -16,6 +16,7 @@ import pytest
 
 from opsbuild import _serving
 from opsbuild._runtime import elf, environment, fit, host, outdated, records
+from opsbuild._serving.invocation import Invocation
 
 TWINS = Path(__file__).parents[1] / "data/twins"
 DATA = {path.stem: json.loads(path.read_text()) for path in TWINS.glob("*.json")}
@@ -78,6 +79,12 @@ def test_how_bytes_are_stored_and_their_checksum(case):
     content = bytes.fromhex(case["hex"])
     assert os.fsencode(records.parse_stored(json.dumps(case["stored"]).encode())) == content
     assert _serving.checksum(content) == case["checksum"]
+
+
+@for_each_case("hidden")
+def test_how_flags_and_folders_are_hidden(case):
+    for words in (case["flags"], case["hidden"]):
+        assert Invocation(case["dialect"], words).hidden().words == case["hidden"]
 
 
 @for_each_case("prefix_search")

@@ -1,5 +1,6 @@
 #include "prefix/record.hpp"
 
+#include "support/hidden.hpp"
 #include "support/json.hpp"
 #include "testing.hpp"
 
@@ -8,7 +9,8 @@ namespace opsbuild {
 TEST_CASE("a record reads back as it was written, and no part of one reads at all") {
   CHECK(rc::check([] {
     Record record = usual_record();
-    record.manifest = *text_of("a\"\\\n\t/{}");
+    record.manifest = hidden_path(*text_of("a\"\\\n\t/{}"));
+    record.module = *text_of("a\"\\\n\t/{}");
     record.operators = *rc::gen::resize(5, rc::gen::container<Strings>(text_of("a:\"")));
     record.checksum = {*rc::gen::arbitrary<uint32_t>(), *rc::gen::arbitrary<uint32_t>()};
     record.published_ns = *rc::gen::nonNegative<int64_t>();

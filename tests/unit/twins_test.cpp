@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "invocation/hidden_flags.hpp"
 #include "support/json.hpp"
 #include "support/process.hpp"
 #include "testing.hpp"
@@ -41,6 +42,16 @@ TEST_CASE("twins: how bytes are stored, and their checksum") {
     CHECK(parse_json(item["stored"].dump()).get<std::string>() == bytes);
     write_file(folder.path() / "file", bytes);
     CHECK(checksum_file(folder.path() / "file").value().text() == item["checksum"].get<std::string>());
+  }
+}
+
+TEST_CASE("twins: how flags and folders are hidden") {
+  const Json data = twin_cases("hidden");
+  for (const Json& item : data["cases"]) {
+    INFO(item["name"]);
+    const Dialect dialect = item["dialect"] == "nvcc" ? Dialect::nvcc : Dialect::cc;
+    for (const char* key : {"flags", "hidden"})
+      CHECK(hidden_flags(dialect, item[key]) == item["hidden"].get<Strings>());
   }
 }
 

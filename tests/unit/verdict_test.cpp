@@ -16,7 +16,7 @@ TEST_CASE("an op has the first status that applies") {
   const auto row = [&] { return judge({{"demo"}, {op}}, {prefix, ""}, machine, host_of(machine, {})).at(0); };
 
   CHECK(row().status == Status::missing);
-  record_failure("demo", {"it broke", "mend it"}, "", prefix);
+  record_failure("demo", {"it broke", "mend it"}, "", prefix, folder.path());
   CHECK(row().status == Status::failed);
 
   const Prefix staged(prefix.staging() / "one");
@@ -31,7 +31,7 @@ TEST_CASE("an op has the first status that applies") {
   publish(staged, record, prefix);
   CHECK((row().status == Status::ready && !row().last_failure));
 
-  record_failure("demo", {"it broke", "mend it"}, "", prefix);
+  record_failure("demo", {"it broke", "mend it"}, "", prefix, folder.path());
   CHECK((row().status == Status::ready && row().last_failure));
   fs::remove(folder.path() / "a.cpp");
   CHECK(row().status == Status::ready);

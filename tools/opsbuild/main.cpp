@@ -93,6 +93,9 @@ class CommandLine {
     } catch (const CLI::Success& help) {
       app_.exit(help);
       return Exit::good;
+    } catch (const CLI::ExtrasError&) {  // its own message would repeat the arguments of the user's command
+      refuse_extras(*app_.get_subcommand(command));
+      throw usage_error("there are words both before and after `--`", fmt::format("see `opsbuild {} --help`", command));
     } catch (const CLI::ParseError& error) {
       throw usage_error(error.what(), fmt::format("see `opsbuild {} --help`", command));
     }

@@ -11,6 +11,7 @@
 #include "compile/objects.hpp"
 #include "prefix/publish.hpp"
 #include "support/console.hpp"
+#include "support/private_files.hpp"
 
 namespace opsbuild {
 namespace {
@@ -41,10 +42,11 @@ void test_and_publish(std::vector<Candidate>& candidates, const AcceptanceContex
 
 // Ops that have failed in the same way share one message, and one series of experiments.
 void announce_failures(std::vector<Candidate>& candidates, const Plan& plan, const Machine& machine,
-                       const Prefix& prefix, Diagnose diagnose) {
+                       const Prefix& prefix, const fs::path& build_dir, Diagnose diagnose) {
   std::vector<std::pair<Problem, Candidate*>> failures;
   const auto record = [&](const Candidate& candidate, const Problem& problem) {
-    return record_failure(candidate.plan->op.name, problem, candidate.log + "error: " + problem.cause + "\n", prefix);
+    return record_failure(candidate.plan->op.name, problem, candidate.log + "error: " + problem.cause + "\n", prefix,
+                          build_dir);
   };
   for (Candidate& candidate : candidates) {
     if (!candidate.failure) continue;
@@ -147,7 +149,7 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
     show_remarks(Remarks(options.build_dir, hashes), plan.ops);
     if (candidates.empty()) return result;
     for (const Candidate& candidate : candidates) result.compiled += candidate.compiled;
-    const Prefix staged(staging.emplace(prefix.staging()).path());
+    const Prefix staged(staging.emplace(prefix.staging(), Access::as_umask_allows).path());
     test_and_publish(candidates, {machine, host, work->path(), staged, prefix, options.checks, options.build_dir},
                      *runner, hashes, result);
   } catch (const TorchDoesNotLoad& error) {
@@ -166,7 +168,8 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
     staging.reset();
     work.reset();
   }
-  announce_failures(candidates, plan, machine, prefix, work ? options.diagnose : Diagnose::by_wording);
+  announce_failures(candidates, plan, machine, prefix, options.build_dir,
+                    work ? options.diagnose : Diagnose::by_wording);
   for (const Candidate& candidate : candidates) {
     if (candidate.failure) result.failed.push_back(candidate.plan->op.name);
   }
@@ -188,16 +191,16 @@ std::vector<OpPlan> pending_work(const Plan& plan, const Machine& machine, const
   return pending;
 }
 
-fs::path users_build_dir() {
-  const std::string cache = variable("XDG_CACHE_HOME");
-  return cache.empty() ? fs::path(variable("HOME")) / ".cache/opsbuild" : fs::path(cache) / "opsbuild";
+void prepare_build_dir(const fs::path& folder) {
+  for (const fs::path part : {"", "calls", "headers", "logs", "objects", "probes", "toolkits"}) {
+    if (!is_taken(folder / part)) make_private_folder(part.empty() ? folder : folder / part);
+  }
 }
 
 fs::path default_build_dir() {
-  fs::path own = users_build_dir();
-  std::error_code error;
-  if (own.is_absolute()) fs::create_directories(own, error);
-  if (own.is_absolute() && !error && access(own.c_str(), W_OK) == 0) return own;
+  fs::path own = users_cache();
+  if (own.is_absolute()) make_private_folder(own);
+  if (own.is_absolute() && is_folder(own) && access(own.c_str(), W_OK) == 0) return own;
 
   // Anyone can make a folder of this name, and objects that are found there end up in the ops.
   fs::path shared = temporary_root() / fmt::format("opsbuild-cache-{}", getuid());

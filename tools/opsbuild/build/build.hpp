@@ -51,7 +51,7 @@ std::vector<OpPlan> pending_work(const Plan& plan, const Machine& machine, const
 
 // Where objects are kept between builds: under the user's cache folder or, with no usable one, the temporary one.
 fs::path default_build_dir();
-// The first of those, which need not exist.
-fs::path users_build_dir();
+// For one that the user has named. The folders that opsbuild makes there are the user's alone.
+void prepare_build_dir(const fs::path& folder);
 
 }  // namespace opsbuild

@@ -7,6 +7,7 @@
 #include "support/console.hpp"
 #include "support/installation.hpp"
 #include "support/json.hpp"
+#include "support/private_files.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -76,15 +77,20 @@ Json entries_of(const Plan& plan, const fs::path& build_dir, const fs::path& onl
   return entries;
 }
 
+bool update_build_dir(const fs::path& file, const Plan& plan) {
+  const PrivateWriting commands_may_hold_secrets;
+  plan.place_files_in(file.parent_path());
+  return update_entries(file, entries_of(plan, file.parent_path(), {}));
+}
+
 }  // namespace
 
 void write_compile_commands(const Plan& plan, const fs::path& build_dir, ProjectCommands wish) {
   constexpr const char* kName = "compile_commands.json";
-  plan.place_files_in(build_dir);
   const auto warn = [](const fs::path& file, const std::string& fix) {
     print_warning({fmt::format("{} is left as it is, because opsbuild did not write it", file.string()), fix});
   };
-  if (!update_entries(build_dir / kName, entries_of(plan, build_dir, {}))) {
+  if (!update_build_dir(build_dir / kName, plan)) {
     warn(build_dir / kName, fmt::format("to get opsbuild's own, give it a folder to itself: `--build-dir {}`",
                                         shell_quote((build_dir / "opsbuild").string())));
   }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "diagnose/messages.hpp"
+#include "invocation/hidden_flags.hpp"
 #include "support/console.hpp"
 
 namespace opsbuild {
@@ -21,7 +22,8 @@ void show_remarks(const Remarks& remarks, const std::vector<OpPlan>& ops) {
       if (compile.language == Language::cuda) append(kernels, parse_kernel_usage(kept.output));
       const auto is_own = [&](const fs::path& file) { return kept.own.contains(file); };
       for (const std::string& warning : is_users ? own_warnings(kept.output, is_own) : Strings()) {
-        if (seen.insert(warning).second && seen.size() <= kShownWarnings) print_compiler_warning(warning);
+        if (seen.insert(warning).second && seen.size() <= kShownWarnings)
+          print_compiler_warning(without_values(warning, std::vector<Strings>{compile.argv}));
       }
     }
     if (!kernels.empty())

@@ -4,6 +4,7 @@
 
 #include "build/fingerprint.hpp"
 #include "build/gpu_files.hpp"
+#include "build/private_parts.hpp"
 #include "diagnose/load.hpp"
 #include "machine/compiler.hpp"
 #include "support/dependencies.hpp"
@@ -90,7 +91,7 @@ std::string without_process_ids(std::string library) {
 void Stager::stage(Candidate& candidate) {
   const OpPlan& plan = *candidate.plan;
   const Op& op = plan.op;
-  const std::string linked = without_process_ids(read_file(work_ / plan.library));
+  const std::string linked = without_folders(without_process_ids(read_file(work_ / plan.library)), candidate);
   const Elf elf = parse_elf(linked, Symbols::read);
   if (plan.abi == Abi::stable) candidate.failure = breach_of_stable_abi(elf);
   if (elf.wants_executable_stack && checks_ == Checks::run) {
@@ -113,6 +114,7 @@ void Stager::stage(Candidate& candidate) {
     dependencies.push_back(std::move(found.elf));
   }
 
+  remember_unlisted_folders(candidate);
   Inputs inputs = inputs_of(candidate, machine_);
   inputs.borrowed = borrowed_symbols(elf, dependencies);
   std::map<std::string, std::string> files = {
@@ -120,7 +122,7 @@ void Stager::stage(Candidate& candidate) {
       {plan.library, op.is_call() ? linked : with_symbols_to_itself(linked, elf, dependencies)},
       {kInputsFile, inputs_text(inputs)},
       {kLookupsFile,
-       stored_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own, machine_.variables))}};
+       lookups_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own, machine_.variables))}};
   if (!op.check.empty()) files[kCheckCopy] = read_file(op.check);
   if (!op.on_load.empty()) files[kOnLoadCopy] = read_file(op.on_load);
   files.insert(op.attachments.begin(), op.attachments.end());

@@ -41,8 +41,8 @@ std::string why_other_recipe(const Record& record, const Inputs& inputs, const O
     return record.needs.gpu_archs.empty() ? "it was built with no GPU code"
                                           : "it was built for GPU architecture " + join_prose(record.needs.gpu_archs);
   }
-  Variables then = inputs.variables.value_or(platform.variables);
-  Variables now = platform.variables;
+  Variables now = hidden_variables(platform.variables);
+  Variables then = inputs.variables.value_or(now);
   for (const auto& entry : now) then[entry.first];
   for (const auto& [name, words] : then) {
     if (words != now[name]) return name + " has changed";

@@ -27,7 +27,7 @@ Paths package_folders(const fs::path& notes) {
 
 Exit write_capture(const Options& options, const ScratchFolder& notes, const Outcome& outcome) {
   fs::path file = user_path(options.output);
-  const std::string ending = fmt::format("`{}` {}", shell_join(options.command), outcome.ending());
+  const std::string ending = fmt::format("`{}` {}", options.command[0], outcome.ending());
   if (list_folder(notes.path() / "calls").empty()) {
     const bool hooked = is_file(notes.path() / "hooked");
     throw Error(

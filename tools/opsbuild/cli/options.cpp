@@ -8,6 +8,7 @@
 #include "sources/kernels/source.hpp"
 #include "sources/manifest/reader.hpp"
 #include "support/console.hpp"
+#include "support/private_files.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -32,7 +33,7 @@ TargetRequest chosen_targets(const Options& options, const Platform& platform, C
 }
 
 fs::path named_build_dir(const Options& options) {
-  return options.build_dir.empty() ? users_build_dir() : user_path(options.build_dir);
+  return options.build_dir.empty() ? users_cache() : user_path(options.build_dir);
 }
 
 Strings chosen_launcher(const std::string& text) {
@@ -180,7 +181,9 @@ void start_hashing_tools(const Options& options) {
 }
 
 fs::path chosen_build_dir(const Options& options) {
-  return options.build_dir.empty() ? default_build_dir() : user_path(options.build_dir);
+  if (options.build_dir.empty()) return default_build_dir();
+  prepare_build_dir(user_path(options.build_dir));
+  return user_path(options.build_dir);
 }
 
 BuildOptions chosen_build_options(const Options& options, const Request& request) {

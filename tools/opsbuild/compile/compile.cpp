@@ -9,6 +9,7 @@
 #include "compile/standard.hpp"
 #include "diagnose/compile.hpp"
 #include "inputs/compile_inputs.hpp"
+#include "invocation/hidden_flags.hpp"
 #include "invocation/paths.hpp"
 #include "machine/compiler.hpp"
 #include "support/console.hpp"
@@ -231,7 +232,7 @@ void make_objects(const std::vector<const Compile*>& compiles, Reuse reuse, Work
 }
 
 void warn_of_launcher(const std::string& output) {
-  print_warning({"the launcher failed, so some files were compiled without it: " + first_error(output),
+  print_warning({"the launcher failed, so some files were compiled without it: " + without_values(first_error(output)),
                  "the ops are whole; to get the speed back, check its cache or its workers"});
 }
 

@@ -278,7 +278,7 @@ Problem investigate(const FailedWork& work, const Machine& machine, Runner& runn
   try {
     Problem problem = Inquiry(work, machine, runner, {clock, time_limit_s(work)}).conclude();
     end_progress();
-    return problem;
+    return without_values(problem, work);
   } catch (const std::exception&) {  // if experiments fail, as with no room for them, the error must still be told
     end_progress();
     return untried_problem(work);
@@ -286,7 +286,7 @@ Problem investigate(const FailedWork& work, const Machine& machine, Runner& runn
 }
 
 Problem investigate_aloud(const FailedWork& work, const Machine& machine, const std::string& context) {
-  begin_error(context + work.error);
+  begin_error(context + without_values(work.error, work));
   if (is_worth_experiments(work))
     print_progress(
         fmt::format("  (looking for a fix, for at most {:.0f} s; --no-diagnose skips this)", time_limit_s(work)));
@@ -307,7 +307,7 @@ void investigate_probes(Machine& machine, bool toolkit_too) {
   } catch (const fs::filesystem_error&) {
     return;
   }
-  if (is_terminal(stderr)) print_note("note: " + first_line(work.error));
+  if (is_terminal(stderr)) print_note("note: " + first_line(without_values(work.error, work)));
   Problem problem = investigate(work, machine);
   if (!is_compilers && !problem.is_tried && !machine.toolkit.other_fix.empty()) {
     problem.fix += ". Or, " + machine.toolkit.other_fix;

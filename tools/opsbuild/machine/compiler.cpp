@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "diagnose/compile.hpp"
+#include "invocation/hidden_flags.hpp"
 #include "invocation/paths.hpp"
 #include "machine/cpu.hpp"
 #include "machine/search_path.hpp"
@@ -100,7 +101,7 @@ void try_compiler(Compiler& compiler, const Platform& platform, const fs::path& 
   };
   const Outcome banner = run_with({"--version"});
   if (banner.timed_out_after_s > 0) return give_up(banner);
-  if (!banner.ok()) return refuse(banner.summary());
+  if (!banner.ok()) return refuse(without_values(banner.summary()));
   compiler.is_clang = has_text(banner.output, "clang");
   compiler.version = search("(version|\\)) ([0-9]+\\.[0-9]+(\\.[0-9]+)?)", banner.output).value_or(Strings(3))[2];
 
@@ -304,7 +305,9 @@ Strings probe_cpu_features(const Compiler& compiler, const Strings& flags, const
   append(argv, {"-dM", "-E", "-x", "c++", "/dev/null"});
   const Outcome outcome = run(compiler_command(argv, scratch));
   if (!outcome.ok()) {
-    throw Error({fmt::format("`{}` {}", shell_join(argv), outcome.summary()), "check the op's -m flags and CXXFLAGS"});
+    throw Error(
+        {fmt::format("{}, asked for the CPU's features, {}", compiler.path.string(), without_values(outcome.summary())),
+         "check the op's -m flags and CXXFLAGS"});
   }
   return features_in_macros(outcome.output);
 }

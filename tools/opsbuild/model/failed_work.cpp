@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "invocation/hidden_flags.hpp"
+
 namespace opsbuild {
 namespace {
 
@@ -21,10 +23,22 @@ std::string last_resort(const FailedWork& work) {
 
 }  // namespace
 
+std::string without_values(std::string text, const FailedWork& work) {
+  std::vector<Strings> commands = work.compiles;
+  commands.push_back(work.link);
+  return without_values(std::move(text), commands);
+}
+
+Problem without_values(Problem problem, const FailedWork& work) {
+  for (std::string* text : {&problem.cause, &problem.fix}) *text = without_values(*text, work);
+  return problem;
+}
+
 Problem untried_problem(const FailedWork& work) {
   const Problem guess = work.guess.finding.told(work.defined_by());
-  return {work.error + (guess.cause.empty() ? "" : "\n  " + guess.cause),
-          guess.fix.empty() ? last_resort(work) : kUntried + guess.fix, guess.kind};
+  return without_values(Problem{work.error + (guess.cause.empty() ? "" : "\n  " + guess.cause),
+                                guess.fix.empty() ? last_resort(work) : kUntried + guess.fix, guess.kind},
+                        work);
 }
 
 }  // namespace opsbuild

@@ -73,6 +73,10 @@ struct FailedWork {
   DefinedBy defined_by() const { return project ? project->origin.defined_by : DefinedBy::package; }
 };
 
+// `without_values`, for the flags of its commands. All that is told of a failure passes through these.
+std::string without_values(std::string text, const FailedWork& work);
+Problem without_values(Problem problem, const FailedWork& work);
+
 // The error with what its wording alone suggests, and that worded as a guess.
 Problem untried_problem(const FailedWork& work);
 

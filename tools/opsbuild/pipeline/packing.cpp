@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "machine/child_result.hpp"
+#include "prefix/sharing.hpp"
 #include "support/elf.hpp"
 #include "support/installation.hpp"
 #include "support/process.hpp"
@@ -22,6 +23,22 @@ Json run_packing_script(const char* script, const Json& order, const char* key, 
                result.value("fix", fmt::format("check that {} has room", folder.parent_path().string()))});
 }
 
+// Lays the builds out in `packed` as they may be shared. Returns their records there, by their files in `prefix`.
+std::map<std::string, Json> lay_out(const PackedRecords& records, const Prefix& prefix, const Prefix& packed) {
+  std::map<std::string, Json> laid_out;
+  for (const auto& [file, record] : records) {
+    const SharedBuild shared = fit_to_share(record, prefix);
+    for (const fs::path& part : list_folder(prefix.folder(record))) {
+      const fs::path place = packed.folder(shared.record) / part.filename();
+      const auto replaced = shared.replaced.find(part.filename());
+      replaced == shared.replaced.end() ? replace_link(place, part) : write_file(place, replaced->second);
+    }
+    write_file(packed.record_file(record), record_text(shared.record));
+    laid_out[file] = parse_json(record_text(shared.record));
+  }
+  return laid_out;
+}
+
 }  // namespace
 
 PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Platform& platform) {
@@ -39,8 +56,7 @@ PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Pl
     if (const std::string damage = where.prefix.damage(record); !damage.empty()) {
       throw Error({fmt::format("`{}` cannot be packed: {}", row.name, damage), again, Kind::truncated_library});
     }
-    if (record.needs.family == platform.cpu.family)
-      files[where.prefix.record_file(record)] = parse_json(record_text(record));
+    if (record.needs.family == platform.cpu.family) files[where.prefix.record_file(record)] = record;
   }
   if (!files.empty()) return files;
   throw Error({fmt::format("`{}` is built for {}, and the wheel holds this command, which is for {}", row.name,
@@ -50,16 +66,20 @@ PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Pl
 
 Json write_kernels(const PackedRecords& records, const fs::path& folder, const Prefix& prefix, const Python& python) {
   const ScratchFolder drafts(folder);
-  const Json order = {
-      {"prefix", prefix.root().string()}, {"records", records}, {"folder", (folder / "build").string()}};
+  const Prefix packed(drafts.path() / "prefix");
+  const Json order = {{"prefix", packed.root().string()},
+                      {"records", lay_out(records, prefix, packed)},
+                      {"folder", (folder / "build").string()}};
   return run_packing_script("pack_kernels.py", order, "variants", drafts.path(), python);
 }
 
 Json write_wheel(const PackedRecords& records, const Strings& substitutes, const fs::path& folder, const Prefix& prefix,
                  const Python& python) {
   const ScratchFolder drafts(folder);
+  const Prefix packed(drafts.path() / "prefix");
   const Json order = {{"prefix", prefix.root().string()},
-                      {"records", records},
+                      {"packed", packed.root().string()},
+                      {"records", lay_out(records, prefix, packed)},
                       {"substitutes", substitutes},
                       {"command", own_program().string()},
                       {"version", OPSBUILD_VERSION},

@@ -6,7 +6,7 @@
 
 namespace opsbuild {
 
-using PackedRecords = std::map<std::string, Json>;  // by their files
+using PackedRecords = std::map<std::string, Record>;  // by their files
 
 // Every variant goes in, also one that does not fit here.
 PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Platform& platform);

@@ -4,6 +4,7 @@
 
 #include "prefix/ownership.hpp"
 #include "support/console.hpp"
+#include "support/hidden.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -29,6 +30,20 @@ void mark_unrequested(const Resolution& resolution, std::vector<Row>& rows) {
   }
 }
 
+// The stored report goes wherever the prefix does. So its paths are relative to that, or have no folders.
+std::string fit_to_store(const std::string& text, const Report& report) {
+  const std::string& options = report.options;
+  // A hint repeats these options as they were typed, which may be with relative paths.
+  const std::string general = options.empty() ? text : replace_all(text, options, " OPTIONS");
+  return elided(hidden_in_text(replace_all(general, report.prefix.native() + "/builds/", "builds/")));
+}
+
+void make_fit_to_store(nlohmann::ordered_json& json, const Report& report) {
+  if (json.is_string()) json = fit_to_store(json, report);
+  if (!json.is_structured()) return;
+  for (nlohmann::ordered_json& inner : json) make_fit_to_store(inner, report);
+}
+
 }  // namespace
 
 Report make_report(const Resolution& resolution, const NamedPrefix& where) {
@@ -36,6 +51,7 @@ Report make_report(const Resolution& resolution, const NamedPrefix& where) {
   const Request& request = resolution.request;
   const Listing listing = list_ops(resolution.catalog, where.prefix, machine, request.ops);
   Report report{.prefix = where.prefix.root(),
+                .options = where.options,
                 .machine = machine,
                 .rows = judge(listing, where, machine, resolution.host),
                 .cuda_problem = request.targets.arch_problem ? request.targets.arch_problem : machine.toolkit.problem,
@@ -52,8 +68,11 @@ void store_report(const Report& report) {
     print_warning({fmt::format("{} is left as it is, because it is not a report of opsbuild's", file.string()),
                    "move it away, and the next build writes its report there"});
   };
-  store(report.prefix / "report.txt", report_text(report, Colours::off));
-  store(report.prefix / "report.json", report_json(report));
+  auto json = nlohmann::ordered_json::parse(report_json(report));
+  make_fit_to_store(json, report);
+  json["prefix"] = ".";
+  store(report.prefix / "report.txt", fit_to_store(report_text(report, Colours::off), report));
+  store(report.prefix / "report.json", json.dump(2) + "\n");
 }
 
 Paths searched_prefixes(const Platform& platform) {

@@ -6,6 +6,9 @@
 // A file is the op's own unless it comes from the folders of the compiler, torch, Python or CUDA, which make up the
 // system. A change to the system calls for a new build, but makes no op stale: another compiler is no fault of the
 // op's.
+//
+// Both files are shared, so their paths and flags are stored hidden, as support/hidden.hpp describes. Only the files
+// that were read from within the op's root keep their relative paths. Older builds have everything in plain text.
 #pragma once
 
 #include <optional>
@@ -13,6 +16,7 @@
 #include <string>
 
 #include "model/machine.hpp"
+#include "support/hidden.hpp"
 #include "support/json.hpp"
 #include "support/snapshot.hpp"
 
@@ -29,6 +33,7 @@ struct Inputs {
   std::optional<Variables> variables = {};
   Strings borrowed = {};  // the symbols that it takes from libraries which torch does not load
   bool reads_clock = false;
+  bool is_hidden = false;  // the file that it was read from has no path or flag in plain text
 };
 
 // One search for a header or a library, in which the including file or the file found is the op's own.
@@ -83,7 +88,14 @@ inline constexpr const char* kOnLoadCopy = "on_load.py";
 inline constexpr const char* kPackageFile = "package.json";
 
 std::string inputs_text(const Inputs& inputs);
-// Null if they cannot be read. Any thread may call it.
+// Null if they cannot be read. Any thread may call it. `sources` and `variables` come back hidden, whichever release
+// wrote them, so those of two builds can be compared. A path must be revealed before it is opened.
 std::shared_ptr<const Inputs> read_inputs(const fs::path& build_folder);
+
+Variables hidden_variables(Variables variables);
+
+std::string lookups_text(Lookups lookups);
+// Empty if they cannot be read.
+std::optional<Lookups> read_lookups(const fs::path& build_folder, Revealer& reveal);
 
 }  // namespace opsbuild

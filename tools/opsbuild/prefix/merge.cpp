@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "prefix/ownership.hpp"
+#include "prefix/sharing.hpp"
 #include "prefix/variants.hpp"
 
 namespace opsbuild {
@@ -52,7 +53,10 @@ class Merger {
       if (substitute || (op.starts_with(kDeepSpeedOps) && !found.records.empty())) substitutes_[op] = substitute;
     }
     for (const fs::path& file : list_folder(source.builder_notes())) {
-      if (file.extension() == ".json" && may_replace_note(file)) builder_notes_[file.filename()] = file;
+      // It only saves time, and only on a machine that has the DeepSpeed which it describes.
+      const Json answer = file.extension() == ".json" && may_replace_note(file) ? read_builder_note(file) : Json();
+      const Json root = answer.contains("root") ? answer["root"] : Json();
+      if (root.is_string() && is_folder(root.get<std::string>())) builder_notes_[file.filename()] = answer;
     }
   }
 
@@ -65,9 +69,9 @@ class Merger {
       if (!prefix_.read_records(substitute ? substitute->op : op).records.empty())
         set_substitute(op, substitute, prefix_);
     }
-    for (const auto& [name, file] : builder_notes_) {
+    for (const auto& [name, answer] : builder_notes_) {
       if (may_replace_note(prefix_.builder_notes() / name))
-        replace_file(prefix_.builder_notes() / name, read_file(file));
+        replace_file(prefix_.builder_notes() / name, builder_note_text(answer));
     }
   }
 
@@ -90,17 +94,22 @@ class Merger {
   std::string copy_and_publish(const Offer& offer) const {
     std::string damage = offer.source->damage(offer.record);
     if (!damage.empty() || effect_ == Effect::pretend) return damage;
-    const ScratchFolder staging(prefix_.staging());
+    // If the prefix has this build as an older release stored it, jobs may have those files open.
+    const std::shared_ptr<const Inputs> present = read_inputs(prefix_.folder(offer.record));
+    const SharedBuild shared =
+        present && !present->is_hidden ? SharedBuild{offer.record} : fit_to_share(offer.record, *offer.source);
+    const ScratchFolder staging(prefix_.staging(), Access::as_umask_allows);
     const Prefix staged(staging.path());
     const fs::path folder = offer.source->folder(offer.record);
     for (const fs::path& file : list_folder(folder)) {
       if (!is_file(file) || file.filename().c_str()[0] == '.') continue;
-      const std::optional<std::string> content = try_read_file(file);
+      const std::optional<std::string> content =
+          shared.replaced.contains(file.filename()) ? shared.replaced.at(file.filename()) : try_read_file(file);
       if (!content) return fmt::format("its library is in {}, which cannot be read whole", folder.string());
-      write_file(staged.folder(offer.record) / file.filename(), *content, Flush::to_disk);
+      write_file(staged.folder(shared.record) / file.filename(), *content, Flush::to_disk);
     }
-    damage = staged.damage(offer.record);
-    if (damage.empty()) publish(staged, offer.record, prefix_);
+    damage = staged.damage(shared.record);
+    if (damage.empty()) publish(staged, shared.record, prefix_);
     return damage;
   }
 
@@ -130,7 +139,7 @@ class Merger {
   Effect effect_;
   std::map<std::string, std::vector<Offer>> offers_;  // by op
   std::map<std::string, std::optional<Substitute>> substitutes_;
-  std::map<std::string, fs::path> builder_notes_;
+  std::map<std::string, Json> builder_notes_;
 };
 
 }  // namespace

@@ -12,4 +12,7 @@ namespace opsbuild {
 // _serving/oldest_builds.py is the same rule for the hook.
 std::string doubt_about_searches(const Paths& own_files, const Strings& folders, const Snapshot& system);
 
+// The system's files with no folder but "./include", so that they can be shared and still give their names.
+Snapshot by_header_names(const Snapshot& system);
+
 }  // namespace opsbuild

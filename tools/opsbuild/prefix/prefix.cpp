@@ -88,6 +88,7 @@ OpRecords Prefix::read_records(const std::string& op) const {
   OpRecords found;
   if (root_.empty()) return found;
   if (is_denied(records_of(op))) found.unreadable = may_not_read(records_of(op), root_);
+  Revealer reveal;
   for (const fs::path& file : record_files(records_of(op))) {
     const std::optional<std::string> text = try_read_stored(file, kRecordLimitBytes);
     if (!text && (errno == EACCES || errno == ENOENT)) {  // ENOENT: withdrawn just now
@@ -101,6 +102,8 @@ OpRecords Prefix::read_records(const std::string& op) const {
       continue;
     }
     record.stored_as = file.stem();
+    record.manifest = reveal(record.manifest);
+    if (record.fingerprint) record.fingerprint->folder = reveal(record.fingerprint->folder);
     if (!record.needs.python.empty() && !has_text(*text, "\"abiflags\"")) {
       record.needs.abiflags = abiflags_in_inputs(folder(record));
     }
@@ -117,9 +120,12 @@ std::optional<Failure> Prefix::read_failure(const std::string& op) const {
     return std::nullopt;
   }
   const Json kind = json.value("kind", Json());
-  return Failure{{json["cause"], json["fix"], kind_named(kind.is_string() ? kind.get<std::string>() : ""),
+  const auto shown = [&](const char* key) { return elided(revealed_in_text(json[key].get<std::string>())); };
+  const Json named = json.value("log", Json());
+  const fs::path log = named.is_string() ? fs::path(Revealer()(named.get<std::string>())) : failure_log(op);
+  return Failure{{shown("cause"), shown("fix"), kind_named(kind.is_string() ? kind.get<std::string>() : ""),
                   json.value("fix_tried", Json()) == true},
-                 failure_log(op)};
+                 is_file(log) ? log : fs::path()};
 }
 
 std::optional<Substitute> Prefix::read_substitute(const std::string& op) const {
@@ -128,6 +134,15 @@ std::optional<Substitute> Prefix::read_substitute(const std::string& op) const {
     return std::nullopt;
   }
   return Substitute{json["op"], json["deepspeed"]};
+}
+
+Json read_builder_note(const fs::path& file) {
+  Json answer = with_each_text(read_as<Json>(file).value_or(Json()), revealed_in_text);
+  return has_hidden_name(to_text(answer, -1)) ? Json() : answer;
+}
+
+std::string builder_note_text(const Json& answer) {
+  return to_text(with_each_text(answer, hidden_in_text));
 }
 
 std::string Prefix::damage(const Record& record) const {

@@ -5,13 +5,14 @@
 //   lib/libopsbuild_<op>.so.<major>  public: a link to the newest build
 //   builds/<op>-<hash>/              immutable, named by its content: the library, and the files of inputs.hpp
 //   records/<op>/<variant>.json      points at a build; replaced by rename
-//   failures/<op>.json, <op>.log     the last attempt, if it failed
+//   failures/<op>.json               the last attempt, if it failed; older releases put <op>.log beside it
 //   substitutes/<op>.json            names the bundled op that DeepSpeed gets in place of this one
 //   harvests/<accelerator>.json      what DeepSpeed's builders last said; it only saves time
 //   retired/<op>-<hash>              says that the build has been unused since its folder's modification time
 //   staging/                         builds on their way in, each laid out as a prefix of its own
 //
-// No file lists the others and none holds the prefix's own path, so prefixes can be moved and merged.
+// No file lists the others and none holds the prefix's own path, so prefixes can be moved and merged. None holds a
+// variable's value or the name of a folder of the builder's either: see support/hidden.hpp.
 #pragma once
 
 #include <optional>
@@ -20,6 +21,7 @@
 
 #include "prefix/record.hpp"
 #include "support/error.hpp"
+#include "support/json.hpp"
 
 namespace opsbuild {
 
@@ -28,7 +30,7 @@ inline constexpr const char* kDeepSpeedOps = "deepspeed.";
 
 struct Failure {
   Problem problem;
-  fs::path log;
+  fs::path log;  // empty unless this user has it
 };
 
 struct Substitute {
@@ -82,6 +84,10 @@ class Prefix {
  private:
   fs::path root_;  // empty where no prefix could be found, and then it holds nothing
 };
+
+// DeepSpeed's answer, in one of the `builder_notes`. It is null unless this machine has all the folders that it names.
+Json read_builder_note(const fs::path& file);
+std::string builder_note_text(const Json& answer);
 
 // A prefix as the user has named it.
 struct NamedPrefix {

@@ -12,7 +12,9 @@
 #include "prefix/ownership.hpp"
 #include "prefix/variants.hpp"
 #include "support/fatbin.hpp"
+#include "support/hidden.hpp"
 #include "support/json.hpp"
+#include "support/private_files.hpp"
 
 namespace opsbuild {
 namespace {
@@ -52,8 +54,12 @@ void update_links(const std::string& op, const std::vector<Record>& before, cons
   }
 }
 
-void forget_failure(const std::string& op, const Prefix& prefix) {
+void remove_shared_log(const std::string& op, const Prefix& prefix) {
   if (may_replace_log(op, prefix)) fs::remove(prefix.failure_log(op));
+}
+
+void forget_failure(const std::string& op, const Prefix& prefix) {
+  remove_shared_log(op, prefix);
   if (may_replace_note(prefix.failure_file(op))) fs::remove(prefix.failure_file(op));
 }
 
@@ -208,19 +214,28 @@ void finish_publishing(const std::string& op, const Prefix& prefix) {
   update_links(op, {}, prefix);
 }
 
-fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix) {
-  if (!may_replace_log(op, prefix) || !may_replace_note(prefix.failure_file(op))) return {};
+fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix,
+                        const fs::path& build_dir) {
+  fs::path file = build_dir / "logs" / fmt::format("{}-{}.log", op, hash_text(prefix.root().native()).substr(0, 20));
   try {
-    replace_file(prefix.failure_log(op), std::string(kLogHeading) + log);
-    replace_file(prefix.failure_file(op), to_text({{"schema", kPrefixSchema},
-                                                   {"cause", problem.cause},
-                                                   {"fix", problem.fix},
-                                                   {"kind", kind_name(problem.kind)},
-                                                   {"fix_tried", problem.is_tried}}));
-    return prefix.failure_log(op);
+    const PrivateWriting commands_may_hold_secrets;
+    replace_file(file, std::string(kLogHeading) + log);
   } catch (const fs::filesystem_error&) {
-    return {};
+    file.clear();
   }
+  if (!may_replace_note(prefix.failure_file(op))) return file;
+  try {
+    remove_shared_log(op, prefix);
+    replace_file(prefix.failure_file(op), to_text({{"schema", kPrefixSchema},
+                                                   {"cause", hidden_in_text(problem.cause)},
+                                                   {"fix", hidden_in_text(problem.fix)},
+                                                   {"kind", kind_name(problem.kind)},
+                                                   {"fix_tried", problem.is_tried},
+                                                   {"log", hidden_folders(file.native())}}));
+  } catch (const fs::filesystem_error&) {
+    // The error is printed all the same.
+  }
+  return file;
 }
 
 void set_substitute(const std::string& op, const std::optional<Substitute>& substitute, const Prefix& prefix) {
@@ -258,7 +273,7 @@ Pruned prune(const Prefix& prefix, std::chrono::seconds age, Jobs jobs, Effect e
   std::optional<ScratchFolder> trash;
   if (effect == Effect::apply) {
     ScratchFolder::remove_abandoned(prefix.staging());
-    trash.emplace(prefix.staging());
+    trash.emplace(prefix.staging(), Access::as_umask_allows);
   }
   const FileLock lock = trash ? lock_for_change(prefix) : FileLock("");
 

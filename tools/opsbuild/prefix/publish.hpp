@@ -28,8 +28,10 @@ void refresh_record(Record record, const Strings& outdates, const Prefix& prefix
 // Finishes what a killed publisher left undone, and changes no record.
 void finish_publishing(const std::string& op, const Prefix& prefix);
 
-// Returns the log's path, or an empty one when it cannot be kept.
-fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix);
+// The log has the commands, so it goes into the user's own `build_dir`. Returns its path, or an empty one when it
+// cannot be kept.
+fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix,
+                        const fs::path& build_dir);
 
 // DeepSpeed gets the substitute in place of `op` from now on; with none, it gets its own again.
 void set_substitute(const std::string& op, const std::optional<Substitute>& substitute, const Prefix& prefix);

@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
+#include "invocation/hidden_flags.hpp"
 #include "model/arch.hpp"
+#include "support/hidden.hpp"
 #include "support/json.hpp"
 #include "support/version.hpp"
 
@@ -47,6 +51,20 @@ Fingerprint read_fingerprint(const Json& json) {
   return serves;
 }
 
+void hide_private_parts(Fingerprint& serves) {
+  serves.folder = hidden_path(serves.folder);
+  for (std::string& folder : serves.source_folders) folder = folder.starts_with("../") ? hidden_path(folder) : folder;
+  for (auto* files : {&serves.files, &serves.included}) {
+    for (const auto& [file, checksum] : std::exchange(*files, {})) (*files)[hidden_if_outside(file)] = checksum;
+  }
+  for (Strings* flags : {&serves.cxx_flags, &serves.link_flags}) *flags = hidden_flags(Dialect::cc, *flags);
+  for (Strings* flags : {&serves.nvcc_flags, &serves.nvcc_variables}) *flags = hidden_flags(Dialect::nvcc, *flags);
+  if (serves.compiler.empty()) return;
+  const Strings arguments = hidden_flags(Dialect::cc, {serves.compiler.begin() + 1, serves.compiler.end()});
+  serves.compiler.resize(1);
+  append(serves.compiler, arguments);
+}
+
 }  // namespace
 
 Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries) {
@@ -64,7 +82,9 @@ Needs with_entries(Needs needs, const std::map<std::string, std::string>& entrie
   return needs;
 }
 
-std::string record_text(const Record& record) {
+std::string record_text(Record record) {
+  record.manifest = hidden_path(record.manifest);
+  if (record.fingerprint) hide_private_parts(*record.fingerprint);
   Json json = record;
   json["schema"] = kPrefixSchema;
   if (!record.preloads.empty()) json["preloads"] = record.preloads;

@@ -110,7 +110,9 @@ struct Record {
 // Returns `needs`, with the entries of `Op::needs` in the fields of their names. Throws for an unknown name.
 Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries);
 
-std::string record_text(const Record& record);
+// Its paths and flags are stored hidden, as support/hidden.hpp describes. `Prefix::read_records` reveals `manifest` and
+// the fingerprint's `folder`, as far as this machine has them.
+std::string record_text(Record record);
 
 enum class RecordFault { none, damaged, too_new };
 struct ParsedRecord {

@@ -2,10 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <utility>
-
 #include "prefix/oldest_builds.hpp"
-#include "support/quoting.hpp"
 
 namespace opsbuild {
 namespace {
@@ -18,14 +15,14 @@ struct Setting {
   std::map<std::string, std::set<Role>> options;  // how each folder is given
 };
 
-Setting read_setting(const std::string& variable, const Strings& words) {
+Setting read_setting(const std::string& variable, const Strings& words, Revealer& reveal) {
   constexpr Roles kTuning = {Role::optimization, Role::debug, Role::cpu, Role::warning, Role::process};
   const Invocation flags(dialect_of_variable(variable), words);
   Setting setting;
   for (const Option& option : flags.without({kTuning, kSearchFolders}).options())
     setting.flags.push_back(join(option.words(), ""));
   for (const Option& option : flags.options(kSearchFolders)) {
-    const std::string folder = tidied(option.value);
+    const std::string folder = tidied(reveal(option.value));
     (option.role == Role::library_folder ? setting.library_folders : setting.include_folders).push_back(folder);
     setting.options[folder].insert(option.role);
   }
@@ -51,8 +48,10 @@ class Comparison {
 
   std::string changed_or_missing_file() {
     Snapshot own;
-    for (const auto& [name, state] : inputs_.sources) own[placed_at(base_, name)] = state;
-    for (const Snapshot* files : {&std::as_const(own), &inputs_.system}) {
+    Snapshot system;
+    for (const auto& [name, state] : inputs_.sources) own[path_at(base_, name)] = state;
+    for (const auto& [path, state] : inputs_.system) system[reveal_(path)] = state;
+    for (const Snapshot* files : {&own, &system}) {
       const std::string file = hashes_.first_changed(*files);
       if (file.empty()) continue;
       return file + (!hashes_.exists(file)              ? " is gone"
@@ -64,7 +63,7 @@ class Comparison {
 
   std::string changed_file() {
     for (const auto& [name, state] : inputs_.sources) {
-      const std::string path = placed_at(base_, name);
+      const std::string path = path_at(base_, name);
       if (hashes_.holds(path, state)) continue;
       if (state == kAbsent) {
         const std::string file = path.ends_with('/') ? wanted_file_in(path) : path;
@@ -74,7 +73,7 @@ class Comparison {
       if (!hashes_.of(path).empty()) return path + " has changed since it was built";
       // The manifest may have moved, and a file outside its folder stayed where it was.
       const std::string unmoved =
-          name.starts_with("../") && today_.op != nullptr ? placed_at(lookups().base, name) : path;
+          name.starts_with("../") && today_.op != nullptr ? path_at(lookups().base, name) : path;
       if (!hashes_.of(unmoved).empty() && !hashes_.holds(unmoved, state))
         return unmoved + " has changed since it was built";
       if (!hashes_.exists(path) && can_do_without(name))
@@ -83,10 +82,10 @@ class Comparison {
     return "";
   }
 
-  std::string doubtful_search() const {
+  std::string doubtful_search() {
     if (is_file(folder_ / kLookupsFile)) return "";
     Paths own;
-    for (const auto& [name, state] : inputs_.sources) own.emplace_back(placed_at(base_, name));
+    for (const auto& [name, state] : inputs_.sources) own.emplace_back(path_at(base_, name));
     const Strings folders = today_.op != nullptr ? settings_with_cuda(*today_.op).include_dirs : Strings();
     return doubt_about_searches(own, folders, inputs_.system);
   }
@@ -95,17 +94,15 @@ class Comparison {
     const VariableRule rule = today_.op != nullptr ? today_.op->origin.variables : VariableRule::ignored;
     if (rule == VariableRule::ignored || today_.variables == nullptr || !inputs_.variables) return "";
     Variables then = *inputs_.variables;
-    Variables now = *today_.variables;
+    Variables now = hidden_variables(*today_.variables);
     for (const auto& entry : now) then[entry.first];
     for (const auto& [name, words] : then) {
       if (today_.op->is_call() && (name == "CXXFLAGS" || name == "LDFLAGS")) continue;  // torch does not read them
       if (words == now[name] || (now[name].empty() && rule == VariableRule::when_set)) continue;
-      const Setting before = read_setting(name, words);
-      const Setting after = read_setting(name, now[name]);
-      if (before.flags == after.flags && !leads_elsewhere(before, after)) continue;
-      const auto shown = [](const Strings& flags) { return flags.empty() ? "nothing" : "`" + shell_join(flags) + "`"; };
-      return fmt::format("{} has changed since it was built: it added {} then, and adds {} now", name, shown(words),
-                         shown(now[name]));
+      const Setting before = read_setting(name, words, reveal_);
+      const Setting after = read_setting(name, now[name], reveal_);
+      if (before.flags != after.flags || leads_elsewhere(before, after))
+        return name + " has changed since it was built";
     }
     return "";
   }
@@ -113,13 +110,15 @@ class Comparison {
  private:
   // Few comparisons need them, and they are the larger file.
   const Lookups& lookups() {
-    if (!lookups_) lookups_ = read_as<Lookups>(folder_ / kLookupsFile).value_or(Lookups());
+    if (!lookups_) lookups_ = read_lookups(folder_, reveal_).value_or(Lookups());
     return *lookups_;
   }
 
+  std::string path_at(const fs::path& base, const std::string& name) { return reveal_(placed_at(base, name)); }
+
   // Where a path of the build's lies today, if the manifest has moved with its sources.
   std::string moved(const std::string& path) {
-    return base_ == lookups().base ? path : placed_at(base_, relative_to(lookups().base, path));
+    return base_ == lookups().base ? path : path_at(base_, relative_to(lookups().base, path));
   }
 
   std::string first_in(const Strings& folders, const Strings& names) {
@@ -157,11 +156,11 @@ class Comparison {
   }
 
   bool can_do_without(const std::string& name) {
-    const std::string as_built = placed_at(lookups().base, name);
+    const std::string as_built = hidden_folders(placed_at(lookups().base, name));
     const auto is_here = [&](const std::string& source) { return hashes_.exists(moved(source)); };
     return std::ranges::any_of(lookups().sources, is_here) &&
            std::ranges::any_of(lookups().own, [&](const Lookup& lookup) {
-             return lookup.found == as_built && has_other_answer(lookup, {});
+             return hidden_folders(lookup.found) == as_built && has_other_answer(lookup, {});
            });
   }
 
@@ -172,7 +171,8 @@ class Comparison {
     }
     const auto differs = [&](const Lookup& lookup) {
       const bool is_beside_asker =
-          lookup.is_quoted && lookup.found == tidied(fs::path(lookup.asker).parent_path() / lookup.names[0]);
+          lookup.is_quoted && hidden_folders(lookup.found) ==
+                                  hidden_folders(tidied(fs::path(lookup.asker).parent_path() / lookup.names[0]));
       if (is_beside_asker) return false;  // no folder comes before that one
       const Strings& old_folders = lookup.is_library ? before.library_folders : before.include_folders;
       const std::string then = first_in(old_folders, lookup.names);
@@ -193,6 +193,7 @@ class Comparison {
   const Today& today_;
   fs::path base_;
   FileHashes& hashes_;
+  Revealer reveal_;
   std::optional<Lookups> lookups_;
 };
 
@@ -204,12 +205,13 @@ std::string why_stale(const fs::path& folder, const Inputs& inputs, const Today&
   if (cause.empty()) cause = today.is_for_a_build ? comparison.changed_or_missing_file() : comparison.changed_file();
   if (cause.empty()) cause = comparison.doubtful_search();
   if (cause.empty()) cause = comparison.changed_variable();
-  return cause;
+  return elided(cause);
 }
 
 bool has_every_source(const Inputs& inputs, const Today& today, FileHashes& hashes) {
+  Revealer reveal;
   return std::ranges::all_of(inputs.sources, [&](const auto& file) {
-    return !is_content_hash(file.second) || hashes.holds(placed_at(today.root, file.first), file.second);
+    return !is_content_hash(file.second) || hashes.holds(reveal(placed_at(today.root, file.first)), file.second);
   });
 }
 

@@ -38,7 +38,9 @@ bool is_same_environment(const Record& one, const Record& other) {
 }
 
 bool comes_with_the_environment(const std::string& name) {
-  return search("\\.(a|o|so[.0-9]*)$|^(\\.\\./)+(usr|opt)/", name).has_value();
+  const auto outside = search("^(\\.\\./)+([^/]*)/", name);
+  return search("\\.(a|o|so[.0-9]*)$", name) ||
+         (outside && has_item(Strings{hidden_word("usr"), hidden_word("opt")}, hidden_word((*outside)[2])));
 }
 
 }  // namespace
@@ -70,11 +72,13 @@ std::string why_outdated_by(const Record& later, const Inputs* later_inputs, con
     // The flags of what the hook serves follow the machine, and the hook compares them itself.
     if (!(later.fingerprint && earlier.fingerprint) && later_inputs->entry != earlier_inputs->entry)
       return "its entry in the manifest has changed since it was built";
+    Snapshot later_files;  // whether a path is stored hidden depends on its state
+    for (const auto& [name, state] : later_inputs->sources) later_files[hidden_folders(name)] = state;
     for (const auto& [name, state] : comparable_inputs(*earlier_inputs, earlier, later).sources) {
-      const auto theirs = later_inputs->sources.find(name);
-      const std::set<std::string> states = {state, theirs == later_inputs->sources.end() ? state : theirs->second};
+      const auto theirs = later_files.find(hidden_folders(name));
+      const std::set<std::string> states = {state, theirs == later_files.end() ? state : theirs->second};
       if (states.size() > 1 && (!states.contains(kPresent) || states.contains(kAbsent)))
-        return name + " has changed since it was built";
+        return elided("/" + name).substr(1) + " has changed since it was built";
     }
   }
   return has_item(later.outdates, earlier.build) ? "a later build has found its sources changed" : "";

@@ -11,6 +11,7 @@ namespace opsbuild {
 
 struct Report {
   fs::path prefix;
+  std::string options = {};  // `NamedPrefix::options`
   Machine machine;
   std::vector<Row> rows;
   std::optional<Problem> cuda_problem;      // why no CUDA code can be built: the toolkit, or TORCH_CUDA_ARCH_LIST

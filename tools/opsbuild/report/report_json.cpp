@@ -82,7 +82,7 @@ Object row_json(const Row& row) {
   if (row.is_unrequested) json["unrequested"] = true;
   json["last_failure"] = nullptr;
   if (row.last_failure)
-    json["last_failure"] = with_problem<Object>({{"log", row.last_failure->log.string()}}, row.last_failure->problem);
+    json["last_failure"] = with_problem<Object>({{"log", or_null(row.last_failure->log)}}, row.last_failure->problem);
   return json;
 }
 

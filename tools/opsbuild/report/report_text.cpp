@@ -80,7 +80,8 @@ class TextReport {
       }
       if (row.last_failure) {
         problems.emplace_back(row.last_failure->problem.after("the last build failed: "), row.name);
-        problems.back().first.fix += "; the log is " + row.last_failure->log.string();
+        if (!row.last_failure->log.empty())
+          problems.back().first.fix += "; the log is " + row.last_failure->log.string();
       }
     }
     if (!problems.empty()) rule();

@@ -28,6 +28,13 @@ void deliver(const Strings& outputs, const Strings& places, const Workplace& pla
   }
 }
 
+// What the tools printed, without their commands. It ends up in pip's output, and so in the logs of CI.
+std::string shown_output(const Fulfilment& result) {
+  Strings lines = split(result.log, "\n");
+  std::erase_if(lines, [](const std::string& line) { return line.starts_with("$ "); });
+  return without_values(join(lines, "\n"), result.failed_work.value_or(FailedWork()));
+}
+
 }  // namespace
 
 protocol::Outputs read_commands(const protocol::ReadCommands& request, Worker& worker) {
@@ -97,7 +104,7 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
       note_built(worker.session.folder(), Happening::built, orders[i].name, commands[i], results[i].compiled);
       worker.note_gpus_of(orders[i].name, worker.gpu_files[orders[i].name] = read_gpu_files(commands[i], work.path()));
     }
-    answer.extensions.push_back({protocol::Told::of(failure), results[i].log});
+    answer.extensions.push_back({protocol::Told::of(failure), shown_output(results[i])});
   }
   reader.notes.insert(reader.notes.end(), place.notes.begin(), place.notes.end());
   note_repairs(reader.notes);

@@ -150,8 +150,9 @@ Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& fold
       const fs::path found =
           find_program(has_text(option.value, "/") ? (folder / option.value).string() : option.value);
       if (found.empty())
-        append_new(notes, fmt::format("{} is used in place of {}, which is not installed",
-                                      machine_.compiler.path.string(), option.value));
+        append_new(notes,
+                   fmt::format("{} is used in place of {}, which is not installed", machine_.compiler.path.string(),
+                               option.value.substr(0, option.value.find(" -"))));
       option.value = found.empty() ? machine_.compiler.path : found;
     }
     if (option.role != Role::debug || !has_only_pythons_debug_flags) return true;

@@ -45,7 +45,7 @@ bool is_on_path_as(const fs::path& program, const char* name) {
 
 Session::Session(SessionSetup setup, const Platform& platform)
     : setup_(std::move(setup)),
-      folder_(temporary_root(), Access::owner_only),
+      folder_(temporary_root()),
       machine_(probe(platform, setup_.request.cuda_home)),
       probed_with_(toolchain_variables()) {
   ScratchFolder::remove_abandoned(temporary_root());

@@ -11,6 +11,7 @@
 #include "prefix/fit.hpp"
 #include "prefix/prefix.hpp"
 #include "prefix/staleness.hpp"
+#include "support/quoting.hpp"
 
 namespace opsbuild {
 
@@ -18,6 +19,11 @@ struct Trace {
   const Op* op = nullptr;  // as its source defines it today, if that is here; it lives as long as the History
   bool is_orphan = false;  // its source is here, and no longer has the op
 };
+
+// A manifest's path as a word of a command. A record does not reveal it on a machine that lacks the file.
+inline std::string manifest_in_command(const std::string& path) {
+  return has_hidden_name(path) ? "MANIFEST" : shell_quote(path);
+}
 
 class History {
  public:

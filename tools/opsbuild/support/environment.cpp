@@ -35,7 +35,7 @@ std::string variable(const char* name) {
 
 Strings variable_words(const char* name) {
   const std::optional<Strings> words = shell_split(variable(name));
-  if (!words) throw usage_error(fmt::format("{} has an unclosed quote: {}", name, variable(name)), "close the quote");
+  if (!words) throw usage_error(fmt::format("{} has an unclosed quote", name), "close the quote");
   return *words;
 }
 

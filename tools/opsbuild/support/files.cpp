@@ -211,8 +211,8 @@ std::string unique_name() {
 
 ScratchFolder::ScratchFolder(const fs::path& parent, Access access)
     : path_(parent / fmt::format("opsbuild-{}-{}-{}", process_space(), getpid(), unique_name().substr(0, 8))) {
-  if (access == Access::owner_only && mkdir(path_.c_str(), 0700) != 0) throw file_error(path_);
-  fs::create_directories(path_);
+  fs::create_directories(parent);
+  if (mkdir(path_.c_str(), access == Access::owner_only ? S_IRWXU : ACCESSPERMS) != 0) throw file_error(path_);
 }
 
 ScratchFolder::~ScratchFolder() {

@@ -63,12 +63,13 @@ std::string placed_at(const fs::path& base, std::string_view relative);
 // A name that no other process, on any machine, picks.
 std::string unique_name();
 
-enum class Access { usual, owner_only };
+enum class Access { owner_only, as_umask_allows };
 
-// A new folder that is deleted with this object.
+// A new folder that is deleted with this object. Commands are written there, so it is private unless a prefix's other
+// users must look into it.
 class ScratchFolder {
  public:
-  explicit ScratchFolder(const fs::path& parent, Access access = Access::usual);
+  explicit ScratchFolder(const fs::path& parent, Access access = Access::owner_only);
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();

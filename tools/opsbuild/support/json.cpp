@@ -10,19 +10,8 @@ bool is_shallow(const Json& json, int levels_left) {
          std::all_of(json.begin(), json.end(), [&](const Json& inner) { return is_shallow(inner, levels_left - 1); });
 }
 
-Json with_each_text(const Json& json, std::string (*convert)(const std::string&)) {
-  if (json.is_string()) return convert(json.get_ref<const std::string&>());
-  if (!json.is_structured()) return json;
-  Json converted(json.type());
-  for (const auto& item : json.items()) {
-    if (json.is_array()) converted.push_back(with_each_text(item.value(), convert));
-    if (json.is_object()) converted[convert(item.key())] = with_each_text(item.value(), convert);
-  }
-  return converted;
-}
-
-std::string escaped_unless_utf8(const std::string& text) {
-  if (to_text(text) == Json(text).dump(2, ' ', false, Json::error_handler_t::ignore) + "\n") return text;
+std::string escaped_unless_utf8(std::string_view text) {
+  if (to_text(text) == Json(text).dump(2, ' ', false, Json::error_handler_t::ignore) + "\n") return std::string(text);
   std::string escaped(1, '\0');
   for (const unsigned char byte : text) {
     if (byte >= 0x80) escaped += static_cast<char>(0xC0 | byte >> 6);
@@ -31,8 +20,8 @@ std::string escaped_unless_utf8(const std::string& text) {
   return escaped;
 }
 
-std::string unescaped(const std::string& text) {
-  if (!text.starts_with('\0')) return text;
+std::string unescaped(std::string_view text) {
+  if (!text.starts_with('\0')) return std::string(text);
   std::string bytes;
   for (size_t i = 1; i < text.size(); ++i) {
     const auto byte = static_cast<unsigned char>(text[i]);
@@ -42,6 +31,17 @@ std::string unescaped(const std::string& text) {
 }
 
 }  // namespace
+
+Json with_each_text(const Json& json, std::string (*convert)(std::string_view)) {
+  if (json.is_string()) return convert(json.get_ref<const std::string&>());
+  if (!json.is_structured()) return json;
+  Json converted(json.type());
+  for (const auto& item : json.items()) {
+    if (json.is_array()) converted.push_back(with_each_text(item.value(), convert));
+    if (json.is_object()) converted[convert(item.key())] = with_each_text(item.value(), convert);
+  }
+  return converted;
+}
 
 std::string stored_text(const Json& json, int indent) {
   try {

@@ -35,6 +35,9 @@ Object with_problem(Object object, const std::optional<Problem>& problem) {
 // no path holds, and then one character for each byte. `parse_as` and the loader's `as_path` undo that.
 std::string stored_text(const Json& json, int indent = -1);
 
+// Every string and every key, after `convert`.
+Json with_each_text(const Json& json, std::string (*convert)(std::string_view));
+
 // Null when the text is not JSON, or nests deeper than our files do.
 Json parse_json(std::string_view text);
 

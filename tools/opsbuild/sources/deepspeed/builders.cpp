@@ -142,21 +142,22 @@ std::vector<Op> read_builders(const std::string& accelerator, const SourceContex
   const std::string key = answer_key(question, context.machine);
 
   const fs::path kept_file = context.prefix.builder_notes() / (accelerator + ".json");
-  const Json kept = read_as<Json>(kept_file).value_or(Json());
+  const Json kept = read_builder_note(kept_file);
   std::vector<Op> ops = read_answer(kept, deepspeed);
   const auto in_doubt = [&](const Op& op) { return op.obstacle && has_item(context.needed, op.name); };
   if (!ops.empty() && kept.value("key", Json()) == key && std::ranges::none_of(ops, in_doubt)) return ops;
 
   Json answer = ask_builders(question, context.machine, scratch.path());
   answer.update({{"key", key}, {"root", deepspeed.root.string()}, {"version", deepspeed.version}});
-  if (context.writing == Writing::to_prefix && may_replace_note(kept_file)) replace_file(kept_file, to_text(answer));
+  if (context.writing == Writing::to_prefix && may_replace_note(kept_file))
+    replace_file(kept_file, builder_note_text(answer));
   return read_answer(answer, deepspeed);
 }
 
 std::vector<Op> kept_builder_ops(const Prefix& prefix, const DeepSpeed& deepspeed) {
   std::vector<Op> ops;
   for (const fs::path& file : list_folder(prefix.builder_notes())) {
-    append(ops, read_answer(read_as<Json>(file).value_or(Json()), deepspeed));
+    append(ops, read_answer(read_builder_note(file), deepspeed));
   }
   return ops;
 }

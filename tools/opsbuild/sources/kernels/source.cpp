@@ -237,7 +237,7 @@ Trace KernelHistory::trace(const Record& record) {
 std::string KernelHistory::rebuild_command(const std::string& name, const Op* op, const Record& newest,
                                            const Host& /*host*/) const {
   const std::string& file = op == nullptr ? newest.manifest : op->origin.recorded_manifest;
-  return fmt::format("opsbuild build {} --from {}", name, shell_quote(file.empty() ? "build.toml" : file));
+  return fmt::format("opsbuild build {} --from {}", name, manifest_in_command(file.empty() ? "build.toml" : file));
 }
 
 std::optional<Today> KernelHistory::today(const Record& record, const Op* op) const {

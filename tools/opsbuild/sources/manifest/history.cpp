@@ -1,7 +1,6 @@
 #include "sources/manifest/history.hpp"
 
 #include "sources/manifest/reader.hpp"
-#include "support/quoting.hpp"
 
 namespace opsbuild {
 
@@ -25,7 +24,7 @@ Trace ManifestHistory::trace(const Record& record) {
 std::string ManifestHistory::rebuild_command(const std::string& name, const Op* op, const Record& newest,
                                              const Host& /*host*/) const {
   const std::string& manifest = op == nullptr ? newest.manifest : op->origin.recorded_manifest;
-  return "opsbuild build " + name + (manifest.empty() ? "" : " --manifest " + shell_quote(manifest));
+  return "opsbuild build " + name + (manifest.empty() ? "" : " --manifest " + manifest_in_command(manifest));
 }
 
 std::optional<Today> ManifestHistory::today(const Record& record, const Op* op) const {

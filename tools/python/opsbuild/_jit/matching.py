@@ -6,7 +6,6 @@ import functools
 import os
 import re
 import shlex
-import sys
 from typing import Dict, Iterator, List, Tuple
 
 from opsbuild import OpUnavailable
@@ -14,6 +13,7 @@ from opsbuild._jit.call import Call, compiler_now, nvcc_variables
 from opsbuild._runtime import loader, records
 from opsbuild._runtime.environment import searched_prefixes
 from opsbuild._runtime.fit import runs_on_a_gpu_here
+from opsbuild._runtime.hidden import Revealer, hidden_path
 from opsbuild._runtime.host import probe_host
 from opsbuild._runtime.records import Problem, Record
 from opsbuild._serving import lookups
@@ -51,16 +51,15 @@ def has_any() -> bool:
 
 
 def _how_to_build(record: Record | None) -> str:
-    program = shlex.join(getattr(sys, "orig_argv", ["python", *sys.argv]))
-    command = program if len(program) < 200 and "\n" not in program else "COMMAND"
+    """The job's own command is not repeated, because its arguments may hold a secret."""
     if not record or record["serves"].get("call"):
-        return f"run `opsbuild run -- {command}`"
+        return "run `opsbuild run -- COMMAND`"
     file = shlex.quote(record["manifest"])
-    return f"run `opsbuild capture -o {file} -- {command}`, then `opsbuild build --manifest {file}`"
+    return f"run `opsbuild capture -o {file} -- COMMAND`, then `opsbuild build --manifest {file}`"
 
 
 def _comparable(dialect: str, words: list[str]) -> list[str]:
-    flags = Invocation(dialect, words).without(*_SEARCHED, *GPU_ARCHS)
+    flags = Invocation(dialect, words).hidden().without(*_SEARCHED, *GPU_ARCHS)
     flags = flags.rewritten(
         lambda option: None if option.role == "library" and option.value in _TORCHS_LIBRARIES else option
     )
@@ -75,16 +74,15 @@ def _other_flags(call: Call, serves: Record) -> str:
         ("nvcc", "nvcc", call.flags("nvcc").words, serves["nvcc_flags"]),
         ("linker", "cc", call.link_flags + [f"-l{name}" for name in call.libraries], serves["link_flags"]),
     ):
-        now, then = _comparable(dialect, wanted), _comparable(dialect, built)
-        if now != then:
-            return f"it was built with the {tool} flags {then}, and the call has {now}"
+        if _comparable(dialect, wanted) != _comparable(dialect, built):
+            return f"it was built with other {tool} flags than the call has"
     return ""
 
 
 def _kind_of_compiler(words: list[str]) -> list[str]:
     """Another release of one compiler does not count, or no build could be served on another machine."""
     kind = "Clang" if "clang" in words[0] else "GCC" if re.search(r"[gc]\+\+|gcc", words[0]) else words[0].split()[-1]
-    return [kind, *words[1:]]
+    return [kind, *Invocation("cc", words[1:]).hidden().words]
 
 
 def _other_tools(call: Call, serves: Record) -> str:
@@ -92,14 +90,16 @@ def _other_tools(call: Call, serves: Record) -> str:
         return ""
     now, then = compiler_now(), serves["compiler"]
     if now and any(then[:1]) and _kind_of_compiler(now) != _kind_of_compiler(then):
-        built, wanted = (" ".join(_kind_of_compiler(words)) for words in (then, now))
+        built, wanted = (_kind_of_compiler(words)[0] for words in (then, now))
+        if built == wanted:
+            return "it was built with other arguments in CXX than torch would use here"
         return f"it was built with {built}, and torch would use {wanted} here; CXX chooses the compiler"
     now, then = (
-        flags.without(*_SEARCHED, "warning", "process", "threads", "host_compiler").words
+        flags.hidden().without(*_SEARCHED, "warning", "process", "threads", "host_compiler").words
         for flags in (nvcc_variables().with_absolute_paths(os.getcwd()), Invocation("nvcc", serves["nvcc_variables"]))
     )
     if call.has_gpu_code and now != then:
-        return f"NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS added {then} to its build, and would add {now} now"
+        return "NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS added other flags to its build than they would add now"
     return ""
 
 
@@ -181,7 +181,8 @@ def _objection(call: Call, prefix: str, record: Record, rebuild: str) -> Problem
     if sorted(call.checksums) != sorted(serves["sources"]):
         changed = (source for source, own in zip(call.sources, call.checksums) if own not in serves["sources"])
         source = next(changed, call.sources[0])
-        in_place = os.path.realpath(os.path.dirname(call.sources[0].path)) == os.path.realpath(serves["folder"])
+        folder = Revealer().path(serves["folder"])
+        in_place = os.path.realpath(os.path.dirname(call.sources[0].path)) == os.path.realpath(folder)
         what = source.path if source.text is None else "the text of its source"
         fix = again if in_place and source.text is None else anew
         return Problem(f"{what} has changed since it was built", fix, "stale-code")
@@ -189,6 +190,8 @@ def _objection(call: Call, prefix: str, record: Record, rebuild: str) -> Problem
         return Problem(cause, anew)
     if cause := _other_archs(call, record):
         return Problem(cause, anew, "arch-not-built")
+    for path in (call.folder, *call.include_dirs, *(source.path for source in call.sources)):
+        hidden_path(path)  # the build's folders are mostly these, and are then known without listing any
     if difference := lookups.first_difference(prefix, record, functools.partial(_places, call, record)):
         is_edit = difference.endswith(lookups.CHANGED) and (serves.get("search") or call.search_key) == call.search_key
         return Problem(difference, again if is_edit else anew, "stale-code")

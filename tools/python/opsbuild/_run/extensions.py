@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -201,7 +200,7 @@ class _Takeover:
             if os.path.exists(place):
                 shutil.move(place, output)
             elif not _succeeds(command):
-                print(result.log or f"$ {shlex.join(command.words)}", file=sys.stderr)
+                print(result.log or f"{command.words[0]} has failed", file=sys.stderr)
                 self._note_failure(extension, result.problem)
                 raise BuildFailed(f"`{name}` failed to build: {session.problem_text(result.problem)}")
         if result.problem.reason:

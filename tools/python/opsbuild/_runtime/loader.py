@@ -16,6 +16,7 @@ from opsbuild import OpUnavailable, _hint_lines, load
 from opsbuild._runtime import installed_deepspeed, native, records
 from opsbuild._runtime.environment import default_prefixes, prefixes_under_test, searched_prefixes, variable
 from opsbuild._runtime.fit import Host, can_use_a_gpu, choose_record, lacking_version, variant_command
+from opsbuild._runtime.hidden import with_manifest_named
 from opsbuild._runtime.host import probe_host
 from opsbuild._runtime.on_load import run_on_load
 from opsbuild._runtime.outdated import outdated_builds
@@ -250,7 +251,7 @@ def open_build(prefix: str, record: Record) -> OpenBuild:
     except (OSError, ImportError) as error:
         if damage := records.damage(prefix, record):
             raise OpUnavailable(name, "damaged", damage, "build it again", "truncated-library") from None
-        problem = _explain(error, library, _rebuild_command(name, record, None, prefix))
+        problem = _explain(error, library, with_manifest_named(_rebuild_command(name, record, None, prefix)))
         raise OpUnavailable(name, "mismatch", *problem) from None
     operators = record["operators"] if before is None else sorted(native.registered_operators() - before)
     return OpenBuild(module or Operators(record, library, operators), prefix, record, operators)
@@ -306,9 +307,11 @@ def _search(
             if refusal.status != "missing":
                 refusals.append(refusal)
             continue
-        remarks = [f"is loaded, but {problem.cause}{_hint_lines(problem.fix, problem.kind)}"] if problem else []
+        hint = _hint_lines(with_manifest_named(problem.fix), problem.kind) if problem else ""
+        remarks = [f"is loaded, but {problem.cause}{hint}"] if problem else []
         return result, remarks + [f"comes from {prefix}; in an earlier prefix, {r.cause}" for r in refusals[:1]]
-    raise refusals[0] if refusals else _not_built(name, prefixes)
+    first = refusals[0] if refusals else _not_built(name, prefixes)
+    raise OpUnavailable(first.op, first.status, first.cause, with_manifest_named(first.fix), first.kind)
 
 
 def find(name: str, objection: Objection | None = None) -> tuple[str, Record]:

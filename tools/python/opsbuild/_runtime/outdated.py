@@ -9,10 +9,11 @@ import re
 from typing import Iterable, NamedTuple
 
 from opsbuild._runtime import records
+from opsbuild._runtime.hidden import hidden_folders, hidden_word
 from opsbuild._runtime.records import Record
 
 # In another environment, a compiled library or an installed header may rightly be another one.
-_COMES_WITH_THE_ENVIRONMENT = re.compile(r"\.(a|o|so[.0-9]*)$|^(\.\./)+(usr|opt)/")
+_COMES_WITH_THE_ENVIRONMENT = re.compile(rf"\.(a|o|so[.0-9]*)$|^(\.\./)+({hidden_word('usr')}|{hidden_word('opt')})/")
 
 
 class Build(NamedTuple):
@@ -36,8 +37,12 @@ def outdates(later: Build, earlier: Build) -> bool:
     # The flags of what the hook serves follow the machine, and the hook compares them itself.
     if not ("serves" in new and "serves" in old) and later.inputs["entry"] != earlier.inputs["entry"]:
         return True
-    for name, state in earlier.inputs["sources"].items():
-        states = {state, later.inputs["sources"].get(name, state)}
+    # Whether a path is stored hidden depends on its state, and on the release.
+    then, now = (
+        {hidden_folders(n): s for n, s in inputs["sources"].items()} for inputs in (earlier.inputs, later.inputs)
+    )
+    for name, state in then.items():
+        states = {state, now.get(name, state)}
         differs = len(states) > 1 and ("present" not in states or "absent" in states)
         if differs and (_is_same_environment(new, old) or not _COMES_WITH_THE_ENVIRONMENT.search(name)):
             return True

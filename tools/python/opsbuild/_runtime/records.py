@@ -11,6 +11,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any, Dict, NamedTuple
 
+from opsbuild._runtime.hidden import Revealer, elided, revealed_in_text
+
 Record = Dict[str, Any]
 
 SCHEMA = 1
@@ -216,7 +218,9 @@ def read_failure(prefix: str, op: str) -> Problem | None:
     if not failure:
         return None
     kind = failure["kind"] if isinstance(failure.get("kind"), str) else ""
-    return Problem(failure["cause"], f"{failure['fix']}; the log is {stem}.log", kind or None)
+    log = Revealer().path(failure["log"]) if isinstance(failure.get("log"), str) else stem + ".log"
+    cause, fix = (elided(revealed_in_text(failure[key])) for key in ("cause", "fix"))
+    return Problem(cause, f"{fix}; the log is {log}" if os.path.isfile(log) else fix, kind or None)
 
 
 def read_substitute(prefix: str, op: str) -> Record | None:

@@ -85,17 +85,15 @@ def _files_below(folder: Path, place: str) -> Iterator[tuple[str, Path]]:
             yield f"{place}/{path.relative_to(folder)}", path
 
 
-def _contents(order: dict[str, Any], records: Sequence[Record], data: str) -> dict[str, Path]:
+def _contents(order: dict[str, Any], data: str) -> dict[str, Path]:
     prefix, command = Path(order["prefix"]), Path(order["command"])
     share = command.parent.parent / "share/opsbuild"
     files = {name: share / "python" / name for name in ("_opsbuild_hook.py", "opsbuild.pth", "opsbuild.start")}
     files[f"{data}/scripts/opsbuild"] = command
     files.update(_files_below(share / "python/opsbuild", "opsbuild"))
     files.update(_files_below(share, f"{data}/data/share/opsbuild"))
-    for path in map(Path, [*order["records"], *order["substitutes"]]):
-        files[f"{_PREFIX}/{path.relative_to(prefix)}"] = path
-    for record in records:
-        files.update(_files_below(prefix / "builds" / record["build"], f"{_PREFIX}/builds/{record['build']}"))
+    files.update(_files_below(Path(order["packed"]), _PREFIX))
+    files.update({f"{_PREFIX}/{path.relative_to(prefix)}": path for path in map(Path, order["substitutes"])})
     return files
 
 
@@ -126,7 +124,7 @@ def pack(order: dict[str, Any]) -> dict[str, str]:
     stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(changed_ms // 1000)) + f"{changed_ms % 1000:03}"
     release = f"{order['version']}+ops.{stamp}"
 
-    files = _contents(order, records, f"opsbuild-{release}.data")
+    files = _contents(order, f"opsbuild-{release}.data")
     contents = {name: path.read_bytes() for name, path in sorted(files.items())}
     # pip removes a folder only if a file of the package lies directly in it.
     for folder in (_PREFIX, f"opsbuild-{release}.data/data/share/opsbuild"):

@@ -12,8 +12,12 @@ import re
 import shlex
 from typing import Callable, Iterable, NamedTuple, Sequence
 
+from opsbuild._runtime.hidden import hidden_path, hidden_word
+
 GPU_ARCHS = ("gpu_pair", "gpu_source", "gpu_code")
-_FOLDERS = ("include_folder", "system_folder", "quoted_folder", "late_folder", "library_folder", "other_folder")
+_SEARCH_FOLDERS = ("include_folder", "system_folder", "quoted_folder", "late_folder", "library_folder")
+_FOLDERS = (*_SEARCH_FOLDERS, "other_folder")
+_PUBLIC = (*GPU_ARCHS, "library", "optimization", "standard")
 _FILES = ("forced_header", "forced_macros", "option_file", "other_file", "input")
 _RECEIVERS = {"to_compiler": "cc", "to_preprocessor": "cpp", "to_assembler": "as", "to_linker": "ld"}
 _NESTING_LIMIT = 3
@@ -157,6 +161,19 @@ class Invocation:
             return option._replace(value=os.path.normpath(path) + ("/" if keeps_slash else ""))
 
         return self.rewritten(absolute)
+
+    def hidden(self) -> Invocation:
+        """As a record has them, with hashes in place of the values that may be private."""
+
+        def hide(option: Option) -> Option:
+            value = option.value
+            if not value or (option.role in _PUBLIC and "/" not in value):
+                return option
+            if option.role in _SEARCH_FOLDERS:
+                return option._replace(value=hidden_path(value))
+            return option._replace(value="-" + hidden_word(value[1:]) if value[0] == "-" else hidden_word(value))
+
+        return self.rewritten(hide)
 
     def gpu_archs(self) -> set[str]:
         """As "9.0a". nvcc gives a suffix on either side of a -gencode to the code."""

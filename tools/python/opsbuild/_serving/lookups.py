@@ -6,6 +6,7 @@ hook's one judgement of whether a build is of today's files, for torch's calls a
 
 from __future__ import annotations
 
+import collections
 import os
 import sys
 import sysconfig
@@ -15,6 +16,7 @@ from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 from opsbuild import _serving
 from opsbuild._runtime import elf, records
 from opsbuild._runtime.environment import variable
+from opsbuild._runtime.hidden import Revealer, elided
 from opsbuild._runtime.records import Record
 from opsbuild._serving import oldest_builds
 
@@ -37,15 +39,18 @@ class Places(NamedTuple):
 
 
 def _read(prefix: str, record: Record) -> Record:
-    serves = record["serves"]
+    serves, reveal = record["serves"], Revealer()
 
     def path_of(file: str) -> str:
-        return os.path.normpath(os.path.join(serves["folder"], file))
+        return reveal.path(os.path.normpath(os.path.join(serves["folder"], file)))
 
     if os.path.exists(os.path.join(prefix, "builds", record["build"], "lookups.json")):
-        lookups: Record = records.parse_stored(records.read_build_file(prefix, record, "lookups.json"))
+        lookups: Record = reveal.everywhere(
+            records.parse_stored(records.read_build_file(prefix, record, "lookups.json"))
+        )
     else:
-        lookups = oldest_builds.lookups_of(serves, records.read_inputs(prefix, record) or {})
+        lookups = reveal.everywhere(oldest_builds.lookups_of(serves, records.read_inputs(prefix, record) or {}))
+        lookups = collections.defaultdict(list, lookups)
         lookups["is_guessed"] = True
     # No search has led to some files, such as one of options, an archive that a flag names, or DeepSpeed's sources.
     searched = set(map(os.path.normpath, lookups["checksums"]))
@@ -59,9 +64,10 @@ def _read(prefix: str, record: Record) -> Record:
 
 def places_after_move(lookups: Record, base: str) -> Places:
     """The build's own, once the folder of its manifest has moved to `base`."""
+    reveal, old_base = Revealer(), lookups["base"]
 
     def moved(path: str) -> str:
-        return base + path[len(lookups["base"]) :] if f"{path}/".startswith(f"{lookups['base']}/") else path
+        return reveal.path(base + path[len(old_base) :]) if f"{path}/".startswith(f"{old_base}/") else path
 
     named = [moved(folder) for folder in lookups["named_folders"]]
     return Places({"": "", **{source: moved(source) for source in lookups["sources"]}}, named, named, moved)
@@ -75,7 +81,9 @@ def folders_in_variables(base: str, *names: str) -> list[str]:
 
 
 def _first_file(folders: Iterable[str], names: Sequence[str]) -> str:
-    return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders for name in names)), "")
+    paths = (os.path.join(folder, name) for folder in folders for name in names)
+    is_hidden = "%" in names[0]  # as the names that are guessed for the oldest builds can be
+    return next(filter(os.path.isfile, map(Revealer().path, paths) if is_hidden else paths), "")
 
 
 def _todays_system_folders() -> set[str]:
@@ -131,14 +139,14 @@ class _Search:
         if found and not then:
             return f"{found} would now be used, and the build did not have it"
         if found and lookup["hides"] and any(then.startswith(f"{folder}/") for folder in self._places.lost_folders):
-            return f"the system's {name} would now be used, and the build had {then} through a variable"
+            return f"the system's {name} would now be used, and the build had {elided(then)} through a variable"
         if found:
             return f"{found} {CHANGED}" if published and _serving.differs(found, published) else ""
         if not then or was_shared:
             return ""
         # A file that is gone altogether does not count: images are often stripped of what only a compiler needs.
         if lookup["is_optional"] or lookup["hides"] or os.path.isfile(self._places.moved(then)):
-            return f"{name} would not be found where the build had it, {then}"
+            return f"{name} would not be found where the build had it, {elided(then)}"
         if self._lookups["needs_every_file"]:
             return f"a later build has found other sources, and {name} is not here to be compared"
         return ""
@@ -172,8 +180,8 @@ def first_difference(prefix: str, record: Record, places_for: Callable[[Record],
         if record.get("unknown_input"):
             return f"it cannot be checked, since the header in {record['unknown_input']} is not known"
         lookups = _read(prefix, record)
-        for flag in lookups["variable_flags"]:
-            return f"it was built with {flag} from CXXFLAGS, which torch would not pass"
+        if lookups["variable_flags"]:
+            return "it was built with a macro from CXXFLAGS, which torch would not pass"
         searches = [_Search(lookups, places) for places in places_for(lookups)]
         difference = next(filter(None, (search.first_difference() for search in searches)), "")
         if difference or not lookups.get("is_guessed"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import os
 import re
 from typing import Iterable, Sequence
@@ -34,7 +33,7 @@ def lookups_of(serves: Record, inputs: Record) -> Record:
             name = os.path.relpath(path_of(file), os.path.dirname(source))
             lookups["own"].append(lookup(source, name, path_of(file), is_quoted=True))
             lookups["checksums"][path_of(file)] = checksum
-    return collections.defaultdict(list, lookups)
+    return lookups
 
 
 def _endings(path: str) -> Iterable[str]:
