@@ -77,6 +77,14 @@ def test_only_whole_and_current_builds_are_packed(built):
     assert not (built.folder / "none").exists()
 
 
+def test_a_failed_op_stops_a_pack_and_a_skipped_one_does_not(built):
+    built.run("build", "--no-cuda", "cpu_adam", env={"CXX": "/nonexistent"}).failed("skipped `cpu_adam`", "CXX")
+    built.run("pack", "-o", "wheels").succeeded("`cpu_adam` is left out")
+    built.run("merge", built.prefix, "--prefix", "merged").succeeded("published 1 build")
+    built.ops(other="#error no").build("--no-diagnose").failed("other", "log")
+    built.run("pack", "-o", "none").failed("`other` cannot be packed", "opsbuild remove other")
+
+
 RELEASES = ["2.9.1", "2.10.0", "2.13.0", "2.16.0"]
 NEEDS = st.builds(
     lambda stable, release, python: {

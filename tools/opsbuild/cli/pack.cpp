@@ -57,9 +57,15 @@ Exit run_pack(const Options& options) {
   Strings substitutes;
   Strings packed;
   for (const Row& row : judge(listing, where, platform, host_of(platform, Driver()))) {
-    if (row.status == Status::failed) {
-      print_warning(row.problem->after(fmt::format("`{}` is left out, because its build failed: ", row.name)));
+    if (row.status == Status::failed && row.last_failure->is_skip) {
+      print_warning(row.problem->after(fmt::format("`{}` is left out, because it was skipped: ", row.name)));
       continue;
+    }
+    if (row.status == Status::failed) {
+      throw Error({fmt::format("`{}` cannot be packed, because its build failed: {}", row.name, row.problem->cause),
+                   fmt::format("{}; or, if no job needs it, run `opsbuild remove {}{}`", row.problem->fix, row.name,
+                               where.options),
+                   row.problem->kind});
     }
     records.merge(records_to_pack(row, where, platform));
     if (!row.substitute.empty()) substitutes.push_back(where.prefix.substitute_file(row.name));

@@ -11,7 +11,7 @@ BuildResult build_selection(const Source& source, const Resolution& resolution, 
   // Later reports pass over a bundled op of which the prefix knows nothing.
   for (const OpPlan& op : resolution.plan.ops) {
     if (resolution.catalog.is_default && op.skip && op.applies && prefix.read_records(op.op.name).empty())
-      record_failure(op.op.name, *op.skip, "skipped: " + op.skip->cause + "\n", prefix, options.build_dir);
+      record_skip(op.op.name, *op.skip, prefix);
   }
   source.record_selection(resolution.selection, result.made(), resolution.machine, prefix);
   return result;

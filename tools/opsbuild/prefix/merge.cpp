@@ -38,7 +38,7 @@ class Merger {
         result.errors.push_back({fmt::format("the record {} is damaged", file.string()), "build that op again there"});
       }
       if (const std::optional<Failure> failure = source.read_failure(op)) {
-        (found.records.empty() ? result.errors : result.warnings)
+        (found.records.empty() && !failure->is_skip ? result.errors : result.warnings)
             .push_back(failure->problem.after(fmt::format("the last build of {} failed: ", about)));
       }
       for (const Record& record : found.records) {

@@ -125,7 +125,8 @@ std::optional<Failure> Prefix::read_failure(const std::string& op) const {
   const fs::path log = named.is_string() ? fs::path(Revealer()(named.get<std::string>())) : failure_log(op);
   return Failure{{shown("cause"), shown("fix"), kind_named(kind.is_string() ? kind.get<std::string>() : ""),
                   json.value("fix_tried", Json()) == true},
-                 is_file(log) ? log : fs::path()};
+                 is_file(log) ? log : fs::path(),
+                 json.value("skipped", Json()) == true};
 }
 
 std::optional<Substitute> Prefix::read_substitute(const std::string& op) const {

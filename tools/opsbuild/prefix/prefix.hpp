@@ -30,7 +30,8 @@ inline constexpr const char* kDeepSpeedOps = "deepspeed.";
 
 struct Failure {
   Problem problem;
-  fs::path log;  // empty unless this user has it
+  fs::path log;          // empty unless this user has it
+  bool is_skip = false;  // the machine lacked something, and the build went on without this op
 };
 
 struct Substitute {

@@ -63,6 +63,21 @@ void forget_failure(const std::string& op, const Prefix& prefix) {
   if (may_replace_note(prefix.failure_file(op))) fs::remove(prefix.failure_file(op));
 }
 
+void write_failure_note(const std::string& op, const Problem& problem, Json note, const Prefix& prefix) {
+  if (!may_replace_note(prefix.failure_file(op))) return;
+  note.update({{"schema", kPrefixSchema},
+               {"cause", hidden_in_text(problem.cause)},
+               {"fix", hidden_in_text(problem.fix)},
+               {"kind", kind_name(problem.kind)},
+               {"fix_tried", problem.is_tried}});
+  try {
+    remove_shared_log(op, prefix);
+    replace_file(prefix.failure_file(op), to_text(note));
+  } catch (const fs::filesystem_error&) {
+    // The error is printed all the same.
+  }
+}
+
 // Staged records are read first: publishing moves a record from there to the prefix, so it is seen in one or both.
 std::set<std::string> builds_in_use(const Prefix& prefix) {
   std::set<std::string> builds;
@@ -223,19 +238,12 @@ fs::path record_failure(const std::string& op, const Problem& problem, const std
   } catch (const fs::filesystem_error&) {
     file.clear();
   }
-  if (!may_replace_note(prefix.failure_file(op))) return file;
-  try {
-    remove_shared_log(op, prefix);
-    replace_file(prefix.failure_file(op), to_text({{"schema", kPrefixSchema},
-                                                   {"cause", hidden_in_text(problem.cause)},
-                                                   {"fix", hidden_in_text(problem.fix)},
-                                                   {"kind", kind_name(problem.kind)},
-                                                   {"fix_tried", problem.is_tried},
-                                                   {"log", hidden_folders(file.native())}}));
-  } catch (const fs::filesystem_error&) {
-    // The error is printed all the same.
-  }
+  write_failure_note(op, problem, {{"log", hidden_folders(file.native())}}, prefix);
   return file;
+}
+
+void record_skip(const std::string& op, const Problem& problem, const Prefix& prefix) {
+  write_failure_note(op, problem, {{"skipped", true}}, prefix);
 }
 
 void set_substitute(const std::string& op, const std::optional<Substitute>& substitute, const Prefix& prefix) {

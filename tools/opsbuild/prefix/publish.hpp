@@ -33,6 +33,9 @@ void finish_publishing(const std::string& op, const Prefix& prefix);
 fs::path record_failure(const std::string& op, const Problem& problem, const std::string& log, const Prefix& prefix,
                         const fs::path& build_dir);
 
+// The same for an op that the machine cannot build. It has no log.
+void record_skip(const std::string& op, const Problem& problem, const Prefix& prefix);
+
 // DeepSpeed gets the substitute in place of `op` from now on; with none, it gets its own again.
 void set_substitute(const std::string& op, const std::optional<Substitute>& substitute, const Prefix& prefix);
 

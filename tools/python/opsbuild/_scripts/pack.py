@@ -114,7 +114,8 @@ def _write_wheel(name: str, contents: dict[str, bytes], record_file: str) -> Non
 def pack(order: dict[str, Any]) -> dict[str, str]:
     records = list(order["records"].values())  # by their files
     requirement, pythons = torch_requirement(records), python_tags(records)
-    glibc = max(map(version, [order["glibc"], "2.17", *(record["needs"]["glibc"] for record in records)]))
+    oldest_of_each = (min((needs["glibc"] for needs in variants), key=version) for variants in _by_op(records))
+    glibc = max(map(version, [order["glibc"], "2.17", *oldest_of_each]))
     platform = f"manylinux_{glibc[0]}_{glibc[1]}_{records[0]['needs']['family']}"
 
     # Any later change to the prefix gives a higher version, which pip then prefers. `cp -a` cannot set a ctime back.

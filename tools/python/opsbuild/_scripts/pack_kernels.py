@@ -17,6 +17,7 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))  # the command's own copy of the package
 
+from opsbuild._runtime.fit import version
 from opsbuild._runtime.records import Record, library_path, parse_stored
 
 _HEADING = '"""Written by `opsbuild pack`."""\n'
@@ -65,10 +66,19 @@ def write_variant(folder: Path, package: Record, library: str, archs: list[str])
     (folder / "metadata.json").write_text(json.dumps(metadata, indent=2) + "\n")
 
 
+def _for_the_oldest_systems(records: list[Record]) -> list[Record]:
+    """The newest first. Of builds that differ only in their C and C++ libraries, the one that asks least is kept."""
+    kept: dict[str, Record] = {}
+    for record in sorted(records, key=lambda record: [version(record["needs"][key]) for key in ("glibc", "glibcxx")]):
+        rest = {key: need for key, need in record["needs"].items() if key not in ("glibc", "glibcxx", "versions")}
+        kept.setdefault(json.dumps([record["name"], rest], sort_keys=True), record)
+    return sorted(kept.values(), key=lambda record: -record["published_ns"])
+
+
 def pack(order: Record) -> Record:
     prefix, build = order["prefix"], Path(order["folder"])
     variants, warnings = [], []
-    for record in sorted(order["records"].values(), key=lambda record: -record["published_ns"]):
+    for record in _for_the_oldest_systems(list(order["records"].values())):
         package = parse_stored(Path(prefix, "builds", record["build"], "package.json").read_bytes())
         variant, archs = package["variant"], record["needs"]["gpu_archs"]
         if variant in variants:
