@@ -26,7 +26,6 @@ std::string without_values(std::string text, const std::vector<Strings>& command
       const size_t equals = setting.find('=');
       const std::string value = clean_value(setting.substr(equals + 1));
       if (equals == std::string::npos || value.size() < kShortestSecret || value.starts_with('/')) continue;
-      if (search("^-f[a-z-]+=[a-z-]+$", setting)) continue;  // a keyword, as in -ftls-model=initial-exec
       text = replace_all(std::move(text), setting, setting.substr(0, equals) + "=***");
       // A compiler may quote the value alone. But a project's unquoted value is most often the name of a type.
       if (is_from_variable || value != setting.substr(equals + 1)) text = replace_all(std::move(text), value, "***");

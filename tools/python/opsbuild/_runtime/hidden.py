@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import sys
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 from opsbuild._runtime.environment import variable
 
@@ -47,6 +47,12 @@ def _noted_name(hidden: str) -> Iterable[str]:
         return [os.fsdecode(file.read())]
 
 
+def _learn(names: Callable[..., Iterable[str]], *arguments: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        for name in names(*arguments):
+            hidden_word(name)
+
+
 class Revealer:
     """It lists each folder at most once, and gives one answer for a path, so keep it only for one look at the files."""
 
@@ -54,21 +60,15 @@ class Revealer:
         self._paths: dict[str, str] = {}
         self._listed: set[str] = set()
 
-    def _names_in(self, folder: str) -> Iterable[str]:
-        if folder in self._listed:
-            return []
-        self._listed.add(folder)
-        return os.listdir(folder)
-
     def _name(self, folder: str, name: str) -> str:
         # Listing a shared /home from every rank is slow, and the variables mostly have the name.
-        first = [] if self._listed else [_given_names]
-        for candidates in (*first, lambda: self._names_in(folder), lambda: _noted_name(name)):
-            if name in _words:
-                break
-            with contextlib.suppress(OSError, ValueError):
-                for candidate in candidates():
-                    hidden_word(candidate)
+        if name not in _words and not self._listed:
+            _learn(_given_names)
+        if name not in _words and folder not in self._listed:
+            self._listed.add(folder)
+            _learn(os.listdir, folder)
+        if name not in _words:
+            _learn(_noted_name, name)
         return _words.get(name, name)
 
     def path(self, path: str) -> str:
