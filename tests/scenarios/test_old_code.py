@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from quick_workshop import READER
+from quick_workshop import CALLER, READER
 from test_serving import served
 from workshop import KERNEL, module_source, plain_source
 
@@ -78,6 +78,13 @@ def test_a_later_prefix_is_no_way_back_to_old_code_unless_it_is_named_first(quic
     assert quick.python("bool(opsbuild.load('demo'))", {"OPSBUILD_PREFIX": f"{quick.prefix}:{new}"})
 
 
+def test_another_compiler_still_shows_that_an_archive_has_changed(quick):
+    quick.archive("libg.a", 1)
+    quick.op(CALLER, link_flags=["libg.a"]).build("--cpu", "x86-64").succeeded()
+    quick.archive("libg.a", 2)
+    quick.build("--cpu", "x86-64-v2", env={"CXX": "clang++"}).succeeded("which no job will load")
+
+
 def test_a_pack_wins_over_the_older_code_that_it_is_installed_over(built_for_cuda):
     shop = built_for_cuda
     shop.write("demo.cpp", plain_source(7))
@@ -132,8 +139,9 @@ def test_ccache_does_not_hide_a_header_that_is_only_tested_for(quick):
     [
         'exec c++ -DVALUE=$(cat "$HIDDEN/val"ue) "$@"',
         'case "$*" in *demo.cpp*) set -- -DVALUE=$(cat "$(dirname "$0")/value") "$@";; esac\nexec c++ "$@"',
+        'case "$*" in *.cpp*) set -- -DVALUE=$(cat "$HIDDEN/val"ue) "$@";; esac\nexec c++ "$@"',
     ],
-    ids=["for every file", "for one file"],
+    ids=["for every file", "for one file", "for C++ files"],
 )
 def test_a_file_that_a_wrapper_of_the_compiler_reads(quick, script):
     env = {"CXX": quick.script("wrapper/cxx", script), "HIDDEN": quick.folder / "wrapper"}

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+import zipfile
 
 import pytest
 from workshop import plain_source
@@ -54,6 +55,15 @@ def test_an_edit_that_needs_a_later_glibc_leaves_no_variant_behind(quick):
     quick.op(SOURCE).build().succeeded()
     assert "older code" not in quick.op("#define LATER_GLIBC\n" + SOURCE).build().succeeded().stderr
     assert needs(quick.prefix, "glibc") == ["2.36"]
+
+
+def test_merging_such_an_edit_leaves_a_prefix_that_is_ready_and_can_be_packed(built):
+    built.write("demo.cpp", "#define LATER_GLIBC\n" + SOURCE)
+    built.build("--prefix", "new").succeeded()
+    assert "older code" not in built.run("merge", "new").succeeded("published 1 build").stderr
+    assert built.row()["status"] == "ready"
+    wheel = zipfile.ZipFile(built.run("pack", "-o", "wheels").succeeded().stdout.strip())
+    assert sum("/records/" in name for name in wheel.namelist()) == 1
 
 
 def replaced_long_ago(quick):

@@ -28,6 +28,7 @@ TEST_CASE("tests for a header whose name macros put together") {
            "#define NAME STRING(a.h)\n#if __has_include(NAME)",
            "#define NAME OTHER\n#elif __has_include (NAME)",
            "#define FOLDER v2\n#define NAME <FOLDER/a.h>\n#if __has_include(NAME)",
+           "#define H __has_include\n#define G H\n#if G(STRING(a.h))",
            "#define HAVE(x) __has_include(#x)",
            "#define HAVE(x) __has_include(<lib/x.h>)",
            "#define HAVE(x, y) __has_include(y)",

@@ -55,6 +55,14 @@ TEST_CASE("an edit that needs a later glibc replaces only what the same system b
   CHECK_FALSE(takes_the_place_of(built, earlier));
 }
 
+TEST_CASE("a folder counts as installed unless the op lies in it") {
+  Python python;
+  python.environment = "/p/.venv";
+  const Snapshot files = {{"/p/a.cpp", "1"}, {"/p/.venv/include/b.h", "1"}, {"/usr/local/include/c.h", "1"}};
+  CHECK(installed_folders("/p", files, python) == Strings{hidden_folders(".venv/"), hidden_folders("../usr/local/")});
+  CHECK(installed_folders("/p/.venv/share", {{"/p/.venv/ops/a.cpp", "1"}}, python).empty());
+}
+
 TEST_CASE("a local disk is shared if its machine is an NFS server") {
   const ScratchFolder system("/dev/shm");
   const auto why = [&] { return why_shared(system.path(), system.path()); };

@@ -7,6 +7,7 @@
 #include "build/private_parts.hpp"
 #include "diagnose/load.hpp"
 #include "machine/compiler.hpp"
+#include "prefix/variants.hpp"
 #include "support/dependencies.hpp"
 #include "support/version.hpp"
 
@@ -143,7 +144,8 @@ void Stager::stage(Candidate& candidate) {
   record.needs.gpu_archs = arch_texts(served.archs);
   if (!served.archs.empty()) record.needs.ptx_only = arch_texts(served.ptx_only);
   record.fingerprint = fingerprint_of(plan, inputs, machine_);
-  record.built_on = fmt::format("glibc {}, {}", machine_.runtimes.glibc, machine_.compiler.description());
+  record.built_on = "glibc " + machine_.runtimes.glibc;
+  record.installed_folders = installed_folders(op.root, candidate.inputs.own, machine_.python);
   record.unknown_input = candidate.inputs.unknown_input;
   record.preloads = op.preloads;
   if (!op.has_cuda_sources()) record.backends.emplace_back("cpu");

@@ -59,7 +59,7 @@ class HeaderSearch {
     if (may_include_in_assembly_) add_assembler_includes();
     observer_.add_named_files(compile_.command, compile_.folder, inputs_);
     inputs_.reads_clock |= parse_directives(join(preprocessor_.values(Role::define), " ")).may_read_clock;
-    if (may_test_for_headers_) {
+    if (may_test_for_headers_ || has_text(join(preprocessor_.values(Role::define), " "), "has_include")) {
       Strings texts;
       for (const std::string& file : own_files_) texts.push_back(try_read_file(file).value_or(""));
       inputs_.unknown_input = test_of_unknown_header(texts, preprocessor_.values(Role::define));

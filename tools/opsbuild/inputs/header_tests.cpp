@@ -52,23 +52,33 @@ class HeaderTests {
  public:
   void add(MacroText text) {
     if (!text.name.empty()) bodies_[text.name].push_back(text.body);
+    if (!text.name.empty() && std::ranges::all_of(text.body, is_name_character))
+      other_names_[text.body].push_back(text.name);
     for (const MacroCall& call : calls_in(text.body)) callers_[call.macro].emplace_back(call, texts_.size());
     texts_.push_back(std::move(text));
   }
 
-  // A macro that hands its parameter on to a test is a test too.
+  // A macro that stands for a test, or hands its parameter on to one, is a test too.
   std::string first_unknown() const {
     Strings tests;
-    for (const auto& [name, calls] : callers_) {
+    std::set<std::string> seen;
+    const auto add_test = [&](const std::string& name) {
+      if (seen.insert(name).second) tests.push_back(name);
+    };
+    const auto add_if_named_so = [&](const std::string& name) {
       const std::string lower = lowercase(name);
-      if (lower.ends_with("has_include") || lower.ends_with("has_include_next")) tests.push_back(name);
-    }
-    std::set<std::string> seen(tests.begin(), tests.end());
-    for (size_t i = 0; i < tests.size(); ++i) {
-      for (const auto& [call, at] : callers_.at(tests[i])) {
+      if (lower.ends_with("has_include") || lower.ends_with("has_include_next")) add_test(name);
+    };
+    for (const auto& [name, calls] : callers_) add_if_named_so(name);
+    for (const auto& [name, others] : other_names_) add_if_named_so(name);
+    for (size_t i = 0; i < tests.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
+      const std::string test = tests[i];
+      if (other_names_.contains(test)) std::ranges::for_each(other_names_.at(test), add_test);
+      if (!callers_.contains(test)) continue;
+      for (const auto& [call, at] : callers_.at(test)) {
         const MacroText& caller = texts_[at];
         if (caller.parameters == Strings{call.argument}) {
-          if (callers_.contains(caller.name) && seen.insert(caller.name).second) tests.push_back(caller.name);
+          add_test(caller.name);
         } else if (!is_known(call, caller)) {
           return call.macro + "(" + call.argument + (has_text(call.argument, "(") ? "))" : ")");
         }
@@ -98,6 +108,7 @@ class HeaderTests {
 
   std::vector<MacroText> texts_;
   std::map<std::string, Strings> bodies_;
+  std::map<std::string, Strings> other_names_;  // the macros that stand for just that word
   std::map<std::string, std::vector<std::pair<MacroCall, size_t>>> callers_;  // with an index into `texts_`
 };
 

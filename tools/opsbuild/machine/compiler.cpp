@@ -73,10 +73,11 @@ std::optional<ProofBasis> basis_of_test(const Compiler& compiler, const std::str
 
 // A wrapper may add flags from a file or a variable, so the compiler behind it is asked which ones have reached it.
 Strings flags_that_arrive(const Compiler& compiler, const fs::path& scratch) {
+  write_file(scratch / "asked.cpp", "");
   Strings options;
   for (const char* step : {"-c", "-shared"}) {
     Strings argv = compiler_argv(compiler);
-    append(argv, {"-###", step, "-x", "c++", "/dev/null", "-o", "asked"});
+    append(argv, {"-###", step, "asked.cpp", "-o", "asked"});
     const std::string output = run(compiler_command(argv, scratch)).output;
     for (const std::string& word : split(replace_all(output, resolved(scratch).native(), "."), " \n")) {
       if (!search("(^|[=\"])\\./|-compilation-dir=", word)) options.push_back(word);  // all but temporary files

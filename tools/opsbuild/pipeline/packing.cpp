@@ -4,6 +4,7 @@
 
 #include "machine/child_result.hpp"
 #include "prefix/sharing.hpp"
+#include "prefix/variants.hpp"
 #include "support/elf.hpp"
 #include "support/installation.hpp"
 #include "support/process.hpp"
@@ -52,7 +53,9 @@ PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Pl
     throw Error(problem.after(fmt::format("`{}` cannot be packed: ", row.name)));
   }
   PackedRecords files;
-  for (const Record& record : found.records) {
+  const std::vector<Record> records = with_outdated_marked(found.records, where.prefix);
+  for (const Record& record : records) {
+    if (is_left_behind(record, records)) continue;
     if (const std::string damage = where.prefix.damage(record); !damage.empty()) {
       throw Error({fmt::format("`{}` cannot be packed: {}", row.name, damage), again, Kind::truncated_library});
     }

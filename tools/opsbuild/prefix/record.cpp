@@ -110,6 +110,7 @@ std::string record_text(Record record) {
   if (!record.import_name.empty()) json["import_name"] = record.import_name;
   if (!record.jit_package.empty()) json["jit_package"] = record.jit_package;
   if (!record.built_on.empty()) json["built_on"] = record.built_on;
+  if (!record.installed_folders.empty()) json["installed_folders"] = record.installed_folders;
   if (!record.outdates.empty()) json["outdates"] = record.outdates;
   if (!record.unknown_input.empty()) json["unknown_input"] = record.unknown_input;
   return stored_text(json, 2);
@@ -139,6 +140,7 @@ ParsedRecord parse_record(std::string_view text) {
     record.import_name = json.value("import_name", "");
     record.jit_package = json.value("jit_package", "");
     record.built_on = json.value("built_on", "");
+    record.installed_folders = json.value("installed_folders", Strings());
     record.outdates = json.value("outdates", Strings());
     record.unknown_input = json.value("unknown_input", "");
     record.preloads = json.value("preloads", Strings());

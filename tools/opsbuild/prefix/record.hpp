@@ -90,7 +90,8 @@ struct Record {
 
   std::string import_name = {};    // `import` finds the op by this dotted name
   std::string jit_package = {};    // the package whose call it answers
-  std::string built_on = {};       // the versions of glibc and of the compiler on the machine that built it
+  std::string built_on = {};       // the version of glibc on the machine that built it
+  Strings installed_folders = {};  // see `installed_folders` in variants.hpp
   Strings outdates = {};           // the op's other builds whose sources had changed when this one was published
   std::string unknown_input = {};  // as in StepInputs. Such a build is never up to date, and the hook does not serve it
 

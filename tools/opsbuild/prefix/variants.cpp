@@ -37,10 +37,12 @@ bool is_same_environment(const Record& one, const Record& other) {
          one.needs.python == other.needs.python && may_be_same_system(one, other);
 }
 
-bool comes_with_the_environment(const std::string& name) {
-  const auto outside = search("^(\\.\\./)+([^/]*)/", name);
+bool comes_with_the_environment(const std::string& name, const Record& record) {
+  const Strings folders =
+      record.built_on.empty() ? Strings{"../"} : record.installed_folders;  // older records lack both
+  const std::string hidden = hidden_folders(name);
   return search("\\.(a|o|so[.0-9]*)$", name) ||
-         (outside && has_item(Strings{hidden_word("usr"), hidden_word("opt")}, hidden_word((*outside)[2])));
+         std::ranges::any_of(folders, [&](const std::string& folder) { return hidden.starts_with(folder); });
 }
 
 }  // namespace
@@ -59,9 +61,24 @@ bool can_speak_for(const Record& later, const Record& earlier) {
   return later.needs.deepspeed == earlier.needs.deepspeed && later.build != earlier.build;
 }
 
+Strings installed_folders(const fs::path& root, const Snapshot& files, const Python& python) {
+  Paths places = {python.environment,   python.base_environment,
+                  python.site_packages, variable("CONDA_PREFIX"),
+                  "/usr/include",       "/usr/lib",
+                  "/usr/local"};
+  append(places, list_folder("/opt"));
+  Strings folders;
+  for (const fs::path& place : places) {
+    const auto lies_there = [&](const auto& file) { return is_within(file.first, place); };
+    if (place.is_absolute() && !is_within(root, place) && std::ranges::any_of(files, lies_there))
+      append_new(folders, hidden_folders(relative_to(root, (place / "").native())));
+  }
+  return folders;
+}
+
 Inputs comparable_inputs(Inputs inputs, const Record& earlier, const Record& later) {
   if (!is_same_environment(earlier, later))
-    std::erase_if(inputs.sources, [](const auto& file) { return comes_with_the_environment(file.first); });
+    std::erase_if(inputs.sources, [&](const auto& file) { return comes_with_the_environment(file.first, earlier); });
   return inputs;
 }
 
@@ -96,6 +113,12 @@ std::vector<Record> with_outdated_marked(std::vector<Record> records, const Pref
     }
   }
   return records;
+}
+
+bool is_left_behind(const Record& record, const std::vector<Record>& records) {
+  return !record.why_outdated.empty() && std::ranges::any_of(records, [&](const Record& other) {
+    return other.why_outdated.empty() && is_for_same_machines(record, other) && may_be_same_system(record, other);
+  });
 }
 
 }  // namespace opsbuild

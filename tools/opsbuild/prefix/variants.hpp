@@ -22,8 +22,12 @@ bool takes_the_place_of(const Record& built, const Record& earlier);
 // Another build of the same op, unless that is for another release of the package that the op belongs to.
 bool can_speak_for(const Record& later, const Record& earlier);
 
-// The part of an earlier build's inputs that a later build can speak for. In another environment, a compiled library
-// or an installed header may rightly be another one.
+// The folders, such as a Python environment or /usr/local/include, in which some of `files` lie and `root` does not.
+// They are relative to `root`, and hidden.
+Strings installed_folders(const fs::path& root, const Snapshot& files, const Python& python);
+
+// The part of an earlier build's inputs that a later build can speak for. For another torch, Python, CPU family or
+// glibc, a compiled library or a file in an installed folder may rightly be another one.
 Inputs comparable_inputs(Inputs inputs, const Record& earlier, const Record& later);
 
 // How `later` shows that `earlier` is outdated, as a clause; empty if it does not. Inputs that cannot be read are null.
@@ -32,5 +36,9 @@ std::string why_outdated_by(const Record& later, const Inputs* later_inputs, con
 
 // The op's records, the newest first, with `why_outdated` filled in.
 std::vector<Record> with_outdated_marked(std::vector<Record> records, const Prefix& prefix);
+
+// Of marked records: whether this one is only what an edit has left behind, by changing the glibc or libstdc++ that the
+// op needs. `build` removes such a record and `merge` does not, but no machine is waiting for it to be built again.
+bool is_left_behind(const Record& record, const std::vector<Record>& records);
 
 }  // namespace opsbuild

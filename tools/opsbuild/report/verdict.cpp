@@ -123,6 +123,7 @@ class Judge {
   void find_stale_variant(const std::vector<Record>& records, const std::optional<Record>& taken,
                           const std::string& again, Row& row) {
     for (const Record& record : records) {
+      if (is_left_behind(record, records)) continue;
       std::optional<Today> today = histories_.of(row.name, record).today(record, row.op ? &*row.op : nullptr);
       const std::shared_ptr<const Inputs> inputs = today ? read_inputs(prefix_.folder(record)) : nullptr;
       if (inputs && record == taken) today->variables = &platform_.variables;

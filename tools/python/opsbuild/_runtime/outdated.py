@@ -9,11 +9,8 @@ import re
 from typing import Iterable, NamedTuple
 
 from opsbuild._runtime import records
-from opsbuild._runtime.hidden import hidden_folders, hidden_word
+from opsbuild._runtime.hidden import hidden_folders
 from opsbuild._runtime.records import Record
-
-# In another environment, a compiled library or an installed header may rightly be another one.
-_COMES_WITH_THE_ENVIRONMENT = re.compile(rf"\.(a|o|so[.0-9]*)$|^(\.\./)+({hidden_word('usr')}|{hidden_word('opt')})/")
 
 
 class Build(NamedTuple):
@@ -24,6 +21,12 @@ class Build(NamedTuple):
 def _is_same_environment(one: Record, other: Record) -> bool:
     systems = {one.get("built_on", ""), other.get("built_on", "")} - {""}
     return len(systems) < 2 and all(one["needs"][key] == other["needs"][key] for key in ("family", "torch", "python"))
+
+
+def _comes_with_the_environment(name: str, record: Record) -> bool:
+    """In another environment, a compiled library or an installed file may rightly be another one."""
+    folders = record.get("installed_folders", []) if record.get("built_on") else ["../"]  # older records lack both
+    return name.startswith(tuple(folders)) or bool(re.search(r"\.(a|o|so[.0-9]*)$", name))
 
 
 def outdates(later: Build, earlier: Build) -> bool:
@@ -44,7 +47,7 @@ def outdates(later: Build, earlier: Build) -> bool:
     for name, state in then.items():
         states = {state, now.get(name, state)}
         differs = len(states) > 1 and ("present" not in states or "absent" in states)
-        if differs and (_is_same_environment(new, old) or not _COMES_WITH_THE_ENVIRONMENT.search(name)):
+        if differs and (_is_same_environment(new, old) or not _comes_with_the_environment(name, old)):
             return True
     return False
 

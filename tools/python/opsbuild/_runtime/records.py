@@ -111,7 +111,9 @@ def parse_record(data: bytes) -> Record | str:
         and ("serves" not in record or _has_shape(record["serves"], _FINGERPRINT_SHAPE))
         and ("extension_name" not in record.get("serves", {}) or _has_shape(record["serves"], _CALL_SHAPE))
         and ("on_load" not in record or _has_shape(record["on_load"], _CHECKSUM_SHAPE))
-        and all(_has_shape(record.get(key, []), list) for key in ("preloads", "inherited", "outdates"))
+        and all(
+            _has_shape(record.get(key, []), list) for key in ("preloads", "inherited", "outdates", "installed_folders")
+        )
         and all(
             isinstance(record.get(key, ""), str) for key in ("import_name", "jit_package", "built_on", "unknown_input")
         )
