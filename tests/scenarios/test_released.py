@@ -64,10 +64,9 @@ def test_it_is_reported_loaded_and_served(released):
     assert {rows[name]["status"] for name in released.ops if "utils" not in name} == {"ready"}
     if "own" in released.ops:
         assert rows["broken"]["status"] == "failed" and "--no-such-option" in rows["broken"]["reason"]
-    # Where the bundled op has changed since, the stored build is stale. It loads all the same.
-    status = "ready" if "own" in released.ops else "stale"
-    assert rows["deepspeed.utils"]["status"] == rows["utils"]["status"] == status
-    assert status == "ready" or "has changed since it was built" in rows["utils"]["reason"]
+    # The bundled op has changed since, so the stored build is stale. It loads all the same.
+    assert rows["deepspeed.utils"]["status"] == rows["utils"]["status"] == "stale"
+    assert "has changed since it was built" in rows["utils"]["reason"]
     assert rows["gpu"]["gpu_archs"] == ["9.0+PTX"] and rows["deepspeed.utils"]["substitute"] == "utils"
     expect_all_load(released)
     released.write("include/answer.h", "#define ANSWER 0\n")

@@ -100,6 +100,7 @@ void write_compile_commands(const Plan& plan, const fs::path& build_dir, Project
     const fs::path file = project / kName;
     if (project.empty() || (wish == ProjectCommands::refresh && (!is_file(file) || fs::is_symlink(file)))) continue;
     try {
+      const PrivateWriting commands_may_hold_secrets;
       if (!update_entries(file, entries_of(plan, build_dir, project)) && wish == ProjectCommands::create)
         warn(file, "delete it, and build again");
     } catch (const fs::filesystem_error& error) {

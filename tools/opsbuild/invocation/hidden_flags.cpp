@@ -29,6 +29,15 @@ std::string without_values(std::string text, const std::vector<Strings>& command
       text = replace_all(std::move(text), setting, setting.substr(0, equals) + "=***");
       // A compiler may quote the value alone. But a project's unquoted value is most often the name of a type.
       if (is_from_variable || value != setting.substr(equals + 1)) text = replace_all(std::move(text), value, "***");
+      // It may also quote one word of the value.
+      for (const std::string& word : is_from_variable ? split(value, "-+./:@,") : Strings()) {
+        if (word.size() >= kShortestSecret) text = replace_all(std::move(text), word, "***");
+      }
+    }
+    // The value of an option that the table lacks passes for a file.
+    for (const std::string& word : is_from_variable ? flags.values(Role::input) : Strings()) {
+      const bool is_a_name = word.find_first_of("./") != std::string::npos || !find_program(word).empty();
+      if (word.size() >= kShortestSecret && !is_a_name) text = replace_all(std::move(text), word, "***");
     }
   };
   for (const char* name :

@@ -8,34 +8,54 @@
 namespace opsbuild {
 namespace {
 
-// A message has the line's number close by.
+// A message has the line's number in the same call, before any bracket closes.
 bool uses_its_own_path(std::string_view code) {
   constexpr size_t kNearBytes = 160;
+  constexpr const char* kEnds = ");{}";
   for (const char* word : {"__FILE__", "__BASE_FILE__", "__builtin_FILE", "source_location"}) {
     for (size_t at = code.find(word); at != std::string_view::npos; at = code.find(word, at + 1)) {
-      if (!has_text(code.substr(at - std::min(at, kNearBytes), 2 * kNearBytes), "__LINE__")) return true;
+      std::string_view before = code.substr(at - std::min(at, kNearBytes), std::min(at, kNearBytes));
+      before.remove_prefix(before.find_last_of("(;{}") + 1);
+      const std::string_view after = code.substr(at, kNearBytes);
+      if (!has_text(before, "__LINE__") && !has_text(after.substr(0, after.find_first_of(kEnds)), "__LINE__"))
+        return true;
     }
   }
   return false;
 }
 
-bool may_open_own_files(const CompiledCode& code) {
-  std::set<std::string> top_folders;
-  for (const auto& [file, state] : code.own) {
-    if (is_content_hash(state)) top_folders.insert(file.substr(0, file.find('/', file.find('/', 1) + 1)));
+// The text of the op's own files and macros, less the lines that include a header.
+class OwnText {
+ public:
+  explicit OwnText(const CompiledCode& code)
+      : text_(join(Invocation(Dialect::nvcc, code.flags).values(Role::define), "\n")) {
+    bool is_whole = true;
+    for (const auto& [file, state] : code.own) {
+      if (!is_content_hash(state) || file.ends_with(".a") || file.ends_with(".o")) continue;
+      const std::optional<std::string> content = try_read_file(file);
+      is_whole &= content.has_value();
+      for (const std::string& line : split(content.value_or(""), "\n")) {
+        const size_t start = line.find_first_not_of("# \t");
+        if (start != std::string::npos && line.compare(start, 7, "include") != 0) text_.append("\n").append(line);
+      }
+    }
+    may_open_itself_ = code.is_call && (!is_whole || uses_its_own_path(text_));
   }
-  const auto may_open = [&](const std::string& text) {
-    return (code.is_call && uses_its_own_path(text)) ||
-           std::ranges::any_of(top_folders, [&](const std::string& folder) { return has_text(text, folder); });
-  };
-  const auto file_may_open = [&](const auto& file) {
-    if (!is_content_hash(file.second) || file.first.ends_with(".a") || file.first.ends_with(".o")) return false;
-    const std::optional<std::string> text = try_read_file(file.first);
-    return text ? may_open(*text) : code.is_call;
-  };
-  return std::ranges::any_of(Invocation(Dialect::nvcc, code.flags).values(Role::define), may_open) ||
-         std::ranges::any_of(code.own, file_may_open);
-}
+
+  bool may_open_itself() const { return may_open_itself_; }
+
+  // The linker keeps one copy of equal strings, and of a string and its ending. So the program may be using this one.
+  bool may_spell(std::string_view path) const {
+    return has_text(text_, path) || has_text(text_, std::string(path.substr(path.rfind('/') + 1)) + '"');
+  }
+
+ private:
+  std::string text_;
+  bool may_open_itself_ = false;
+};
+
+// A manifest's commands reach what lies outside its folder through links of this name.
+constexpr std::string_view kLinkAbove = "opsbuild.up";
 
 // All that could be an absolute path in a string: it stands alone, or between quotes, or before a line's number.
 std::vector<std::string_view> paths_in(std::string_view text) {
@@ -56,7 +76,12 @@ std::string without_source_folders(std::string library, const CompiledCode& code
   constexpr size_t kLongestMessageBytes = 4096;
   std::string_view rest = constant_data(library);
   if (rest.size() == library.size()) return library;
-  std::optional<bool> keeps_own;
+  std::optional<OwnText> own_text;  // most libraries name no file
+  const auto overwrite = [&](std::string_view path, bool is_own) {
+    if (!own_text) own_text.emplace(code);
+    if (!own_text->may_spell(path) && !(is_own && own_text->may_open_itself()))
+      std::fill_n(library.begin() + (path.data() - library.data()), path.rfind('/'), '.');
+  };
   const auto was_read = [](const Snapshot& files, const std::string& path) {
     return files.contains(path) && is_content_hash(files.at(path));
   };
@@ -67,9 +92,11 @@ std::string without_source_folders(std::string library, const CompiledCode& code
     for (const std::string_view path : paths_in(text)) {
       const std::string file = path.starts_with('/') ? tidied(std::string(path)) : "";
       const bool is_own = was_read(code.own, file) || code.other_paths.contains(file);
-      if (is_own && !keeps_own) keeps_own = may_open_own_files(code);
-      if (is_own ? !*keeps_own : was_read(code.system, file))
-        std::fill_n(library.begin() + (path.data() - library.data()), path.rfind('/'), '.');
+      if (is_own || (was_read(code.system, file) && !is_within(file, "/usr"))) overwrite(path, is_own);
+    }
+    for (size_t at = text.find(kLinkAbove); at != std::string_view::npos; at = text.find(kLinkAbove, at + 1)) {
+      const std::string_view path = text.substr(at, text.find_first_of("\":(", at) - at);
+      if (has_text(path, "/")) overwrite(path, false);
     }
   }
   return library;

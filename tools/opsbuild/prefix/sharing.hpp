@@ -16,8 +16,8 @@ struct CompiledCode {
 };
 
 // assert, TORCH_CHECK and the like put the path of their file into a library. This overwrites the folders in those
-// paths with dots. The op's own paths stay if its code may open them: if it spells them out or, in a call, uses
-// __FILE__ for more than a message.
+// paths with dots. A path stays if the code may open it: if the code has the file's name in a string or, in a call,
+// uses __FILE__ for more than a message.
 std::string without_source_folders(std::string library, const CompiledCode& code);
 
 struct SharedBuild {

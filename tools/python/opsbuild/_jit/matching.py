@@ -190,7 +190,12 @@ def _objection(call: Call, prefix: str, record: Record, rebuild: str) -> Problem
         return Problem(cause, anew)
     if cause := _other_archs(call, record):
         return Problem(cause, anew, "arch-not-built")
-    for path in (call.folder, *call.include_dirs, *(source.path for source in call.sources)):
+    flags = [
+        option.value
+        for flags in (call.flags("cc"), call.flags("nvcc"), Invocation("cc", call.link_flags))
+        for option in flags.options()
+    ]
+    for path in (call.folder, *call.include_dirs, *flags, *(source.path for source in call.sources)):
         hidden_path(path)  # the build's folders are mostly these, and are then known without listing any
     if difference := lookups.first_difference(prefix, record, functools.partial(_places, call, record)):
         is_edit = difference.endswith(lookups.CHANGED) and (serves.get("search") or call.search_key) == call.search_key
