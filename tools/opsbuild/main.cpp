@@ -66,9 +66,7 @@ class CommandLine {
     remove.add_flag("--dry-run", options_.dry_run, "Only say what would be withdrawn");
 
     CLI::App& prune = add("prune", "Delete builds that were replaced or withdrawn a while ago", run_prune);
-    prune
-        .add_option("--older-than", options_.older_than_days,
-                    "No job runs longer than this [7, where no job can have them open]")
+    prune.add_option("--older-than", options_.older_than_days, "Longer than any job runs [7, if unshared]")
         ->type_name("DAYS");
     add_prefix(prune);
     prune.add_flag("--dry-run", options_.dry_run, "Only say what would be deleted");
