@@ -26,6 +26,7 @@ PARTS = [
     "growth",
     "serving",
     "deepspeed",
+    "joining",
     "pip",
     "calls",
     "steps",
@@ -58,6 +59,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return [], serving.run(scratch, rounds=7)
     if part == "deepspeed":
         return with_deepspeed.run(scratch)
+    if part == "joining":
+        return with_deepspeed.joining(scratch), []
     if part == "pip":
         return [], list(with_pip.run(scratch))
     commands.opsbuild(scratch, "build")

@@ -87,6 +87,14 @@ def builds(scratch: Path) -> tuple[list[Row], list[str]]:
     ]
 
 
+def joining(scratch: Path) -> list[Row]:
+    def cold_build_s(name: str, **variables: str) -> float:
+        return wall_time_s(lambda: opsbuild(scratch / name, "build", "--from", "deepspeed", **variables))
+
+    joined_s, separate_s = cold_build_s("joined"), cold_build_s("separate", OPSBUILD_NO_JOIN="1")
+    return [Row("cold build of DeepSpeed's CPU ops", "the same with `OPSBUILD_NO_JOIN=1`", joined_s, separate_s, 1.3)]
+
+
 def first_step(scratch: Path, rounds: int) -> Row:
     rank = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -172,6 +173,17 @@ def test_an_op_that_is_not_built_is_compiled_with_one_warning_and_each_source_me
     prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).succeeded()
     assert "up to date" in prebuilt.run("build", "--from", "deepspeed", "cpu_adam", env=env).stderr
     assert prebuilt.python("ctypes.CDLL(opsbuild.load('deepspeed.cpu_adam').__file__).answer()", env) == 2
+
+
+def test_only_sources_that_were_proven_are_joined(shop):
+    if (version("deepspeed"), version("torch").rpartition(".")[0]) != ("0.20.4", "2.16"):
+        pytest.skip("tests/with_deepspeed/prove_joins.py has not been run for these releases")
+    site, copy = own_copy(shop)
+    dry_run = ["build", "--from", "deepspeed", "cpu_adam", "--cpu", "x86-64-v3", "--dry-run"]
+    assert "-c joined-" in shop.run(*dry_run, env={**site, **ON_CPU}).succeeded().stdout
+    header = copy / "ops/csrc/includes/simd.h"
+    header.write_text(header.read_text() + "\n")
+    assert "-c joined-" not in shop.run(*dry_run, env={**site, **ON_CPU}).succeeded().stdout
 
 
 SMALL_CUDA_BUILDER = """

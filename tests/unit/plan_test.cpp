@@ -146,6 +146,20 @@ TEST_CASE("an op can need CUDA with no .cu file") {
   CHECK_HAS(planned(op, machine).skip.value().cause, "it requires CUDA");
 }
 
+TEST_CASE("joined sources are one compile, with a plan to fall back on that has the same recipe") {
+  Op op = op_with_cuda();
+  op.cuda.reset();
+  op.root = "/src";
+  op.settings.sources = {"/src/a.cpp", "/src/b.cpp", "/src/c.cpp"};
+  CHECK(planned(op).compiled_separately == nullptr);
+  op.joined = {{"/src/a.cpp", "/src/c.cpp"}, "#include \"a.cpp\"\n#include \"c.cpp\"\n"};
+  const OpPlan plan = planned(op);
+  REQUIRE((plan.compiles.size() == 2 && plan.compiled_separately != nullptr));
+  CHECK((!plan.compiles[0].joined.empty() && plan.compiles[1].source == "/src/b.cpp"));
+  CHECK_HAS(cxx_line(plan), "-iquote /src");
+  CHECK((plan.compiled_separately->compiles.size() == 3 && plan.compiled_separately->recipe == plan.recipe));
+}
+
 TEST_CASE("a source chooses the op's links, whether unused libraries stay, and further needs") {
   Op op = op_with_cuda();
   op.linked_folders = {{"opsbuild.theirs", "/src"}};

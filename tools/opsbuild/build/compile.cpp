@@ -29,27 +29,43 @@ StepInputs gather_inputs(const OpPlan& op, Workplace& place) {
   return inputs;
 }
 
-}  // namespace
-
-std::vector<Problem> compile_candidates(std::vector<Candidate>& candidates, Workplace& place) {
+void compile_batch(const std::vector<Candidate*>& batch, Workplace& place, std::vector<Problem>& warnings) {
   std::vector<Order> orders;
-  for (const Candidate& candidate : candidates) {
-    const OpPlan& plan = *candidate.plan;
-    orders.push_back({&plan, plan.op.name, plan.project(), candidate.is_forced ? Reuse::none : Reuse::kept_objects});
+  for (const Candidate* candidate : batch) {
+    const OpPlan& plan = *candidate->plan;
+    orders.push_back({&plan, plan.op.name, plan.project(), candidate->is_forced ? Reuse::none : Reuse::kept_objects});
   }
   const std::vector<Fulfilment> results = carry_out(orders, place);
   const Remarks remarks(place.options.build_dir, place.observer.hashes());
-  std::vector<Problem> warnings;
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    Candidate& candidate = candidates[i];
+  for (size_t i = 0; i < batch.size(); ++i) {
+    Candidate& candidate = *batch[i];
     for (const Problem& warning : results[i].warnings) append_new(warnings, warning);
     candidate.log = results[i].log;
-    candidate.compiled = results[i].compiled;
+    candidate.compiled += results[i].compiled;
     candidate.compile_output = remarks.output_of(*candidate.plan);
     candidate.failure = results[i].failure;
+    candidate.failed_work.reset();
     if (results[i].failed_work) candidate.fail(*results[i].failed_work);
     if (!candidate.failure) candidate.inputs = gather_inputs(*candidate.plan, place);
   }
+}
+
+}  // namespace
+
+std::vector<Problem> compile_candidates(std::vector<Candidate>& candidates, Workplace& place) {
+  std::vector<Problem> warnings;
+  std::vector<Candidate*> batch;
+  batch.reserve(candidates.size());
+  for (Candidate& candidate : candidates) batch.push_back(&candidate);
+  compile_batch(batch, place, warnings);
+
+  // A failure may be only a clash between sources that were compiled as one.
+  std::erase_if(batch, [&](const Candidate* candidate) {
+    const auto made = place.made.find(candidate->plan->compiles.front().object);
+    return !candidate->plan->compiled_separately || made == place.made.end() || made->second.ok;
+  });
+  for (Candidate* candidate : batch) candidate->plan = candidate->plan->compiled_separately.get();
+  if (!batch.empty()) compile_batch(batch, place, warnings);
   return warnings;
 }
 

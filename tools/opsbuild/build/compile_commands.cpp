@@ -65,7 +65,7 @@ Json entries_of(const Plan& plan, const fs::path& build_dir, const fs::path& onl
   std::set<std::string> listed;
   for (const OpPlan& op : plan.ops) {
     if (!only_project.empty() && op.op.origin.file.parent_path() != only_project) continue;
-    for (const Compile& compile : op.compiles) {
+    for (const Compile& compile : (op.compiled_separately ? *op.compiled_separately : op).compiles) {
       if (!listed.insert(compile.object).second) continue;
       const bool is_for_clangd = !only_project.empty() && compile.language == Language::cuda;
       entries.push_back({{"directory", build_dir.string()},

@@ -131,10 +131,12 @@ class ObjectMaker {
     append(argv, {"-o", object});
     if (header == nullptr) append(argv, {"-MD", "-MF", object + ".d"});
 
+    const std::string name =
+        fs::path(compile.source).filename().string() + (compile.joined.empty() ? "" : " and others");
     Step step{compile.object,
               {},
               compiler_command(argv, place_.options.work, compile.folder),
-              fs::path(compile.source).filename().string() + " for " + compile.owner};
+              name + " for " + compile.owner};
     if (header != nullptr && !header->awaited.empty()) step.inputs = {header->awaited};
     Environment& environment = step.command.environment;
     if (each.is_launched()) prepare_for_launcher(compile, environment);

@@ -51,7 +51,9 @@ class HeaderSearch {
   CompileInputs run() {
     read_search_path();
     read_depfile();
-    reach({.path = tidied(compile_.source), .is_source = true});
+    for (const std::string& source : compile_.joined.empty() ? Strings{compile_.source} : compile_.joined) {
+      reach({.path = tidied(source), .is_source = true});
+    }
     for (const std::string& name : preprocessor_.values(kForcedFiles)) look_up_forced(name);
     follow_includes();
     look_up_macro_values();

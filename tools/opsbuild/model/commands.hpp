@@ -34,7 +34,8 @@ struct GpuIntent {
 };
 
 struct Compile {
-  std::string source;  // absolute
+  std::string source;   // absolute
+  Strings joined = {};  // all its sources, if it compiles several as one file
   Language language = Language::cxx;
   std::string object = {};  // from `object_name`, so equal compiles are one
   std::string owner = {};   // the op or the extension, for the progress line

@@ -76,6 +76,12 @@ inline bool is_assembly_source(const std::string& source) {
   return source.ends_with(".S") || source.ends_with(".s");
 }
 
+// Several sources that are compiled as one file, so that the headers which they share are read once.
+struct JoinedSources {
+  Strings sources;
+  std::string text;  // of the file that includes them, with paths relative to the op's root
+};
+
 // What is known of a call of torch's `load` only while the program runs, and so is in no manifest.
 struct LiveCall {
   std::string key = {};         // stays the same when a file is edited; see `Fingerprint`
@@ -120,6 +126,7 @@ struct Op {
 
   // How it is built.
   LiveCall call;
+  JoinedSources joined;
   bool keeps_unused_libraries = true;        // a library may be there only for what it does when it is loaded
   std::map<std::string, std::string> needs;  // further requirements for its record; see `with_entries`
 

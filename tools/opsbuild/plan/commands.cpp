@@ -36,7 +36,8 @@ class CompileWriter {
         is_call_(op.op.is_call()),
         settings_(op.settings()) {}
 
-  void write() {
+  // `joined` are the sources to compile as one file.
+  void write(const Strings& joined) {
     std::map<std::string, Groups> groups_of;
     for (const Group& group : settings_.groups) {
       for (const std::string& source : group.settings.sources) append_new(groups_of[source], &group);
@@ -51,6 +52,7 @@ class CompileWriter {
     }
     std::map<Groups, Compilers> commands = {{{}, commands_for(shared, op_.archs)}};
     op_.cpu_flags = cpu_flags_of(commands.at({}));
+    if (!joined.empty()) add_joined(joined, commands.at({}).at(Language::cxx));
 
     const std::set<std::string> c_sources(settings_.c_sources.begin(), settings_.c_sources.end());
     for (const std::string& source : settings_.sources) {
@@ -60,6 +62,7 @@ class CompileWriter {
                                 : is_assembly_source(source) ? Language::assembly
                                 : c_sources.contains(source) ? Language::c
                                                              : Language::cxx;
+      if (has_item(joined, source)) continue;
       add_source(source, language, commands[groups].at(language));
       if (language == Language::cuda) op_.compiles.back().gpu_intent = intent_of(groups);
     }
@@ -288,6 +291,14 @@ class CompileWriter {
     add_compile({.source = source, .language = language}, command, nvcc_takes_it ? source : add_wrapper(path));
   }
 
+  void add_joined(const Strings& sources, const Invocation& command) {
+    const std::string& text = op_.op.joined.text;
+    const std::string name = "joined-" + hash_text(text).substr(0, 16) + ".cpp";
+    plan_.files[name] = text;
+    add_compile({sources.front(), sources}, command.with({"-iquote", op_.op.root, "-Wno-deprecated", "-Wfatal-errors"}),
+                name);
+  }
+
   Movable movable_folders() const {
     Movable roots = op_.op.linked_folders;
     roots.insert({{"opsbuild.env", machine_.python.environment},
@@ -348,10 +359,8 @@ class CompileWriter {
   fs::path folder_;  // where the compilers run; empty for the work folder
 };
 
-}  // namespace
-
-void write_commands(OpPlan& op, Plan& plan, const PlanContext& context) {
-  CompileWriter(op, plan, context).write();
+void write_all(const Strings& joined, OpPlan& op, Plan& plan, const PlanContext& context) {
+  CompileWriter(op, plan, context).write(joined);
   write_links(op, plan, context);
   const Machine& machine = context.machine;
   Strings recipe = op.link;  // its objects are named by their own commands
@@ -364,6 +373,18 @@ void write_commands(OpPlan& op, Plan& plan, const PlanContext& context) {
   for (const auto& [key, value] : op.op.needs) append(recipe, {key, value});
   for (const auto& [name, content] : op.op.attachments) append(recipe, {name, content});
   op.recipe = hash_words(recipe);
+}
+
+}  // namespace
+
+void write_commands(OpPlan& op, Plan& plan, const PlanContext& context) {
+  const Strings& joined = op.op.joined.sources;
+  const std::shared_ptr<OpPlan> separately = joined.empty() ? nullptr : std::make_shared<OpPlan>(op);
+  write_all(joined, op, plan, context);
+  if (!separately) return;
+  write_all({}, *separately, plan, context);
+  separately->recipe = op.recipe;
+  op.compiled_separately = separately;
 }
 
 }  // namespace opsbuild

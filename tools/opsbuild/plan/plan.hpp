@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,9 @@ struct OpPlan : Commands {
   Archs required;      // the GPUs of --arch that it is to serve, or else its build fails
   Strings cpu_flags;   // the flags that decide which instructions it may use
   std::string recipe;  // a hash of all of this, and of the compilers and torch
+
+  // Where sources are joined: the same op with each compiled by itself, in case they clash.
+  std::shared_ptr<const OpPlan> compiled_separately;
 
   // The op's own, with those of its `cuda` or its `no_cuda` table.
   Settings settings() const { return archs.empty() ? settings_without_cuda(op) : settings_with_cuda(op); }

@@ -34,7 +34,8 @@ std::string answer_key(const Json& question, const Machine& machine) {
   }
   Strings variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (search("^(DS_|CUTLASS_|CCL_|NCCL_(HOME|ROOT))", *entry) && !search("^DS_ACCELERATOR=", *entry)) {
+    if (search("^(DS_|CUTLASS_|CCL_|NCCL_(HOME|ROOT)|OPSBUILD_NO_JOIN=)", *entry) &&
+        !search("^DS_ACCELERATOR=", *entry)) {
       variables.emplace_back(*entry);
     }
   }
@@ -86,6 +87,7 @@ Op read_builder_op(const Json& entry, const std::string& accelerator, const Deep
   op.origin = deepspeed_origin(deepspeed);
   op.root = deepspeed.root;
   op.linked_folders = {{"opsbuild.deepspeed", deepspeed.root}};
+  op.joined = {entry.value("joined", Strings()), entry.value("joined_text", "")};
   op.extra_inputs = entry.value("builder_files", Strings());
   op.system_folders = {kOwnFolder};
 

@@ -21,7 +21,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))  # the command's own copy of the package
 
-from opsbuild._deepspeed import SUBSTITUTES
+from opsbuild._deepspeed import SUBSTITUTES, joining
 from opsbuild._jit.call import Call, Source, describe_load
 from opsbuild._runtime import installed_deepspeed
 from opsbuild._runtime.fit import version
@@ -210,6 +210,7 @@ class _BuilderReader:
             unwanted.append("curand")
         return {
             "sources": sources,
+            **joining.describe(call, text, installed_deepspeed.folder()),
             "include_dirs": call.header_folders("cc", "nvcc"),
             "cxx_flags": _own_flags(call.flags("cc")),
             "nvcc_flags": _own_flags(call.flags("nvcc")),
