@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "inputs/directives.hpp"
+#include "inputs/header_tests.hpp"
 #include "invocation/meaning.hpp"
 #include "machine/search_path.hpp"
 #include "model/arch.hpp"
@@ -11,6 +12,7 @@
 #include "prefix/fit.hpp"
 #include "sources/manifest/reader.hpp"
 #include "support/elf.hpp"
+#include "support/hidden.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
 
@@ -48,7 +50,13 @@ void fuzz_record(std::string_view text) {
   if (!text.starts_with('\0')) require(parse_json(stored_text(Json(text))) == text);
   const ParsedRecord parsed = parse_record(text);
   if (parsed.fault != RecordFault::none) return;
-  require(parse_record(record_text(parsed.record)).record == parsed.record);
+  // Writing hides the paths and flags that an older record has in plain text. It changes nothing else, and only once.
+  const Record written = parse_record(record_text(parsed.record)).record;
+  Record expected = parsed.record;
+  expected.manifest = hidden_path(expected.manifest);
+  if (expected.fingerprint) hide_private_parts(*expected.fingerprint);
+  require(written == expected);
+  require(parse_record(record_text(written)).record == written);
   choose_record({parsed.record}, {"x86_64", {}, "2.36", "3.4.30", "2.13.0", "", "13.0", "3.12", "13.0", {80, 120}}, "");
 }
 
@@ -67,6 +75,7 @@ void fuzz_words(std::string_view text) {
 void fuzz_directives(std::string_view text) {
   for (const Include& include : parse_directives(text).includes) require(!include.name.empty());
   parse_assembler_includes(text);
+  test_of_unknown_header({std::string(text)}, {});
 }
 
 void fuzz_tool_output(std::string_view text) {

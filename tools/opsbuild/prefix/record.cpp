@@ -51,6 +51,8 @@ Fingerprint read_fingerprint(const Json& json) {
   return serves;
 }
 
+}  // namespace
+
 void hide_private_parts(Fingerprint& serves) {
   serves.folder = hidden_path(serves.folder);
   for (std::string& folder : serves.source_folders) folder = folder.starts_with("../") ? hidden_path(folder) : folder;
@@ -64,8 +66,6 @@ void hide_private_parts(Fingerprint& serves) {
   serves.compiler.resize(1);
   append(serves.compiler, arguments);
 }
-
-}  // namespace
 
 Needs with_entries(Needs needs, const std::map<std::string, std::string>& entries) {
   for (const auto& [key, value] : entries) {

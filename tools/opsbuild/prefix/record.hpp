@@ -64,6 +64,9 @@ struct Fingerprint {
   bool operator==(const Fingerprint&) const = default;
 };
 
+// Puts hashes in the place of its folders and flags, as `record_text` does.
+void hide_private_parts(Fingerprint& serves);
+
 struct Record {
   std::string name;
   std::string version;
