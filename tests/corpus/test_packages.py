@@ -1,15 +1,21 @@
-"""Real packages, unchanged, with no GPU and no toolkit but NVIDIA's wheels. docs/run.md has the results."""
+"""Real packages, unchanged, built with the GPUs hidden and no toolkit but NVIDIA's wheels.
+
+docs/run.md has the results. On a machine with a GPU, the packages' CUDA code is called too.
+"""
 
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import downloads
+import gpu_calls
 import pytest
+import torch
 from workshop import Workshop
 
 RUN = ["run", "--strict", "--arch", "9.0"]
 NO_TOOLKIT = {"CUDA_HOME": None, "LIBRARY_PATH": None, "PYTHONPATH": None}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 class Site(Workshop):
@@ -28,15 +34,17 @@ class Site(Workshop):
             self.execute([python, "-m", "pip", "install", "-q", *arguments]).succeeded()
 
     def under_run(self, *words, env=None):
-        result = self.run(*RUN, *words, env=env, before=self.without_system_toolkits())
+        result = self.run(*RUN, *words, env={**NO_GPU, **(env or {})}, before=self.without_system_toolkits())
         print(result.stderr[-1200:])
         return result.succeeded()
 
-    def on_node(self, code, env=None):
+    def on_node(self, package, code, env=None):
         bare = {"PATH": "/nonexistent", "OPSBUILD_PREFIX": None, "OPSBUILD_NO_JIT": "1", **(env or {})}
-        return self.execute(
-            [*self.without_system_toolkits(), self.node, "-c", "import torch\n" + code], bare
-        ).succeeded()
+        python = [*self.without_system_toolkits(), self.node]
+        result = self.execute([*python, "-c", "import torch\n" + code], bare).succeeded()
+        if package in gpu_calls.CALLS and torch.cuda.is_available():
+            self.execute([*python, gpu_calls.__file__, package], bare).succeeded()
+        return result
 
     def compile_a_few(self, plan, names):
         """Runs the dry run's commands for the files whose names begin so."""
@@ -80,7 +88,7 @@ def test_a_source_distribution_is_built_as_pip_isolates_it(site, name, version, 
     )
     site.install(site.node, "--no-deps", *site.folder.glob("dist/*.whl"))
     site.install(site.node, *needs)
-    site.on_node(check)
+    site.on_node(name, check)
 
 
 TORCHAC = """import torchac
@@ -111,7 +119,7 @@ def test_a_package_that_compiles_just_in_time_is_packed(site, requirements, chec
     site.install(
         site.node, "--no-deps", site.run("pack", "-o", "dist", "--python", site.builder).succeeded().stdout.strip()
     )
-    site.on_node(check, env).said("is served from")
+    site.on_node(requirements[0].partition("==")[0], check, env).said("is served from")
 
 
 @pytest.mark.parametrize(

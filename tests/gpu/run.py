@@ -1,28 +1,27 @@
 """Builds the bundled ops for this machine's GPU, tests them on it and times them.
 
-    python tests/gpu/run.py
+    python tests/gpu/run.py [STAGE...]
 
-Needs opsbuild and pytest installed in the Python that runs it, a CUDA build of torch, and nvcc. Needs no network.
+Needs opsbuild, pytest and pytest-xdist installed in the Python that runs it, a CUDA build of torch, and nvcc. Needs no
+network. The ops are kept in build/gpu, so a later run compiles only what has changed.
 """
 
+import argparse
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-import torch
-
 TESTS = Path(__file__).resolve().parents[1]
+PREFIX = TESTS.parent / "build/gpu"
+TARGET = ["--python", sys.executable, "--prefix", PREFIX]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-# The instruction-set tests concern only the CPU, and take minutes.
-NUMERICS = [TESTS / "gpu", TESTS / "ops", "--ignore", TESTS / "ops" / "test_instruction_sets.py"]
 
 
-def stage(title, command, **environment):
-    """Returns the titles of the stages that failed: this one, or none."""
+def step(title, command, **environment):
+    """Returns the titles of the steps that failed: this one, or none."""
     print(f"== {title}", flush=True)
     start = time.monotonic()
     status = subprocess.run(command, env={**os.environ, **environment}).returncode
@@ -42,48 +41,69 @@ def find_sanitizer():
     return shutil.which("compute-sanitizer", path=os.pathsep.join([*os.get_exec_path(), *map(str, folders)]))
 
 
+def verify():
+    return step("verify", [find_command(), "verify", *TARGET])
+
+
+def test():
+    # Each worker takes some of the GPU's memory, and the tests in gpu/ need most of it.
+    workers = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
+    failed = step("op tests", [*PYTEST, *workers, "-m", "not slow", TESTS / "ops"])
+    return failed + step("GPU tests", [*PYTEST, TESTS / "gpu"])
+
+
 def sanitize():
     sanitizer = find_sanitizer()
     if not sanitizer:
         print("== compute-sanitizer is not installed: skipped", flush=True)
         return []
     failed = []
-    for tool in ("memcheck", "racecheck"):
+    for tool in ("memcheck", "racecheck", "synccheck"):
         options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=opsbuild"]
         if tool == "memcheck":
             # cudart asks an older driver for functions that it lacks, and each refusal would count as an error.
             options += ["--report-api-errors", "no"]
         command = [sanitizer, *options, *PYTEST, TESTS / "gpu", "-k", "every_kernel"]
         # torch's allocator would hide an overrun inside one of its large blocks.
-        failed += stage(f"compute-sanitizer {tool}", command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+        failed += step(f"compute-sanitizer {tool}", command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     return failed
 
 
-def run_stages(command, folder):
-    prefix = str(folder / "prefix")
-    os.environ.update(OPSBUILD_PREFIX=prefix, OPSBUILD_TEST_PREFIX=prefix, OPSBUILD_TEST_DEVICE="cuda")
-    target = ["--python", sys.executable, "--prefix", prefix]
-    failed = stage("build", [command, "build", "--strict", *target, "--build-dir", folder / "build"])
-    if failed:
-        return failed
-    failed += stage("verify", [command, "verify", *target])
-    failed += stage("tests", [*PYTEST, *NUMERICS])
-    failed += sanitize()
+def benchmark():
+    failed = []
     for name in ("steps", "inference"):
-        failed += stage(f"{name} benchmark", [sys.executable, TESTS / "benchmarks" / f"{name}.py", "--only", "gpu"])
+        failed += step(f"{name} benchmark", [sys.executable, TESTS / "benchmarks" / f"{name}.py", "--only", "gpu"])
     return failed
+
+
+def deepspeed():
+    return step("DeepSpeed's jobs", [*PYTEST, TESTS / "with_deepspeed/test_gpu_jobs.py"])
+
+
+STAGES = {stage.__name__: stage for stage in (verify, test, sanitize, benchmark, deepspeed)}
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"any of {', '.join(STAGES)} (default: all)")
+    chosen = parser.parse_args().stages or list(STAGES)
+    for name in chosen:
+        if name not in STAGES:
+            parser.error(f"`{name}` is not one of {', '.join(STAGES)}")
+
+    import torch
+
     if not torch.cuda.is_available():
         print(f"skipped: torch {torch.__version__} sees no GPU")
         return
     command = find_command()
     if not command:
         sys.exit(f"error: the opsbuild command was not found\nhint: install its wheel with {sys.executable} -m pip")
-    os.environ["OPSBUILD_COMMAND"] = command
-    with tempfile.TemporaryDirectory(prefix="opsbuild-gpu-") as folder:
-        failed = run_stages(command, Path(folder))
+    os.environ.update(OPSBUILD_COMMAND=command, OPSBUILD_TEST_DEVICE="cuda")
+    os.environ.update(OPSBUILD_PREFIX=str(PREFIX), OPSBUILD_TEST_PREFIX=str(PREFIX))
+    failed = step("build", [command, "build", "--strict", *TARGET])
+    if not failed:
+        failed = [title for name in chosen for title in STAGES[name]()]
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
     print(f"passed on {torch.cuda.get_device_name()}")

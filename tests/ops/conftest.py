@@ -6,12 +6,27 @@ import os
 # second pytest worker. OpenMP reads this when torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+from pathlib import Path
+
 import pytest
 import torch
 from op_inputs import RULES
 
 import opsbuild
 from opsbuild.selfcheck import DTYPES, check_operator
+
+DEVICE = os.environ.get("OPSBUILD_TEST_DEVICE", "cpu")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On a GPU, leaves out this folder's tests that take no device, since they would only repeat the CPU's run."""
+    if DEVICE == "cpu":
+        return
+    repeats = {
+        item for item in items if item.path.parent == Path(__file__).parent and "device" not in item.fixturenames
+    }
+    config.hook.pytest_deselected(items=list(repeats))
+    items[:] = [item for item in items if item not in repeats]
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +39,7 @@ def ops(bundled_prefix):
 
 @pytest.fixture(scope="session")
 def device():
-    return os.environ.get("OPSBUILD_TEST_DEVICE", "cpu")
+    return DEVICE
 
 
 @pytest.fixture(params=DTYPES, ids=["fp32", "fp16", "bf16"])
