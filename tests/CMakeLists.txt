@@ -30,6 +30,6 @@ target_compile_options(list_fatbins PRIVATE -O0)
 set(OPSBUILD_TEST_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "The Python that runs pytest")
 add_test(NAME pytest
          COMMAND ${OPSBUILD_TEST_PYTHON} -m pytest -q -n 2 --dist worksteal --durations 15 -m "not slow"
-                 tests/emulator tests/ops tests/scenarios
+                 tests/emulator tests/ops tests/tools tests/scenarios
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(pytest PROPERTIES TIMEOUT 3600 ENVIRONMENT OPSBUILD_LIST_FATBINS=$<TARGET_FILE:list_fatbins>)

@@ -10,7 +10,9 @@ from opsbuild._runtime import records
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["schema", *records._SHAPE]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["schema", "needs", *records._SHAPE]), inner)
+    ),
 )
 
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "prefix/entry.hpp"
 #include "prefix/inputs.hpp"
 
 namespace opsbuild {
@@ -80,7 +81,7 @@ bool may_replace_log(const std::string& op, const Prefix& prefix) {
 bool is_prefix(const Prefix& prefix) {
   const auto has_record = [&](const std::string& op) { return !prefix.read_records(op).empty(); };
   return is_file(prefix.mark()) || is_our_report(prefix.root() / "report.json") ||
-         std::ranges::any_of(prefix.ops(), has_record) ||
+         std::ranges::any_of(prefix.ops(), has_record) || !entry_groups(prefix).empty() ||
          std::ranges::any_of(list_folder(prefix.builds()), is_our_build);
 }
 
@@ -90,7 +91,7 @@ void refuse_users_folder(const Prefix& prefix) {
   for (const char* name : {"report.txt", "report.json"}) {
     if (!may_replace_report(prefix.root() / name)) files.push_back(prefix.root() / name);
   }
-  for (const char* name : {"builds", "records", "failures", "substitutes", "harvests", "retired"}) {
+  for (const char* name : {"builds", "records", "entries", "failures", "substitutes", "harvests", "retired"}) {
     append(files, list_folder(prefix.root() / name));
   }
   if (files.empty() || is_prefix(prefix)) return;

@@ -27,15 +27,6 @@ Paths record_files(const fs::path& folder) {
   return files;
 }
 
-Problem may_not_read(const fs::path& path, const fs::path& root) {
-  return {fmt::format("this user may not read {}", path.string()),
-          fmt::format("as its owner, run `chmod -R a+rX {}`", shell_quote(root.string()))};
-}
-
-bool is_denied(const fs::path& folder) {
-  return access(folder.c_str(), R_OK | X_OK) != 0 && errno == EACCES;
-}
-
 // The oldest records lack the flags, but the folder of Python's headers is named after them.
 std::string abiflags_in_inputs(const fs::path& build_folder) {
   const std::string inputs = try_read_stored(build_folder / kInputsFile, 256 << 20).value_or("");
@@ -50,6 +41,17 @@ std::string abiflags_in_inputs(const fs::path& build_folder) {
   return "";
 }
 
+}  // namespace
+
+Problem may_not_read(const fs::path& path, const fs::path& root) {
+  return {fmt::format("this user may not read {}", path.string()),
+          fmt::format("as its owner, run `chmod -R a+rX {}`", shell_quote(root.string()))};
+}
+
+bool is_denied(const fs::path& folder) {
+  return access(folder.c_str(), R_OK | X_OK) != 0 && errno == EACCES;
+}
+
 std::string file_damage(const fs::path& file, const Checksum& published) {
   const auto unreadable = [&] { return fmt::format("{} cannot be read: {}", file.string(), std::strerror(errno)); };
   struct stat status {};
@@ -61,8 +63,6 @@ std::string file_damage(const fs::path& file, const Checksum& published) {
   if (!found) return unreadable();
   return *found == published ? "" : file.string() + " does not have the checksum that was published";
 }
-
-}  // namespace
 
 Strings Prefix::ops() const {
   if (root_.empty()) return {};
@@ -80,8 +80,10 @@ Strings Prefix::ops() const {
 }
 
 std::optional<Problem> Prefix::unreadable() const {
-  if (root_.empty() || !is_denied(root_ / "records")) return std::nullopt;
-  return may_not_read(root_ / "records", root_);
+  for (const fs::path& folder : {root_ / "records", entries()}) {
+    if (!root_.empty() && is_denied(folder)) return may_not_read(folder, root_);
+  }
+  return std::nullopt;
 }
 
 OpRecords Prefix::read_records(const std::string& op) const {

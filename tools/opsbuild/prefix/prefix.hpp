@@ -5,6 +5,7 @@
 //   lib/libopsbuild_<op>.so.<major>  public: a link to the newest build
 //   builds/<op>-<hash>/              immutable, named by its content: the library, and the files of inputs.hpp
 //   records/<op>/<variant>.json      points at a build; replaced by rename
+//   entries/                         what other tools have compiled: see entry.hpp
 //   failures/<op>.json               the last attempt, if it failed; older releases put <op>.log beside it
 //   substitutes/<op>.json            names the bundled op that DeepSpeed gets in place of this one
 //   harvests/<accelerator>.json      what DeepSpeed's builders last said; it only saves time
@@ -55,6 +56,7 @@ class Prefix {
 
   const fs::path& root() const { return root_; }
   fs::path builds() const { return root_ / "builds"; }
+  fs::path entries() const { return root_ / "entries"; }
   fs::path mark() const { return root_ / ".opsbuild-prefix"; }
   fs::path retired() const { return root_ / "retired"; }
   fs::path staging() const { return root_ / "staging"; }
@@ -85,6 +87,13 @@ class Prefix {
  private:
   fs::path root_;  // empty where no prefix could be found, and then it holds nothing
 };
+
+// How the file differs from what was published, as a clause; empty if it does not.
+std::string file_damage(const fs::path& file, const Checksum& published);
+
+// Whether this user may not list the folder.
+bool is_denied(const fs::path& folder);
+Problem may_not_read(const fs::path& path, const fs::path& root);
 
 // DeepSpeed's answer, in one of the `builder_notes`. It is null unless this machine has all the folders that it names.
 Json read_builder_note(const fs::path& file);

@@ -19,10 +19,6 @@
 namespace opsbuild {
 namespace {
 
-FileLock lock_for_change(const Prefix& prefix) {
-  return FileLock(prefix.root() / ".publish.lock");
-}
-
 void touch(const fs::path& path) {
   utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
 }
@@ -30,12 +26,6 @@ void touch(const fs::path& path) {
 bool same_files(const fs::path& staged, const fs::path& published) {
   const auto same = [&](const fs::path& file) { return hash_file(file) == hash_file(published / file.filename()); };
   return std::ranges::all_of(list_folder(staged), same);
-}
-
-// Later than every other record of the op, even when another machine's clock ran ahead.
-int64_t publication_time(const std::vector<Record>& records) {
-  const int64_t now = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-  return records.empty() ? now : std::max(now, std::min(records.front().published_ns, INT64_MAX - 1) + 1);
 }
 
 // `before` are the op's earlier records, whose major versions may no longer have a build.
@@ -142,14 +132,22 @@ std::string file_name_for(const Record& record, const std::vector<Record>& repla
   return name;
 }
 
-// A program that writes to the file by mistake, or to a link to it, would crash the jobs that have it mapped.
-void forbid_writing(const fs::path& library) {
+}  // namespace
+
+FileLock lock_for_change(const Prefix& prefix) {
+  return FileLock(prefix.root() / ".publish.lock");
+}
+
+void forbid_writing(const fs::path& file) {
   std::error_code no_modes;
-  fs::permissions(library, fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write,
+  fs::permissions(file, fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write,
                   fs::perm_options::remove, no_modes);
 }
 
-}  // namespace
+int64_t publication_time(int64_t newest_ns) {
+  const int64_t now = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  return std::max(now, std::min(newest_ns, INT64_MAX - 1) + 1);
+}
 
 void require_usable(const Prefix& prefix) {
   if (const std::optional<Problem> problem = has_loader_variable(prefix.root())) {
@@ -188,7 +186,7 @@ void publish(const Prefix& staged, Record record, const Prefix& prefix) {
     return is_merged ? !is_same_variant(record, corrected) : !takes_the_place_of(record, corrected);
   });
   record.stored_as = file_name_for(record, replaced, before);
-  if (!is_merged) record.published_ns = publication_time(before);
+  if (!is_merged) record.published_ns = publication_time(before.empty() ? 0 : before.front().published_ns);
   for (const Record& earlier : replaced) std::erase(record.outdates, earlier.build);
   forbid_writing(staged.library(record));
   replace_file(staged.record_file(record), record_text(record), Flush::to_disk);
@@ -217,7 +215,7 @@ void refresh_record(Record record, const Strings& outdates, const Prefix& prefix
   const std::vector<Record> records = prefix.read_records(record.name).records;
   if (has_item(records, record) && (records.front() != record || record.outdates != outdates)) {
     record.outdates = outdates;
-    record.published_ns = publication_time(records);
+    record.published_ns = publication_time(records.front().published_ns);
     replace_file(prefix.record_file(record), record_text(record), Flush::to_disk);
   }
   update_links(record.name, {}, prefix);

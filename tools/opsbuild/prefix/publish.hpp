@@ -1,4 +1,4 @@
-// Everything that changes a prefix.
+// Everything that changes a prefix's ops.
 //
 // To publish, the build's folder is renamed in first and its record second. Readers start from the record, so they
 // see the old build or the new one, never a part of either, and need no lock. A crash between the two renames leaves
@@ -14,6 +14,14 @@
 #include "prefix/prefix.hpp"
 
 namespace opsbuild {
+
+FileLock lock_for_change(const Prefix& prefix);
+
+// A program that writes to the file by mistake, or to a link to it, would crash the jobs that have it mapped.
+void forbid_writing(const fs::path& file);
+
+// Now, or else later than `newest_ns` if another machine's clock ran ahead.
+int64_t publication_time(int64_t newest_ns);
 
 // Throws, with the fix, unless builds can be written to the prefix and loaded from it. Marks it as a prefix.
 void require_usable(const Prefix& prefix);

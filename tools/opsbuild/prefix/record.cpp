@@ -14,7 +14,6 @@ namespace opsbuild {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Needs, family, cpu_features, glibc, glibcxx, min_torch, torch, torch_build, python,
                                    cuda, gpu_archs)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checksum, size_bytes, crc32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, name, version, abi, module, manifest, build, library, checksum, published_ns,
                                    needs, backends, cuda_left_out, operators, namespaces, dependencies, tested_on)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, name, folder, sources, source_folders, files, included, cxx_flags,
@@ -35,8 +34,8 @@ bool is_count(const Json& number, uint64_t limit) {
   return number.is_number_unsigned() && number.get<uint64_t>() <= limit;
 }
 
-bool is_checksum(const Json& checksum) {
-  return is_count(checksum.at("crc32"), UINT32_MAX) && is_count(checksum.at("size_bytes"), INT64_MAX);
+void require_stored(bool holds) {
+  if (!holds) throw Json::other_error::create(501, "a value is out of range", nullptr);
 }
 
 Fingerprint read_fingerprint(const Json& json) {
@@ -52,6 +51,51 @@ Fingerprint read_fingerprint(const Json& json) {
 }
 
 }  // namespace
+
+void to_json(Json& json, const Checksum& checksum) {
+  json = {{"size_bytes", checksum.size_bytes}, {"crc32", checksum.crc32}};
+}
+
+void from_json(const Json& json, Checksum& checksum) {
+  // Before the conversion, which is undefined for a number out of range.
+  require_stored(is_count(json.at("crc32"), UINT32_MAX) && is_count(json.at("size_bytes"), INT64_MAX));
+  checksum = {json["size_bytes"], json["crc32"]};
+}
+
+Json needs_json(const Needs& needs) {
+  Json json = needs;
+  if (!needs.deepspeed.empty()) json.update({{"deepspeed", needs.deepspeed}, {"accelerator", needs.accelerator}});
+  if (needs.without_bf16) json["without_bf16"] = true;
+  json["abiflags"] = needs.abiflags;
+  if (!needs.versions.empty()) json["versions"] = needs.versions;
+  if (needs.ptx_only) json["ptx_only"] = *needs.ptx_only;
+  return json;
+}
+
+Needs read_needs(const Json& json) {
+  Needs needs = json;
+  needs.deepspeed = json.value("deepspeed", "");
+  needs.accelerator = json.value("accelerator", "");
+  needs.without_bf16 = json.value("without_bf16", false);
+  needs.abiflags = json.value("abiflags", "");
+  const Json versions = json.value("versions", Json::object());
+  require_stored(versions.is_object() && std::ranges::all_of(needs.gpu_archs, is_written_arch));
+  needs.versions = versions.get<SymbolVersions>();
+  if (json.contains("ptx_only")) needs.ptx_only = json["ptx_only"].get<Strings>();
+  return needs;
+}
+
+RecordFault read_stored_record(std::string_view text, const std::function<bool(const Json&)>& read) {
+  const Json json = text.size() > kRecordLimitBytes ? Json() : parse_json(text);
+  try {
+    if (!is_count(json.at("schema"), INT64_MAX) || json["schema"] == 0) return RecordFault::damaged;
+    if (json["schema"] != kPrefixSchema) return RecordFault::too_new;
+    if (read(json)) return RecordFault::none;
+  } catch (const Json::exception&) {
+    // a key is missing or of another type
+  }
+  return RecordFault::damaged;
+}
 
 void hide_private_parts(Fingerprint& serves) {
   serves.folder = hidden_path(serves.folder);
@@ -98,13 +142,7 @@ std::string record_text(Record record) {
                            {"search", serves.search}});
   }
   if (record.on_load) json["on_load"] = *record.on_load;
-  if (!record.needs.deepspeed.empty()) {
-    json["needs"].update({{"deepspeed", record.needs.deepspeed}, {"accelerator", record.needs.accelerator}});
-  }
-  if (record.needs.without_bf16) json["needs"]["without_bf16"] = true;
-  json["needs"]["abiflags"] = record.needs.abiflags;
-  if (!record.needs.versions.empty()) json["needs"]["versions"] = record.needs.versions;
-  if (record.needs.ptx_only) json["needs"]["ptx_only"] = *record.needs.ptx_only;
+  json["needs"] = needs_json(record.needs);
   if (!record.inherited.empty()) json["inherited"] = record.inherited;
   if (record.skipped_checks) json["skipped_checks"] = true;
   if (!record.import_name.empty()) json["import_name"] = record.import_name;
@@ -117,24 +155,11 @@ std::string record_text(Record record) {
 }
 
 ParsedRecord parse_record(std::string_view text) {
-  const Json json = text.size() > kRecordLimitBytes ? Json() : parse_json(text);
-  try {
-    if (!is_count(json.at("schema"), INT64_MAX) || json["schema"] == 0) return {{}, RecordFault::damaged};
-    if (json["schema"] != kPrefixSchema) return {{}, RecordFault::too_new};
-    // Before the conversion, which is undefined for a number out of range.
-    if (!is_count(json.at("published_ns"), INT64_MAX) || !is_checksum(json.at("checksum")) ||
-        (json.contains("on_load") && !is_checksum(json["on_load"]))) {
-      return {{}, RecordFault::damaged};
-    }
-    Record record = json;
-    record.needs.deepspeed = json["needs"].value("deepspeed", "");
-    record.needs.accelerator = json["needs"].value("accelerator", "");
-    record.needs.without_bf16 = json["needs"].value("without_bf16", false);
-    record.needs.abiflags = json["needs"].value("abiflags", "");
-    const Json versions = json["needs"].value("versions", Json::object());
-    if (!versions.is_object()) return {{}, RecordFault::damaged};
-    record.needs.versions = versions.get<SymbolVersions>();
-    if (json["needs"].contains("ptx_only")) record.needs.ptx_only = json["needs"]["ptx_only"].get<Strings>();
+  Record record;
+  const RecordFault fault = read_stored_record(text, [&](const Json& json) {
+    if (!is_count(json.at("published_ns"), INT64_MAX)) return false;
+    record = json;
+    record.needs = read_needs(json["needs"]);
     record.inherited = json.value("inherited", Strings());
     record.skipped_checks = json.value("skipped_checks", false);
     record.import_name = json.value("import_name", "");
@@ -146,13 +171,9 @@ ParsedRecord parse_record(std::string_view text) {
     record.preloads = json.value("preloads", Strings());
     if (json.contains("serves")) record.fingerprint = read_fingerprint(json["serves"]);
     if (json.contains("on_load")) record.on_load = json["on_load"].get<Checksum>();
-    const bool whole = is_file_name(record.build) && is_file_name(record.library) && is_file_name(record.name) &&
-                       std::ranges::all_of(record.needs.gpu_archs, is_written_arch);
-    if (whole) return {record};
-  } catch (const Json::exception&) {
-    // a key is missing or of another type
-  }
-  return {{}, RecordFault::damaged};
+    return is_file_name(record.build) && is_file_name(record.library) && is_file_name(record.name);
+  });
+  return {fault == RecordFault::none ? record : Record(), fault};
 }
 
 std::string variant_name(const Record& record) {

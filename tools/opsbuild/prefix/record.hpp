@@ -11,6 +11,7 @@
 
 #include "support/elf.hpp"
 #include "support/hash.hpp"
+#include "support/json.hpp"
 
 namespace opsbuild {
 
@@ -124,6 +125,14 @@ struct ParsedRecord {
   RecordFault fault = RecordFault::none;
 };
 ParsedRecord parse_record(std::string_view text);
+
+// These serve the records of entries too. `read` gets JSON of our schema, and returns whether that is whole. It may
+// throw a Json::exception instead, as the functions that read do.
+RecordFault read_stored_record(std::string_view text, const std::function<bool(const Json&)>& read);
+Json needs_json(const Needs& needs);
+Needs read_needs(const Json& json);
+void to_json(Json& json, const Checksum& checksum);
+void from_json(const Json& json, Checksum& checksum);
 
 // Builds for the same machines have the same one, whatever C and C++ libraries they need. It names the record's file.
 std::string variant_name(const Record& record);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "prefix/entry.hpp"
+
 namespace opsbuild {
 
 namespace {
@@ -12,6 +14,13 @@ struct BuildLine {
   std::string text;
   std::string gpus = {};
 };
+
+std::string line_about_group(const std::string& group, const std::map<std::string, bool>& keys) {
+  const size_t fresh = std::ranges::count_if(keys, [](const auto& key) { return key.second; });
+  if (fresh == 0) return fmt::format("took {} of `{}` from the prefix", entry_count(keys.size()), group);
+  return fmt::format("recorded {} of `{}`{}", entry_count(fresh), group,
+                     fresh == keys.size() ? "" : fmt::format(", and took {} from the prefix", keys.size() - fresh));
+}
 
 }  // namespace
 
@@ -58,6 +67,7 @@ Tally add_up(const std::vector<protocol::Event>& events) {
   std::vector<BuildLine> lines;
   std::vector<std::pair<Problem, std::string>> unfit;
   std::optional<Problem> made_up;
+  std::map<std::string, std::map<std::string, bool>> entries;  // for each group and key, whether it is new
   for (const protocol::Event& event : events) {
     const auto is_about_it = [&](const auto& entry) { return entry.second == event.name; };
     const auto is_its_line = [&](const BuildLine& line) { return line.name == event.name; };
@@ -81,6 +91,8 @@ Tally add_up(const std::vector<protocol::Event>& events) {
       append_new(tally.defects, made_up->after("a wrong number may be compiled into the package: "));
       std::erase(tally.warnings, *made_up);
     }
+    if (what == Happening::recorded || what == Happening::served)
+      entries[event.name][event.text] |= what == Happening::recorded;
     if (what == Happening::used_torch) tally.torches[event.name] = event.torch;
     if (what == Happening::repaired) append_new(tally.repairs, event.text);
     if (what == Happening::planned) tally.plan.push_back(parse_json(event.text));
@@ -89,12 +101,13 @@ Tally add_up(const std::vector<protocol::Event>& events) {
     const auto latest = std::find_if(lines.rbegin(), lines.rend(), is_its_line);
     if (what == Happening::gpu_code && latest != lines.rend()) latest->gpus = event.text;
     tally.has_built |= is_built;
-    tally.has_published |= what == Happening::published;
+    tally.has_published |= what == Happening::published || what == Happening::recorded;
     tally.has_gpu_code |= what == Happening::gpu_code;
     tally.has_inner_build |= what == Happening::inner_run;
     tally.has_failed_inner_run |= what == Happening::inner_run && !event.text.empty();
   }
   for (const BuildLine& line : lines) append_new(tally.lines, line.text + line.gpus);
+  for (const auto& [group, keys] : entries) tally.lines.push_back(line_about_group(group, keys));
   for (const auto& [problem, name] : unfit) tally.defects.push_back(problem);
   return tally;
 }

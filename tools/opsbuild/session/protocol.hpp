@@ -41,14 +41,17 @@ struct Facts {
   Strings arch_flags;
   bool pretends = false;
   std::vector<int> pretended_gpus;
+  Strings cpu_flags = {};  // those of --cpu; empty without it
 };
 OPSBUILD_MESSAGE(Facts, takes_over, is_dry, python, torch, torch_version, hook_path, users_variables, cuda_home,
-                 hides_cuda, arch_list, arch_flags, pretends, pretended_gpus)
+                 hides_cuda, arch_list, arch_flags, pretends, pretended_gpus, cpu_flags)
 
 enum class Happening {
   unknown,
   built,      // `text` says so
   published,  // the same, and it is in the prefix
+  recorded,   // a new entry of the group `name`, whose key is `text`
+  served,     // the same, for one that the prefix had
   failed,
   lost,      // the same, for an extension that its project does not call optional
   linked,    // takes back what was wrong with an extension, since a project may try again or compile only as a test
@@ -65,6 +68,8 @@ enum class Happening {
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::built, "built"},
                                          {Happening::published, "published"},
+                                         {Happening::recorded, "recorded"},
+                                         {Happening::served, "served"},
                                          {Happening::failed, "failed"},
                                          {Happening::lost, "lost"},
                                          {Happening::linked, "linked"},
@@ -144,6 +149,13 @@ OPSBUILD_MESSAGE(CompiledExtensions, extensions)
 // The answer is always a problem. The request is a ProjectCommand.
 using ExplainLink = ProjectCommand;
 
+// The same, for a command that the tool in `package` has run, which compiles and may link too.
+struct ExplainCompile {
+  ProjectCommand command;
+  std::string package, release;
+};
+OPSBUILD_MESSAGE(ExplainCompile, command, package, release)
+
 // It has no answer but events.
 struct TestLibraries {
   Variables libraries;  // by their extensions' names
@@ -159,6 +171,28 @@ struct BuiltCall {
   std::string prefix, op, build;
 };
 OPSBUILD_MESSAGE(BuiltCall, prefix, op, build)
+
+// As `ToolRelease`.
+struct Release {
+  std::string package, release, file, checksum;
+};
+OPSBUILD_MESSAGE(Release, package, release, file, checksum)
+
+// It has no answer but events. prefix/entry.hpp describes the fields.
+struct PublishEntry {
+  std::string group, key;
+  std::string folder;  // has the files
+  Strings files;
+  Release tool;
+  bool needs_python = false;
+  bool needs_torch = false;
+  Strings cpu_features, gpu_archs;
+  Variables notes;
+  std::string command;
+  bool is_incidental = false;
+};
+OPSBUILD_MESSAGE(PublishEntry, group, key, folder, files, tool, needs_python, needs_torch, cpu_features, gpu_archs,
+                 notes, command, is_incidental)
 
 // It has no answer but events.
 struct BuildDeepSpeedOp {

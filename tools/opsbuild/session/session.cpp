@@ -168,6 +168,7 @@ void Session::write_facts(const GpuTargets& gpus, const fs::path& hook) const {
                         .pretended_gpus = {}};
   for (const char* name : kHookVariables) facts.users_variables[name] = before_.at(name).value_or("");
   for (const Arch& arch : gpus.archs) append_new(facts.pretended_gpus, arch.number);
+  facts.cpu_flags = choose_targets(setup_.request.targets, machine_).named_cpu_flags;
   fs::create_directory(folder() / "events");
   write_file(folder() / "session.json", stored_text(facts));
 }

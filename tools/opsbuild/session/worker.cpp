@@ -2,6 +2,8 @@
 
 #include "machine/compiler.hpp"
 #include "pipeline/reporting.hpp"
+#include "session/entries.hpp"
+#include "session/explanations.hpp"
 #include "session/extensions.hpp"
 #include "session/load_tests.hpp"
 #include "session/ops.hpp"
@@ -22,7 +24,10 @@ Json answer_to(const Json& message, Worker& worker) {
   if (kind == "CompileExtensions") return compile_extensions(request, worker);
   if (kind == "ExplainLink") throw Error(explain_link(request, worker));
   if (kind == "BuildCall") return build_call(request, worker);
-  kind == "TestLibraries" ? test_libraries(request, worker) : build_deepspeed_op(request, worker);
+  if (kind == "ExplainCompile") throw Error(explain_compile(request, worker));
+  if (kind == "TestLibraries") test_libraries(request, worker);
+  if (kind == "PublishEntry") publish_tools_files(request, worker);
+  if (kind == "BuildDeepSpeedOp") build_deepspeed_op(request, worker);
   return Json::object();
 }
 

@@ -1,4 +1,4 @@
-"""The facts about this process and machine that decide whether a build fits. torch must have been imported."""
+"""The facts about this process and machine that decide whether a build fits."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ import sys
 import warnings
 from typing import Iterable
 
-from opsbuild._runtime import elf
+from opsbuild._runtime import driver_probe, elf
 from opsbuild._runtime.environment import probe_timeout_s
 from opsbuild._runtime.fit import Host, version
 from opsbuild._runtime.native import mapped_files
+from opsbuild._runtime.packages import describe_torch
 
 # Each family of features: glibc's index of its CPUID leaf, the register, and the bit.
 _CPUID_BITS = {
@@ -43,43 +44,53 @@ def cpu_features() -> list[str]:
     return [feature for feature in features if not feature.startswith(denied)]
 
 
+def _has_torch() -> bool:
+    """Whether it has been imported. A job that uses only Triton may do so later, or never."""
+    return hasattr(sys.modules.get("torch"), "version")
+
+
 @functools.lru_cache(maxsize=None)
-def _files_of_torch() -> dict[str, str]:
+def _loaded_files(_with_torch: bool) -> dict[str, str]:
     """By name. One that an upgrade has replaced under this process is no longer there to read, and is left out."""
     return {os.path.basename(path): path for path in mapped_files() if not path.endswith(" (deleted)")}
 
 
 @functools.lru_cache(maxsize=None)
-def _versions_in(soname: str) -> list[str]:
+def _versions_in(soname: str, with_torch: bool) -> list[str]:
     """Empty for a library that is not loaded."""
-    files = (path for name, path in _files_of_torch().items() if name == soname or name.startswith(soname + "."))
+    files = (
+        path for name, path in _loaded_files(with_torch).items() if name == soname or name.startswith(soname + ".")
+    )
     with contextlib.suppress(OSError, StopIteration):
         return elf.defined_versions(next(path for path in files if elf.soname(path) == soname))
     return []
 
 
 @functools.lru_cache(maxsize=None)
-def _without_gpus() -> Host:
-    torch = sys.modules["torch"]
+def _without_gpus(with_torch: bool) -> Host:
+    torch = vars(sys.modules["torch"].version) if with_torch else {}
+    installed = {} if with_torch else describe_torch()
     torch_build = ""
     with contextlib.suppress(OSError, KeyError):
-        torch_build = elf.build_id(_files_of_torch()["libtorch_cpu.so"])
-    glibcxx = (name.partition("_")[2] for name in _versions_in("libstdc++.so.6") if name.startswith("GLIBCXX_3"))
+        library = _loaded_files(True)["libtorch_cpu.so"] if with_torch else f"{installed['root']}/lib/libtorch_cpu.so"
+        torch_build = elf.build_id(library)
+    versions = _versions_in("libstdc++.so.6", with_torch)
+    glibcxx = (name.partition("_")[2] for name in versions if name.startswith("GLIBCXX_3"))
     return Host(
         family=os.uname().machine,
         cpu_features=cpu_features(),
         glibc=(os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2],
         glibcxx=max(glibcxx, key=version, default=""),
-        torch=str(torch.version.__version__),
+        torch=str(torch.get("__version__") or installed["version"]),
         torch_build=torch_build,
-        torch_cuda=torch.version.cuda or "",
+        torch_cuda=torch.get("cuda") or installed.get("cuda", ""),
         python=f"{sys.version_info[0]}.{sys.version_info[1]}",
         abiflags=sys.abiflags,
     )
 
 
 def _torch_archs() -> list[str]:
-    flags = getattr(sys.modules["torch"]._C, "_cuda_getArchFlags", str)() or ""
+    flags = (getattr(sys.modules["torch"]._C, "_cuda_getArchFlags", str)() or "") if _has_torch() else ""
     found = re.findall(r"(sm|compute)_([0-9]+)([0-9][af]?)", flags)
     return [f"{major}.{minor}{'+PTX' if kind == 'compute' else ''}" for kind, major, minor in found]
 
@@ -97,6 +108,9 @@ def _interpreter() -> str:
 @functools.lru_cache(maxsize=None)
 def _driver_and_gpus() -> tuple[str, list[int]]:
     """Asked of a child: starting the driver here would break every later fork, and a sick driver hangs."""
+    if getattr(sys.modules.get("torch.cuda"), "_initialized", False):  # then it has been started, and answers at once
+        with contextlib.suppress(OSError):
+            return driver_probe.ask_driver()
     script, python = os.path.join(os.path.dirname(__file__), "driver_probe.py"), _interpreter()
     if not python or not os.path.isfile(script):
         warnings.warn(
@@ -116,7 +130,8 @@ def _driver_and_gpus() -> tuple[str, list[int]]:
 
 def probe_host(*, gpus_matter: bool, libraries: Iterable[str] = ()) -> Host:
     """`libraries` are those whose symbol versions matter."""
-    host = _without_gpus()._replace(versions={name: _versions_in(name) for name in libraries})
+    with_torch = _has_torch()
+    host = _without_gpus(with_torch)._replace(versions={name: _versions_in(name, with_torch) for name in libraries})
     if not gpus_matter or not host.torch_cuda or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return host
     driver_cuda, gpus = _driver_and_gpus()

@@ -20,17 +20,17 @@ _LIMIT_BYTES = 4 << 20
 _INT64_MAX = 2**63 - 1
 
 # In a shape, `list` and `dict` stand for a list and a table of strings, and a number for a count up to that number.
-_CHECKSUM_SHAPE = {"size_bytes": _INT64_MAX, "crc32": 2**32 - 1}
+CHECKSUM_SHAPE = {"size_bytes": _INT64_MAX, "crc32": 2**32 - 1}
 _SHAPE: dict[str, Any] = {
     **dict.fromkeys(["name", "version", "abi", "module", "manifest", "build", "library"], str),
     **dict.fromkeys(["backends", "operators", "namespaces", "dependencies", "tested_on"], list),
     "cuda_left_out": bool,
     "published_ns": _INT64_MAX,
-    "checksum": _CHECKSUM_SHAPE,
-    "needs": {
-        **dict.fromkeys(["family", "glibc", "glibcxx", "min_torch", "torch", "torch_build", "python", "cuda"], str),
-        **dict.fromkeys(["cpu_features", "gpu_archs"], list),
-    },
+    "checksum": CHECKSUM_SHAPE,
+}
+_NEEDS_SHAPE: dict[str, Any] = {
+    **dict.fromkeys(["family", "glibc", "glibcxx", "min_torch", "torch", "torch_build", "python", "cuda"], str),
+    **dict.fromkeys(["cpu_features", "gpu_archs"], list),
 }
 _FINGERPRINT_SHAPE: dict[str, Any] = {
     **dict.fromkeys(["name", "folder"], str),
@@ -63,9 +63,9 @@ class OpRecords:
     unreadable: Problem | None = None
 
 
-def _has_shape(value: Any, shape: Any) -> bool:
+def has_shape(value: Any, shape: Any) -> bool:
     if isinstance(shape, dict):
-        return isinstance(value, dict) and all(_has_shape(value.get(key), inner) for key, inner in shape.items())
+        return isinstance(value, dict) and all(has_shape(value.get(key), inner) for key, inner in shape.items())
     if isinstance(shape, int):
         return type(value) is int and 0 <= value <= shape
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
@@ -91,7 +91,7 @@ def parse_stored(data: bytes) -> Any:
     return _with_paths(value) if b'"\\u0000' in data else value
 
 
-def _parse_object(data: bytes) -> Record:
+def parse_object(data: bytes) -> Record:
     try:
         value = parse_stored(data)
     except (ValueError, RecursionError):
@@ -99,37 +99,49 @@ def _parse_object(data: bytes) -> Record:
     return value if isinstance(value, dict) else {}
 
 
+def schema_fault(record: Record) -> str:
+    """Empty, or else "damaged" or "too_new"."""
+    if not has_shape(record.get("schema"), _INT64_MAX) or record["schema"] == 0:
+        return "damaged"
+    return "" if record["schema"] == SCHEMA else "too_new"
+
+
+def are_whole_needs(needs: Any) -> bool:
+    return (
+        has_shape(needs, _NEEDS_SHAPE)
+        and all(isinstance(needs.get(key, ""), str) for key in ("deepspeed", "accelerator", "abiflags"))
+        and isinstance(versions := needs.get("versions", {}), dict)
+        and all(has_shape(names, list) for names in versions.values())
+        and has_shape(needs.get("ptx_only", []), list)
+        and has_shape(needs.get("without_bf16", False), bool)
+        and all(_ARCH.fullmatch(arch) for arch in needs["gpu_archs"])
+    )
+
+
 def parse_record(data: bytes) -> Record | str:
     """The record, or "damaged" or "too_new"."""
-    record = _parse_object(data)
-    if not _has_shape(record.get("schema"), _INT64_MAX) or record["schema"] == 0:
-        return "damaged"
-    if record["schema"] != SCHEMA:
-        return "too_new"
+    record = parse_object(data)
+    if fault := schema_fault(record):
+        return fault
     whole = (
-        _has_shape(record, _SHAPE)
-        and ("serves" not in record or _has_shape(record["serves"], _FINGERPRINT_SHAPE))
-        and ("extension_name" not in record.get("serves", {}) or _has_shape(record["serves"], _CALL_SHAPE))
-        and ("on_load" not in record or _has_shape(record["on_load"], _CHECKSUM_SHAPE))
+        has_shape(record, _SHAPE)
+        and ("serves" not in record or has_shape(record["serves"], _FINGERPRINT_SHAPE))
+        and ("extension_name" not in record.get("serves", {}) or has_shape(record["serves"], _CALL_SHAPE))
+        and ("on_load" not in record or has_shape(record["on_load"], CHECKSUM_SHAPE))
         and all(
-            _has_shape(record.get(key, []), list) for key in ("preloads", "inherited", "outdates", "installed_folders")
+            has_shape(record.get(key, []), list) for key in ("preloads", "inherited", "outdates", "installed_folders")
         )
         and all(
             isinstance(record.get(key, ""), str) for key in ("import_name", "jit_package", "built_on", "unknown_input")
         )
-        and _has_shape(record.get("skipped_checks", False), bool)
-        and all(isinstance(record["needs"].get(key, ""), str) for key in ("deepspeed", "accelerator", "abiflags"))
-        and isinstance(versions := record["needs"].get("versions", {}), dict)
-        and all(_has_shape(names, list) for names in versions.values())
-        and _has_shape(record["needs"].get("ptx_only", []), list)
-        and _has_shape(record["needs"].get("without_bf16", False), bool)
+        and has_shape(record.get("skipped_checks", False), bool)
+        and are_whole_needs(record.get("needs"))
         and all(_FILE_NAME.fullmatch(record[key]) for key in ("name", "build", "library"))
-        and all(_ARCH.fullmatch(arch) for arch in record["needs"]["gpu_archs"])
     )
     return record if whole else "damaged"
 
 
-def _read(path: str, limit_bytes: int = _LIMIT_BYTES) -> bytes:
+def read_stored(path: str, limit_bytes: int = _LIMIT_BYTES) -> bytes:
     """Empty for a pipe, a device or a file over the limit, which is not read."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode) or status.st_size > limit_bytes:
@@ -141,18 +153,18 @@ def _read(path: str, limit_bytes: int = _LIMIT_BYTES) -> bytes:
 def read_build_file(prefix: str, record: Record, name: str) -> bytes:
     """Empty if the build has no such file."""
     try:
-        return _read(os.path.join(prefix, "builds", record["build"], name), 256 << 20)
+        return read_stored(os.path.join(prefix, "builds", record["build"], name), 256 << 20)
     except OSError:
         return b""
 
 
 def read_inputs(prefix: str, record: Record) -> Record | None:
     """What the build was made from; None if that cannot be read."""
-    inputs = _parse_object(read_build_file(prefix, record, "inputs.json"))
-    return inputs if _has_shape(inputs, {"entry": str, "sources": dict, "system": dict}) else None
+    inputs = parse_object(read_build_file(prefix, record, "inputs.json"))
+    return inputs if has_shape(inputs, {"entry": str, "sources": dict, "system": dict}) else None
 
 
-def _may_not_read(path: str, prefix: str) -> Problem:
+def may_not_read(path: str, prefix: str) -> Problem:
     return Problem(f"this user may not read {path}", f"as its owner, run `chmod -R a+rX {shlex.quote(prefix)}`")
 
 
@@ -162,7 +174,7 @@ def unreadable(prefix: str) -> Problem | None:
     try:
         return next(filter(None, (read_records(prefix, op).unreadable for op in os.listdir(folder))), None)
     except OSError as error:
-        return _may_not_read(folder, prefix) if isinstance(error, PermissionError) else None
+        return may_not_read(folder, prefix) if isinstance(error, PermissionError) else None
 
 
 def _add_abiflags(prefix: str, record: Record) -> None:
@@ -180,20 +192,20 @@ def read_records(prefix: str, op: str) -> OpRecords:
         names = sorted(name for name in os.listdir(folder) if name.endswith(".json") and not name.startswith("."))
     except OSError as error:
         if isinstance(error, PermissionError):
-            found.unreadable = _may_not_read(folder, prefix)
+            found.unreadable = may_not_read(folder, prefix)
         return found
     for path in (os.path.join(folder, name) for name in names):
         is_named_as_ours = _VARIANT.fullmatch(os.path.basename(path))
         try:
-            data = _read(path)
+            data = read_stored(path)
         except FileNotFoundError:  # withdrawn just now
             continue
         except PermissionError:
-            found.unreadable = _may_not_read(path, prefix) if is_named_as_ours else found.unreadable
+            found.unreadable = may_not_read(path, prefix) if is_named_as_ours else found.unreadable
             continue
         except OSError:
             data = b""
-        if not is_named_as_ours and not {"library", "checksum"} <= _parse_object(data).keys():
+        if not is_named_as_ours and not {"library", "checksum"} <= parse_object(data).keys():
             continue  # a file of the user's
         record = parse_record(data)
         if isinstance(record, dict) and record["name"] == op:
@@ -207,10 +219,10 @@ def read_records(prefix: str, op: str) -> OpRecords:
 
 def _read_note(path: str, *keys: str) -> Record | None:
     try:
-        note = _parse_object(_read(path))
+        note = parse_object(read_stored(path))
     except OSError:
         return None
-    return note if _has_shape(note, dict.fromkeys(keys, str)) else None
+    return note if has_shape(note, dict.fromkeys(keys, str)) else None
 
 
 def read_failure(prefix: str, op: str) -> Problem | None:
@@ -263,14 +275,14 @@ def on_load_path(prefix: str, record: Record) -> str:
 
 def damage(prefix: str, record: Record) -> str:
     """How the files that a load opens differ from what was published, as a clause; empty if they do not."""
-    if found := _file_damage(library_path(prefix, record), record["checksum"]):
+    if found := file_damage(library_path(prefix, record), record["checksum"]):
         return f"its library {found}"
-    if "on_load" in record and (found := _file_damage(on_load_path(prefix, record), record["on_load"])):
+    if "on_load" in record and (found := file_damage(on_load_path(prefix, record), record["on_load"])):
         return f"its on_load file {found}"
     return ""
 
 
-def _file_damage(path: str, published: Record) -> str:
+def file_damage(path: str, published: Record) -> str:
     crc32 = 0
     try:
         status = os.stat(path)

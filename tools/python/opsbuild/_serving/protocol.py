@@ -25,6 +25,7 @@ class Facts(NamedTuple):
     arch_flags: list[str]
     pretends: bool
     pretended_gpus: list[int]
+    cpu_flags: list[str]
 
 
 class UsedTorch(NamedTuple):
@@ -85,6 +86,12 @@ class ExplainLink(ProjectCommand):
     pass
 
 
+class ExplainCompile(NamedTuple):
+    command: ProjectCommand
+    package: str
+    release: str
+
+
 class TestLibraries(NamedTuple):
     libraries: dict[str, str]
 
@@ -98,6 +105,28 @@ class BuiltCall(NamedTuple):
     prefix: str
     op: str
     build: str
+
+
+class Release(NamedTuple):
+    package: str
+    release: str
+    file: str
+    checksum: str
+
+
+class PublishEntry(NamedTuple):
+    group: str
+    key: str
+    folder: str
+    files: list[str]
+    tool: Release
+    needs_python: bool
+    needs_torch: bool
+    cpu_features: list[str]
+    gpu_archs: list[str]
+    notes: dict[str, str]
+    command: str
+    is_incidental: bool
 
 
 class BuildDeepSpeedOp(NamedTuple):

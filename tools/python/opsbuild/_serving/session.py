@@ -156,7 +156,8 @@ class Session:
         sys.stdout.flush()
         with self._lock:
             try:
-                caller = Caller(self.python, str(sys.modules["torch"].__version__), os.getcwd(), dict(os.environ))
+                torch = getattr(sys.modules.get("torch"), "__version__", "") or describe_torch()["version"]
+                caller = Caller(self.python, str(torch), os.getcwd(), dict(os.environ))
                 message = {"kind": type(request).__name__, "caller": caller, "request": request}
                 answer: Record = parse_stored(self._exchange(encoded(message)))
             except BaseException as error:
