@@ -9,7 +9,19 @@ import pytest
 TOOLS = Path(__file__).parents[2] / "tools"
 COMMAND, PACKAGE = TOOLS / "opsbuild", TOOLS / "python/opsbuild"
 FOLDERS = re.search(r"foreach\(stage ([a-z ]+)\)", (COMMAND / "CMakeLists.txt").read_text())[1].split()
-PARTS = ["_runtime", "_serving", "_jit", "_deepspeed", "_run", "_tools", "_scripts", "reference", "tracing", "optim", "selfcheck"]
+PARTS = [
+    "_runtime",
+    "_serving",
+    "_jit",
+    "_deepspeed",
+    "_run",
+    "_tools",
+    "_scripts",
+    "reference",
+    "tracing",
+    "optim",
+    "selfcheck",
+]
 
 
 def included(file):

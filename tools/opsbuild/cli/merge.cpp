@@ -16,7 +16,7 @@ Prefix source_prefix(const std::string& name, const Prefix& destination) {
     throw usage_error(fmt::format("{} is the prefix that is merged into", source.root().string()),
                       "name that one with --prefix, and the others before it");
   }
-  if (source.ops().empty()) {
+  if (source.ops().empty() && entry_groups(source).empty()) {
     throw usage_error(fmt::format("{} is not a prefix that holds ops", source.root().string()),
                       "name a folder that `opsbuild build --prefix` has filled");
   }

@@ -121,7 +121,7 @@ NamedPrefix required_prefix(const Options& options, const Platform& platform) {
 Strings required_ops(const NamedPrefix& where) {
   if (const std::optional<Problem> problem = where.prefix.unreadable()) throw Error(*problem);
   Strings ops = where.prefix.ops();
-  if (!ops.empty()) return ops;
+  if (!ops.empty() || !entry_groups(where.prefix).empty()) return ops;
   throw Error({fmt::format("the prefix {} holds no ops", where.prefix.root().string()),
                fmt::format("build them with `opsbuild build{}`", where.options)});
 }

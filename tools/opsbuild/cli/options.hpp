@@ -65,7 +65,7 @@ NamedPrefix chosen_prefix(const Options& options, const Platform& platform);
 // The same, but throws where there is none.
 NamedPrefix required_prefix(const Options& options, const Platform& platform);
 
-// The ops that a prefix holds. Throws if it has none, or this user may not look.
+// The ops that a prefix holds. Throws if it has neither ops nor entries, or this user may not look.
 Strings required_ops(const NamedPrefix& where);
 
 // Its `build_dir` need not exist, or be usable.

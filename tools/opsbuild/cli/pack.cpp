@@ -79,6 +79,13 @@ Exit run_pack(const Options& options) {
     }
     packed.push_back(row.name);
   }
+  const std::vector<GroupRow> groups = judge_groups(format == "kernels" ? Strings() : entry_groups(where.prefix), where,
+                                                    platform, host_of(platform, Driver()));
+  Entries entries;
+  for (const GroupRow& group : groups) {
+    append(entries, entries_to_pack(group, where));
+    if (!group.is_incidental) packed.push_back(group.name);
+  }
   if (packed.empty()) throw Error({"no op in the prefix has a build", "mend the failures above, and build again"});
   if (format == "kernels") {
     pack_kernels(records, options, where, platform.python);
@@ -86,7 +93,7 @@ Exit run_pack(const Options& options) {
   }
 
   const fs::path folder = user_path(options.output);
-  const Json result = write_wheel(records, substitutes, folder, where.prefix, platform.python);
+  const Json result = write_wheel(records, entries, substitutes, folder, where.prefix, platform.python);
   const std::string name = result["wheel"];
   print_data((folder / name).string() + "\n");
   print_note(fmt::format("packed {} in {:.1f} MB, for {}; install with `pip install --no-index {}`", name_list(packed),

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "cli/commands.hpp"
-#include "prefix/publish.hpp"
+#include "prefix/entry_upkeep.hpp"
 #include "support/console.hpp"
 
 namespace opsbuild {
@@ -18,9 +18,11 @@ Exit run_prune(const Options& options) {
   }
   constexpr double kCenturyDays = 36500;  // the clock's type holds no more than three
   const std::chrono::duration<double> age(86400 * std::min(days, kCenturyDays));
-  const Pruned pruned = prune(where.prefix, std::chrono::ceil<std::chrono::seconds>(age),
-                              options.older_than_days ? Jobs::have_ended : Jobs::may_be_running,
-                              options.dry_run ? Effect::pretend : Effect::apply);
+  const auto age_s = std::chrono::ceil<std::chrono::seconds>(age);
+  const Jobs jobs = options.older_than_days ? Jobs::have_ended : Jobs::may_be_running;
+  const Effect effect = options.dry_run ? Effect::pretend : Effect::apply;
+  Pruned pruned = prune(where.prefix, age_s, jobs, effect);
+  prune_entries(where.prefix, age_s, jobs, effect, pruned);
   const char* verb = options.dry_run ? "would delete" : "deleted";
   for (const std::string& build : pruned.builds) print_data(fmt::format("{} {}\n", verb, build));
   print_note(fmt::format("{} {} build{}, {:.1f} MB", verb, pruned.builds.size(), pruned.builds.size() == 1 ? "" : "s",

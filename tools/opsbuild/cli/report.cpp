@@ -8,12 +8,18 @@ namespace opsbuild {
 namespace {
 
 // An op that is named counts for --strict even if it does not apply to this machine.
-void keep_named_rows(const Strings& names, const std::string& where, std::vector<Row>& rows) {
-  Strings known;
-  for (const Row& row : rows) known.push_back(row.name);
-  const Strings named = checked_names(names, known, where);
-  std::erase_if(rows, [&](const Row& row) { return !has_item(named, row.name); });
-  for (Row& row : rows) row.applies = true;
+void keep_named_rows(const Strings& names, const std::string& where, Report& report) {
+  Strings known, groups;
+  for (const Row& row : report.rows) known.push_back(row.name);
+  for (const GroupRow& group : report.groups) groups.push_back(group.name);
+  const Strings expanded = with_tools_expanded(names, groups, known);
+  append(known, groups);
+  const Strings named = checked_names(expanded, known, where);
+  const auto is_unnamed = [&](const auto& row) { return !has_item(named, row.name); };
+  std::erase_if(report.rows, is_unnamed);
+  std::erase_if(report.groups, is_unnamed);
+  for (Row& row : report.rows) row.applies = true;
+  for (GroupRow& group : report.groups) group.is_incidental = false;
 }
 
 }  // namespace
@@ -36,7 +42,7 @@ Exit run_report(const Options& options) {
   if (!request.ops.empty() && !resolution.source_problem) {
     keep_named_rows(request.ops,
                     source->known_ops() != nullptr ? "the manifest or the prefix" : resolution.catalog.description,
-                    report.rows);
+                    report);
   }
   // Whoever names a prefix or a source expects ops there, whatever else is installed.
   const bool names_a_prefix = !options.prefix.empty() || !variable("OPSBUILD_PREFIX").empty();
@@ -53,6 +59,9 @@ Exit run_report(const Options& options) {
   Strings not_ready;
   for (const Row& row : report.rows) {
     if (row.applies && !row.is_unrequested && row.status != Status::ready) not_ready.push_back(row.name);
+  }
+  for (const GroupRow& group : report.groups) {
+    if (!group.is_incidental && group.status != Status::ready) not_ready.push_back(group.name);
   }
   for (const BuiltPackage& package : report.packages) {
     if (package.problem) not_ready.push_back(package.name);

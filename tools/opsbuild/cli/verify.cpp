@@ -19,6 +19,14 @@ std::string outcome_text(const Verification& verification) {
   return verification.row.status == Status::stale ? text + "; it is stale" : text;
 }
 
+std::string outcome_text(const GroupVerification& verification) {
+  if (verification.problem) return "FAILED";
+  std::string text = "ok: checksums of " + entry_count(verification.row.fitting.size());
+  if (verification.loaded > 0) text += ", load test";
+  if (verification.untested > 0) text += "; with no NVIDIA driver here, what needs one was not loaded";
+  return verification.row.gpu_archs().empty() ? text : text + "; its GPU code was not run";
+}
+
 }  // namespace
 
 Exit run_verify(const Options& options) {
@@ -32,20 +40,35 @@ Exit run_verify(const Options& options) {
 
   Listing listing = list_ops(manifest, where.prefix, platform);
   const bool takes_all = options.ops.empty() || where.prefix.unreadable();
-  listing.names = takes_all ? required_ops(where)
-                            : checked_names(typed_names(options), listing.names, "the manifest or the prefix");
+  Strings groups = entry_groups(where.prefix);
+  if (takes_all) {
+    listing.names = required_ops(where);
+  } else {
+    Strings known = listing.names;
+    append(known, groups);
+    listing.names = checked_names(with_tools_expanded(typed_names(options), groups, listing.names), known,
+                                  "the manifest or the prefix");
+    std::erase_if(groups, [&](const std::string& group) { return !has_item(listing.names, group); });
+    std::erase_if(listing.names, [&](const std::string& name) { return has_item(groups, name); });
+  }
   std::vector<Verification> verifications;
   for (const Row& row : judge(listing, where, platform, host)) {
     verifications.push_back(
         {.row = row, .problem = row.status == Status::stale && !row.library.empty() ? std::nullopt : row.problem});
   }
-  run_verifications(verifications, where.prefix, platform, host);
+  if (!verifications.empty()) run_verifications(verifications, where.prefix, platform, host);
 
   Json rows = Json::array();
   std::string text;
+  std::vector<Problem> errors;
+  const auto note = [&](const auto& verification) {
+    text += fmt::format("{:.<24} {}\n", verification.row.name + " ", outcome_text(verification));
+    if (verification.problem)
+      errors.push_back(verification.problem->after(fmt::format("`{}` does not pass: ", verification.row.name)));
+  };
   for (const Verification& verification : verifications) {
     const std::optional<Problem>& problem = verification.problem;
-    text += fmt::format("{:.<24} {}\n", verification.row.name + " ", outcome_text(verification));
+    note(verification);
     rows.push_back(with_problem<Json>({{"name", verification.row.name},
                                        {"status", status_name(verification.row.status)},
                                        {"ok", !problem},
@@ -53,14 +76,21 @@ Exit run_verify(const Options& options) {
                                        {"tested_on", verification.tested_on}},
                                       problem));
   }
-  print_data(options.json ? to_text({{"schema", 1}, {"ops", rows}}) : text);
-  Exit exit = Exit::good;
-  for (const Verification& verification : verifications) {
-    if (!verification.problem) continue;
-    print_error(verification.problem->after(fmt::format("`{}` does not pass: ", verification.row.name)));
-    exit = Exit::failed;
+  Json json = {{"schema", 1}, {"ops", rows}};
+  for (const GroupRow& group : judge_groups(groups, where, platform, host)) {
+    if (takes_all && group.is_incidental && group.status == Status::mismatch) continue;
+    const GroupVerification verification = verify_group(group, platform, driver);
+    note(verification);
+    json["groups"].push_back(with_problem<Json>({{"name", group.name},
+                                                 {"status", status_name(group.status)},
+                                                 {"ok", !verification.problem},
+                                                 {"entries", group.fitting.size()},
+                                                 {"loaded", verification.loaded}},
+                                                verification.problem));
   }
-  return exit;
+  print_data(options.json ? to_text(json) : text);
+  for (const Problem& error : errors) print_error(error);
+  return errors.empty() ? Exit::good : Exit::failed;
 }
 
 }  // namespace opsbuild

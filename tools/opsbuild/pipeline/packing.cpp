@@ -40,6 +40,19 @@ std::map<std::string, Json> lay_out(const PackedRecords& records, const Prefix& 
   return laid_out;
 }
 
+// The same for entries. What is returned has the group's name and the needs, as a record has them.
+std::map<std::string, Json> lay_out(const Entries& entries, const Prefix& prefix, const Prefix& packed) {
+  std::map<std::string, Json> laid_out;
+  for (const Entry& entry : entries) {
+    const fs::path place = entry.folder.lexically_relative(prefix.entries());
+    const Entry copy{packed.entries() / place};
+    replace_link(copy.folder / "entry.json", entry.folder / "entry.json");
+    for (const auto& [name, checksum] : entry.record.files) replace_link(copy.file(name), entry.file(name));
+    laid_out[entry.folder] = {{"name", place.begin()->string()}, {"needs", needs_json(entry.record.needs)}};
+  }
+  return laid_out;
+}
+
 }  // namespace
 
 PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Platform& platform) {
@@ -67,6 +80,14 @@ PackedRecords records_to_pack(const Row& row, const NamedPrefix& where, const Pl
                "pack it on a machine of that family"});
 }
 
+Entries entries_to_pack(const GroupRow& group, const NamedPrefix& where) {
+  if (!group.fault) return group.current;
+  throw Error(
+      {fmt::format("`{}` cannot be packed: {}", group.name, group.fault->cause),
+       fmt::format("{}; or withdraw it with `opsbuild remove {}{}`", group.fault->fix, group.name, where.options),
+       group.fault->kind});
+}
+
 Json write_kernels(const PackedRecords& records, const fs::path& folder, const Prefix& prefix, const Python& python) {
   const ScratchFolder drafts(folder);
   const Prefix packed(drafts.path() / "prefix");
@@ -76,13 +97,15 @@ Json write_kernels(const PackedRecords& records, const fs::path& folder, const P
   return run_packing_script("pack_kernels.py", order, "variants", drafts.path(), python);
 }
 
-Json write_wheel(const PackedRecords& records, const Strings& substitutes, const fs::path& folder, const Prefix& prefix,
-                 const Python& python) {
+Json write_wheel(const PackedRecords& records, const Entries& entries, const Strings& substitutes,
+                 const fs::path& folder, const Prefix& prefix, const Python& python) {
   const ScratchFolder drafts(folder);
   const Prefix packed(drafts.path() / "prefix");
   const Json order = {{"prefix", prefix.root().string()},
                       {"packed", packed.root().string()},
                       {"records", lay_out(records, prefix, packed)},
+                      {"entries", lay_out(entries, prefix, packed)},
+                      {"family", read_elf(own_program(), Symbols::skip).family},
                       {"substitutes", substitutes},
                       {"command", own_program().string()},
                       {"version", OPSBUILD_VERSION},

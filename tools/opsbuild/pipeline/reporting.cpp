@@ -56,6 +56,7 @@ Report make_report(const Resolution& resolution, const NamedPrefix& where) {
                 .rows = judge(listing, where, machine, resolution.host),
                 .cuda_problem = request.targets.arch_problem ? request.targets.arch_problem : machine.toolkit.problem,
                 .source_problem = machine.torch.problem ? std::nullopt : resolution.source_problem};
+  report.groups = judge_groups(entry_groups(where.prefix), where, machine, resolution.host);
   add_compatibility(report.rows, listing.ops, {machine, resolution.targets, resolution.libraries});
   mark_unrequested(resolution, report.rows);
   if (request.purpose == Purpose::report) point_to_other_prefixes(report);

@@ -1,7 +1,10 @@
 #include "pipeline/verification.hpp"
 
 #include "build/op_tests.hpp"
+#include "machine/child_result.hpp"
 #include "prefix/inputs.hpp"
+#include "support/installation.hpp"
+#include "support/process.hpp"
 
 namespace opsbuild {
 namespace {
@@ -47,6 +50,38 @@ void run_verifications(std::vector<Verification>& verifications, const Prefix& p
     if (record.on_load && !passes(std::nullopt)) continue;
     if (const auto script = check_script(verification.row, prefix)) verification.checked = passes(script);
   }
+}
+
+GroupVerification verify_group(const GroupRow& row, const Platform& platform, const Driver& driver) {
+  GroupVerification result{row, row.problem};
+  Strings libraries;
+  for (const Entry& entry : row.problem ? Entries() : row.fitting) {
+    for (const fs::path& library : entry.libraries()) libraries.push_back(library);
+  }
+  if (libraries.empty()) return result;
+  const ScratchFolder scratch(temporary_root());
+  write_file(scratch.path() / "order.json", to_text({{"package", row.tool.package}, {"libraries", libraries}}));
+  const Outcome outcome =
+      run({{platform.python.executable, own_file("python/opsbuild/_scripts/load_entries.py"), "order.json"},
+           scratch.path(),
+           {},
+           0});
+  const std::optional<Json> answer = find_result(outcome.output);
+  if (!answer) {
+    result.problem = {"its load test failed: Python " + outcome.summary(),
+                      "check that " + row.tool.package + " can be imported"};
+    return result;
+  }
+  for (const auto& [library, error] : answer->at("errors").get<std::map<std::string, std::string>>()) {
+    if (driver.library.empty() && error.starts_with("libcuda.so.1:")) {
+      ++result.untested;
+    } else {
+      result.problem = {library + " does not load: " + error,
+                        "install what it lacks, or record it again on this system"};
+    }
+  }
+  result.loaded = libraries.size() - answer->at("errors").size();
+  return result;
 }
 
 }  // namespace opsbuild

@@ -51,6 +51,14 @@ RecordFault parse_entry(std::string_view text, EntryRecord& record) {
   });
 }
 
+Paths Entry::libraries() const {
+  Paths found;
+  for (const auto& [name, checksum] : record.files) {
+    if (name.ends_with(".so")) found.push_back(file(name));
+  }
+  return found;
+}
+
 int64_t Entry::published_ns() const {
   const std::string name = folder.filename();
   int64_t time_ns = INT64_MAX;  // it stays so for a number out of range
@@ -130,6 +138,7 @@ SortedEntries sort_out(const Entries& entries) {
   for (const Entry& entry : entries) {
     const auto replaces_it = [&](const Entry& newer) {
       if (entry.fault == RecordFault::too_new || entry.is_denied) return false;
+      if (newer.record.is_incidental && entry.fault == RecordFault::none && !entry.record.is_incidental) return false;
       return (entry.fault == RecordFault::damaged || is_same_variant(newer.record, entry.record)) &&
              newer.damage().empty();
     };

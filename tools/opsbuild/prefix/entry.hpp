@@ -45,6 +45,7 @@ struct Entry {
   bool is_denied = false;  // this user may not read its record
 
   fs::path file(const std::string& name) const { return folder / "files" / name; }
+  Paths libraries() const;  // the files that end in .so
   int64_t published_ns() const;
   std::string content_hash() const;
 

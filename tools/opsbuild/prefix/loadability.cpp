@@ -32,6 +32,11 @@ std::optional<Problem> has_loader_variable(const fs::path& path) {
       "rename that folder", Kind::path_quoting};
 }
 
+Problem noexec_problem(const fs::path& library) {
+  return {fmt::format("its library is on {}, which is mounted noexec", mount_point(library).string()),
+          "move the prefix to another file system, or remount that one with `exec`", Kind::noexec_mount};
+}
+
 std::optional<Problem> lacking_sanitizer(const Strings& dependencies) {
   const auto runtime = std::ranges::find_if(dependencies, is_sanitizer_runtime);
   if (runtime == dependencies.end() || has_text(variable("LD_PRELOAD"), runtime->substr(0, runtime->find(".so"))))
@@ -44,10 +49,7 @@ std::optional<Problem> lacking_sanitizer(const Strings& dependencies) {
 
 std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Platform& platform,
                                       const std::string& rebuild) {
-  if (is_noexec(library)) {
-    return Problem{fmt::format("its library is on {}, which is mounted noexec", mount_point(library).string()),
-                   "move the prefix to another file system, or remount that one with `exec`", Kind::noexec_mount};
-  }
+  if (is_noexec(library)) return noexec_problem(library);
   if (std::optional<Problem> problem = has_loader_variable(library)) return problem;
 
   std::vector<Dependency> libraries =

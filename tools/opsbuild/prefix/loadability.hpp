@@ -17,4 +17,7 @@ std::optional<Problem> has_loader_variable(const fs::path& path);
 // process.
 std::optional<Problem> lacking_sanitizer(const Strings& dependencies);
 
+// For a library on a file system that is mounted noexec.
+Problem noexec_problem(const fs::path& library);
+
 }  // namespace opsbuild

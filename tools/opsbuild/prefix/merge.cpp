@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "prefix/entry_upkeep.hpp"
 #include "prefix/ownership.hpp"
 #include "prefix/sharing.hpp"
 #include "prefix/variants.hpp"
@@ -148,6 +149,7 @@ Merged merge_prefixes(const std::vector<Prefix>& sources, const Prefix& prefix, 
   Merger merger(prefix, effect);
   for (const Prefix& source : sources) merger.read(source);
   merger.publish_all();
+  merge_entries(sources, prefix, effect, merger.result);
   return merger.result;
 }
 

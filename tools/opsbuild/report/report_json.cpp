@@ -86,6 +86,17 @@ Object row_json(const Row& row) {
   return json;
 }
 
+Object group_json(const GroupRow& group) {
+  return with_problem<Object>({{"name", group.name},
+                               {"release", or_null(group.tool.release)},
+                               {"status", status_name(group.status)},
+                               {"entries", group.current.size()},
+                               {"fitting", group.fitting.size()},
+                               {"gpu_archs", group.gpu_archs()},
+                               {"unrequested", group.is_incidental}},
+                              group.problem);
+}
+
 }  // namespace
 
 std::string report_json(const Report& report) {
@@ -95,6 +106,7 @@ std::string report_json(const Report& report) {
                  {"machine", machine_json(report)},
                  {"ops", Object::array()}};
   for (const Row& row : report.rows) json["ops"].push_back(row_json(row));
+  for (const GroupRow& group : report.groups) json["groups"].push_back(group_json(group));
   for (const BuiltPackage& package : report.packages)
     json["packages"].push_back(with_problem<Object>({{"name", package.name}}, package.problem));
   return json.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";

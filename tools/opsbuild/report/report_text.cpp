@@ -53,20 +53,32 @@ class TextReport {
                        never_run ? " (not run on a GPU)" : "");
   }
 
+  static std::string details(const GroupRow& group) {
+    if (group.status != Status::ready) return "";
+    const size_t others = group.current.size() - group.fitting.size();
+    return fmt::format(", {}{}{}", entry_count(group.fitting.size()),
+                       group.gpu_archs().empty() ? "" : ", cuda " + join(group.gpu_archs(), " "),
+                       others == 0 ? "" : fmt::format(" (and {} for other machines)", others));
+  }
+
   void write_table() {
     size_t width = 24;
     for (const Row& row : rows_) width = std::max(width, row.name.size() + 3);
+    // FlashInfer's names can have 200 letters, and would push every other row apart.
+    for (const GroupRow& group : report_.groups) width = std::max(width, std::min<size_t>(group.name.size() + 3, 40));
     text_ += dotted("op name", 7, width) + "installed .. compatible .. status\n";
     rule();
-    for (const Row& row : rows_) {
+    const auto write_row = [&](const auto& row, bool compatible) {
       const bool installed = row.status == Status::ready || row.status == Status::stale;
       const auto cell = [&](bool good, const std::string& word, size_t cell_width) {
         const std::string shown = good ? word : "[NO]";
         return dotted(tinted(shown, good ? Colour::green : Colour::yellow), shown.size(), cell_width);
       };
       text_ += dotted(row.name, row.name.size(), width) + cell(installed, "[YES]", 12) +
-               cell(row.compatible, "[OKAY]", 13) + status_name(row.status) + details(row) + "\n";
-    }
+               cell(compatible, "[OKAY]", 13) + status_name(row.status) + details(row) + "\n";
+    };
+    for (const Row& row : rows_) write_row(row, row.compatible);
+    for (const GroupRow& group : report_.groups) write_row(group, group.has_tool && !machine_.compiler.problem);
   }
 
   // Ops with the same cause share a paragraph.
@@ -83,6 +95,9 @@ class TextReport {
         if (!row.last_failure->log.empty())
           problems.back().first.fix += "; the log is " + row.last_failure->log.string();
       }
+    }
+    for (const GroupRow& group : report_.groups) {
+      if (group.problem) problems.emplace_back(*group.problem, group.name);
     }
     if (!problems.empty()) rule();
     for (const auto& [problem, names] : group_by_cause(problems))

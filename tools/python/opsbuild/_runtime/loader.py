@@ -196,15 +196,8 @@ def _refuse_double_registration(record: Record, library: str) -> None:
 
 
 def _explain(error: Exception, library: str, rebuild: str) -> Problem:
-    if os.statvfs(library).f_flag & os.ST_NOEXEC:
-        mount = os.path.realpath(library)
-        while not os.path.ismount(mount):
-            mount = os.path.dirname(mount)
-        return Problem(
-            f"its library is on {mount}, which is mounted noexec",
-            "move the prefix to another file system, or remount that one with `exec`",
-            "noexec-mount",
-        )
+    if problem := native.noexec_problem(library):
+        return problem
     if variable := re.search(r"\$(ORIGIN|LIB|PLATFORM)\b|\$\{(ORIGIN|LIB|PLATFORM)\}", library):
         cause = f"its path has `{variable[0]}` in it, which the dynamic loader takes for a variable"
         return Problem(cause, "rename that folder", "path-quoting")

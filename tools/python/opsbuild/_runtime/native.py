@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Iterator
 
+from opsbuild._runtime.records import Problem
+
 # Modules with single-phase initialisation, which Python itself puts in sys.modules.
 self_registered: set[str] = set()
 
@@ -101,3 +103,16 @@ def _open(library: str, op: str, module: str) -> ModuleType | None:
     loaded.__file__ = library
     sys.modules[name] = loaded
     return loaded
+
+
+def noexec_problem(library: str) -> Problem | None:
+    if not os.statvfs(library).f_flag & os.ST_NOEXEC:
+        return None
+    mount = os.path.realpath(library)
+    while not os.path.ismount(mount):
+        mount = os.path.dirname(mount)
+    return Problem(
+        f"its library is on {mount}, which is mounted noexec",
+        "move the prefix to another file system, or remount that one with `exec`",
+        "noexec-mount",
+    )

@@ -46,6 +46,8 @@ def _release(needs: Record) -> str:
 def torch_requirement(records: Sequence[Record]) -> str:
     """The versions for which every op has a variant."""
     ops = _by_op(records)
+    if not ops:
+        return "torch"
 
     def fits(needs: Record, release: str) -> bool:
         return _release(needs) == release if needs["torch"] else not before_release(release, needs["min_torch"])
@@ -112,15 +114,17 @@ def _write_wheel(name: str, contents: dict[str, bytes], record_file: str) -> Non
 
 
 def pack(order: dict[str, Any]) -> dict[str, str]:
-    records = list(order["records"].values())  # by their files
+    # An entry that needs no one torch, such as Triton's library, is only passed over where it does not fit.
+    records = [*order["records"].values(), *(entry for entry in order["entries"].values() if entry["needs"]["torch"])]
     requirement, pythons = torch_requirement(records), python_tags(records)
     oldest_of_each = (min((needs["glibc"] for needs in variants), key=version) for variants in _by_op(records))
     glibc = max(map(version, [order["glibc"], "2.17", *oldest_of_each]))
-    platform = f"manylinux_{glibc[0]}_{glibc[1]}_{records[0]['needs']['family']}"
+    platform = f"manylinux_{glibc[0]}_{glibc[1]}_{order['family']}"
 
     # Any later change to the prefix gives a higher version, which pip then prefers. `cp -a` cannot set a ctime back.
     prefix = Path(order["prefix"])
-    places = [*prefix.glob("records/*"), *prefix.glob("substitutes"), *map(Path, order["records"])]
+    places = [*prefix.glob("records/*"), *prefix.glob("substitutes"), *prefix.glob("entries")]
+    places += map(Path, [*order["records"], *order["entries"]])
     changed_ms = max(place.stat().st_ctime_ns for place in places) // 10**6
     stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(changed_ms // 1000)) + f"{changed_ms % 1000:03}"
     release = f"{order['version']}+ops.{stamp}"

@@ -28,7 +28,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Sequence
 
 from _opsbuild_hook import is_on
 from opsbuild import OpUnavailable, _hint_lines, _serving
-from opsbuild._runtime import fit, records
+from opsbuild._runtime import fit, native, records
 from opsbuild._runtime.environment import searched_prefixes
 from opsbuild._runtime.host import probe_host
 from opsbuild._runtime.packages import package_folder
@@ -158,6 +158,8 @@ class Tool:
         entry = Entry(folder, record)
         if damage := entry.damage():
             return "damaged", Problem(damage, again, "truncated-library")
+        if any(name.endswith(".so") for name in entry.names) and (problem := native.noexec_problem(folder)):
+            return "mismatch", problem
         problem = objection(entry) if objection else None
         return ("stale", problem) if problem else None
 
