@@ -53,6 +53,10 @@ bool announce(const Tally& tally, const Session& session, const Options& options
         "note: no GPU is visible, and no CUDA code was built; if the package has some, name your GPUs with --arch");
   }
   for (const std::string& line : tally.lines) print_note("opsbuild: " + line);
+  if (const Strings& others = tally.other_compilers; !others.empty()) {
+    print_note(fmt::format("opsbuild: this job also compiled with {}, and will still need {}", join_prose(others),
+                           others.size() == 1 ? "it" : "them"));
+  }
   // A build that was stopped has left no event.
   if (tally.saw_nothing() && outcome.our_signal == 0) announce_nothing_seen(options, outcome);
   const bool is_whole = announce_what_is_wrong(tally, options, outcome);

@@ -25,6 +25,7 @@ struct Tally {
   std::vector<Problem> defects;  // of what was built; with these or with `lost`, the command's success is not true
   std::optional<Problem> replaced_torch;
   std::map<std::string, protocol::UsedTorch> torches;  // for the last build of each name
+  Strings other_compilers;
   Strings repairs;
   Strings lines;  // what was built, or left as it was
   Json plan = Json::array();

@@ -58,12 +58,13 @@ enum class Happening {
   left,      // a build was not taken over, and `text` says why
   repaired,  // `text` says what was changed, which needs no more than a note
   warning,
-  unfit,       // a library cannot load, whatever prepares the process
-  made_up,     // a warning that a number of a pretended GPU was read
-  used_torch,  // `torch` is what a build is about to use
-  planned,     // in a dry run; `text` is the JSON of the plan
-  gpu_code,    // some was built, and `text` says for which GPUs
-  inner_run,   // another `run` in the command has seen a build, and has told its story itself
+  unfit,           // a library cannot load, whatever prepares the process
+  made_up,         // a warning that a number of a pretended GPU was read
+  used_torch,      // `torch` is what a build is about to use
+  planned,         // in a dry run; `text` is the JSON of the plan
+  gpu_code,        // some was built, and `text` says for which GPUs
+  other_compiler,  // the job has compiled with `name` by itself
+  inner_run,       // another `run` in the command has seen a build, and has told its story itself
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::built, "built"},
@@ -81,6 +82,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::used_torch, "used_torch"},
                                          {Happening::planned, "planned"},
                                          {Happening::gpu_code, "gpu_code"},
+                                         {Happening::other_compiler, "other_compiler"},
                                          {Happening::inner_run, "inner_run"}})
 
 struct UsedTorch {

@@ -84,7 +84,7 @@ Server::~Server() {
 void Server::wait_for_callers() {
   std::vector<pollfd> watched = {{listener_.get(), POLLIN, 0}};
   for (const Worker& worker : workers_) watched.push_back({worker.socket.get(), POLLRDHUP, 0});
-  poll(watched.data(), watched.size(), 20);
+  poll(watched.data(), watched.size(), 5);  // the caller also watches for compilers, which may be quick
   auto event = watched.begin();
   for (Worker& worker : workers_) {
     if ((++event)->revents == 0) continue;

@@ -6,6 +6,7 @@
 #include "machine/platform.hpp"
 #include "machine/toolkit_view.hpp"
 #include "pipeline/reporting.hpp"
+#include "session/other_compilers.hpp"
 #include "session/server.hpp"
 #include "session/worker.hpp"
 #include "support/console.hpp"
@@ -179,8 +180,16 @@ Outcome Session::run(Command command, Stdout output) const {
   if (setup_.builds == Builds::taken_over)
     server.emplace(folder(), [&](Connection& connection) { serve(*this, connection); });
   Foreground how{output, folder()};
-  if (server) how.wait_a_moment = [&] { server->wait_for_callers(); };
-  return run_in_foreground(command, how);
+  CompilerWatch watch;
+  if (server) {
+    how.wait_a_moment = [&](pid_t keeper) {
+      server->wait_for_callers();
+      watch.look(keeper);
+    };
+  }
+  Outcome outcome = run_in_foreground(command, how);
+  for (const std::string& name : watch.names()) note_event(folder(), {protocol::Happening::other_compiler, name});
+  return outcome;
 }
 
 void Session::finish(const Tally& tally) const {

@@ -96,7 +96,7 @@ Outcome run_in_foreground(const Command& command, const Foreground& how) {
   if (!listen() || word.start_error != 0) outcome.start_error = std::strerror(word.start_error);
   while (keeper > 0 && waitpid(keeper, nullptr, WNOHANG) == 0) {
     if (outcome.start_error.empty()) relay.pass_on(word.command);
-    how.wait_a_moment();
+    how.wait_a_moment(keeper);
   }
   if (!outcome.start_error.empty()) return outcome;
   const bool has_ended = listen();

@@ -15,8 +15,8 @@ enum class Stdout { ours, to_stderr };
 struct Foreground {
   Stdout output = Stdout::ours;
   fs::path litter = {};  // a folder for the keeper to delete if we die
-  // Called again and again while the command runs.
-  std::function<void()> wait_a_moment = [] { usleep(20'000); };
+  // Called again and again while the command runs. All its processes descend from the keeper.
+  std::function<void(pid_t keeper)> wait_a_moment = [](pid_t) { usleep(20'000); };
 };
 
 // argv[0] is a name or a path as it was typed, and is looked for on our own PATH. A script needs no `#!` line.

@@ -19,14 +19,23 @@ std::atomic<int> relayed_stop_signal{0};
 
 }  // namespace
 
-std::vector<pid_t> own_children() {
-  std::vector<pid_t> children;
-  for (const fs::path& process : list_folder("/proc")) {
-    const pid_t pid = std::atoi(process.filename().c_str());
-    const std::string status = pid > 0 ? try_read_file(process / "stat").value_or("") : "";
-    const Strings after_name = split(status.substr(status.rfind(')') + 1), " ");  // state, parent, ...
-    if (after_name.size() > 1 && after_name[1] == std::to_string(getpid())) children.push_back(pid);
+std::vector<pid_t> all_processes() {
+  std::vector<pid_t> processes;
+  for (const fs::path& folder : list_folder("/proc")) {
+    if (const pid_t pid = std::atoi(folder.filename().c_str()); pid > 0) processes.push_back(pid);
   }
+  return processes;
+}
+
+pid_t parent_of(pid_t process) {
+  const std::string status = try_read_file("/proc/" + std::to_string(process) + "/stat").value_or("");
+  const Strings after_name = split(status.substr(status.rfind(')') + 1), " ");  // state, parent, ...
+  return after_name.size() > 1 ? std::atoi(after_name[1].c_str()) : 0;
+}
+
+std::vector<pid_t> own_children() {
+  std::vector<pid_t> children = all_processes();
+  std::erase_if(children, [](pid_t process) { return parent_of(process) != getpid(); });
   return children;
 }
 

@@ -16,6 +16,9 @@ void install_signal_handling();
 
 void throw_if_interrupted();
 
+std::vector<pid_t> all_processes();
+// 0 for one that has ended.
+pid_t parent_of(pid_t process);
 std::vector<pid_t> own_children();
 // For a process that adopts its orphans, as one with our signal handling does.
 void kill_descendants();

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 import _opsbuild_hook
+from opsbuild import _serving
 from opsbuild._run import isolation
 from opsbuild._serving import session
 from opsbuild._serving.callers import before_each_program
@@ -36,6 +37,15 @@ def _note_other_builds(words: list[str], _options: dict[str, Any]) -> None:
         run.note_left(f"the build with {program}", "the project does not use torch's BuildExtension")
 
 
+def _mark_known_compiles(_words: list[str], options: dict[str, Any]) -> None:
+    """`run` names every other compiler that it sees among the command's processes."""
+    if _serving.was_told():
+        options["env"] = {
+            **(os.environ if options.get("env") is None else options["env"]),
+            "OPSBUILD_KNOWN_COMPILE": "1",
+        }
+
+
 def start() -> None:
     run = session.building()
     for module, ours, function in _PATCHES + (_PATCHES_TO_BUILD if run else ()):
@@ -43,4 +53,5 @@ def start() -> None:
     if run:
         before_each_program(isolation.keep_the_hook)
         before_each_program(_note_other_builds)
+        before_each_program(_mark_known_compiles)
         isolation.borrow_torch_if_isolated(run)

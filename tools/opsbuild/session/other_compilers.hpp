@@ -1,0 +1,33 @@
+// Notices the compilers that a job starts behind opsbuild's back, as DeepGEMM starts nvcc from its C++ code.
+//
+// No hook sees such a start, and a program may name its compiler by a full path. So this looks at each new process of
+// the machine. A compile that is over between two looks, within about 5 ms, is missed.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+
+#include "support/files.hpp"
+
+namespace opsbuild {
+
+// The name of the compiler, if these words compile a file with one; else empty.
+std::string compiler_in(const Strings& words);
+
+class CompilerWatch {
+ public:
+  // Call it every few milliseconds. `root` is the process that all of the command's descend from.
+  void look(pid_t root);
+
+  const Strings& names() const { return names_; }
+
+ private:
+  void examine(pid_t process, pid_t root);
+
+  std::string last_pid_;
+  std::map<pid_t, int> looks_left_;  // for each process there is; a new one may not have started its program yet
+  Strings names_;
+};
+
+}  // namespace opsbuild
