@@ -13,6 +13,7 @@ from torch._subclasses import FakeTensorMode
 from torch.nn import Parameter
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from opsbuild.optim import AdamW
 from opsbuild.optim._memory import is_dense, owners_of_shared_memory
@@ -123,6 +124,22 @@ def test_parameters_with_no_data(same_as_torch, mode):
     same_as_torch(program)
 
 
+def test_making_the_state_copies_nothing_from_the_host(ops):
+    """Such a copy waits for the GPU. The meta device stands in for one."""
+    devices = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            devices.update(arg.device.type for arg in args if isinstance(arg, torch.Tensor))
+            return function(*args, **(kwargs or {}))
+
+    param = torch.ones(3, device="meta")
+    param.grad = torch.ones_like(param)
+    with Watch():
+        (optimizer := AdamW([param])).step()
+    assert optimizer.state[param]["step"].is_meta and devices == {"meta"}
+
+
 def test_fused_refuses_meta_parameters_and_keeps_no_state_for_them(ops):
     param = torch.ones(3, device="meta")
     param.grad = torch.ones_like(param)
@@ -163,7 +180,7 @@ EDITS = {
 @pytest.mark.parametrize("edit", EDITS)
 def test_a_program_edits_the_optimizer(same_as_torch, edit):
     def program(cls):
-        optimizer = cls(usual(), **SETTINGS)
+        optimizer = cls(usual(), foreach=False, **SETTINGS)  # torch's default for a GPU refuses some of the edits
         train(optimizer, range(2))
         EDITS[edit](optimizer)
         train(optimizer, range(2, 4))

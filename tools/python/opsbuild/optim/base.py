@@ -11,6 +11,7 @@ from typing import AbstractSet, Any, Callable, ClassVar, Dict, NoReturn
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 from torch.nn import Parameter
 
 from opsbuild.optim import _rounding, _scaling, _shards
@@ -28,6 +29,9 @@ def _state_dtype(param: Tensor) -> torch.dtype:
 
 
 def _new_counter(param: Tensor, step: Any) -> Tensor:
+    # A copy from the host would wait for the GPU. A fake tensor needs that copy, or its value could not be read later.
+    if not isinstance(step, Tensor) and not isinstance(_shards.local(param), FakeTensor):
+        return torch.full((), float(step), dtype=torch.float32, device=param.device)
     return torch.as_tensor(_shards.local(step)).detach().to(param.device, torch.float32, copy=True).reshape(())
 
 
