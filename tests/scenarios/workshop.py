@@ -131,6 +131,7 @@ class Workshop:
             **{k: v for k, v in os.environ.items() if k not in _USERS_SETTINGS and not k.startswith("OPSBUILD_")},
             "VIRTUAL_ENV": sys.prefix,
             "OPSBUILD_PREFIX": str(self.prefix),
+            "OPSBUILD_NO_INCIDENTAL": "1",  # or each `run` would compile Triton's library for its new prefix
             "XDG_CACHE_HOME": str(folder / "cache"),
         }
         if not real_torch:

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "build/test_runner.hpp"
+#include "cli/arguments.hpp"
 #include "cli/commands.hpp"
 #include "cli/completions.hpp"
 #include "machine/driver.hpp"
@@ -81,7 +82,7 @@ class CommandLine {
   }
 
   Exit run(Strings arguments) {
-    put_command_first(arguments);
+    put_command_first(app_, arguments);
     const std::string command = arguments[0];
     if (handlers_.contains(command)) refuse_empty_values(*app_.get_subcommand(command), arguments);
     if (handlers_.contains(command)) shield_words(*app_.get_subcommand(command), arguments);
@@ -178,23 +179,6 @@ class CommandLine {
     return command.add_option(name, words, help)->type_name("")->transform(unshielded);
   }
 
-  // In a list, CLI11 reads "[a,b]" as two words, and gives a meaning to "%%" and "{}". An ending that no argument can
-  // have keeps each word of a list as it was typed.
-  void shield_words(const CLI::App& command, Strings& arguments) const {
-    const auto is_list = [](const CLI::Option* option) { return option->get_allow_extra_args(); };
-    if (command.get_options(is_list).empty()) return;
-    bool are_words = false;
-    for (size_t i = 1; i < arguments.size(); ++i) {
-      if (are_words || !arguments[i].starts_with('-')) {
-        arguments[i] += kShield;
-      } else if (arguments[i] == "--") {
-        are_words = true;
-      } else if (takes_value(arguments[i])) {
-        ++i;
-      }
-    }
-  }
-
   void add_manifest(CLI::App& command) {
     add_text(command, "--manifest", "FILE", options_.manifest,
              "The ops' TOML manifest [OPSBUILD_MANIFEST, the bundled one]");
@@ -202,7 +186,7 @@ class CommandLine {
 
   void add_from(CLI::App& command) {
     add_text(command, "--from", "SOURCE", options_.from,
-             "Take the ops from `deepspeed`, or from a kernel-builder build.toml");
+             "`deepspeed`, a kernel-builder build.toml, or a tool such as `triton`");
     command.get_option("--from")->excludes("--manifest")->excludes("--torch");
   }
 
@@ -288,76 +272,6 @@ class CommandLine {
     add_no_diagnose(report);
     add_output(report, "Exit 1 unless every op that applies is ready");
   }
-
-  bool takes_value(std::string argument) const {
-    if (search("^-[vq]+[a-z]$", argument)) argument = {'-', argument.back()};  // as in `-vj 4`
-    return std::ranges::any_of(handlers_, [&](const auto& handler) {
-      const CLI::Option* option = app_.get_subcommand(handler.first)->get_option_no_throw(argument);
-      return option != nullptr && option->get_items_expected_min() > 0;
-    });
-  }
-
-  // Options may stand before the command, and with no command it is `build`.
-  void put_command_first(Strings& arguments) const {
-    auto word = arguments.begin();
-    while (word != arguments.end() && word->starts_with('-'))
-      word += takes_value(*word) && word + 1 != arguments.end() ? 2 : 1;
-    if (word == arguments.end()) {
-      const bool for_us = !arguments.empty() && has_item(Strings{"-h", "--help", "--version"}, arguments[0]);
-      if (!for_us) arguments.insert(arguments.begin(), "build");
-    } else if (*word == "help") {
-      *word = "--help";
-      if (word + 1 != arguments.end() && handlers_.contains(word[1])) std::swap(word[0], word[1]);
-    } else if (handlers_.contains(*word)) {
-      std::rotate(arguments.begin(), word, word + 1);
-    } else {
-      Strings commands;
-      for (const auto& handler : handlers_) commands.push_back(handler.first);
-      const std::string guess = nearest(*word, commands);
-      throw usage_error(
-          fmt::format("there is no command `{}`", *word),
-          fmt::format("{} To build an op, run `opsbuild build {}`",
-                      is_slip_for(*word, guess) ? fmt::format("did you mean `opsbuild {}`?", guess)
-                                                : fmt::format("the commands are {}.", join_prose(commands)),
-                      *word));
-    }
-  }
-
-  // An unset shell variable gives one, and the option's default may then be the very thing that must not be touched.
-  static void refuse_empty_values(const CLI::App& command, const Strings& arguments) {
-    for (size_t i = 1; i < arguments.size() && arguments[i] != "--"; ++i) {
-      const std::string name = arguments[i].substr(0, arguments[i].find('='));
-      const CLI::Option* option = name.starts_with('-') ? command.get_option_no_throw(name) : nullptr;
-      if (option == nullptr || !has_item(Strings{"FILE", "DIR", "EXE", "N", "DAYS", "SOURCE"}, option->get_type_name()))
-        continue;
-      if (name == arguments[i] && i + 1 == arguments.size()) continue;
-      if (clean_value(name == arguments[i] ? arguments[i + 1] : arguments[i].substr(name.size() + 1)).empty()) {
-        throw usage_error(fmt::format("the value of {} is empty", name),
-                          fmt::format("{}; see `opsbuild {} --help`", kEmptyValueAdvice, command.get_name()));
-      }
-    }
-  }
-
-  static void refuse_extras(const CLI::App& command) {
-    Strings extras = command.remaining();
-    std::erase(extras, "--");
-    if (extras.empty()) return;
-    Strings names;
-    for (const CLI::Option* option : command.get_options()) names.push_back(option->get_name());
-    const std::string typed = extras[0].substr(0, extras[0].find('='));
-    const std::string guess = nearest(typed, names);
-    throw usage_error(
-        fmt::format("`opsbuild {}` does not take `{}`", command.get_name(), typed),
-        fmt::format("{}`opsbuild {} --help` lists what it takes",
-                    typed.starts_with('-') && is_slip_for(typed, guess) ? fmt::format("did you mean {}? ", guess)
-                    : command.get_option_no_throw("COMMAND") != nullptr ? "put `--` before your command; "
-                                                                        : "",
-                    command.get_name()));
-  }
-
-  static constexpr char kShield = '\0';
-  static constexpr const char* kEmptyValueAdvice =
-      "if it comes from a shell variable, set that; for the default, leave it out";
 
   CLI::App app_{"Builds PyTorch's C++/CUDA ops ahead of time, so that no job compiles.", "opsbuild"};
   Options options_;

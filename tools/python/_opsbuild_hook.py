@@ -28,6 +28,10 @@ _PATCHES = {
     "deepspeed.accelerator.cpu_accelerator": [("opsbuild._deepspeed.hook", "patch_cpu_accelerator")],
     "deepspeed": [("opsbuild._deepspeed.hook", "patch_installed_ops")],
     _LAUNCHER: [("opsbuild._deepspeed.launcher", "patch_runners")],
+    "triton.backends.nvidia.driver": [("opsbuild._tools.triton_libraries", "patch_driver")],
+    "triton.compiler.compiler": [("opsbuild._tools.triton_kernels", "patch_compiler")],
+    "triton.compiler.code_generator": [("opsbuild._tools.triton_kernels", "patch_code_generator")],
+    "triton.runtime.autotuner": [("opsbuild._tools.triton_kernels", "patch_autotuner")],
 }
 
 

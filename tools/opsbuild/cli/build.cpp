@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cli/commands.hpp"
+#include "cli/prebuild.hpp"
 #include "cli/report_output.hpp"
 #include "pipeline/building.hpp"
 #include "pipeline/skips.hpp"
@@ -15,6 +16,10 @@
 
 namespace opsbuild {
 namespace {
+
+bool is_bare(const Options& options) {
+  return options.manifest.empty() && options.from.empty() && options.ops.empty();
+}
 
 // Returns `failed` if any of them fails the build.
 Exit announce_skips(const Resolution& resolution, const Options& options) {
@@ -101,12 +106,13 @@ Exit run_dry(Resolution resolution, const Prefix& prefix, const Options& options
 }  // namespace
 
 Exit run_build(const Options& options) {
+  if (const Prebuilder* tool = chosen_prebuilder(options)) return run_prebuild(options, *tool);
   const auto start = std::chrono::steady_clock::now();
   start_hashing_tools(options);
   const std::unique_ptr<Source> source = chosen_source(options);
   // A wrong name is refused before any probe, where the source's ops are known so early.
   if (const Catalog* known = source->known_ops()) select_ops(*known, full_names(options, *source), Substitutes::none);
-  if (options.manifest.empty() && options.from.empty() && options.ops.empty() && is_file("ops.toml")) {
+  if (is_bare(options) && is_file("ops.toml")) {
     print_remark(
         "note: these are the bundled ops; for this folder's, add `--manifest ops.toml`, or run `export "
         "OPSBUILD_MANIFEST=$PWD/ops.toml`");
@@ -137,6 +143,7 @@ Exit run_build(const Options& options) {
   }
   announce_targets(resolution);
   const Exit exit_for_skips = announce_skips(resolution, options);
+  if (is_bare(options)) add_incidental_entries(options, resolution.machine, where.prefix);
 
   const FinishedBuild build = build_and_report(*source, resolution, where, how);
   const bool is_printed = store_and_show(build, options);

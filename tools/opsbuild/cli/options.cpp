@@ -48,7 +48,25 @@ Strings chosen_launcher(const std::string& text) {
   return words;
 }
 
+std::unique_ptr<Session> open_session(const Options& options, const Platform& platform, Builds builds) {
+  if (platform.torch.problem) throw Error(*platform.torch.problem);
+  // TORCH_CUDA_ARCH_LIST may be the project's own, or meant for CMake, so what cannot be used of it is passed over.
+  Request request = chosen_request(options, FixedSource({}), platform, Purpose::report);
+  request.ops.clear();
+  request.targets.arch_problem.reset();
+  request.targets.may_leave_out_archs = !request.targets.archs_are_named;
+  request.build_dir = chosen_build_dir(options);
+  return std::make_unique<Session>(
+      SessionSetup{builds, request, chosen_build_options(options, request), chosen_prefix(options, platform),
+                   !options.prefix.empty(), options.dry_run},
+      platform);
+}
+
 }  // namespace
+
+const Prebuilder* chosen_prebuilder(const Options& options) {
+  return options.from.empty() ? nullptr : find_prebuilder(lowercase(clean_value(options.from)));
+}
 
 KernelProject chosen_kernel_project(const Options& options) {
   fs::path file = user_path(options.from);
@@ -57,8 +75,11 @@ KernelProject chosen_kernel_project(const Options& options) {
       file.filename() == "setup.py" || file.filename() == "pyproject.toml" || is_file(file / "setup.py");
   if (!is_package && file.extension() == ".toml" && !options.substitute) return read_kernel_project(file);
   if (options.substitute) throw usage_error("--substitute is only for --from deepspeed", "leave it out");
+  Strings taken = {"`deepspeed`"};
+  for (const Prebuilder& tool : prebuilders()) taken.push_back("`" + tool.name + "`");
   throw usage_error(
-      fmt::format("--from takes `deepspeed` or a kernel-builder project's build.toml, and not `{}`", options.from),
+      fmt::format("--from takes {} or a kernel-builder project's build.toml, and not `{}`", join(taken, ", "),
+                  options.from),
       fmt::format("for any other package, put `opsbuild run --` before the command that builds it, as in "
                   "`opsbuild run -- pip install {}`",
                   shell_quote(is_package && !is_folder(file) ? file.parent_path().string() : options.from)));
@@ -74,6 +95,7 @@ Catalog chosen_manifest(const Options& options) {
 
 std::unique_ptr<Source> chosen_source(const Options& options) {
   if (lowercase(clean_value(options.from)) == "deepspeed") return std::make_unique<DeepSpeedSource>();
+  if (chosen_prebuilder(options) != nullptr) return std::make_unique<FixedSource>(Catalog());
   if (!options.from.empty()) return std::make_unique<KernelSource>(chosen_kernel_project(options));
   return std::make_unique<FixedSource>(chosen_manifest(options));
 }
@@ -147,17 +169,16 @@ void require_command(const Options& options, const std::string& example) {
 }
 
 std::unique_ptr<Session> chosen_session(const Options& options, Builds builds) {
-  const Platform platform = platform_of_command(options.command, options.torch);
-  if (platform.torch.problem) throw Error(*platform.torch.problem);
-  // TORCH_CUDA_ARCH_LIST may be the project's own, or meant for CMake, so what cannot be used of it is passed over.
-  Request request = chosen_request(options, FixedSource({}), platform, Purpose::report);
-  request.targets.arch_problem.reset();
-  request.targets.may_leave_out_archs = !request.targets.archs_are_named;
-  request.build_dir = chosen_build_dir(options);
-  return std::make_unique<Session>(
-      SessionSetup{builds, request, chosen_build_options(options, request), chosen_prefix(options, platform),
-                   !options.prefix.empty(), options.dry_run},
-      platform);
+  return open_session(options, platform_of_command(options.command, options.torch), builds);
+}
+
+std::unique_ptr<Session> chosen_session(const Options& options, const Platform& platform, const Prebuilder& tool) {
+  Options used = options;
+  if (!tool.needs_toolkit) {
+    used.no_cuda = true;
+    used.arch.clear();
+  }
+  return open_session(used, platform, Builds::taken_over);
 }
 
 int chosen_jobs(const Options& options) {

@@ -8,7 +8,7 @@
 #include "build/build.hpp"
 #include "machine/platform.hpp"
 #include "pipeline/reporting.hpp"
-#include "session/session.hpp"
+#include "session/prebuild.hpp"
 #include "sources/kernels/project.hpp"
 
 namespace opsbuild {
@@ -51,9 +51,11 @@ struct Options {
 
 // The ops of --manifest, or the bundled ones. Throws for a fault in the file.
 Catalog chosen_manifest(const Options& options);
-// The project that --from names, if that is not DeepSpeed.
+// The tool that --from names, or null.
+const Prebuilder* chosen_prebuilder(const Options& options);
+// The project that --from names, if that is neither DeepSpeed nor such a tool.
 KernelProject chosen_kernel_project(const Options& options);
-// That manifest, or what --from names.
+// That manifest, or what --from names. A tool's source has no ops.
 std::unique_ptr<Source> chosen_source(const Options& options);
 
 // The ops that are named on the command line, which may be separated by commas too.
@@ -75,6 +77,8 @@ Request chosen_request(const Options& options, const Source& source, const Platf
 void require_command(const Options& options, const std::string& example);
 // Probes the machine for that command.
 std::unique_ptr<Session> chosen_session(const Options& options, Builds builds);
+// The same, for a tool that compiles with no job.
+std::unique_ptr<Session> chosen_session(const Options& options, const Platform& platform, const Prebuilder& tool);
 
 // 0 to follow the cores and the memory.
 int chosen_jobs(const Options& options);

@@ -33,6 +33,8 @@ Exit run_report(const Options& options) {
   const Request request = chosen_request(options, *source, platform, Purpose::report);
   const Resolution resolution = resolve(*source, platform, where.prefix, request);
   Report report = make_report(resolution, where);
+  const Prebuilder* tool = chosen_prebuilder(options);
+  if (tool != nullptr) keep_rows_of(*tool, report);
 
   // The ops of a prefix that this user may not read cannot be listed, so any name may be one of them.
   for (const std::string& name : where.prefix.unreadable() ? request.ops : Strings()) {
@@ -51,6 +53,11 @@ Exit run_report(const Options& options) {
   show_report(report, options);
   if (!options.strict) return Exit::good;
   if (resolution.source_problem) throw Error(*resolution.source_problem);
+  if (report.groups.empty() && tool != nullptr) {
+    throw Error({fmt::format("nothing is ready, because {} holds nothing of {}'s", report.prefix.string(), tool->name),
+                 fmt::format("run `opsbuild build --from {}{}`, or record a job with `opsbuild run`", tool->name,
+                             where.options)});
+  }
   if (report.is_empty()) {
     throw Error({fmt::format("nothing is ready, because {} holds no ops", report.prefix.string()),
                  "install the pack, name the prefix in OPSBUILD_PREFIX, or run `opsbuild build`"});

@@ -16,6 +16,12 @@ Report current_report(const Options& options, const Source& source, const Platfo
   return make_report(resolve(source, platform, where.prefix, request), where);
 }
 
+void keep_rows_of(const Prebuilder& tool, Report& report) {
+  report.rows.clear();
+  std::erase_if(report.groups, [&](const GroupRow& group) { return !group.name.starts_with(tool.name + "."); });
+  for (GroupRow& group : report.groups) group.is_incidental = false;
+}
+
 void announce_leftovers(const Row& row) {
   for (const std::optional<Problem>& problem : {row.is_stale_here ? std::nullopt : row.stale_variant, row.orphan}) {
     if (problem)

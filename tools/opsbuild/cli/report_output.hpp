@@ -9,6 +9,9 @@ namespace opsbuild {
 // Runs the pipeline for a report alone, which writes only temporary files.
 Report current_report(const Options& options, const Source& source, const Platform& platform, const NamedPrefix& where);
 
+// Leaves the rows of that tool's groups, which then count as asked for.
+void keep_rows_of(const Prebuilder& tool, Report& report);
+
 // Throws if --output names a file that is no report. It is called before any work is done.
 void require_replaceable_output(const Options& options);
 

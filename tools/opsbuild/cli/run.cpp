@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "cli/prebuild.hpp"
 #include "cli/report_output.hpp"
 #include "session/torches.hpp"
 #include "support/console.hpp"
@@ -74,7 +75,11 @@ Exit run_run(const Options& options) {
 
   Tally tally = add_up(read_events(session->folder()));
   if (!options.dry_run) judge_torches(session->machine(), tally);
-  session->finish(tally);
+  // This follows the command, which may have installed the tool or have recorded the entry itself.
+  Tally all = tally;
+  if (outcome.ok() && outcome.our_signal == 0 && !options.dry_run)
+    all.has_published |= add_incidental_entries(options, session->machine(), session->setup().prefix.prefix);
+  session->finish(all);
   if (options.dry_run) show_planned(tally.plan, options);
   const bool is_content = announce(tally, *session, options, outcome);
   session.reset();

@@ -43,13 +43,17 @@ fs::path driver_stub(const Machine& machine, const fs::path& build_dir) {
   struct stat status {};
   if (stat(stub.c_str(), &status) == 0 && status.st_uid == getuid()) return stub;
   const ScratchFolder scratch(build_dir);
-  write_file(scratch.path() / "stub.cpp", stub_source(header));
-  Strings argv = compiler_argv(machine.compiler);
-  append(argv,
-         {"-shared", "-fPIC", "-nostdlib", fmt::format("-Wl,-soname,{}", kDriverLibrary), "stub.cpp", "-o", "stub.so"});
-  if (!run(compiler_command(argv, scratch.path())).ok()) return {};
+  if (!compile_driver_stub(header, machine.compiler, scratch.path() / "stub.so")) return {};
   replace_file(stub, read_file(scratch.path() / "stub.so"));
   return stub;
+}
+
+bool compile_driver_stub(const std::string& header, const Compiler& compiler, const fs::path& file) {
+  write_file(file.parent_path() / "stub.cpp", stub_source(header));
+  Strings argv = compiler_argv(compiler);
+  append(argv, {"-shared", "-fPIC", "-nostdlib", fmt::format("-Wl,-soname,{}", kDriverLibrary), "stub.cpp", "-o",
+                file.filename()});
+  return run(compiler_command(argv, file.parent_path())).ok();
 }
 
 }  // namespace opsbuild

@@ -11,4 +11,7 @@ inline constexpr const char* kDriverLibrary = "libcuda.so.1";
 // `build_dir`. Empty if there is no toolkit. The file is named libcuda.so.
 fs::path driver_stub(const Machine& machine, const fs::path& build_dir);
 
+// Compiles one from `header`, the text of a cuda.h, into `file` in a scratch folder. Returns whether that has worked.
+bool compile_driver_stub(const std::string& header, const Compiler& compiler, const fs::path& file);
+
 }  // namespace opsbuild

@@ -196,6 +196,13 @@ struct PublishEntry {
 OPSBUILD_MESSAGE(PublishEntry, group, key, folder, files, tool, needs_python, needs_torch, cpu_features, gpu_archs,
                  notes, command, is_incidental)
 
+// Compiles a stand-in for the driver's library, with the functions of that cuda.h. It has no answer.
+struct MakeDriverStub {
+  std::string header;
+  std::string library;  // in a scratch folder
+};
+OPSBUILD_MESSAGE(MakeDriverStub, header, library)
+
 // It has no answer but events.
 struct BuildDeepSpeedOp {
   std::string op, accelerator;

@@ -7,6 +7,7 @@
 #include "session/extensions.hpp"
 #include "session/load_tests.hpp"
 #include "session/ops.hpp"
+#include "session/prebuild.hpp"
 #include "support/console.hpp"
 
 namespace opsbuild {
@@ -27,6 +28,7 @@ Json answer_to(const Json& message, Worker& worker) {
   if (kind == "ExplainCompile") throw Error(explain_compile(request, worker));
   if (kind == "TestLibraries") test_libraries(request, worker);
   if (kind == "PublishEntry") publish_tools_files(request, worker);
+  if (kind == "MakeDriverStub") make_driver_stub(request, worker.machine());
   if (kind == "BuildDeepSpeedOp") build_deepspeed_op(request, worker);
   return Json::object();
 }

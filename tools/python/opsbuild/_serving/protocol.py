@@ -129,6 +129,11 @@ class PublishEntry(NamedTuple):
     is_incidental: bool
 
 
+class MakeDriverStub(NamedTuple):
+    header: str
+    library: str
+
+
 class BuildDeepSpeedOp(NamedTuple):
     op: str
     accelerator: str

@@ -12,6 +12,10 @@ A key holds all that decides the files and can be known beforehand, and no path,
 next machine. Only its hash is stored. The files and the notes are stored as they are, so they must hold no folder's
 name and no secret. The tool's release and the `Ties` are compared besides, by the rules that judge an op.
 
+For `opsbuild build --from TOOL NAME...`, an adapter is listed in prebuilders.json, and has `prebuild(names)`.
+That is called under a `run` of its own, and has the tool compile as a job would. It may raise `WrongNames`, `Declined`
+or `OpUnavailable`. If the tool has a group that is built unasked, `prebuild_incidental()` records that.
+
 An adapter never writes into a prefix, and never makes a job fail that would have run, unless OPSBUILD_NO_JIT says so.
 """
 
@@ -57,12 +61,22 @@ class Miss(NamedTuple):
     problem: Problem
 
 
+class WrongNames(Exception):
+    """`build --from` was given names that the tool does not have, or none where it needs some."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.cause, self.fix = cause, fix
+
+
 class Tool:
     """`name` begins the name of each of its groups, as in "triton.kernels". A group is one row of the report.
 
     `release_file` is the file that names the tool's release, as in "triton/__init__.py". Its content stands for the
     release, since the command can read that without Python.
     """
+
+    passes_over_entries = False  # set for `build --force`
 
     def __init__(self, name: str, release_file: str, tested_with: Sequence[str]) -> None:
         self.name = name
@@ -113,6 +127,8 @@ class Tool:
         """
         self._commands[group] = how
         miss = Miss(group, "missing", Problem("it has not been recorded", f"record it with `{how}`"))
+        if self.passes_over_entries:
+            return miss
         for prefix in searched_prefixes()[: 1 if self.run else None]:
             try:
                 found = self._find_in(prefix, group, key, objection, how)
