@@ -108,6 +108,14 @@ def test_tuning_is_done_again_where_the_recorded_winner_may_not_be_right(node, d
     assert told(result, "compiled") == []
 
 
+def test_a_tuner_of_something_other_than_a_kernel_is_left_alone(node):
+    program = """import triton, types
+kernel = types.SimpleNamespace(fn=lambda: None, run=lambda **meta: print("warps", meta["num_warps"]))
+configs = [triton.Config({}, num_warps=warps) for warps in (4, 8)]
+triton.runtime.Autotuner(kernel, [], configs, [], None, None, do_bench=lambda launch, quantiles: 1).run()"""
+    assert told(node.job("-c", program).succeeded(), "warps") == ["4"]
+
+
 def test_a_damaged_kernel_is_compiled_with_a_warning(node, driver):
     for cubin in node.prefix.rglob("*.cubin"):
         cubin.write_bytes(cubin.read_bytes()[::-1])

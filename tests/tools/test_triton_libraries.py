@@ -136,11 +136,18 @@ def test_run_builds_it_unasked_once_and_only_after_a_real_success(shop, driver):
     assert GROUP not in shop.run("run", "--", "true", env={**UNASKED, "CC": "false"}).succeeded().stderr
 
 
-def test_a_bare_build_builds_it_unasked(shop):
-    """The launcher fails at once for each bundled op, which would take minutes to compile."""
-    build = ("build", "--arch", "8.0", "--no-diagnose", "--launcher", "false")
-    shop.run(*build, "--dry-run", env=UNASKED).succeeded()
-    shop.run(*build, "fused_adam", env=UNASKED).said("1 failed")
-    assert shop.entries(GROUP) == []
-    shop.run(*build, env=UNASKED).said(f"`{GROUP}` was built too")
+def test_a_bare_build_builds_it_unasked_once(shop):
+    """It uses an installation whose one bundled op compiles in a moment."""
+    bundled = shop.op().manifest.parent
+    share = shop.folder / "share/opsbuild"
+    share.mkdir(parents=True)
+    (share / "configs").symlink_to(bundled)
+    (share / "python").symlink_to(shop.command.resolve().parents[1] / "share/opsbuild/python")
+    (shop.folder / "bin").mkdir()
+    shop.command = shutil.copy(shop.command, shop.folder / "bin")
+    for words in (["--dry-run"], ["demo"], ["--manifest", shop.manifest], ["--no-cuda"]):
+        shop.run("build", *words, env=UNASKED).succeeded()
+        assert shop.entries(GROUP) == []
+    shop.run("build", env=UNASKED).succeeded(f"`{GROUP}` was built too")
     assert GROUP in (shop.prefix / "report.txt").read_text()
+    assert GROUP not in shop.run("build", env=UNASKED).succeeded("1 up to date").stderr

@@ -46,6 +46,10 @@ def _without_folders(value: Any) -> Any:
     return os.path.basename(value) if isinstance(value, str) and value.startswith("/") else value
 
 
+def _is_for_nvidia(metadata: dict[str, Any]) -> bool:
+    return bool(metadata["target"]["backend"] == "cuda")
+
+
 def _is_for_inductor() -> bool:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__", "").startswith(("triton.", "opsbuild.")):
@@ -81,8 +85,8 @@ class _KernelCache:
         return {name: entry.path(name) for name in entry.names}
 
     def put(self, data: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
-        if filename.endswith(".json") and _is_recording():  # the metadata, which has the path of libdevice
-            data = json.dumps(_without_folders(json.loads(data)))
+        if filename.endswith(".json") and _is_recording() and _is_for_nvidia(metadata := json.loads(data)):
+            data = json.dumps(_without_folders(metadata))  # it has the path of libdevice
         return self._manager.put(data, filename, *args, **kwargs)
 
     def put_group(self, filename: str, group: dict[str, str]) -> Any:
@@ -93,7 +97,7 @@ class _KernelCache:
 
     def _record(self, filename: str, files: dict[str, bytes]) -> None:
         metadata = json.loads(files[filename])
-        if metadata["target"]["backend"] != "cuda":
+        if not _is_for_nvidia(metadata):
             return
         if metadata.get("ir_override"):
             why = "Triton's key does not cover the content of its `ir_override`"
@@ -141,19 +145,24 @@ def patch_code_generator(module: Any) -> None:
 @functools.lru_cache(maxsize=None)
 def _gpu_model(index: int) -> str:
     """Triton has started the driver by now. A MIG instance has its size in its name."""
-    driver, device, name = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(256)
-    has_failed = driver.cuDeviceGet(ctypes.byref(device), index) or driver.cuDeviceGetName(name, len(name), device)
-    return "" if has_failed else name.value.decode(errors="replace")
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1")
+        if not (driver.cuDeviceGet(ctypes.byref(device), index) or driver.cuDeviceGetName(name, len(name), device)):
+            return name.value.decode(errors="replace")
+    return ""
 
 
 def _key_of_tuning(module: Any, tuner: Any, arguments: Any, configs: list[Any]) -> str:
-    """Triton's own key, and the model of the GPU, which that lacks. Empty where the model is not known."""
+    """Triton's own key, and the model of the GPU, which that lacks. Empty where either is not known."""
+    kernel = tuner.fn
+    while kernel is not None and not isinstance(kernel, module.JITFunction):
+        kernel = getattr(kernel, "fn", None)
+    if kernel is None:
+        return ""
     driver = module.driver.active
     target = driver.get_current_target()
     model = _gpu_model(driver.get_current_device()) if target.backend == "cuda" else ""
-    kernel = tuner.fn
-    while not isinstance(kernel, module.JITFunction):
-        kernel = kernel.fn
     tools = module.triton_key(), sys.modules["triton.compiler.compiler"].make_backend(target).hash()
     variables = sorted(module.get_cache_invalidating_env_vars().items())
     return model and repr((tools, variables, model, kernel.cache_key, arguments, [str(config) for config in configs]))
@@ -175,17 +184,23 @@ class _WinnerFails(Exception):
     """A config that has won for the same key may still need too much of the GPU with this call's other arguments."""
 
 
+def _has_run(timing: Any) -> bool:
+    """Triton gives an infinite time to a config that cannot be compiled or launched."""
+    return math.isfinite(timing[0] if isinstance(timing, (list, tuple)) else timing)
+
+
 def _replay(tuner: Any, timings: dict[Any, Any], benchmark: Callable[[], None]) -> None:
     """Triton's own benchmark is given the recorded timings, so it chooses and calls the hooks as it always does."""
     winner, measure = min(timings, key=timings.__getitem__), tuner._bench
 
-    def launch_once(launch: Callable[[], None], **_options: Any) -> None:
+    def launch_once(launch: Callable[[], None], **_options: Any) -> Any:
         launch()
+        return timings[winner]
 
     def recorded(*args: Any, config: Any, **meta: Any) -> Any:
         if config is winner:
             with _replaced(tuner, "do_bench", launch_once):
-                if measure(*args, config=config, **meta) is not None:
+                if not _has_run(measure(*args, config=config, **meta)):
                     raise _WinnerFails
         return timings[config]
 
@@ -196,8 +211,7 @@ def _replay(tuner: Any, timings: dict[Any, Any], benchmark: Callable[[], None]) 
 def _record_tuning(key: str, timings: list[Any], capability: int) -> None:
     with contextlib.suppress(TypeError, ValueError):  # a program's own `do_bench` may return anything
         text = json.dumps(timings, default=float)
-        best = min(json.loads(text))
-        if math.isfinite(best[0] if isinstance(best, list) else best):
+        if _has_run(min(json.loads(text))):
             TRITON.record(_TUNING, key, {_TIMINGS: text.encode()}, _ties(capability))
 
 
@@ -220,7 +234,11 @@ def patch_autotuner(module: Any) -> None:
             with contextlib.suppress(_WinnerFails):
                 _replay(tuner, dict(zip(distinct, json.loads(entry.read(_TIMINGS)))), benchmark)
                 return True
-        was_cached = bool(original(tuner, arguments, configs, benchmark) if tuner.cache_results else benchmark())
+        if tuner.cache_results:
+            was_cached = bool(original(tuner, arguments, configs, benchmark))
+        else:
+            benchmark()
+            was_cached = False
         if key and _is_recording() and len(tuner.configs_timings) == len(distinct):
             _record_tuning(key, list(tuner.configs_timings.values()), module.driver.active.get_current_target().arch)
         return was_cached

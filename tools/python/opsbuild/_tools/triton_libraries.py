@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import inspect
 import json
 import os
@@ -163,8 +164,9 @@ def patch_driver(driver: Any) -> None:
     build: Any = sys.modules.get("triton.runtime.build")
     entry_points = [name for name in _ENTRY_POINTS if hasattr(driver, name)]
     has_parts = all(hasattr(build, name) for name in ("_build", "_load_module_from_path", "knobs"))
-    if not (entry_points and has_parts and hasattr(driver, "library_dirs")):
-        TRITON.step_aside(f"{_ENTRY_POINTS[0]} that its NVIDIA driver calls")
+    takes_flags = has_parts and list(inspect.signature(build._build).parameters)[6:7] == ["ccflags"]
+    if not (entry_points and takes_flags and hasattr(driver, "library_dirs")):
+        TRITON.step_aside(f"{_ENTRY_POINTS[0]} of the form that opsbuild knows")
         return
     library_dirs = driver.library_dirs
 
@@ -185,8 +187,7 @@ def prebuild(names: list[str]) -> None:
     if set(names) - {"cuda_utils", "triton.cuda_utils"}:
         fix = f"leave the names out; to keep Triton's kernels, record a job with `{RECORD_THE_JOB}`"
         raise WrongNames("with no job, only Triton's `cuda_utils` can be built", fix)
-    from triton.backends.nvidia import driver
-
+    driver: Any = importlib.import_module("triton.backends.nvidia.driver")
     run = TRITON.run
     assert run is not None
     if not _served:
