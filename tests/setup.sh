@@ -40,10 +40,13 @@ install_python_packages() {
   echo torch >"$root/build/excludes.txt"
   uv pip install --quiet --excludes "$root/build/excludes.txt" -r "$root/pyproject.toml" --extra test "${toolkit[@]}" \
     ruff==0.17.8 mypy==2.5.0
+  # Its dependencies are gigabytes. The extra has the few that its import and its compiles with nvcc need.
+  uv pip install --quiet --no-deps flashinfer-python
   # With PYTHONDONTWRITEBYTECODE set, every program of every test would compile what it imports. The folders that are
   # left out are large and little used. Some packages carry files for other Pythons, which do not compile.
-  "$python" -W ignore -m compileall -qq -j0 -x '/(tests|transformers/models|mypyc?|onnx|testing/_internal)/' \
+  "$python" -W ignore -m compileall -qq -j0 -x '/(tests|flashinfer|transformers/models|mypyc?|onnx|testing/_internal)/' \
     "$root"/.venv/lib/*/site-packages || true
+  env -u PYTHONDONTWRITEBYTECODE FLASHINFER_WORKSPACE_BASE="$root/build" "$python" -c 'import flashinfer' || true
 }
 
 need_system_packages() { one_at_a_time system install_system_packages; }

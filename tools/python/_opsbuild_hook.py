@@ -27,6 +27,11 @@ _PATCHES = {
     "op_builder.builder": [("opsbuild._deepspeed.hook", "patch_builder")],  # wins when a checkout is on sys.path
     "deepspeed.accelerator.cpu_accelerator": [("opsbuild._deepspeed.hook", "patch_cpu_accelerator")],
     "deepspeed": [("opsbuild._deepspeed.hook", "patch_installed_ops")],
+    "flashinfer.compilation_context": [("opsbuild._tools.flashinfer", "patch_context")],
+    "flashinfer.jit.env": [("opsbuild._tools.flashinfer", "patch_folders")],
+    "flashinfer.jit.cpp_ext": [("opsbuild._tools.flashinfer", "patch_toolkit")],
+    "flashinfer.jit.core": [("opsbuild._tools.flashinfer", "patch_core")],
+    "tvm_ffi.cpp.extension": [("opsbuild._tools.tvm_ffi", "patch_extension")],
     _LAUNCHER: [("opsbuild._deepspeed.launcher", "patch_runners")],
     "triton.backends.nvidia.driver": [("opsbuild._tools.triton_libraries", "patch_driver")],
     "triton.compiler.compiler": [("opsbuild._tools.triton_kernels", "patch_compiler")],

@@ -77,6 +77,15 @@ std::optional<Fingerprint> fingerprint_of(const OpPlan& plan, const Inputs& inpu
   return fingerprint;
 }
 
+void add_checksums(Lookups& lookups, const Snapshot& own_files) {
+  for (const Lookup& lookup : lookups.own) {
+    const auto file = own_files.find(lookup.found);
+    if (file == own_files.end() || file->second == kPresent || lookups.checksums.contains(lookup.found)) continue;
+    lookups.checksums[lookup.found] =
+        is_content_hash(file->second) ? checksum_as_compiled(lookup.found, file->second) : file->second;
+  }
+}
+
 Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files, const Variables& variables) {
   const Settings settings = plan.settings();
   lookups.base = plan.op.root;
@@ -86,12 +95,7 @@ Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& o
     if (plan.op.call.key.empty()) lookup.folders.clear();
   }
   if (!plan.op.is_served()) return lookups;
-  for (const Lookup& lookup : lookups.own) {
-    const auto file = own_files.find(lookup.found);
-    if (file == own_files.end() || file->second == kPresent || lookups.checksums.contains(lookup.found)) continue;
-    lookups.checksums[lookup.found] =
-        is_content_hash(file->second) ? checksum_as_compiled(lookup.found, file->second) : file->second;
-  }
+  add_checksums(lookups, own_files);
   for (const auto& [name, words] : plan.op.is_call() ? variables : Variables()) {
     for (const std::string& folder : Invocation(dialect_of_variable(name), words).values(kSearchFolders))
       lookups.variable_folders.push_back(tidied(folder));

@@ -12,6 +12,9 @@ namespace opsbuild {
 // Empty for an op that only `opsbuild.load` asks for.
 std::optional<Fingerprint> fingerprint_of(const OpPlan& plan, const Inputs& inputs, const Machine& machine);
 
+// Gives each file that a search has found its checksum.
+void add_checksums(Lookups& lookups, const Snapshot& own_files);
+
 // Fills in the part of the lookups that is about the whole op.
 Lookups completed_lookups(Lookups lookups, const OpPlan& plan, const Snapshot& own_files, const Variables& variables);
 

@@ -4,13 +4,10 @@
 
 #include "build/gpu_files.hpp"
 #include "build/staging.hpp"
-#include "compile/libraries.hpp"
-#include "compile/standard.hpp"
 #include "experiment/failed_step.hpp"
 #include "machine/compiler.hpp"
 #include "model/gpu_code.hpp"
-#include "plan/listing.hpp"
-#include "session/project_commands.hpp"
+#include "session/project_build.hpp"
 
 namespace opsbuild {
 namespace {
@@ -45,69 +42,36 @@ protocol::Outputs read_commands(const protocol::ReadCommands& request, Worker& w
 }
 
 protocol::CompiledExtensions compile_extensions(const protocol::CompileExtensions& request, Worker& worker) {
-  const Observer::Time start = std::chrono::system_clock::now();
-  const SessionSetup& setup = worker.session.setup();
   Machine machine = worker.session.machine();  // the commands were read against its tools
   static_cast<Platform&>(machine) = worker.machine();
-  if (machine.ninja.problem) throw Error(*machine.ninja.problem);
-  const Targets targets = choose_targets(setup.request.targets, machine);
-  ProjectReader reader(request, machine, targets, worker.session.cuda_home(), setup.request.launcher);
-  std::vector<Commands> commands;
-  std::vector<Strings> outputs;
-  for (const protocol::Extension& extension : request.extensions)
-    commands.push_back(reader.read(extension, outputs.emplace_back()));
-  std::vector<Problem> warnings = reader.warnings;
-  if (std::ranges::any_of(commands, &Commands::has_gpu_code)) append(warnings, targets.gpus.warnings);
-  const auto note_repairs = [&](const Strings& notes) {
-    for (const Problem& warning : warnings) note_warning(worker.session.folder(), warning);
-    for (const std::string& note : notes) worker.note({Happening::repaired, "", note});
-  };
-
-  ScratchFolder::remove_abandoned(folder_for_nvcc(setup.build.build_dir));
-  const ScratchFolder work(folder_for_nvcc(setup.build.build_dir));
-  if (setup.is_dry) {
-    for (size_t i = 0; i < commands.size(); ++i) {
-      append(warnings, raise_doubtful_standards(commands[i].compiles, machine, work.path()));
-      worker.note({Happening::planned, "", stored_text(planned_entry(request.extensions[i].name, commands[i]))});
-    }
-    note_repairs(reader.notes);
+  const Targets targets = choose_targets(worker.session.setup().request.targets, machine);
+  ProjectBuild build(request, machine, targets, worker.session.cuda_home(), worker);
+  if (worker.session.setup().is_dry) {
+    build.note_plan();
     return {};
   }
-
   worker.runner();  // torch is imported while the compilers run
-  reader.links.create_in(work.path());
-  FileHashes hashes;
-  const CompileOptions options{setup.build.build_dir, work.path(),
-                               setup.build.jobs,      std::atoi(variable("MAX_JOBS").c_str()),
-                               setup.build.verbose,   start};
-  Workplace place(machine, options, reader.links, hashes);
-  std::vector<Order> orders;
-  for (size_t i = 0; i < commands.size(); ++i)
-    orders.push_back({&commands[i], request.extensions[i].name, project_here()});
-  std::vector<Fulfilment> results = carry_out(orders, place);
+  std::vector<Fulfilment> results = build.compile(std::vector(request.extensions.size(), project_here()));
 
   protocol::CompiledExtensions answer;
   bool has_explained = false;  // setuptools stops at the first extension that fails
-  for (const Fulfilment& result : results) {
-    for (const Problem& warning : result.warnings) append_new(warnings, warning);
-  }
   for (size_t i = 0; i < results.size(); ++i) {
     std::optional<Problem>& failure = results[i].failure;
-    deliver(outputs[i], request.extensions[i].places, place);
+    deliver(build.outputs[i], request.extensions[i].places, build.place());
     if (results[i].failed_work && !std::exchange(has_explained, true))
       failure = worker.explained(*results[i].failed_work);
     Strings left_out;
-    for (const Problem& warning : warnings) left_out.push_back(warning.cause);
+    for (const Problem& warning : build.warnings) left_out.push_back(warning.cause);
     if (failure && !left_out.empty())
       failure->fix += ". The project may need an older torch or toolkit: " + join(left_out, "; ");
     if (!failure) {
-      note_built(worker.session.folder(), Happening::built, orders[i].name, commands[i], results[i].compiled);
-      worker.note_gpus_of(orders[i].name, worker.gpu_files[orders[i].name] = read_gpu_files(commands[i], work.path()));
+      const std::string& name = request.extensions[i].name;
+      note_built(worker.session.folder(), Happening::built, name, build.commands[i], results[i].compiled);
+      worker.note_gpus_of(name, worker.gpu_files[name] = read_gpu_files(build.commands[i], build.work()));
     }
     answer.extensions.push_back({protocol::Told::of(failure), shown_output(results[i])});
   }
-  reader.notes.insert(reader.notes.end(), place.notes.begin(), place.notes.end());
-  note_repairs(reader.notes);
+  build.note_repairs();
   return answer;
 }
 

@@ -71,7 +71,24 @@ Strings flags_to_hide(const Movable& movable, Dialect dialect) {
   return flags;
 }
 
+Movable only_renamable(Movable movable, const Invocation& command, const fs::path& folder) {
+  const Strings own_maps = expand_option_files(command, folder).invocation.values(Role::prefix_map);
+  std::erase_if(movable, [&](const auto& entry) {
+    const std::string& path = entry.second.native();
+    const auto maps_it = [&](const std::string& map) {
+      return path.starts_with(map.substr(0, map.find('='))) || map.starts_with(path);
+    };
+    return !entry.second.has_relative_path() || has_text(path, "=") || std::ranges::any_of(own_maps, maps_it) ||
+           (command.dialect() == Dialect::nvcc && !is_plain(path));
+  });
+  return movable;
+}
+
 }  // namespace
+
+Invocation with_fixed_names(const Invocation& command, const fs::path& folder, const Movable& names) {
+  return command.with(flags_to_hide(only_renamable(names, command, folder), command.dialect()));
+}
 
 ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& machine, const fs::path& cuda_home) {
   const Invocation whole = Invocation::of_command(given.words).without(Role::launcher);
@@ -190,16 +207,7 @@ Movable ProjectReader::movable_for(const Invocation& command, const fs::path& fo
                     {"opsbuild.python", machine_.python.include_dir},
                     {"opsbuild.cuda", cuda_home_}});
   }
-  const Strings own_maps = expand_option_files(command, folder).invocation.values(Role::prefix_map);
-  std::erase_if(movable, [&](const auto& entry) {
-    const std::string& path = entry.second.native();
-    const auto maps_it = [&](const std::string& map) {
-      return path.starts_with(map.substr(0, map.find('='))) || map.starts_with(path);
-    };
-    return !entry.second.has_relative_path() || has_text(path, "=") || std::ranges::any_of(own_maps, maps_it) ||
-           (command.dialect() == Dialect::nvcc && !is_plain(path));
-  });
-  return movable;
+  return only_renamable(std::move(movable), command, folder);
 }
 
 Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& folder, const std::string& owner) {

@@ -1,4 +1,4 @@
-// Turns the commands that a setup.py was about to run into Commands.
+// Turns the commands that a setup.py or another tool was about to run into Commands.
 //
 // Each compile keeps its compiler, its words and its folder, and so means what it would have. The only changes are
 // the repairs that docs/run.md lists, and each of those is named in `warnings` or `notes`.
@@ -21,6 +21,10 @@ struct ProjectStep {
 
 // Throws an Error whose cause says why the command must run as it is.
 ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& machine, const fs::path& cuda_home);
+
+// The compiler then writes each folder's name in place of its path, in __FILE__ and in debug information. A folder is
+// left out if the command has a name of its own for it, or if the compiler cannot be given its path.
+Invocation with_fixed_names(const Invocation& command, const fs::path& folder, const Movable& names);
 
 class ProjectReader {
  public:

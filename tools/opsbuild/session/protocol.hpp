@@ -148,6 +148,42 @@ struct CompiledExtensions {
 };
 OPSBUILD_MESSAGE(CompiledExtensions, extensions)
 
+// A step in the ninja file of a tool such as FlashInfer. Later steps name `output` by that very word.
+struct ToolStep {
+  Strings words;
+  std::string output;
+};
+OPSBUILD_MESSAGE(ToolStep, words, output)
+
+struct ToolLibrary {
+  std::string name;
+  std::string folder;  // where the steps run
+  std::vector<ToolStep> compiles;
+  std::vector<ToolStep> later_steps;  // in order; the last one makes the library
+  bool is_tools_own = false;          // its sources came with the tool, so the user cannot mend them
+  std::string place;                  // the folder that gets the files `library` and `lookups.json`
+};
+OPSBUILD_MESSAGE(ToolLibrary, name, folder, compiles, later_steps, is_tools_own, place)
+
+struct BuildLibraries {
+  std::string package, release;
+  Variables fixed_names;  // the tool's folders, by the names that __FILE__ is to have for them
+  std::vector<ToolLibrary> libraries;
+};
+OPSBUILD_MESSAGE(BuildLibraries, package, release, fixed_names, libraries)
+struct BuiltLibrary {
+  Told problem = {};
+  bool needs_python = false;
+  bool needs_torch = false;
+  Strings cpu_features = {};
+  Strings needed = {};  // the shared libraries that it is linked with
+};
+OPSBUILD_MESSAGE(BuiltLibrary, problem, needs_python, needs_torch, cpu_features, needed)
+struct BuiltLibraries {
+  std::vector<BuiltLibrary> libraries;
+};
+OPSBUILD_MESSAGE(BuiltLibraries, libraries)
+
 // The answer is always a problem. The request is a ProjectCommand.
 using ExplainLink = ProjectCommand;
 

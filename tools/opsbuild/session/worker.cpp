@@ -8,6 +8,7 @@
 #include "session/load_tests.hpp"
 #include "session/ops.hpp"
 #include "session/prebuild.hpp"
+#include "session/tool_builds.hpp"
 #include "support/console.hpp"
 
 namespace opsbuild {
@@ -23,6 +24,7 @@ Json answer_to(const Json& message, Worker& worker) {
   worker.adopt(message.at("caller"));
   if (kind == "ReadCommands") return read_commands(request, worker);
   if (kind == "CompileExtensions") return compile_extensions(request, worker);
+  if (kind == "BuildLibraries") return build_libraries(request, worker);
   if (kind == "ExplainLink") throw Error(explain_link(request, worker));
   if (kind == "BuildCall") return build_call(request, worker);
   if (kind == "ExplainCompile") throw Error(explain_compile(request, worker));

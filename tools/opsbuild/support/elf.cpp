@@ -284,18 +284,23 @@ bool asks_for_executable_stack(std::string_view bytes) {
 }
 
 std::string_view constant_data(std::string_view bytes) {
+  if (!bytes.starts_with(ELFMAG)) return bytes;
   try {
-    const Elf64_Ehdr header = read_elf_header(bytes);
+    const auto header = read_at<Elf64_Ehdr>(bytes, 0);
     const auto section = [&](uint64_t i) {
       return read_at<Elf64_Shdr>(bytes, header.e_shoff + i * sizeof(Elf64_Shdr));
     };
-    constexpr auto kName = std::to_array(".rodata");
+    constexpr std::string_view kName = ".rodata";  // an object file has several, as in ".rodata.str1.1"
+    uint64_t start = bytes.size();
+    uint64_t end = 0;
     for (uint64_t i = 0; i < header.e_shnum; ++i) {
       const Elf64_Shdr found = section(i);
-      const auto name =
-          read_at<std::array<char, kName.size()>>(bytes, section(header.e_shstrndx).sh_offset + found.sh_name);
-      if (name == kName && found.sh_offset < bytes.size()) return bytes.substr(found.sh_offset, found.sh_size);
+      const uint64_t name = section(header.e_shstrndx).sh_offset + found.sh_name;
+      if (name >= bytes.size() || !bytes.substr(name).starts_with(kName) || found.sh_offset >= bytes.size()) continue;
+      start = std::min(start, found.sh_offset);
+      end = std::max(end, found.sh_offset + found.sh_size);
     }
+    if (start < end) return bytes.substr(start, end - start);
   } catch (const ElfError&) {
     // The loader does not need the sections to be whole.
   }

@@ -16,7 +16,7 @@ from typing import Callable
 from opsbuild._runtime import native
 
 
-def _replace(place: str, create: Callable[[str], object]) -> None:
+def replace_file(place: str, create: Callable[[str], object]) -> None:
     draft = os.path.join(os.path.dirname(place), f".{uuid.uuid4().hex}")
     try:
         create(draft)
@@ -29,16 +29,16 @@ def _replace(place: str, create: Callable[[str], object]) -> None:
 def _copy_in_place_of_link(library: str, place: str, pid: int) -> None:
     with contextlib.suppress(OSError):
         if os.getpid() == pid and os.path.samefile(library, place):
-            _replace(place, lambda draft: os.chmod(shutil.copyfile(library, draft), 0o755))
+            replace_file(place, lambda draft: os.chmod(shutil.copyfile(library, draft), 0o755))
 
 
 def _link(library: str, place: str) -> None:
     with contextlib.suppress(FileNotFoundError):  # or ninja would take the library for the result of its last run
         os.remove(os.path.join(os.path.dirname(place), ".ninja_log"))
     try:
-        _replace(place, lambda draft: os.link(library, draft))
+        replace_file(place, lambda draft: os.link(library, draft))
     except OSError:  # it is on another file system, or another user's
-        _replace(place, lambda draft: os.symlink(library, draft))
+        replace_file(place, lambda draft: os.symlink(library, draft))
 
 
 def leave_library(library: str, folder: str, name: str) -> str:

@@ -10,7 +10,7 @@ import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass, field
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple, Sequence
 
 from opsbuild._runtime.environment import variable
 from opsbuild._serving import checksum
@@ -37,6 +37,16 @@ def digest(*parts: Any) -> str:
 def _rank_in_search(option: Option) -> int:
     """nvcc puts what is handed to the host compiler first, and that puts what is handed to the preprocessor last."""
     return {"cc": 0, "nvcc": 1}.get(option.dialect, 2)
+
+
+def search_order(include_dirs: Sequence[str], *flags: Invocation) -> list[str]:
+    """A compiler searches -I folders before -isystem ones, and a folder that is both with the latter."""
+
+    def named(role: str) -> list[str]:
+        return [option.value for each in flags for option in sorted(each.options(role), key=_rank_in_search)]
+
+    early, late = named("include_folder"), named("system_folder")
+    return list(dict.fromkeys([*(folder for folder in (*include_dirs, *early) if folder not in late), *late]))
 
 
 @dataclass
@@ -67,14 +77,7 @@ class Call:
         return Invocation(dialect, words).with_absolute_paths(self.folder or "/nonexistent")
 
     def header_folders(self, *dialects: str) -> list[str]:
-        """A compiler searches -I folders before -isystem ones, and a folder that is both with the latter."""
-
-        def named(role: str) -> list[str]:
-            each = (sorted(self.flags(dialect).options(role), key=_rank_in_search) for dialect in dialects)
-            return [option.value for options in each for option in options]
-
-        early, late = named("include_folder"), named("system_folder")
-        return list(dict.fromkeys([*(folder for folder in (*self.include_dirs, *early) if folder not in late), *late]))
+        return search_order(self.include_dirs, *map(self.flags, dialects))
 
     @property
     def key(self) -> str:
@@ -94,14 +97,20 @@ class Call:
         return digest([source.path for source in self.sources], self.folder, self.include_dirs, flags, named)
 
 
-def compiler_now() -> list[str]:
-    """The one that torch would take, as a record's `compiler` has it. Empty if it is not on this machine."""
-    typed = variable("CXX") or "c++"
+def compiler_now(typed: str = "") -> list[str]:
+    """By default the one that torch would take, as a record's `compiler` has it. Empty if it is not on this machine."""
+    typed = typed or variable("CXX") or "c++"
     options = Invocation("cc", [typed]).options() if shutil.which(typed) else flags_in_variable("cc", typed).options()
     count = next((at for at, option in enumerate(options) if option.role != "input"), len(options))
     found = shutil.which(options[count - 1].value) if count else None
     names = [f"{os.path.basename(found)} {os.path.basename(os.path.realpath(found))}"] if found else []
     return names and names + [word for option in options[count:] for word in option.words]
+
+
+def kind_of_compiler(words: list[str]) -> list[str]:
+    """Another release of one compiler does not count, or no build could be served on another machine."""
+    kind = "Clang" if "clang" in words[0] else "GCC" if re.search(r"[gc]\+\+|gcc", words[0]) else words[0].split()[-1]
+    return [kind, *Invocation("cc", words[1:]).hidden().words]
 
 
 def nvcc_variables() -> Invocation:

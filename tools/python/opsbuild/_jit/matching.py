@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import shlex
 from typing import Dict, Iterator, List, Tuple
 
 from opsbuild import OpUnavailable
-from opsbuild._jit.call import Call, compiler_now, nvcc_variables
+from opsbuild._jit.call import Call, compiler_now, kind_of_compiler, nvcc_variables
 from opsbuild._runtime import loader, records
 from opsbuild._runtime.environment import searched_prefixes
 from opsbuild._runtime.fit import runs_on_a_gpu_here
@@ -79,18 +78,12 @@ def _other_flags(call: Call, serves: Record) -> str:
     return ""
 
 
-def _kind_of_compiler(words: list[str]) -> list[str]:
-    """Another release of one compiler does not count, or no build could be served on another machine."""
-    kind = "Clang" if "clang" in words[0] else "GCC" if re.search(r"[gc]\+\+|gcc", words[0]) else words[0].split()[-1]
-    return [kind, *Invocation("cc", words[1:]).hidden().words]
-
-
 def _other_tools(call: Call, serves: Record) -> str:
     if "extension_name" not in serves:  # older records do not say
         return ""
     now, then = compiler_now(), serves["compiler"]
-    if now and any(then[:1]) and _kind_of_compiler(now) != _kind_of_compiler(then):
-        built, wanted = (_kind_of_compiler(words)[0] for words in (then, now))
+    if now and any(then[:1]) and kind_of_compiler(now) != kind_of_compiler(then):
+        built, wanted = (kind_of_compiler(words)[0] for words in (then, now))
         if built == wanted:
             return "it was built with other arguments in CXX than torch would use here"
         return f"it was built with {built}, and torch would use {wanted} here; CXX chooses the compiler"

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
-from pathlib import Path
-from typing import Any, Callable, Iterator, TextIO
+from typing import Any, Callable
 
 from opsbuild import OpUnavailable
 from opsbuild._jit import matching, notes
@@ -21,26 +19,13 @@ def _record_of(built: BuiltCall) -> list[Record]:
     return [record for record in records.read_records(built.prefix, built.op).records if record["build"] == built.build]
 
 
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[TextIO]:
-    """The lock only saves work. Closing the file would not end it, if another thread has forked meanwhile."""
-    with path.open("a+", buffering=1) as file:
-        with contextlib.suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield file
-        finally:
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_UN)
-
-
 def build(session: Session, call: Call, cuda_home: str) -> tuple[str, Record]:
     """The prefix may have a build for other GPUs or with other tools, so `run` is asked once for each call in any case.
 
     Ranks take turns, and those after the first find its answer in a file of the session's.
     """
     same_calls = digest(call.extension_name, sorted(call.checksums), sorted(call.flags("nvcc").gpu_archs()))
-    with _locked(Path(session.folder, f"answers-{same_calls}")) as file:
+    with session.locked(f"answers-{same_calls}") as file:
         file.seek(0)
         answers = [BuiltCall(*json.loads(line)) for line in file if line.endswith("\n")]
         for record in (record for answer in answers for record in _record_of(answer)):

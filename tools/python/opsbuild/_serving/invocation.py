@@ -15,10 +15,10 @@ from typing import Callable, Iterable, NamedTuple, Sequence
 from opsbuild._runtime.hidden import hidden_path, hidden_word
 
 GPU_ARCHS = ("gpu_pair", "gpu_source", "gpu_code")
-_SEARCH_FOLDERS = ("include_folder", "system_folder", "quoted_folder", "late_folder", "library_folder")
-_FOLDERS = (*_SEARCH_FOLDERS, "other_folder")
+SEARCH_FOLDERS = ("include_folder", "system_folder", "quoted_folder", "late_folder", "library_folder")
+_FOLDERS = (*SEARCH_FOLDERS, "other_folder")
 _PUBLIC = (*GPU_ARCHS, "library", "optimization", "standard")
-_FILES = ("forced_header", "forced_macros", "option_file", "other_file", "input")
+FILES = ("forced_header", "forced_macros", "option_file", "other_file", "input")
 _RECEIVERS = {"to_compiler": "cc", "to_preprocessor": "cpp", "to_assembler": "as", "to_linker": "ld"}
 _NESTING_LIMIT = 3
 
@@ -152,7 +152,7 @@ class Invocation:
     def with_absolute_paths(self, folder: str) -> Invocation:
         def absolute(option: Option) -> Option:
             path = os.path.join(folder, option.value)
-            is_path = option.role in _FOLDERS or (option.role in _FILES and os.path.isfile(path))
+            is_path = option.role in _FOLDERS or (option.role in FILES and os.path.isfile(path))
             if option.value[:1] in ("", "=", "/") or not (
                 is_path or (option.role == "toolchain" and os.path.lexists(path))
             ):
@@ -169,7 +169,7 @@ class Invocation:
             value = option.value
             if not value or (option.role in _PUBLIC and "/" not in value):
                 return option
-            if option.role in _SEARCH_FOLDERS:
+            if option.role in SEARCH_FOLDERS:
                 return option._replace(value=hidden_path(value))
             return option._replace(value="-" + hidden_word(value[1:]) if value[0] == "-" else hidden_word(value))
 

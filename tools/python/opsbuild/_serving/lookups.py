@@ -7,6 +7,7 @@ hook's one judgement of whether a build is of today's files, for torch's calls a
 from __future__ import annotations
 
 import collections
+import functools
 import os
 import sys
 import sysconfig
@@ -17,6 +18,7 @@ from opsbuild import _serving
 from opsbuild._runtime import elf, records
 from opsbuild._runtime.environment import variable
 from opsbuild._runtime.hidden import Revealer, elided
+from opsbuild._runtime.packages import package_folder
 from opsbuild._runtime.records import Record
 from opsbuild._serving import oldest_builds
 
@@ -77,18 +79,22 @@ def folders_in_variables(base: str, *names: str) -> list[str]:
     """`module load` puts whole toolkits there, and those are left to the build. The compiler would run in `base`."""
     entries = (entry for name in names if variable(name) for entry in variable(name).split(":"))
     folders = (os.path.abspath(os.path.join(base, entry)) for entry in entries)
-    return [f for f in folders if not any(os.path.isfile(f"{f}/{header}") for header in _TOOLCHAIN_HEADERS)]
+    return [folder for folder in folders if not is_toolchains(folder)]
 
 
-def _first_file(folders: Iterable[str], names: Sequence[str]) -> str:
+def is_toolchains(folder: str) -> bool:
+    return any(os.path.isfile(f"{folder}/{header}") for header in _TOOLCHAIN_HEADERS)
+
+
+def _first_file(folders: Iterable[str], names: Sequence[str], is_file: Callable[[str], bool]) -> str:
     paths = (os.path.join(folder, name) for folder in folders for name in names)
     is_hidden = "%" in names[0]  # as the names that are guessed for the oldest builds can be
-    return next(filter(os.path.isfile, map(Revealer().path, paths) if is_hidden else paths), "")
+    return next(filter(is_file, map(Revealer().path, paths) if is_hidden else paths), "")
 
 
 def _todays_system_folders() -> set[str]:
     """A call may name these, as from `include_paths()`. On this machine they need not be where the build had them."""
-    torch = Path(sys.modules["torch"].__file__ or "").parent
+    torch = Path(package_folder("torch") or "/nonexistent")
     roots = [
         folder for folder in (torch / "include", Path(sys.prefix, "include")) if (folder / "torch/library.h").is_file()
     ]
@@ -97,9 +103,14 @@ def _todays_system_folders() -> set[str]:
     return {os.path.realpath(folder) for folder in (*inner, *others)}
 
 
-class _Search:
+class Search:
+    """One look at today's files. `lookups` is a parsed lookups.json, with the key "needs_every_file" added."""
+
     def __init__(self, lookups: Record, places: Places) -> None:
         self._lookups, self._places = lookups, places
+        self._is_file = functools.lru_cache(maxsize=None)(os.path.isfile)
+        self._differs = functools.lru_cache(maxsize=None)(_serving.differs)
+        self._real_folder = functools.lru_cache(maxsize=None)(os.path.realpath)
         self.reached: list[str] = []  # the files that the searches have led to, and the sources
         system = {os.path.realpath(folder) for folder in lookups["system_folders"]} | _todays_system_folders()
         # The compiler comes to these only after the system's folders, which this machine may not even have.
@@ -141,7 +152,7 @@ class _Search:
         if found and lookup["hides"] and any(then.startswith(f"{folder}/") for folder in self._places.lost_folders):
             return f"the system's {name} would now be used, and the build had {elided(then)} through a variable"
         if found:
-            return f"{found} {CHANGED}" if published and _serving.differs(found, published) else ""
+            return f"{found} {CHANGED}" if published and self._differs(found, published) else ""
         if not then or was_shared:
             return ""
         # A file that is gone altogether does not count: images are often stripped of what only a compiler needs.
@@ -156,13 +167,19 @@ class _Search:
         for lookup in self._lookups["own"]:
             by_asker.setdefault(lookup["asker"], []).append(lookup)
         askers = list(self._places.sources.items())  # each by its path in the build, and its path now
-        seen = set(askers)
+        seen: set[tuple[str, str, str]] = set()
         for then, now in askers:
             for lookup in by_asker.get(then, []):
-                found = _first_file(self._folders(lookup, now), list(map(self._places.moved, lookup["names"])))
+                names = list(map(self._places.moved, lookup["names"]))
+                found = _first_file(self._folders(lookup, now), names, self._is_file)
                 if difference := self._difference(lookup, found):
                     return difference
-                if found and lookup["found"] and (key := (lookup["found"], os.path.realpath(found))) not in seen:
+                folder, name = os.path.split(found)
+                if (
+                    found
+                    and lookup["found"]
+                    and (key := (lookup["found"], self._real_folder(folder), name)) not in seen
+                ):
                     seen.add(key)
                     askers.append((lookup["found"], found))
         for folder in filter(os.path.isdir, self.angled if "" in self._places.sources else []):
@@ -182,7 +199,7 @@ def first_difference(prefix: str, record: Record, places_for: Callable[[Record],
         lookups = _read(prefix, record)
         if lookups["variable_flags"]:
             return "it was built with a macro from CXXFLAGS, which torch would not pass"
-        searches = [_Search(lookups, places) for places in places_for(lookups)]
+        searches = [Search(lookups, places) for places in places_for(lookups)]
         difference = next(filter(None, (search.first_difference() for search in searches)), "")
         if difference or not lookups.get("is_guessed"):
             return difference

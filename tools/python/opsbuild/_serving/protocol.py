@@ -82,6 +82,39 @@ class CompiledExtension(NamedTuple):
     log: str
 
 
+class ToolStep(NamedTuple):
+    words: list[str]
+    output: str
+
+
+class ToolLibrary(NamedTuple):
+    name: str
+    folder: str
+    compiles: list[ToolStep]
+    later_steps: list[ToolStep]
+    is_tools_own: bool
+    place: str
+
+
+class BuildLibraries(NamedTuple):
+    package: str
+    release: str
+    fixed_names: dict[str, str]
+    libraries: list[ToolLibrary]
+
+
+class BuiltLibrary(NamedTuple):
+    problem: Told
+    needs_python: bool
+    needs_torch: bool
+    cpu_features: list[str]
+    needed: list[str]
+
+
+class BuiltLibraries(NamedTuple):
+    libraries: list[BuiltLibrary]
+
+
 class ExplainLink(ProjectCommand):
     pass
 

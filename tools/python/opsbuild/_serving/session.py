@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import fcntl
 import functools
 import json
 import os
@@ -13,7 +14,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, TextIO
 
 from opsbuild import _hint_lines
 from opsbuild._runtime import elf
@@ -121,6 +122,18 @@ class Session:
     def scratch(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             yield Path(folder)
+
+    @contextlib.contextmanager
+    def locked(self, name: str) -> Iterator[TextIO]:
+        """A file of the session's, for ranks to take turns with. The lock only saves work."""
+        with Path(self.folder, name).open("a+", buffering=1) as file:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                yield file
+            finally:
+                with contextlib.suppress(OSError):  # closing it is not enough, if another thread has forked meanwhile
+                    fcntl.flock(file, fcntl.LOCK_UN)
 
     def _connect(self) -> socket.socket:
         if self._socket is None:
