@@ -6,7 +6,17 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from triton_jobs import HAS_LAUNCHERS, KERNELS, LAUNCHES, ON_FAKE_GPU, TUNES, files_with, make_driver, told
+from triton_jobs import (
+    HAS_LAUNCHERS,
+    KERNELS,
+    LAUNCHES,
+    ON_FAKE_GPU,
+    TUNES,
+    files_with,
+    linked_triton,
+    make_driver,
+    told,
+)
 
 REFUSES_TO_BE_MADE = """
 class Manager:
@@ -24,7 +34,17 @@ meta = dict(signature=dict(numbers="*fp32", BLOCK="constexpr"), device=gpu, cons
 config = triton.Config(dict(BLOCK=128))
 kind = HeuristicType.POINTWISE
 tuner = CachingAutotuner(kernels_of_job.scale, meta, [config], False, [], False, kind, inductor_meta={{}})
-print("launcher", type(tuner._precompile_config(config)).__name__)
+hits = []
+triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
+result = type(tuner._precompile_config(config)).__name__, hits, os.getpid()
+"""
+
+IN_A_COMPILE_WORKER = """
+import os, sys
+os.environ["TORCH_CUSTOM_PYTHONPATH"] = os.pathsep.join(sys.path)  # or an installed opsbuild would hide a checkout's
+from torch._inductor.async_compile import AsyncCompile
+*result, worker = AsyncCompile.process_pool().submit(eval, "__import__('as_inductor').result", {}).result()
+print(*result, worker != os.getpid())
 """
 
 USES_LIGER = f"""{ON_FAKE_GPU}
@@ -81,6 +101,7 @@ def test_the_entries_name_no_folder_of_the_builders(recorder):
 def test_all_is_served_and_nothing_written_whatever_cache_the_program_chooses(node, recorder, driver):
     node.write("own_cache.py", REFUSES_TO_BE_MADE)
     env = {**driver, "TRITON_CACHE_MANAGER": "own_cache:Manager", "OPSBUILD_NO_JIT": "1", "SLOW_WARPS": "8"}
+    env.update(linked_triton(node.folder / "another_environment"))
     result = node.on_node(job_in(node, LAUNCHES + TUNES), env=env).succeeded()
     unaided = (recorder.folder / "unaided.txt").read_text().splitlines()
     assert told(result, "hit") == ["scale", "scale"] and told(result, "compiled") == told(result, "measured") == []
@@ -124,12 +145,12 @@ def test_a_damaged_kernel_is_compiled_with_a_warning(node, driver):
 
 
 @pytest.mark.slow
-def test_inductor_keeps_its_static_launcher_on_a_hit(node, driver):
-    job = job_in(node, AS_INDUCTOR)
-    recorded = node.record(job, env=driver).succeeded("1 entry of `triton.kernels`")
-    served = node.on_node(job, env=driver).succeeded()
-    assert told(served, "hit") == ["scale"]
-    assert told(served, "launcher") == told(recorded, "launcher") == ["StaticTritonCompileResult"]
+def test_inductors_compile_workers_are_served_and_keep_their_static_launcher(node, driver):
+    node.write("as_inductor.py", AS_INDUCTOR)
+    job, env = job_in(node, IN_A_COMPILE_WORKER), {**driver, "TORCHINDUCTOR_COMPILE_THREADS": "2"}
+    recorded = node.record(job, env=env).succeeded("1 entry of `triton.kernels`")
+    assert recorded.stdout == "StaticTritonCompileResult [False] True\n"
+    assert node.on_node(job, env=env).succeeded().stdout == "StaticTritonCompileResult [True] True\n"
 
 
 @pytest.mark.slow
