@@ -42,6 +42,9 @@ class Stages:
     def do_copy(self, *words):
         *stage, source, target = words
         origin = self.shop.folder / stage[0].partition("=")[2] / source.lstrip("/") if stage else CHECKOUT / source
+        if origin.is_file():
+            shutil.copy(origin, self.workdir / target)
+            return
         ignored = (CHECKOUT / "configs/Dockerfile.dockerignore").read_text().split()
         shutil.copytree(origin, self.workdir / target, ignore=lambda folder, _: ignored * (Path(folder) == CHECKOUT))
 
@@ -61,6 +64,8 @@ def test_the_dockerfiles_steps(shop):
     assert "no C++ compiler" in report["machine"]["compiler"]["reason"]
     (fused_adam,) = (row for row in report["ops"] if row["name"] == "fused_adam")
     assert [arch.partition("+")[0] for arch in fused_adam["gpu_archs"]] == report["machine"]["torch"]["gpu_archs"]
+    assert {group["name"].partition(".")[0] for group in report["groups"]} == {"inductor", "triton"}
+    assert {group["status"] for group in report["groups"]} == {"ready"}
     stages.do_run("opsbuild verify")
     (wheel,) = (stages.workdir / "wheels").iterdir()
     print(f"{wheel.name}: {wheel.stat().st_size / 1e6:.1f} MB for", *fused_adam["gpu_archs"])

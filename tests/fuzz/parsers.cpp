@@ -9,6 +9,7 @@
 #include "model/arch.hpp"
 #include "model/gpu_code.hpp"
 #include "model/served_gpus.hpp"
+#include "prefix/entry.hpp"
 #include "prefix/fit.hpp"
 #include "sources/manifest/reader.hpp"
 #include "support/elf.hpp"
@@ -48,6 +49,9 @@ void fuzz_manifest(std::string_view text) {
 
 void fuzz_record(std::string_view text) {
   if (!text.starts_with('\0')) require(parse_json(stored_text(Json(text))) == text);
+  if (EntryRecord entry, again; parse_entry(text, entry) == RecordFault::none) {
+    require(parse_entry(entry_text(entry), again) == RecordFault::none && is_same_variant(entry, again));
+  }
   const ParsedRecord parsed = parse_record(text);
   if (parsed.fault != RecordFault::none) return;
   // Writing hides the paths and flags that an older record has in plain text. It changes nothing else, and only once.

@@ -36,6 +36,7 @@ printf '%s\n' 'schema = 1' '[defaults]' 'defines = ["A=1"]' '[op.a]' 'version = 
 for release in "$root"/tests/data/released_*; do
   for op in captured gpu utils; do cp "$release/prefix/records/$op"/*.json "record/${release##*_}-$op"; done
 done
+sed -n 's/^"record": \(.*\),$/\1/p' "$root/tests/data/twins/entries.json" >record/entry
 echo '8.0;sm_90a+PTX,Ampere compute_100f' >arch/seed
 printf '%s\n' 'a.o: b\ c.h d$$.h "e f" '"'g'" >words/seed
 printf '%s\n' '#include <a.h>' '# include_next "b.h"' '#define C "c.h"' '#include C' '#if __has_include(<d.h>)' \

@@ -17,6 +17,7 @@ import pytest
 from opsbuild import _serving
 from opsbuild._runtime import elf, environment, fit, host, outdated, records
 from opsbuild._serving.invocation import Invocation
+from opsbuild._tools.entries import parse_entry
 
 TWINS = Path(__file__).parents[1] / "data/twins"
 DATA = {path.stem: json.loads(path.read_text()) for path in TWINS.glob("*.json")}
@@ -71,6 +72,12 @@ def test_which_builds_hold_old_code(case):
 @for_each_case("records")
 def test_which_records_are_whole(case):
     parsed = records.parse_record(json.dumps(changed(DATA["records"]["record"], case["change"])).encode())
+    assert ("whole" if isinstance(parsed, dict) else parsed) == case["verdict"]
+
+
+@for_each_case("entries")
+def test_which_entries_are_whole(case):
+    parsed = parse_entry(json.dumps(changed(DATA["entries"]["record"], case["change"])).encode())
     assert ("whole" if isinstance(parsed, dict) else parsed) == case["verdict"]
 
 

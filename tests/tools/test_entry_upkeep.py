@@ -128,11 +128,21 @@ def test_prune_deletes_only_what_was_replaced_or_removed(shop):
     shop.run("prune", "--older-than", "0").succeeded("deleted 1 build")
     assert shop.on_node(*JOB).stdout == "served renewed;42\n"
 
+    library = shop.entries("toy.libraries")[0] / "files/toy.so"
     assert shop.run("remove", "toy").succeeded().stdout == "removed toy.libraries\nremoved toy.texts\n"
-    assert groups(shop) == {} and shop.job(*JOB).stdout == "missing;42\n"
+    assert groups(shop) == {} and shop.job(*printing("text('a')", "TOOL.has_entries()")).stdout == "missing;False\n"
+    assert library.is_file()  # a job may have found it a moment ago
     shop.run("prune").succeeded("deleted 0 builds")
     shop.run("prune", "--older-than", "0").succeeded("deleted 2 builds")
-    assert list(shop.prefix.glob("entries/.withdrawn/*")) == []
+    assert list(shop.prefix.glob("entries/toy.*")) == []
+
+
+def test_what_was_removed_can_be_recorded_or_merged_again(shop, recorded):
+    for again in (lambda: shop.record(*JOB), lambda: shop.run("merge", recorded.prefix)):
+        shop.run("remove", "toy").succeeded()
+        again().succeeded()
+        shop.run("prune", "--older-than", "0").succeeded("deleted 2 builds")
+        assert shop.on_node(*JOB).stdout == SERVED and shop.job(*printing("TOOL.has_entries()")).stdout == "True\n"
 
 
 def test_going_back_to_an_earlier_entry_survives_prune(shop):

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "invocation/hidden_flags.hpp"
+#include "prefix/entry.hpp"
 #include "support/json.hpp"
 #include "support/process.hpp"
 #include "testing.hpp"
@@ -17,17 +18,26 @@ Json twin_cases(const std::string& name) {
   return Json::parse(read_file(TEST_DATA "/twins/" + name + ".json"));
 }
 
-}  // namespace
-
-TEST_CASE("twins: which records are whole") {
-  const Json data = twin_cases("records");
+void check_verdicts(const std::string& name, const std::function<RecordFault(const std::string&)>& fault_of) {
+  const Json data = twin_cases(name);
   for (const Json& item : data["cases"]) {
     INFO(item["name"]);
     Json record = data["record"];
     record.merge_patch(item["change"]);
-    const auto fault = static_cast<size_t>(parse_record(record.dump()).fault);
+    const auto fault = static_cast<size_t>(fault_of(record.dump()));
     CHECK(std::array{"whole", "damaged", "too_new"}.at(fault) == item["verdict"].get<std::string>());
   }
+}
+
+}  // namespace
+
+TEST_CASE("twins: which records are whole") {
+  check_verdicts("records", [](const std::string& text) { return parse_record(text).fault; });
+}
+
+TEST_CASE("twins: which entries are whole") {
+  EntryRecord record;
+  check_verdicts("entries", [&](const std::string& text) { return parse_entry(text, record); });
 }
 
 TEST_CASE("twins: how bytes are stored, and their checksum") {

@@ -46,7 +46,7 @@ std::map<std::string, Json> lay_out(const Entries& entries, const Prefix& prefix
   for (const Entry& entry : entries) {
     const fs::path place = entry.folder.lexically_relative(prefix.entries());
     const Entry copy{packed.entries() / place};
-    replace_link(copy.folder / "entry.json", entry.folder / "entry.json");
+    replace_link(copy.folder / kEntryFile, entry.folder / kEntryFile);
     for (const auto& [name, checksum] : entry.record.files) replace_link(copy.file(name), entry.file(name));
     laid_out[entry.folder] = {{"name", place.begin()->string()}, {"needs", needs_json(entry.record.needs)}};
   }

@@ -71,7 +71,7 @@ std::string Entry::content_hash() const {
 }
 
 std::string Entry::damage() const {
-  if (fault != RecordFault::none) return fmt::format("its record {} is damaged", (folder / "entry.json").string());
+  if (fault != RecordFault::none) return fmt::format("its record {} is damaged", (folder / kEntryFile).string());
   for (const auto& [name, checksum] : record.files) {
     if (std::string found = file_damage(file(name), checksum); !found.empty()) return found;
   }
@@ -105,10 +105,11 @@ Strings entry_groups(const Prefix& prefix) {
   for (const fs::path& folder : prefix.root().empty() ? Paths() : list_folder(prefix.entries())) {
     if (!is_group_name(folder.filename())) continue;
     std::error_code error;
-    bool has_key = false;
-    for (fs::directory_iterator each(folder, error); !error && !has_key && each != end(each); each.increment(error))
-      has_key = is_key_name(each->path().filename());
-    if (has_key || is_denied(folder)) groups.push_back(folder.filename());
+    bool has_entry = false;
+    for (fs::directory_iterator each(folder, error); !error && !has_entry && each != end(each); each.increment(error))
+      has_entry =
+          is_key_name(each->path().filename()) && (is_denied(each->path()) || !read_entries(each->path()).empty());
+    if (has_entry || is_denied(folder)) groups.push_back(folder.filename());
   }
   return groups;
 }
@@ -119,15 +120,18 @@ Paths entry_keys(const Prefix& prefix, const std::string& group) {
   return keys;
 }
 
-Entries read_entries(const fs::path& key_folder) {
+Entries read_entries(const fs::path& key_folder, const char* record_file) {
   Entries entries;
   for (const fs::path& folder : list_folder(key_folder)) {
     if (!is_entry_folder(folder)) continue;
     Entry entry{folder};
-    const std::optional<std::string> text = try_read_stored(folder / "entry.json", kRecordLimitBytes);
+    const std::optional<std::string> text = try_read_stored(folder / record_file, kRecordLimitBytes);
     entry.is_denied = !text && errno == EACCES;
     entry.fault = parse_entry(text.value_or(""), entry.record);
-    if (text || is_folder(folder)) entries.push_back(std::move(entry));  // otherwise it was pruned just now
+    // A folder that has lost its record is a damaged entry, unless it was withdrawn or pruned.
+    const bool is_lost = !text && std::string_view(record_file) == kEntryFile &&
+                         !is_taken(folder / kWithdrawnEntryFile) && is_folder(folder);
+    if (text || is_lost) entries.push_back(std::move(entry));
   }
   std::reverse(entries.begin(), entries.end());
   return entries;

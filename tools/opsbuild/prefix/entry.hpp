@@ -2,11 +2,12 @@
 //
 //   entries/<group>/<key>/<time>-<hash>/entry.json   its record
 //                                      /files/       the tool's files, in any folders
-//   entries/.withdrawn/<name>/                       a group that `remove` has taken out, until `prune`
+//   entries/<group>/.withdrawn                       `remove` has emptied the group
 //
 // A group, as "triton.kernels", is one row of the report. <key> is a hash of the tool's key, so a job finds an entry
 // by listing one small folder, however many there are. <time> is that of publication in nanoseconds, and <hash> is of
 // the content. The folder appears by one rename and never changes. A job takes the newest that is whole and fits.
+// `remove` only renames entry.json to withdrawn.json, because a job may be about to open the files.
 //
 // The format is stored in users' prefixes, and _tools/entries.py reads it too. A later release may add keys.
 #pragma once
@@ -14,6 +15,10 @@
 #include "prefix/prefix.hpp"
 
 namespace opsbuild {
+
+inline constexpr const char* kEntryFile = "entry.json";
+inline constexpr const char* kWithdrawnEntryFile = "withdrawn.json";
+inline constexpr const char* kEmptiedGroupFile = ".withdrawn";
 
 // The release of the tool that an entry is for. The content of `file` stands for it.
 struct ToolRelease {
@@ -65,12 +70,12 @@ std::string entry_count(size_t count);
 bool is_group_name(const std::string& name);
 bool is_key_name(const std::string& name);
 
-// Those that hold a key, or that this user may not list; sorted.
+// Those that hold an entry, or that this user may not list; sorted.
 Strings entry_groups(const Prefix& prefix);
 // The folders of a group's keys.
 Paths entry_keys(const Prefix& prefix, const std::string& group);
 // The newest first.
-Entries read_entries(const fs::path& key_folder);
+Entries read_entries(const fs::path& key_folder, const char* record_file = kEntryFile);
 
 // A key's entries, by whether a newer one that is whole has taken their place.
 struct SortedEntries {

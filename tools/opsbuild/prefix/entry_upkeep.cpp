@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <set>
 
@@ -27,6 +28,7 @@ Entry stage_entry(EntryRecord record, const fs::path& files, const ScratchFolder
 // Another publisher may have put the same entry there, where locks are not honoured.
 void move_into_place(const Entry& staged, const fs::path& folder) {
   fs::create_directories(folder.parent_path());
+  fs::remove(folder.parent_path().parent_path() / kEmptiedGroupFile);
   std::error_code error;
   fs::rename(staged.folder, folder, error);
   if (error && !is_folder(folder)) throw fs::filesystem_error("", folder, error);
@@ -43,7 +45,7 @@ std::string copy_entry(const Entry& entry, const fs::path& key_folder, const Pre
   const Entry staged = stage_entry(entry.record, entry.file(""), staging, hashes);
   if (staged.record.files != entry.record.files) return entry.folder.string() + " changed while it was copied";
   // The text is kept as it is, since it may have keys that this release does not know.
-  write_file(staged.folder / "entry.json", read_file(entry.folder / "entry.json"), Flush::to_disk);
+  write_file(staged.folder / kEntryFile, read_file(entry.folder / kEntryFile), Flush::to_disk);
   const FileLock lock = lock_for_change(prefix);
   // A damaged copy keeps its place, because a job may be reading it.
   const bool is_free = !is_taken(key_folder / entry.folder.filename());
@@ -59,8 +61,8 @@ bool has_as_good(const fs::path& key_folder, const Entry& offer) {
   });
 }
 
-// When it came to be where it is. Neither `cp -a` nor tar can set that time back.
-std::chrono::system_clock::time_point arrival_of(const fs::path& folder) {
+// When it came to be where it is, or was withdrawn. Neither `cp -a` nor tar can set that time back.
+std::chrono::system_clock::time_point last_change_of(const fs::path& folder) {
   struct stat status {};
   if (stat(folder.c_str(), &status) != 0) return std::chrono::system_clock::time_point::max();
   return std::chrono::system_clock::from_time_t(status.st_ctime);
@@ -77,7 +79,7 @@ bool publish_entry(const std::string& group, const std::string& key, EntryRecord
   if (EntryRecord read; parse_entry(text, read) != RecordFault::none || !is_group_name(group) || !is_key_name(key))
     throw Error(
         {fmt::format("`{}` has a name, or a record, that a prefix cannot hold", group), "give it a shorter name"});
-  write_file(staged.folder / "entry.json", text, Flush::to_disk);
+  write_file(staged.folder / kEntryFile, text, Flush::to_disk);
   hashes.push_back(text);
   const std::string content_hash = hash_words(hashes);
 
@@ -127,11 +129,13 @@ void merge_entries(const std::vector<Prefix>& sources, const Prefix& prefix, Eff
 
 void withdraw_group(const std::string& group, const Prefix& prefix) {
   const FileLock lock = lock_for_change(prefix);
-  const fs::path place = prefix.entries() / ".withdrawn" / unique_name() / group;
-  fs::create_directories(place);
-  for (const fs::path& key : entry_keys(prefix, group)) fs::rename(key, place / key.filename());
-  std::error_code has_users_files;
-  fs::remove(prefix.entries() / group, has_users_files);
+  for (const fs::path& key : entry_keys(prefix, group)) {
+    for (const Entry& entry : read_entries(key)) {
+      if (!is_taken(entry.folder / kEntryFile)) write_file(entry.folder / kEntryFile, "");
+      fs::rename(entry.folder / kEntryFile, entry.folder / kWithdrawnEntryFile);
+    }
+  }
+  write_file(prefix.entries() / group / kEmptiedGroupFile, "");
 }
 
 void prune_entries(const Prefix& prefix, std::chrono::seconds age, Jobs jobs, Effect effect, Pruned& pruned) {
@@ -159,27 +163,20 @@ void prune_entries(const Prefix& prefix, std::chrono::seconds age, Jobs jobs, Ef
   if (!is_folder(prefix.entries())) return;
   const ScratchFolder trash(effect == Effect::apply ? prefix.staging() : temporary_root());
   const FileLock lock = effect == Effect::apply ? lock_for_change(prefix) : FileLock("");
-  for (const std::string& group : entry_groups(prefix)) {
-    for (const fs::path& key : entry_keys(prefix, group)) {
+  for (const fs::path& group : list_folder(prefix.entries())) {
+    const Paths keys = is_group_name(group.filename()) ? entry_keys(prefix, group.filename()) : Paths();
+    for (const fs::path& key : keys) {
       for (const auto& [entry, newer] : sort_out(read_entries(key)).replaced) {
-        if (arrival_of(newer) <= cutoff) prune_entry(entry, trash.path());
+        if (last_change_of(newer) <= cutoff) prune_entry(entry, trash.path());
       }
-    }
-  }
-  const auto remove_if_empty = [&](const fs::path& folder) {
-    std::error_code is_not_empty;
-    if (effect == Effect::apply && is_folder(folder)) fs::remove(folder, is_not_empty);
-  };
-  for (const fs::path& withdrawal : list_folder(prefix.entries() / ".withdrawn")) {
-    if (arrival_of(withdrawal) > cutoff) continue;
-    for (const fs::path& group : list_folder(withdrawal)) {
-      for (const fs::path& key : list_folder(group)) {
-        for (const Entry& entry : read_entries(key)) prune_entry(entry, trash.path());
-        remove_if_empty(key);
+      for (const Entry& entry : read_entries(key, kWithdrawnEntryFile)) {
+        if (last_change_of(entry.folder) <= cutoff) prune_entry(entry, trash.path());
       }
-      remove_if_empty(group);
+      if (effect == Effect::apply) rmdir(key.c_str());  // if it is empty
     }
-    remove_if_empty(withdrawal);
+    if (effect == Effect::pretend || list_folder(group) != Paths{group / kEmptiedGroupFile}) continue;
+    fs::remove(group / kEmptiedGroupFile);
+    rmdir(group.c_str());
   }
 }
 

@@ -26,7 +26,7 @@ class GroupJudge {
         if (entry.fault == RecordFault::too_new) {
           row.fault = unfit = Problem{"it was published by a newer opsbuild", "upgrade opsbuild"};
         } else if (!damage.empty()) {
-          row.fault = entry.is_denied ? may_not_read(entry.folder / "entry.json", where_.prefix.root())
+          row.fault = entry.is_denied ? may_not_read(entry.folder / kEntryFile, where_.prefix.root())
                                       : Problem{damage, again(entry), Kind::truncated_library};
           if (!misfit) row.problem = row.fault;
         } else {

@@ -33,7 +33,8 @@ std::string compiler_in(const Strings& words) {
   if (!search(R"(^(.*-)?(gcc|g\+\+|cc|c\+\+|clang|clang\+\+|gfortran|nvcc|nvc\+\+|hipcc|icx|icpx|rustc)(-[0-9.]+)?$)",
               name))
     return "";
-  return Invocation::of_command(words).has(Role::input) ? name : "";
+  // A source that is piped in has its language named.
+  return Invocation::of_command(words).has({Role::input, Role::language}) ? name : "";
 }
 
 void CompilerWatch::look(pid_t root) {

@@ -62,8 +62,10 @@ def parse_entry(data: bytes) -> Record | str:
 
 
 def has_groups_of(tool: str, prefix: str) -> bool:
+    place = os.path.join(prefix, "entries")
     try:
-        return any(group.partition(".")[0] == tool for group in os.listdir(os.path.join(prefix, "entries")))
+        groups = (group for group in os.listdir(place) if group.partition(".")[0] == tool)
+        return any(not os.path.exists(os.path.join(place, group, ".withdrawn")) for group in groups)
     except OSError as error:
         return isinstance(error, PermissionError)  # the first look-up will say so
 
@@ -84,5 +86,6 @@ def stored_under(prefix: str, group: str, key: str) -> Iterator[tuple[str, Recor
             raise
         except OSError:
             data = b""
-        if data or os.path.isdir(folder):  # otherwise it was pruned just now
+        # A folder that has lost its record is a damaged entry, unless it was withdrawn or pruned.
+        if data or (not os.path.exists(os.path.join(folder, "withdrawn.json")) and os.path.isdir(folder)):
             yield folder, parse_entry(data)
