@@ -32,6 +32,12 @@ _PATCHES = {
     "flashinfer.jit.cpp_ext": [("opsbuild._tools.flashinfer", "patch_toolkit")],
     "flashinfer.jit.core": [("opsbuild._tools.flashinfer", "patch_core")],
     "tvm_ffi.cpp.extension": [("opsbuild._tools.tvm_ffi", "patch_extension")],
+    "torch._inductor.codecache": [
+        ("opsbuild._tools.inductor", "patch_code_cache"),
+        ("opsbuild._tools.inductor_tuning", "patch_choices"),
+    ],
+    "torch._inductor.runtime.autotune_cache": [("opsbuild._tools.inductor_tuning", "patch_autotune_cache")],
+    "torch._functorch._aot_autograd.autograd_cache": [("opsbuild._tools.inductor", "patch_autograd_cache")],
     _LAUNCHER: [("opsbuild._deepspeed.launcher", "patch_runners")],
     "triton.backends.nvidia.driver": [("opsbuild._tools.triton_libraries", "patch_driver")],
     "triton.compiler.compiler": [("opsbuild._tools.triton_kernels", "patch_compiler")],

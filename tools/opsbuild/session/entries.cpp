@@ -1,6 +1,8 @@
 #include "session/entries.hpp"
 
+#include "machine/compiler.hpp"
 #include "prefix/entry_upkeep.hpp"
+#include "support/process.hpp"
 #include "support/version.hpp"
 
 namespace opsbuild {
@@ -59,6 +61,13 @@ void publish_tools_files(const protocol::PublishEntry& request, Worker& worker) 
   const bool is_new = publish_entry(request.group, request.key, record, request.folder, prefix);
   if (!request.is_incidental)
     worker.note({is_new ? protocol::Happening::recorded : protocol::Happening::served, request.group, request.key});
+}
+
+protocol::CpuFeatures read_cpu_features(const protocol::ReadCpuFeatures& request, const Worker& worker) {
+  Compiler compiler;
+  compiler.path = find_program(request.words.at(0));
+  const ScratchFolder scratch(worker.session.folder());
+  return {probe_cpu_features(compiler, {request.words.begin() + 1, request.words.end()}, scratch.path())};
 }
 
 }  // namespace opsbuild

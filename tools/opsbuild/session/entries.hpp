@@ -7,4 +7,6 @@ namespace opsbuild {
 
 void publish_tools_files(const protocol::PublishEntry& request, Worker& worker);
 
+protocol::CpuFeatures read_cpu_features(const protocol::ReadCpuFeatures& request, const Worker& worker);
+
 }  // namespace opsbuild

@@ -239,6 +239,13 @@ struct MakeDriverStub {
 };
 OPSBUILD_MESSAGE(MakeDriverStub, header, library)
 
+// Asks which features of the CPU a compiler may use with its flags. The request is a ProjectCommand with no source.
+using ReadCpuFeatures = ProjectCommand;
+struct CpuFeatures {
+  Strings names;  // as in /proc/cpuinfo
+};
+OPSBUILD_MESSAGE(CpuFeatures, names)
+
 // It has no answer but events.
 struct BuildDeepSpeedOp {
   std::string op, accelerator;

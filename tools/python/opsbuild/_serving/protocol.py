@@ -167,6 +167,10 @@ class MakeDriverStub(NamedTuple):
     library: str
 
 
+class ReadCpuFeatures(ProjectCommand):
+    pass
+
+
 class BuildDeepSpeedOp(NamedTuple):
     op: str
     accelerator: str

@@ -265,6 +265,14 @@ class Tool:
             self.run.note("failed", group, problem=declined.problem)
             sys.stderr.write(f"opsbuild: `{group}` failed to build: {session.problem_text(declined.problem)}\n")
 
+    def cpu_features(self, compiler_and_flags: Sequence[str]) -> list[str]:
+        """Only under `run`: those that the compiler may use, for `Ties`. If it does not say, all of this CPU's."""
+        assert self.run
+        try:
+            return list(self.run.ask(protocol.ReadCpuFeatures(list(compiler_and_flags), os.getcwd()))["names"])
+        except session.Declined:
+            return sorted(probe_host(gpus_matter=False).cpu_features)
+
     def _release(self) -> str:
         return str(getattr(sys.modules.get(self._package), "__version__", ""))
 

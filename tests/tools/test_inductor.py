@@ -1,0 +1,127 @@
+"""torch.compile on the CPU, recorded once and then served with the compilers hidden."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+SECRET, FOLDER = "zq7secret", "zq7folder"
+JOB = Path(__file__).with_name("compiled_job.py")
+STEPS = ("train", "small")
+ALL_SERVED = {"hits": {"graphs": 3, "autograd": 2}, "generated": 0}
+RECORD_IT = "hint: record it with `opsbuild run -- COMMAND`"
+
+
+def ours(result):
+    """What opsbuild has said. torch warns of a toolkit with no GPU."""
+    return [line for line in result.stderr.splitlines() if "opsbuild" in line]
+
+
+def assert_one_error(result, *told):
+    assert result.status == 1, result.stderr
+    assert result.stderr.count("cannot load the op `inductor.kernels`") == 1, result.stderr
+    assert "just in time" not in result.stderr
+    result.said(*told)
+
+
+def assert_no_marker(prefix, *markers):
+    files = [path for path in prefix.rglob("*") if path.is_file()]
+    assert ".pickle" in {path.suffix for path in files}
+    for marker in markers:
+        assert [path for path in files if marker.encode() in path.read_bytes()] == [], marker
+
+
+@pytest.fixture(scope="module")
+def recorded(new_shop, tmp_path_factory):
+    """The job has run unaided first, so Inductor's own cache is warm when it is recorded."""
+    shop = new_shop(tmp_path_factory.mktemp(FOLDER))
+    job = shutil.copy(JOB, shop.folder)
+    compiler = shop.script("bin/g++", f'exec {shutil.which("g++")} "$@"')
+    shop.warm = {**shop.fresh(), "CXX": compiler}
+    shop.numbers = shop.unaided(job, *STEPS, env=shop.warm).succeeded().json["numbers"]
+    result = shop.record(job, *STEPS, env={**shop.warm, "TORCHINDUCTOR_TOKEN": SECRET}).succeeded("`inductor.kernels`")
+    assert result.json["numbers"] == shop.numbers
+    assert "will still need" not in result.stderr
+    return shop
+
+
+@pytest.fixture
+def node(shop, recorded):
+    return shop.moved_from(recorded)
+
+
+def test_the_job_is_served_in_another_environment_with_no_compiler(node, recorded):
+    python = node.torch_only_environment() / "bin/python"
+    env = {"HOME": "/dev/null", "TORCHINDUCTOR_CACHE_DIR": node.folder / "own"}
+    result = node.on_node(JOB, "cores=64", *STEPS, env=env, python=python).succeeded()
+    assert result.json == {"numbers": recorded.numbers, **ALL_SERVED}
+    assert ours(result) == []
+
+
+def test_the_prefix_has_no_folder_and_no_secret(recorded):
+    assert_no_marker(recorded.prefix, SECRET, FOLDER, "site-packages", "/usr/include")
+
+
+def test_libraries_are_served_where_inductors_caches_are_off_and_the_cores_differ(node, recorded):
+    result = node.on_node(JOB, "cores=3", *STEPS, env={"TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"}).succeeded()
+    assert result.json["numbers"] == recorded.numbers
+    assert result.json["hits"] == {"graphs": 0, "autograd": 0}
+    assert ours(result) == []
+
+
+def test_edited_code_is_compiled_as_it_would_have_been(node, recorded):
+    env = {**recorded.warm, "SCALE": "3"}
+    result = node.job(JOB, "small", env=env).succeeded("compiling `inductor.kernels` just in time", RECORD_IT)
+    assert result.json["numbers"]["small"] != recorded.numbers["small"]
+    unaided = node.unaided(JOB, "small", env=env).succeeded().json
+    assert (unaided["numbers"], unaided["generated"]) == (result.json["numbers"], 0)
+
+
+def test_a_miss_with_no_compiler_is_one_error(node):
+    assert_one_error(node.on_node(JOB, "small", env={"SCALE": "3"}), "this machine has no compiler", RECORD_IT)
+
+
+def test_another_flag_is_an_error_under_no_jit_even_where_dynamo_hides_errors(node):
+    env = {"OPSBUILD_NO_JIT": "1", "TORCHDYNAMO_SUPPRESS_ERRORS": "1", "TORCHINDUCTOR_DEBUG_COMPILE": "1"}
+    assert_one_error(node.job(JOB, "small", env=env), "OPSBUILD_NO_JIT forbids", RECORD_IT)
+
+
+def test_another_thread_count_is_served_serial_code_and_told_what_to_record(node):
+    result = node.on_node(JOB, "threads=5", "small", "train")
+    assert_one_error(
+        result, "a thread count of 2, and this job's is 5", "`OMP_NUM_THREADS=5 MKL_DYNAMIC=false opsbuild"
+    )
+    assert ", in train\n" in result.stderr
+
+
+def test_an_unfit_cpu_is_told_which_level_to_record(node):
+    for record in (node.prefix / "entries").glob("*/*/*/entry.json"):
+        content = json.loads(record.read_text())
+        if content["needs"]["cpu_features"]:
+            content["needs"]["cpu_features"].append("avx9000")
+            record.write_text(json.dumps(content))
+    assert_one_error(node.on_node(JOB, "small"), "it uses avx9000, which this CPU lacks", "`opsbuild run --cpu x86-64")
+
+
+def test_a_damaged_library_is_compiled_with_a_warning(node, recorded):
+    for entry in node.entries("inductor.kernels"):
+        library = entry / "files/kernel.so"
+        content = library.read_bytes()
+        library.unlink()
+        library.write_bytes(content[:-100])
+    result = node.job(JOB, "small", env=recorded.warm).succeeded("an entry of `inductor.kernels` is passed over")
+    assert result.json["numbers"]["small"] == recorded.numbers["small"]
+
+
+def test_a_gpu_kernel_and_its_tuning_travel_with_their_graph(new_shop, tmp_path):
+    builder = new_shop(tmp_path / FOLDER)
+    job = shutil.copy(JOB.with_name("gpu_graph_job.py"), builder.folder)
+    tuned = builder.record(job).succeeded("`inductor.graphs`", "`inductor.tuning`").json
+    assert tuned["choices"] > 1
+    assert_no_marker(builder.prefix, FOLDER, "site-packages")
+    node = new_shop(tmp_path / "node").moved_from(builder)
+    served = node.on_node(job, env={"THREADS": "7", "TORCHINDUCTOR_CACHE_DIR": node.folder / "own"}).succeeded()
+    assert served.json["best"] == tuned["best"]
+    assert all(file.startswith(f"{node.folder}/own/") for file in served.json["files"])
+    assert ours(served) == []
