@@ -44,8 +44,11 @@ def product():
         return fingerprint(torch.compile(lambda x: linear(x).relu())(torch.randn(32, 64)))
 
 
-def gpt2(model):
-    tokens = torch.tensor([[464, 3139, 286, 4881, 318, 257, 1748, 286]]) % model.config.vocab_size
+def distilgpt2():
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(os.environ["MODEL"])
+    tokens = torch.tensor([[464, 3139, 286, 4881, 318, 257, 1748, 286]])
     model.forward = torch.compile(model.forward)
     text = model.eval().generate(tokens, max_new_tokens=8, do_sample=False, pad_token_id=0)
     optimizer, losses = torch.optim.SGD(model.train().parameters(), lr=1e-3), []
@@ -57,13 +60,8 @@ def gpt2(model):
     return [text.tolist(), [loss.item() for loss in losses]]
 
 
-def distilgpt2():
-    from transformers import AutoModelForCausalLM
-
-    return gpt2(AutoModelForCausalLM.from_pretrained(os.environ["MODEL"]))
-
-
-torch.set_num_threads(2)
+if "OMP_NUM_THREADS" not in os.environ:
+    torch.set_num_threads(2)
 numbers = {}
 for argument in sys.argv[1:]:
     name, _, value = argument.partition("=")

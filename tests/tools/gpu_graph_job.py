@@ -11,6 +11,7 @@ import types
 import torch
 from torch._inductor import codecache
 from torch._inductor.async_compile import CompiledTritonKernels
+from torch._inductor.runtime import triton_helpers
 from torch._inductor.triton_bundler import TritonBundler
 
 KERNEL = """
@@ -40,6 +41,7 @@ def relu(x, xnumel, XBLOCK: tl.constexpr):
 
 
 def compile_and_tune(key):
+    triton_helpers.set_driver_to_gpu = lambda: None  # compiling for a named GPU needs no driver
     TritonBundler.begin_compile()
     kernel = codecache.PyCodeCache.load(KERNEL).relu
     kernel.precompile(warm_cache_only=True)

@@ -16,7 +16,7 @@ import shlex
 import threading
 import warnings
 from types import ModuleType
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from _opsbuild_hook import is_on
 from opsbuild import OpUnavailable
@@ -39,12 +39,13 @@ _thread = threading.local()
 
 
 class Cpu(NamedTuple):
-    """A CPU that kernels were recorded for. Each field is a list of words."""
+    """A CPU that kernels were recorded for. Each field is words with spaces between them."""
 
     features: str  # that the compiler was allowed to use
     vector_flags: str  # of the instruction sets that passed Inductor's probes
     compiler: str  # a hash of its version, and its family
     threads: str  # the counts that jobs were recorded with
+    command: str  # that records for it
 
     @property
     def ties(self) -> Ties:
@@ -135,14 +136,20 @@ def servable() -> list[Cpu]:
     return cpus
 
 
+def _command_for_level_of(features: Sequence[str]) -> str:
+    level = next((level for feature, level in _LEVELS if feature in features), "x86-64")
+    return f"opsbuild run --cpu {level} -- COMMAND" if os.uname().machine == "x86_64" else RECORD_THE_JOB
+
+
 def other_thread_count() -> Problem | None:
-    counts = sorted({count for cpu in _recorded()[0] for count in cpu.threads.split()} - {"any"}, key=int)
+    cpus = _recorded()[0]
+    counts = sorted({count for cpu in cpus for count in cpu.threads.split()} - {"any"}, key=int)
     count = thread_count()
     if not counts or count in (*counts, "any"):
         return None
     return Problem(
         f"it was recorded for a thread count of {' or '.join(counts)}, and this job's is {count}",
-        f"record it with `OMP_NUM_THREADS={count} MKL_DYNAMIC=false {RECORD_THE_JOB}`; or, for any count, set "
+        f"record it with `OMP_NUM_THREADS={count} MKL_DYNAMIC=false {cpus[0].command}`; or, for any count, set "
         "TORCHINDUCTOR_CPP_DYNAMIC_THREADS=1 both there and here",
     )
 
@@ -153,11 +160,11 @@ def _explained(miss: Miss) -> Miss:
     if miss.status != "missing" and miss != why_none:
         return miss
     if cpus:
-        problem = other_thread_count()
-        return Miss(KERNELS, "mismatch", problem) if problem else miss
-    if why_none.problem.kind == "cpu-native" and os.uname().machine == "x86_64":
-        level = next((level for feature, level in _LEVELS if feature in cpu_features()), "x86-64")
-        fix = f"record it with `opsbuild run --cpu {level} -- COMMAND`"
+        if problem := other_thread_count():
+            return Miss(KERNELS, "mismatch", problem)
+        return miss._replace(problem=miss.problem._replace(fix=f"record it with `{cpus[0].command}`"))
+    if why_none.problem.kind == "cpu-native":
+        fix = f"record it with `{_command_for_level_of(cpu_features())}`"
         return why_none._replace(problem=why_none.problem._replace(fix=fix))
     return why_none
 
@@ -248,7 +255,10 @@ def record_cpu() -> Cpu:
     from torch._inductor import cpu_vec_isa
 
     flags = {flag for found in cpu_vec_isa.valid_vec_isa_list() for flag in found.build_arch_flags().split()}
-    return _record_once(Cpu(_features_allowed(), " ".join(sorted(flags)), _compiler(), thread_count()))
+    features = _features_allowed()
+    is_limited = _level_flags() and features != _features_with("-march=native")
+    command = _command_for_level_of(features.split()) if is_limited else RECORD_THE_JOB
+    return _record_once(Cpu(features, " ".join(sorted(flags)), _compiler(), thread_count(), command))
 
 
 @functools.lru_cache(maxsize=None)
