@@ -11,6 +11,7 @@ from pathlib import Path
 
 import bundle
 import commands
+import compiled_start
 import serving
 import with_deepspeed
 import with_pip
@@ -25,6 +26,7 @@ PARTS = [
     "edit",
     "growth",
     "serving",
+    "compiled",
     "deepspeed",
     "joining",
     "pip",
@@ -57,6 +59,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return [], commands.growth(scratch, rounds=5)
     if part == "serving":
         return [], serving.run(scratch, rounds=7)
+    if part == "compiled":
+        return compiled_start.run(scratch, rounds=5), []
     if part == "deepspeed":
         return with_deepspeed.run(scratch)
     if part == "joining":

@@ -73,4 +73,5 @@ for argument in sys.argv[1:]:
         torch.manual_seed(0)
         numbers[name] = globals()[name]()
 hits = {"graphs": counters["inductor"]["fxgraph_cache_hit"], "autograd": counters["aot_autograd"]["autograd_cache_hit"]}
-print(json.dumps({"numbers": numbers, "hits": hits, "generated": counters["inductor"]["fxgraph_cache_miss"]}))
+result = {"numbers": numbers, "hits": hits, "generated": counters["inductor"]["fxgraph_cache_miss"]}
+sys.stdout.write(json.dumps(result) + "\n")  # in one piece, since ranks share the pipe
