@@ -12,6 +12,7 @@ from pathlib import Path
 import bundle
 import commands
 import compiled_start
+import entries
 import serving
 import with_deepspeed
 import with_pip
@@ -27,6 +28,7 @@ PARTS = [
     "growth",
     "serving",
     "compiled",
+    "entries",
     "deepspeed",
     "joining",
     "pip",
@@ -61,6 +63,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return [], serving.run(scratch, rounds=7)
     if part == "compiled":
         return compiled_start.run(scratch, rounds=5), []
+    if part == "entries":
+        return entries.run(scratch, rounds=9)
     if part == "deepspeed":
         return with_deepspeed.run(scratch)
     if part == "joining":

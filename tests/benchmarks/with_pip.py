@@ -25,6 +25,7 @@ def timed(argv, folder):
     """Seconds, the most memory that its processes held at once in MB, and what it printed."""
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     variables = {**os.environ, "PATH": path, "TORCH_NO_COMPILER_WRAPPER": "1", "XDG_CACHE_HOME": str(folder / "cache")}
+    variables["OPSBUILD_NO_INCIDENTAL"] = "1"  # Triton's library is no part of a package's build
     variables.pop("MAX_JOBS", None)
     start, peak_kb = time.perf_counter(), 0
     with open(folder / "log", "w") as log:

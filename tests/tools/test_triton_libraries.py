@@ -102,9 +102,9 @@ def test_a_damaged_entry_is_compiled_as_usual_and_tritons_cache_then_needs_no_co
     assert node.on_node(*LOAD, env=forbidden).succeeded().stdout.startswith(str(node.folder / "own"))
 
 
-def test_a_release_without_the_seam_is_left_alone(node):
+def test_a_release_without_the_seam_is_left_alone(node, driver):
     env = edited_triton(node, f"{NVIDIA}/driver.py", lambda text: text.replace("library_dirs", "folders"))
-    node.job("-c", "import triton", env=env).succeeded("neither records nor serves")
+    node.job(*LOAD, env={**driver, **env}).succeeded("neither records nor serves")
 
 
 def test_a_failed_compile_gets_a_hint(shop):

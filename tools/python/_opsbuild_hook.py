@@ -45,6 +45,13 @@ _PATCHES = {
     "triton.runtime.autotuner": [("opsbuild._tools.triton_kernels", "patch_autotuner")],
 }
 
+# torch imports Triton into every job that makes an optimizer. So these are patched only when that function is called.
+_FIRST_USES = {
+    "triton.backends.nvidia.driver": "CudaUtils.__init__",
+    "triton.compiler.compiler": "make_backend",
+    "triton.runtime.autotuner": "Autotuner.__init__",
+}
+
 
 def is_on(variable: str) -> bool:
     return os.environ.get(variable, "").strip(" \t\r\n\"'").lower() not in ("", "0", "false", "no", "off")
@@ -81,10 +88,39 @@ class _PatchingLoader:
         assert module.__spec__ is not None
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        for ours, function in _PATCHES[module.__spec__.name]:
-            patches = _import_ours(ours)
-            if patches is not None:
-                getattr(patches, function)(module)
+        name = module.__spec__.name
+        _patch_at_first_use(module, name) if name in _FIRST_USES else _patch(module, name)
+
+
+def _patch(module: "ModuleType", name: str) -> None:
+    for ours, function in _PATCHES[name]:
+        patches = _import_ours(ours)
+        if patches is not None:
+            getattr(patches, function)(module)
+
+
+def _patch_at_first_use(module: "ModuleType", name: str) -> None:
+    import functools
+    import threading
+
+    holder, _, function = _FIRST_USES[name].rpartition(".")
+    owner = getattr(module, holder, None) if holder else module
+    original = getattr(owner, "__dict__", {}).get(function)
+    if original is None or is_on("OPSBUILD_RUN"):
+        _patch(module, name)
+        return
+    lock, pending = threading.RLock(), [name]
+
+    @functools.wraps(original)
+    def patch_and_call(*args: "Any", **kwargs: "Any") -> "Any":
+        with lock:
+            if pending:
+                _patch(module, pending.pop())
+        if vars(owner)[function] is patch_and_call:  # the program may have wrapped it in its turn
+            setattr(owner, function, original)
+        return original(*args, **kwargs)
+
+    setattr(owner, function, patch_and_call)
 
 
 class _LastFinder:
@@ -136,13 +172,21 @@ def _import_ours(name: str) -> "ModuleType | None":
         sys.modules.update({"opsbuild": theirs} if theirs else {})
 
 
-def _is_wanted() -> bool:
-    if any(map(is_on, ("OPSBUILD_PREFIX", "OPSBUILD_NO_JIT", "OPSBUILD_CAPTURE", "OPSBUILD_RUN"))):
-        return True
+def _is_asked_for() -> bool:
+    return any(map(is_on, ("OPSBUILD_PREFIX", "OPSBUILD_NO_JIT", "OPSBUILD_CAPTURE", "OPSBUILD_RUN")))
+
+
+def _default_prefixes() -> "list[str]":
     # The user's own site folder is read before the environment's is on sys.path.
     python = f"python{sys.version_info[0]}.{sys.version_info[1]}{'t' if 't' in sys.abiflags else ''}"
     environment = f"{sys.prefix}/lib/{python}/site-packages"
-    return any(os.path.isdir(f"{folder}/opsbuild_prefix") for folder in (*sys.path, environment))
+    return list(filter(os.path.isdir, (f"{folder}/opsbuild_prefix" for folder in (*sys.path, environment))))
+
+
+def _has_only_entries(prefix: str) -> bool:
+    """As after a `run` that has only installed a package, and built Triton's library."""
+    has_ops = any(os.path.exists(f"{prefix}/{part}") for part in ("records", "failures", "substitutes"))
+    return os.path.isdir(f"{prefix}/entries") and not has_ops
 
 
 def _is_deepspeeds_launcher() -> bool:
@@ -153,9 +197,15 @@ def _is_deepspeeds_launcher() -> bool:
 def start() -> None:
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return
-    if is_on("OPSBUILD_DISABLE") or not _is_wanted():
+    prefixes = [] if _is_asked_for() else _default_prefixes()
+    if is_on("OPSBUILD_DISABLE") or not (prefixes or _is_asked_for()):
         if _is_deepspeeds_launcher() and any(name.startswith("OPSBUILD_") for name in os.environ):
             sys.meta_path.insert(0, _Finder())  # the other nodes must hear of these variables all the same
+    elif prefixes and all(map(_has_only_entries, prefixes)):
+        for name, ((ours, _), *_) in list(_PATCHES.items()):
+            if not ours.startswith("opsbuild._tools.") and name != _LAUNCHER:
+                del _PATCHES[name]
+        sys.meta_path.insert(0, _Finder())
     else:
         sys.meta_path.insert(0, _Finder())
         sys.meta_path.append(_LastFinder())

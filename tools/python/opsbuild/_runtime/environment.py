@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pwd
 import sysconfig
@@ -42,9 +43,14 @@ def _absolute(path: str) -> str:
     return "/" + "/".join(part for part in whole.split("/") if part not in ("", "."))
 
 
+@functools.lru_cache(maxsize=None)
+def _site_packages() -> str:
+    return sysconfig.get_path("platlib")  # it takes longer than the rest of a Triton kernel's look-up
+
+
 def default_prefixes() -> list[str]:
     """The one in site-packages, then one that `pip install --user` put elsewhere."""
-    default = os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix")
+    default = os.path.join(_site_packages(), "opsbuild_prefix")
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     packed = os.path.join(os.path.dirname(package), "opsbuild_prefix")
     return [default, *filter(os.path.isdir, [packed])]
