@@ -6,6 +6,7 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from flashinfer.jit import core, env
 from flashinfer.jit.utils import write_if_different
@@ -65,6 +66,22 @@ def in_steps():
     core.build_jit_specs([spec])
     spec.build(False)
     return spec.load(spec.jit_library_path).answer()
+
+
+def as_h100s_moe():
+    return tiny(name="fused_moe_90_h100_prebuilt_d").build_and_load().answer()
+
+
+def moe_on_an_h100():
+    """The name of the module that FlashInfer would take there."""
+    import torch
+    from flashinfer.jit import fused_moe
+
+    torch.cuda.current_device = lambda: 0
+    h100 = SimpleNamespace(major=9, name="NVIDIA H100 80GB HBM3", multi_processor_count=132)
+    torch.cuda.get_device_properties = lambda _: h100
+    fused_moe.gen_cutlass_fused_moe_module = lambda *args, **kwargs: [*args, *kwargs.values()]
+    return [word for word in fused_moe.gen_cutlass_fused_moe_sm90_module() if str(word).startswith("fused_moe")]
 
 
 def real():

@@ -60,6 +60,7 @@ def node(shop, builder):
 
 def test_a_job_is_recorded_with_no_gpu_and_only_nvidias_wheels(builder):
     assert outcomes(builder.recorded.said("recorded 1 entry of `flashinfer.tiny`")) == ["42", "(True, True)"]
+    builder.recorded.said("1 of 1 file compiled, for GPUs 8.0 9.0a")
     (entry,) = builder.entries("flashinfer.tiny")
     needs = json.loads((entry / "entry.json").read_text())["needs"]
     assert (needs["gpu_archs"], needs["torch"], needs["python"]) == (["8.0", "9.0a"], "", "")
@@ -135,3 +136,10 @@ def test_flags_that_depend_on_nvccs_version_need_no_nvcc(node):
     """FlashInfer would go by torch's CUDA, and an older one gets other flags."""
     asked = "import torch; torch.version.cuda = '12.6'; import flashinfer.jit.cpp_ext as c; print(c.get_cuda_version())"
     assert node.on_node("-c", asked).succeeded().stdout.startswith("13.")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("h100_prebuilt_d" not in (PACKAGE / "jit/fused_moe.py").read_text(), reason="it has one module")
+def test_a_node_with_no_compiler_chooses_the_module_that_was_recorded(shop):
+    chosen = outcomes(shop.record(JOB, "as_h100s_moe", "moe_on_an_h100", options=["--arch", "9.0"]))[1]
+    assert "h100" in chosen and outcomes(shop.on_node(JOB, "moe_on_an_h100", env=H100)) == [chosen]

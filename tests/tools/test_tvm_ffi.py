@@ -11,6 +11,7 @@ import pytest
 
 INSTALLED = distribution("apache-tvm-ffi")
 PACKAGE = Path(INSTALLED.locate_file("tvm_ffi"))
+IS_EARLY = INSTALLED.version == "0.1.2"
 PRIVATE = "private-7f3a"
 AGAIN = "hint: record it again with `opsbuild run -- COMMAND`"
 
@@ -154,6 +155,16 @@ def test_another_release_is_a_miss(node):
     refused(node.on_node(*job(node, "load"), env=env), "this Python has another release", AGAIN)
 
 
+def test_a_release_without_the_seam_is_left_alone(node):
+    env = from_another_folder(node)
+    source = node.folder / "site/tvm_ffi/cpp/extension.py"
+    source.write_text(source.read_text().replace("build_ninja", "run_it"))
+    assert (
+        node.job(*job(node, "load"), env=env).succeeded("has no tvm_ffi.cpp.extension.build_ninja").stdout
+        == f"{ANSWER}\n"
+    )
+
+
 def test_a_damaged_entry_is_compiled_with_a_warning(node):
     (library,) = node.entries("tvm_ffi.answer")[0].glob("files/*.so")
     library.chmod(0o644)
@@ -161,6 +172,7 @@ def test_a_damaged_entry_is_compiled_with_a_warning(node):
     assert node.job(*job(node, "load")).succeeded("is passed over").stdout == f"{ANSWER}\n"
 
 
+@pytest.mark.slow
 def test_the_tools_own_cache_never_keeps_a_served_library(node):
     env = {"JOB_FOLDER": node.folder / "out"}
     first = node.unaided(*job(node, "load"), env={**env, "JOB_FLAGS": "-DNDEBUG"}).succeeded()
@@ -186,6 +198,25 @@ def test_eight_ranks_compile_once_even_with_a_warm_cache(shop):
     assert shop.on_node(*job(shop, "load")).stdout == f"{ANSWER + 1}\n"
 
 
+@pytest.mark.slow
+def test_calls_that_differ_only_in_their_headers_outlive_a_prune(shop):
+    with_project(shop).write("b/deep.h", "#define DEEP 5000")
+    both = job(shop, "load", "with_other_headers")
+    shop.record(*both).succeeded()
+    shop.run("prune").succeeded()
+    assert shop.on_node(*both).succeeded().stdout == f"{ANSWER};{ANSWER + 4000}\n"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(IS_EARLY, reason="that release embeds no cubins")
+def test_an_embedded_cubin_is_part_of_the_call(new_shop, tmp_path):
+    shop = with_project(new_shop(tmp_path / PRIVATE))
+    shop.record(*job(shop, "with_a_cubin"), env={"JOB_CUBIN": "first"}).succeeded()
+    assert PRIVATE.encode() not in (shop.entries("tvm_ffi.same")[0] / "files/library.so").read_bytes()
+    assert shop.on_node(*job(shop, "with_a_cubin"), env={"JOB_CUBIN": "first"}).succeeded().stdout == "5\n"
+    refused(shop.on_node(*job(shop, "with_a_cubin"), env={"JOB_CUBIN": "other"}), "has not been recorded")
+
+
 @pytest.mark.parametrize(
     "file, text, hint",
     [
@@ -201,11 +232,13 @@ def test_a_failed_build_gets_a_hint_for_the_call(shop, file, text, hint):
     assert "setup.py" not in result.stderr and shop.entries("tvm_ffi.answer") == []
 
 
+@pytest.mark.slow
 def test_a_build_that_cannot_be_recorded_fails_the_run_and_not_the_job(shop):
     result = with_project(shop).record(*job(shop, "load"), env={"JOB_FLAGS": "-save-temps"})
     assert (result.said("it could not be recorded", "-save-temps").stdout, result.status) == (f"{ANSWER}\n", 1)
 
 
+@pytest.mark.slow
 def test_the_cpus_features_are_part_of_the_entry(shop):
     with_project(shop)
     for level in ("x86-64-v3", "x86-64"):
@@ -215,7 +248,8 @@ def test_the_cpus_features_are_part_of_the_entry(shop):
     assert ["avx2" in each["cpu_features"] for each in needs] == [True, False]
 
 
-@pytest.mark.skipif(INSTALLED.version.startswith("0.1.2"), reason="that release builds only libraries")
+@pytest.mark.skipif(IS_EARLY, reason="that release builds only libraries")
+@pytest.mark.slow
 def test_an_object_is_served_without_its_folder(new_shop, tmp_path):
     shop = with_project(new_shop(tmp_path / PRIVATE))
     shop.record(*job(shop, "an_object")).succeeded()

@@ -8,6 +8,7 @@ sys.modules["torch"] = None  # tvm-ffi imports it if it can, which takes most of
 import tvm_ffi.cpp  # noqa: E402
 
 del sys.modules["torch"]
+os.environ["TVM_FFI_GPU_BACKEND"] = "cuda"  # or it asks torch
 HERE = Path(__file__).parent
 FLAGS = os.environ.get("JOB_FLAGS", "").split()
 
@@ -24,6 +25,18 @@ def arguments():
 
 def load():
     return tvm_ffi.cpp.load("answer", **arguments()).answer()
+
+
+def with_other_headers():
+    return tvm_ffi.cpp.load(
+        "answer", **{**arguments(), "extra_include_paths": [str(HERE / "a"), str(HERE / "b")]}
+    ).answer()
+
+
+def with_a_cubin():
+    source = "int64_t same(int64_t x) { return x; }"
+    cubins = {"code": os.environ["JOB_CUBIN"].encode()}
+    return tvm_ffi.cpp.load_inline("same", cpp_sources=source, functions="same", embed_cubin=cubins).same(5)
 
 
 def build():

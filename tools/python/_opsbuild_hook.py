@@ -31,6 +31,7 @@ _PATCHES = {
     "flashinfer.jit.env": [("opsbuild._tools.flashinfer", "patch_folders")],
     "flashinfer.jit.cpp_ext": [("opsbuild._tools.flashinfer", "patch_toolkit")],
     "flashinfer.jit.core": [("opsbuild._tools.flashinfer", "patch_core")],
+    "flashinfer.jit.fused_moe": [("opsbuild._tools.flashinfer", "patch_choice_of_moe")],
     "tvm_ffi.cpp.extension": [("opsbuild._tools.tvm_ffi", "patch_extension")],
     "torch._inductor.codecache": [
         ("opsbuild._tools.inductor", "patch_code_cache"),

@@ -83,7 +83,10 @@ std::string entry_folder_name(int64_t published_ns, const std::string& content_h
 }
 
 bool is_same_variant(const EntryRecord& one, const EntryRecord& other) {
-  return one.tool == other.tool && one.needs == other.needs;
+  const auto variant_of = [](const EntryRecord& record) {
+    return record.notes.contains("variant") ? record.notes.at("variant") : "";
+  };
+  return one.tool == other.tool && one.needs == other.needs && variant_of(one) == variant_of(other);
 }
 
 std::string entry_count(size_t count) {

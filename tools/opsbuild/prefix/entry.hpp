@@ -61,7 +61,8 @@ using Entries = std::vector<Entry>;
 
 std::string entry_folder_name(int64_t published_ns, const std::string& content_hash);
 
-// Whether they are for the same machines, so that no job has a use for the older one.
+// Whether they are for the same machines, so that no job has a use for the older one. An adapter can keep two apart
+// with the note "variant", as for calls that differ only in their folders of headers.
 bool is_same_variant(const EntryRecord& one, const EntryRecord& other);
 
 // "1 entry", "2 entries".

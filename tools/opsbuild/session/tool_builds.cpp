@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "build/fingerprint.hpp"
+#include "build/gpu_files.hpp"
 #include "build/staging.hpp"
 #include "experiment/failed_step.hpp"
 #include "inputs/link_inputs.hpp"
@@ -218,12 +219,14 @@ protocol::BuiltLibraries build_libraries(const protocol::BuildLibraries& request
     }
     if (result.failed_work) result.failure = worker.explained(*result.failed_work);
     if (result.failure) built.problem = protocol::Told::of(result.failure);
-    if (built.problem.reason.empty()) {
-      note_built(worker.session.folder(), protocol::Happening::built, request.libraries[i].name, build.commands[i],
-                 result.compiled);
-    }
+    if (!built.problem.reason.empty()) continue;
+    const std::string& name = request.libraries[i].name;
+    note_built(worker.session.folder(), protocol::Happening::built, name, build.commands[i], result.compiled);
+    worker.note_gpus_of(name, worker.gpu_files[name] = read_gpu_files(build.commands[i], build.work()));
   }
   build.note_repairs();
+  worker.note({protocol::Happening::repaired, "",
+               fmt::format("the messages of {}'s libraries name source files without your folders", request.package)});
   return answer;
 }
 

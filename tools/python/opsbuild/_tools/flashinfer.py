@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Callable, Sequence
 
 from opsbuild import _hint_lines, _serving
@@ -100,6 +102,18 @@ def patch_toolkit(cpp_ext: Any) -> None:
     _replay_without_nvcc(cpp_ext, "get_cuda_version", cpp_ext.Version)
 
 
+def _may_be_recorded(name: str) -> bool:
+    group = FLASHINFER.group_of(name)
+    return any(os.path.isdir(os.path.join(prefix, "entries", group)) for prefix in searched_prefixes())
+
+
+def patch_choice_of_moe(fused_moe: Any) -> None:
+    """On an H100, FlashInfer takes another module if it finds the compilers, so that is the one which gets recorded."""
+    name = getattr(fused_moe, "_SM90_MOE_H100_PREBUILT_D_MODULE", None)
+    if name and _may_be_recorded(name):
+        fused_moe.shutil = SimpleNamespace(**{**vars(shutil), "which": lambda tool: shutil.which(tool) or tool})
+
+
 def _fixed_names() -> dict[str, str]:
     folders = {name: package_folder(name) for name in ("flashinfer", "tvm_ffi")}
     folders["generated"] = _part("env").FLASHINFER_GEN_SRC_DIR
@@ -149,8 +163,7 @@ def _compile(spec: Any, miss: Miss, build: NinjaBuild | None, compile_it: Callab
 def _served_path(spec: Any) -> Path | None:
     """Programs also ask whether a module is there without loading it. That starts no build."""
     if _LIBRARY not in vars(spec):
-        group = FLASHINFER.group_of(spec.name)
-        if not any(os.path.isdir(os.path.join(prefix, "entries", group)) for prefix in searched_prefixes()):
+        if not _may_be_recorded(spec.name):
             return None
         found = wanted if isinstance(wanted := _describe(spec), Miss) else FLASHINFER.served(wanted)
         vars(spec)[_LIBRARY] = None if isinstance(found, Miss) else Path(found)

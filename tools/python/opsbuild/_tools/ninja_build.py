@@ -25,6 +25,7 @@ from opsbuild._tools.ninja_file import Step, read_steps
 
 # The command's lookups.json, less the searches that repeat others, with the keys that `NinjaBuild.inputs_file` adds.
 _INPUTS_FILE = "inputs.json"
+_TOOLKIT_FOLDERS = ("include", "include/cccl", "lib64", "lib64/stubs")
 _NOT_IN_KEY = ("depfile", "output", "threads", "host_compiler", *GPU_ARCHS)
 
 
@@ -79,7 +80,7 @@ class NinjaBuild:
 
     def __init__(self, text: str, folder: str, cuda_home: str) -> None:
         self.folder = folder
-        self._toolkit = [os.path.normpath(f"{cuda_home}/{name}") for name in ("include", "lib64", "lib64/stubs")]
+        self._toolkit = [os.path.normpath(f"{cuda_home}/{name}") for name in _TOOLKIT_FOLDERS]
         read: dict[str, _ReadStep] = {}
         for step in read_steps(text):
             read[step.output] = self._read(step, read)
@@ -126,6 +127,12 @@ class NinjaBuild:
     def _paths(self) -> tuple[list[str], list[str]]:
         """Builds of one key name as many folders and files, and those in the same position stand for each other."""
         return [f for each in self._steps for f in each.folders], [f for each in self._steps for f in each.files]
+
+    @property
+    def variant(self) -> str:
+        """It stays the same when a header is edited. One job may need builds that have one key and other variants."""
+        folders, files = self._paths()
+        return _digest([folder for folder in folders if folder not in self._toolkit], files, self._compilers())[:16]
 
     def _in_variables(self, *names: str) -> list[str]:
         return lookups.folders_in_variables(self.folder, *names)

@@ -181,6 +181,7 @@ class NinjaTool(Tool):
         ties = Ties(built.needs_python, built.needs_torch, built.cpu_features)
         needed = " ".join(library for library in built.needed if "/" not in library)
         notes = {"library": name, "needed": needed, "cpu_flags": " ".join(run.facts.cpu_flags)}
+        notes["variant"] = wanted.build.variant
         self.record(self.group_of(wanted.name), wanted.build.key, files, ties, notes)
         found = self.served(wanted)
         if isinstance(found, str):
