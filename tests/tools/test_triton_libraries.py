@@ -103,7 +103,7 @@ def test_a_damaged_entry_is_compiled_as_usual_and_tritons_cache_then_needs_no_co
 
 
 def test_a_release_without_the_seam_is_left_alone(node, driver):
-    env = edited_triton(node, f"{NVIDIA}/driver.py", lambda text: text.replace("library_dirs", "folders"))
+    env = edited_triton(node, f"{NVIDIA}/driver.py", lambda text: text.replace("library_dirs()", "folders()"))
     node.job(*LOAD, env={**driver, **env}).succeeded("neither records nor serves")
 
 
