@@ -1,10 +1,14 @@
 """torch.compile on the CPU, recorded once and then served with the compilers hidden."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
+from random import Random
 
 import pytest
+
+from opsbuild._tools.inductor_folders import pickle_for_this_machine, pickle_without_folders
 
 SECRET, FOLDER = "zq7secret", "zq7folder"
 JOB = Path(__file__).with_name("compiled_job.py")
@@ -78,8 +82,56 @@ def test_edited_code_is_compiled_as_it_would_have_been(node, recorded):
     assert (unaided["numbers"], unaided["generated"]) == (result.json["numbers"], 0)
 
 
+@pytest.mark.slow
 def test_a_miss_with_no_compiler_is_one_error(node):
     assert_one_error(node.on_node(JOB, "small", env={"SCALE": "3"}), "this machine has no compiler", RECORD_IT)
+
+
+@pytest.mark.slow
+def test_a_program_still_catches_inductors_own_error(node):
+    probe = """from torch._inductor import codecache, exc
+try:
+    codecache.CppCodeCache.load("")
+except exc.InvalidCxxCompiler as error:
+    print(error)"""
+    assert RECORD_IT in node.on_node("-c", probe).succeeded().stdout
+
+
+@pytest.mark.slow
+def test_another_thread_count_is_compiled_once_and_then_found_in_inductors_own_cache(node, recorded):
+    node.job(JOB, "threads=3", "train", env=recorded.warm).succeeded("just in time", "OMP_NUM_THREADS=3")
+    assert node.job(JOB, "threads=3", "train", env=recorded.warm).succeeded().json["hits"]["autograd"] == 1
+
+
+@pytest.mark.slow
+def test_a_pack_is_served(node, recorded):
+    node.run("pack", "-o", node.folder / "packs").succeeded()
+    (pack,) = (node.folder / "packs").glob("*.whl")
+    environment = node.torch_only_environment()
+    shutil.unpack_archive(pack, *environment.glob("lib/*/site-packages"), "zip")
+    served = node.on_node(JOB, *STEPS, env={"OPSBUILD_PREFIX": None}, python=environment / "bin/python")
+    assert served.succeeded().json == {"numbers": recorded.numbers, **ALL_SERVED}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_pickle_changes_only_in_its_folders(seed, monkeypatch, tmp_path):
+    def value(random, cache, depth=0):
+        kind = random.randrange(6 if depth < 4 else 4) if depth else 4
+        if kind < 4:
+            filler = random.choice(["", "X", "é\0", "\udc80"]) * random.choice([1, 300, 70_000])
+            return [f"{filler}{cache}/a {cache}/b", filler, random.randbytes(random.randrange(300)), random.random()][
+                kind
+            ]
+        items = [value(random, cache, depth + 1) for _ in range(random.randrange(1, 5))]
+        return [*items, items[0]] if kind == 4 else dict(enumerate(items))
+
+    builders, nodes = tmp_path / FOLDER, tmp_path / ("n" * (1 + 10 * seed))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(builders))
+    stored = pickle_without_folders(pickle.dumps(value(Random(seed), builders)))
+    assert FOLDER.encode() not in stored
+    assert pickle_without_folders(pickle.dumps([value(Random(seed), builders), f"{Path.cwd()}/data"])) is None
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(nodes))
+    assert pickle.loads(pickle_for_this_machine(stored)) == value(Random(seed), nodes)
 
 
 def test_another_flag_is_an_error_under_no_jit_even_where_dynamo_hides_errors(node):
@@ -95,6 +147,7 @@ def test_another_thread_count_is_served_serial_code_and_told_what_to_record(node
     assert ", in train\n" in result.stderr
 
 
+@pytest.mark.slow
 def test_an_unfit_cpu_is_told_which_level_to_record(node):
     for record in (node.prefix / "entries").glob("*/*/*/entry.json"):
         content = json.loads(record.read_text())

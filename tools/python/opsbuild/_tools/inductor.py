@@ -223,6 +223,12 @@ def _graph_entries(key: str) -> Iterator[Entry]:
                 yield found
 
 
+def _lacks_a_pass(graph: Any) -> bool:
+    """Such a graph of AOTAutograd's would fail to load, and hide one in Inductor's own cache."""
+    passes = filter(None, (getattr(graph, name, None) for name in ("compiled_fw", "compiled_bw")))
+    return not all(any(_graph_entries(each.fx_graph_cache_info[0])) for each in passes)
+
+
 def _add_graph(key: str, guards: str | None, content: bytes, ties: Ties, notes: dict[str, str]) -> None:
     stored = folders.pickle_without_folders(content)
     if stored is None:
@@ -289,6 +295,8 @@ def _patch_graphs(codecache: ModuleType) -> None:
                 try:
                     graph = pickle.loads(content)
                 except Exception:  # as for its own cache: it may name a class that this program lacks
+                    continue
+                if _lacks_a_pass(graph):
                     continue
                 if _state.is_loading_graph and entry.notes:
                     _state.target = _Target(entry.notes["vectors"], entry.notes["features"])

@@ -87,14 +87,18 @@ def _finds_compiler(_setting: str) -> bool:
 @contextlib.contextmanager
 def compiling(miss: Miss) -> Iterator[None]:
     from torch._dynamo import config
+    from torch._inductor.exc import InvalidCxxCompiler
 
     try:
         with TOOL.compiling(_explained(miss), has_compiler()):
             yield
-    except OpUnavailable:
+    except OpUnavailable as error:
         if is_on("OPSBUILD_NO_JIT"):
             config.suppress_errors = False  # the job would otherwise go on uncompiled
-        raise
+            raise
+        # A program that tests for a compiler by catching Inductor's own error must still catch this one.
+        both = type("OpUnavailable", (OpUnavailable, InvalidCxxCompiler), {"__reduce__": error.__reduce__})
+        raise both(*error.__reduce__()[1]) from None
 
 
 @contextlib.contextmanager
