@@ -7,6 +7,7 @@
 #include "build/private_parts.hpp"
 #include "diagnose/load.hpp"
 #include "machine/compiler.hpp"
+#include "machine/torch.hpp"
 #include "prefix/variants.hpp"
 #include "support/dependencies.hpp"
 #include "support/version.hpp"
@@ -124,6 +125,8 @@ void Stager::stage(Candidate& candidate) {
       {kInputsFile, inputs_text(inputs)},
       {kLookupsFile,
        lookups_text(completed_lookups(candidate.inputs.lookups, plan, candidate.inputs.own, machine_.variables))}};
+  // A stable op is tied to no one torch.
+  if (plan.abi != Abi::stable) files[plan.library] = with_torch_note(files[plan.library], note_of(machine_.torch));
   if (!op.check.empty()) files[kCheckCopy] = read_file(op.check);
   if (!op.on_load.empty()) files[kOnLoadCopy] = read_file(op.on_load);
   files.insert(op.attachments.begin(), op.attachments.end());

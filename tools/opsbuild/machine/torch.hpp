@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/machine.hpp"
+#include "support/torch_note.hpp"
 
 namespace opsbuild {
 
@@ -13,5 +14,10 @@ Torch read_libtorch(const fs::path& root);
 
 // Where torch keeps the library `name`; empty if it has none.
 fs::path torch_library(const Torch& torch, const std::string& name);
+
+// What a library that is built against this torch says of it.
+inline TorchNote note_of(const Torch& torch) {
+  return {.version = torch.version, .build_id = torch.build_id, .cuda = torch.cuda, .cxx11_abi = torch.cxx11_abi};
+}
 
 }  // namespace opsbuild

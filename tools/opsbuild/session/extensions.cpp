@@ -6,6 +6,7 @@
 #include "build/staging.hpp"
 #include "experiment/failed_step.hpp"
 #include "machine/compiler.hpp"
+#include "machine/torch.hpp"
 #include "model/gpu_code.hpp"
 #include "session/project_build.hpp"
 
@@ -73,6 +74,13 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
   }
   build.note_repairs();
   return answer;
+}
+
+void add_torch_note(const protocol::AddTorchNote& request, Worker& worker) {
+  const fs::path library = resolved(request.library);
+  const fs::perms mode = fs::status(library).permissions();
+  replace_file(library, with_torch_note(read_file(library), note_of(worker.machine().torch)));
+  fs::permissions(library, mode);
 }
 
 Problem explain_link(const protocol::ExplainLink& request, Worker& worker) {

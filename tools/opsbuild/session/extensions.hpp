@@ -13,4 +13,6 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
 // Runs a link that has failed once more, and says why it fails.
 Problem explain_link(const protocol::ExplainLink& request, Worker& worker);
 
+void add_torch_note(const protocol::AddTorchNote& request, Worker& worker);
+
 }  // namespace opsbuild

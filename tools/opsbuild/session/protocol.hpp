@@ -194,6 +194,12 @@ struct ExplainCompile {
 };
 OPSBUILD_MESSAGE(ExplainCompile, command, package, release)
 
+// Writes the caller's torch into a library that the project has just linked. It has no answer.
+struct AddTorchNote {
+  std::string library;
+};
+OPSBUILD_MESSAGE(AddTorchNote, library)
+
 // It has no answer but events.
 struct TestLibraries {
   Variables libraries;  // by their extensions' names

@@ -9,6 +9,7 @@
 #include "inputs/link_inputs.hpp"
 #include "invocation/meaning.hpp"
 #include "machine/compiler.hpp"
+#include "machine/torch.hpp"
 #include "prefix/sharing.hpp"
 #include "session/project_build.hpp"
 
@@ -87,13 +88,15 @@ class ToolLink {
                "write that header's name out in the test", ""}};
     }
     const fs::path made = in_work_.at(library_.later_steps.back().output);
-    write_file(fs::path(library_.place) / "library", without_folders(without_process_ids(read_file(made))));
-    write_file(fs::path(library_.place) / kLookupsFile, lookups_text(completed_searches()));
-
     const Machine& machine = place_.machine;
     protocol::BuiltLibrary built{.needs_python = has_read_from({machine.python.include_dir}),
                                  .needs_torch = has_read_from(machine.torch.include_dirs),
                                  .needed = try_read_elf(made, Symbols::skip).value_or(Elf()).needed};
+    std::string library = without_folders(without_process_ids(read_file(made)));
+    if (built.needs_torch) library = with_torch_note(std::move(library), note_of(machine.torch));
+    write_file(fs::path(library_.place) / "library", library);
+    write_file(fs::path(library_.place) / kLookupsFile, lookups_text(completed_searches()));
+
     std::set<Strings> levels;
     for (const Compile& compile : commands_.compiles) levels.insert(instruction_set_flags(compile.command));
     for (const Strings& flags : levels) {

@@ -29,6 +29,7 @@ Json answer_to(const Json& message, Worker& worker) {
   if (kind == "BuildCall") return build_call(request, worker);
   if (kind == "ExplainCompile") throw Error(explain_compile(request, worker));
   if (kind == "ReadCpuFeatures") return read_cpu_features(request, worker);
+  if (kind == "AddTorchNote") add_torch_note(request, worker);
   if (kind == "TestLibraries") test_libraries(request, worker);
   if (kind == "PublishEntry") publish_tools_files(request, worker);
   if (kind == "MakeDriverStub") make_driver_stub(request, worker.machine());

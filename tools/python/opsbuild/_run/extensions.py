@@ -225,11 +225,20 @@ class _Takeover:
                     if extension.link:
                         with mock.patch.multiple(self, _is_noting=False, _is_linking=True):
                             extension.link()
+                        self._add_torch_note(library)
                         extension.is_linked = True
                         self._run.note("linked", extension.definition.name)
                     extension.library = library
                 finally:
                     extension.link = None
+
+    def _add_torch_note(self, library: str) -> None:
+        try:
+            if os.path.isfile(library):
+                self._run.ask(protocol.AddTorchNote(library))
+        except Declined as declined:
+            cause = f"{os.path.basename(library)} does not say which torch it is for: {declined.problem.reason}"
+            self._run.warn(cause, declined.problem.fix)
 
     def _test_loading(self) -> None:
         built = {each.definition.name: each.library for each in self._extensions if os.path.isfile(each.library)}

@@ -125,6 +125,10 @@ class ExplainCompile(NamedTuple):
     release: str
 
 
+class AddTorchNote(NamedTuple):
+    library: str
+
+
 class TestLibraries(NamedTuple):
     libraries: dict[str, str]
 
