@@ -58,7 +58,8 @@ std::unique_ptr<Session> open_session(const Options& options, const Platform& pl
   request.build_dir = chosen_build_dir(options);
   return std::make_unique<Session>(
       SessionSetup{builds, request, chosen_build_options(options, request), chosen_prefix(options, platform),
-                   !options.prefix.empty(), options.dry_run},
+                   !options.prefix.empty(), options.dry_run,
+                   options.wheels.empty() ? variable("OPSBUILD_WHEELS") : options.wheels},
       platform);
 }
 

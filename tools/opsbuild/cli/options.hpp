@@ -31,7 +31,10 @@ struct Options {
   std::string launcher;
   std::string build_dir;
   std::string output;
-  std::string format;  // pack
+  std::string format;         // pack
+  std::string wheels;         // --wheels; without it, a session takes OPSBUILD_WHEELS
+  Strings requirement_files;  // wheel
+  Strings pythons;            // wheel
   std::optional<double> older_than_days;
   bool no_check = false;
   bool strict = false;

@@ -19,6 +19,8 @@ struct SessionSetup {
   NamedPrefix prefix;
   bool is_prefix_named = false;  // otherwise another Python's calls go into its own default prefix
   bool is_dry = false;
+  std::string wheels = {};   // a folder or a URL, whose fitting wheels are offered to the command's pip or uv
+  bool adds_wheels = false;  // the command is that of `opsbuild wheel`
 };
 
 class Session {
