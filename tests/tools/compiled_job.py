@@ -33,8 +33,8 @@ def small():
 
 
 def shapes():
-    """Two graphs with one key, which only their guards tell apart."""
-    pad = torch.compile(lambda x: (x[:20] + 1).sin(), dynamic=True)
+    """Two graphs with one key, which only their guards tell apart. Each holds a constant tensor."""
+    pad = torch.compile(lambda x: (x[:20, None] + torch.tensor(range(12))).sin(), dynamic=True)
     return fingerprint(pad(torch.randn(10)), pad(torch.randn(50)))
 
 
