@@ -26,6 +26,7 @@ class CommandLine {
     add_build();
     add_run();
     add_report();
+    add_doctor();
 
     CLI::App& verify =
         add("verify", "Check checksums, load each op, and run its check on the CPU and each GPU", run_verify);
@@ -126,6 +127,7 @@ class CommandLine {
              {"build", "opsbuild build --manifest ops.toml --arch \"8.0;9.0\""},
              {"run", "opsbuild run --arch 9.0 -- pip install ."},
              {"report", "opsbuild report --strict fused_adam"},
+             {"doctor", "opsbuild doctor --arch \"8.0;9.0\""},
              {"verify", "opsbuild verify fused_adam"},
              {"inspect", "opsbuild inspect build/lib/my_package/_C.so"},
              {"capture", "opsbuild capture -o ops.toml -- python train.py"},
@@ -271,6 +273,15 @@ class CommandLine {
              "Where a build has noted its tests of the tools [~/.cache/opsbuild]");
     add_no_diagnose(report);
     add_output(report, "Exit 1 unless every op that applies is ready");
+  }
+
+  void add_doctor() {
+    CLI::App& doctor = add("doctor", "Say which installed packages cannot work with this torch and GPU", run_doctor);
+    add_words(doctor, "PACKAGE", options_.ops, "Packages to judge [all that use torch or CUDA, and the prefix]");
+    add_prefix(doctor);
+    doctor.remove_option(doctor.get_option("--torch"));
+    add_text(doctor, "--arch", "LIST", options_.arch, "The GPUs to judge for [the visible ones]");
+    doctor.add_flag("--json", options_.json, "Print JSON");
   }
 
   CLI::App app_{"Builds PyTorch's C++/CUDA ops ahead of time, so that no job compiles.", "opsbuild"};

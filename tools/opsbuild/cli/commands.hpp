@@ -7,6 +7,7 @@ namespace opsbuild {
 
 Exit run_build(const Options& options);
 Exit run_report(const Options& options);
+Exit run_doctor(const Options& options);
 Exit run_verify(const Options& options);
 Exit run_inspect(const Options& options);
 Exit run_capture(const Options& options);

@@ -113,6 +113,10 @@ Strings full_names(const Options& options, const Source& source) {
   return names;
 }
 
+std::string python_option(const Options& options) {
+  return options.torch.python.empty() ? "" : " --python " + shell_quote(options.torch.python);
+}
+
 NamedPrefix chosen_prefix(const Options& options, const Platform& platform) {
   const Paths searched = searched_prefixes(platform);
   const fs::path usual = searched.empty() ? fs::path() : searched.front();
@@ -130,7 +134,7 @@ NamedPrefix chosen_prefix(const Options& options, const Platform& platform) {
   }
   std::string pasted;
   if (root != usual) pasted += " --prefix " + shell_quote(root.string());
-  if (!options.torch.python.empty()) pasted += " --python " + shell_quote(options.torch.python);
+  pasted += python_option(options);
   if (!options.torch.libtorch.empty()) pasted += " --torch " + shell_quote(options.torch.libtorch);
   return {Prefix(root), pasted};
 }

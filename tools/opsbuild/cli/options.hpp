@@ -65,6 +65,9 @@ std::unique_ptr<Source> chosen_source(const Options& options);
 Strings typed_names(const Options& options);
 Strings full_names(const Options& options, const Source& source);
 
+// " --python EXE" for a command in a hint, or nothing if no Python was named.
+std::string python_option(const Options& options);
+
 // Its root is empty when none was named and there is no Python to hold the default one.
 NamedPrefix chosen_prefix(const Options& options, const Platform& platform);
 // The same, but throws where there is none.

@@ -2,6 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/report_output.hpp"
+#include "pipeline/checkup.hpp"
 #include "support/console.hpp"
 
 namespace opsbuild {
@@ -48,8 +49,8 @@ Exit run_report(const Options& options) {
   }
   // Whoever names a prefix or a source expects ops there, whatever else is installed.
   const bool names_a_prefix = !options.prefix.empty() || !variable("OPSBUILD_PREFIX").empty();
-  if (!report.has_ops() && resolution.catalog.is_default && !names_a_prefix)
-    report.packages = find_built_packages(platform);
+  report.counts_built_packages = !report.has_ops() && resolution.catalog.is_default && !names_a_prefix;
+  if (request.ops.empty()) report.packages = packages_to_report(platform, resolution.host, python_option(options));
   show_report(report, options);
   if (!options.strict) return Exit::good;
   if (resolution.source_problem) throw Error(*resolution.source_problem);
@@ -70,8 +71,8 @@ Exit run_report(const Options& options) {
   for (const GroupRow& group : report.groups) {
     if (!group.is_incidental && group.status != Status::ready) not_ready.push_back(group.name);
   }
-  for (const BuiltPackage& package : report.packages) {
-    if (package.problem) not_ready.push_back(package.name);
+  for (const PackageVerdict& verdict : report.packages) {
+    if (verdict.problem && report.counts(verdict)) not_ready.push_back(verdict.package.name);
   }
   if (not_ready.empty()) return Exit::good;
   print_error({fmt::format("{} {} not ready", name_list(not_ready), not_ready.size() == 1 ? "is" : "are"),

@@ -11,10 +11,6 @@
 namespace opsbuild {
 namespace {
 
-bool uses_old_string(const std::string& symbol) {
-  return has_text(demangle(symbol), "std::string") || has_text(demangle(symbol), "std::basic_string");
-}
-
 bool shows_other_string_abi(const std::string& symbol, const Linkage& linkage, const Torch& torch) {
   if (!linkage.other_spelling.contains(symbol)) return false;
   const std::string& theirs = linkage.other_spelling.at(symbol);
@@ -138,6 +134,10 @@ bool is_torch_cxx_symbol(const std::string& symbol) {
   if (name > 6) return false;
   const auto in_namespace = [&](const char* space) { return symbol.compare(name, std::strlen(space), space) == 0; };
   return std::ranges::any_of(std::array{"3c10", "2at", "5torch", "6caffe2"}, in_namespace);
+}
+
+bool uses_old_string(const std::string& symbol) {
+  return has_text(demangle(symbol), "std::string") || has_text(demangle(symbol), "std::basic_string");
 }
 
 bool is_python_symbol(const std::string& symbol) {

@@ -24,6 +24,8 @@ Guess explain_load_failure(const LoadFailure& failure, const Platform& platform)
 // The symbol belongs to libtorch's C++ interface, which changes with every release.
 bool is_torch_cxx_symbol(const std::string& symbol);
 bool is_python_symbol(const std::string& symbol);
+// It names the std::string of _GLIBCXX_USE_CXX11_ABI=0.
+bool uses_old_string(const std::string& symbol);
 
 // The names of the Python modules that the library defines.
 Strings python_modules(const Elf& elf);

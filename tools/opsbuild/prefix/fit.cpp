@@ -62,45 +62,6 @@ std::optional<Problem> system_misfit(const Needs& needs, const Host& host, const
   return std::nullopt;
 }
 
-std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
-  if ((needs.cuda.empty() && needs.gpu_archs.empty()) || host.gpus.empty()) return std::nullopt;
-  const unsigned major = Version(needs.cuda).first();
-  if (Version(host.driver_cuda).first() < major) {
-    static const std::map<unsigned, std::string> kFirstDriver = {{11, "450"}, {12, "525"}, {13, "580"}};
-    return Problem{fmt::format("it needs a driver for CUDA {}, but this one supports CUDA {}", major, host.driver_cuda),
-                   fmt::format("update the NVIDIA driver to {}, or install a torch built with CUDA {}",
-                               kFirstDriver.contains(major) ? kFirstDriver.at(major) + " or later" : "a newer one",
-                               Version(host.driver_cuda).first()),
-                   Kind::driver_too_old};
-  }
-  if (needs.gpu_archs.empty()) return std::nullopt;  // it only calls CUDA's libraries
-  const Archs archs = read_archs(needs.gpu_archs);
-  std::vector<int> uncovered = usable_gpus(host);
-  std::erase_if(uncovered, [&](int gpu) { return has_cubin(needs, gpu, host); });
-  Archs covering;
-  for (const Arch& arch : archs) covering.push_back({arch.number, arch.suffix});
-  for (const int gpu : uncovered) covering.push_back({gpu, ""});
-  const std::string fix =
-      fmt::format("add this GPU with `{} --arch \"{}\"`", rebuild, join(arch_texts(normalized(covering)), ";"));
-  for (size_t index = 0; index < host.gpus.size(); ++index) {
-    const int gpu = host.gpus[index];
-    if (!has_item(uncovered, gpu)) continue;
-    const std::string which = fmt::format("GPU {} (compute capability {})", index, Arch{gpu, ""}.capability());
-    if (std::ranges::none_of(archs, [&](const Arch& arch) {
-          return arch.ptx_runs_on(gpu) || arch.cubin_runs_on(gpu, host.torch_cuda);
-        })) {
-      return Problem{fmt::format("it has no code for {}; it was built for {}", which, join_prose(needs.gpu_archs)), fix,
-                     Kind::arch_not_built};
-    }
-    if (older(host.driver_cuda, needs.cuda)) {
-      return Problem{fmt::format("it has only PTX for {}, from CUDA {}, and the driver reads PTX up to CUDA {}", which,
-                                 needs.cuda, host.driver_cuda),
-                     fix, Kind::ptx_too_new};
-    }
-  }
-  return std::nullopt;
-}
-
 // DeepSpeed's kernels do nothing at all, and say nothing, for a type that they were built without.
 std::optional<Problem> bf16_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
   const std::vector<int> gpus = usable_gpus(host);
@@ -160,6 +121,45 @@ std::vector<int> usable_gpus(const Host& host) {
   std::erase_if(gpus,
                 [&](int gpu) { return !is_usable_gpu(gpu, host.gpus, read_archs(host.torch_archs), host.torch_cuda); });
   return gpus;
+}
+
+std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const std::string& rebuild) {
+  if ((needs.cuda.empty() && needs.gpu_archs.empty()) || host.gpus.empty()) return std::nullopt;
+  const unsigned major = Version(needs.cuda).first();
+  if (Version(host.driver_cuda).first() < major) {
+    static const std::map<unsigned, std::string> kFirstDriver = {{11, "450"}, {12, "525"}, {13, "580"}};
+    return Problem{fmt::format("it needs a driver for CUDA {}, but this one supports CUDA {}", major, host.driver_cuda),
+                   fmt::format("update the NVIDIA driver to {}, or install a torch built with CUDA {}",
+                               kFirstDriver.contains(major) ? kFirstDriver.at(major) + " or later" : "a newer one",
+                               Version(host.driver_cuda).first()),
+                   Kind::driver_too_old};
+  }
+  if (needs.gpu_archs.empty()) return std::nullopt;  // it only calls CUDA's libraries
+  const Archs archs = read_archs(needs.gpu_archs);
+  std::vector<int> uncovered = usable_gpus(host);
+  std::erase_if(uncovered, [&](int gpu) { return has_cubin(needs, gpu, host); });
+  Archs covering;
+  for (const Arch& arch : archs) covering.push_back({arch.number, arch.suffix});
+  for (const int gpu : uncovered) covering.push_back({gpu, ""});
+  const std::string fix =
+      fmt::format("add this GPU with `{} --arch \"{}\"`", rebuild, join(arch_texts(normalized(covering)), ";"));
+  for (size_t index = 0; index < host.gpus.size(); ++index) {
+    const int gpu = host.gpus[index];
+    if (!has_item(uncovered, gpu)) continue;
+    const std::string which = fmt::format("GPU {} (compute capability {})", index, Arch{gpu, ""}.capability());
+    if (std::ranges::none_of(archs, [&](const Arch& arch) {
+          return arch.ptx_runs_on(gpu) || arch.cubin_runs_on(gpu, host.torch_cuda);
+        })) {
+      return Problem{fmt::format("it has no code for {}; it was built for {}", which, join_prose(needs.gpu_archs)), fix,
+                     Kind::arch_not_built};
+    }
+    if (older(host.driver_cuda, needs.cuda)) {
+      return Problem{fmt::format("it has only PTX for {}, from CUDA {}, and the driver reads PTX up to CUDA {}", which,
+                                 needs.cuda, host.driver_cuda),
+                     fix, Kind::ptx_too_new};
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Problem> version_misfit(const SymbolVersions& needed, const SymbolVersions& defined,

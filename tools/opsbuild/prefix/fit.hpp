@@ -43,6 +43,9 @@ std::optional<Problem> misfit(const Needs& needs, const Host& host, const std::s
 std::optional<Problem> version_misfit(const SymbolVersions& needed, const SymbolVersions& defined,
                                       const std::string& rebuild);
 
+// The part of that rule which looks at the driver and the GPUs.
+std::optional<Problem> gpu_misfit(const Needs& needs, const Host& host, const std::string& rebuild);
+
 // The part of that rule which holds for a substitute too.
 std::optional<Problem> deepspeed_misfit(const Needs& needs, const Host& host, const std::string& rebuild);
 

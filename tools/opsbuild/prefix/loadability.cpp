@@ -47,6 +47,22 @@ std::optional<Problem> lacking_sanitizer(const Strings& dependencies) {
       Kind::sanitizer};
 }
 
+Problem missing_library_problem(const std::string& name, const Torch& torch) {
+  const std::string how =
+      name.starts_with("libcurand.") ? fmt::format(" with `{}`", toolkit_install_command("curand", torch.cuda)) : "";
+  return {fmt::format("it needs {}, which is not on the library path", name),
+          fmt::format("install that library{}, or add its folder to LD_LIBRARY_PATH", how), Kind::runtime_lib_missing};
+}
+
+std::optional<Problem> refused_stack(const Elf& elf, const Platform& platform, const std::string& rebuild) {
+  if (!elf.wants_executable_stack || older(platform.runtimes.glibc, "2.41") ||
+      has_text(variable("GLIBC_TUNABLES"), "rtld.execstack=2")) {
+    return std::nullopt;
+  }
+  return Problem{"it needs an executable stack, which this system refuses",
+                 fmt::format("build it again with `{}`", rebuild), Kind::executable_stack};
+}
+
 std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Platform& platform,
                                       const std::string& rebuild) {
   if (is_noexec(library)) return noexec_problem(library);
@@ -58,14 +74,7 @@ std::optional<Problem> why_unloadable(const fs::path& library, const Strings& bo
   SymbolVersions versions = platform.runtimes.versions;
   std::set<std::string> missing(borrowed.begin(), borrowed.end());
   for (const Dependency& found : libraries) {
-    if (found.file.empty()) {
-      const std::string how = found.name.starts_with("libcurand.")
-                                  ? fmt::format(" with `{}`", toolkit_install_command("curand", platform.torch.cuda))
-                                  : "";
-      return Problem{fmt::format("it needs {}, which is not on the library path", found.name),
-                     fmt::format("install that library{}, or add its folder to LD_LIBRARY_PATH", how),
-                     Kind::runtime_lib_missing};
-    }
+    if (found.file.empty()) return missing_library_problem(found.name, platform.torch);
     if (found.elf.family.empty()) {
       return Problem{fmt::format("it needs {}, and {} is damaged or no library", found.name, found.file.string()),
                      "install that library again", Kind::truncated_library};
@@ -77,11 +86,7 @@ std::optional<Problem> why_unloadable(const fs::path& library, const Strings& bo
   libraries.insert(libraries.begin(), {"", library, try_read_elf(library, Symbols::skip).value_or(Elf())});
   for (const Dependency& found : libraries) {
     if (std::optional<Problem> problem = version_misfit(found.elf.needed_versions, versions, rebuild)) return problem;
-    if (found.elf.wants_executable_stack && !older(platform.runtimes.glibc, "2.41") &&
-        !has_text(variable("GLIBC_TUNABLES"), "rtld.execstack=2")) {
-      return Problem{"it needs an executable stack, which this system refuses",
-                     fmt::format("build it again with `{}`", rebuild), Kind::executable_stack};
-    }
+    if (std::optional<Problem> problem = refused_stack(found.elf, platform, rebuild)) return problem;
   }
   // With this torch, a symbol may come from a library that torch loads.
   for (const auto& [name, file] : missing.empty() ? std::map<std::string, fs::path>() : platform.runtimes.libraries) {

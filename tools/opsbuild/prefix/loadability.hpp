@@ -10,6 +10,10 @@ namespace opsbuild {
 std::optional<Problem> why_unloadable(const fs::path& library, const Strings& borrowed, const Platform& platform,
                                       const std::string& rebuild);
 
+// Two parts of that rule: a dependency is not found, and glibc gives no executable stack to a library that it opens.
+Problem missing_library_problem(const std::string& name, const Torch& torch);
+std::optional<Problem> refused_stack(const Elf& elf, const Platform& platform, const std::string& rebuild);
+
 // The dynamic loader reads $ORIGIN, $LIB and $PLATFORM in a path as variables, with no way to escape them.
 std::optional<Problem> has_loader_variable(const fs::path& path);
 

@@ -107,8 +107,8 @@ std::string report_json(const Report& report) {
                  {"ops", Object::array()}};
   for (const Row& row : report.rows) json["ops"].push_back(row_json(row));
   for (const GroupRow& group : report.groups) json["groups"].push_back(group_json(group));
-  for (const BuiltPackage& package : report.packages)
-    json["packages"].push_back(with_problem<Object>({{"name", package.name}}, package.problem));
+  for (const PackageVerdict& verdict : report.packages)
+    json["packages"].push_back(with_problem<Object>({{"name", verdict.package.name}}, verdict.problem));
   return json.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";
 }
 

@@ -104,11 +104,6 @@ class TextReport {
       text_ += join(names, ", ") + ": " + spelled_out(problem);
   }
 
-  static std::string spelled_out(const Problem& problem) {
-    return fmt::format("{}\n  hint: {}\n{}", problem.cause, problem.fix,
-                       problem.kind == Kind::other ? "" : "  kind: " + kind_reference(problem.kind) + "\n");
-  }
-
   bool is_machine_problem(const Problem& problem) const {
     return problem == machine_.torch.problem || problem == machine_.compiler.problem ||
            problem == report_.cuda_problem || problem == machine_.ninja.problem;
@@ -143,8 +138,8 @@ class TextReport {
     line("torch version", torch.version, torch.problem);
     line("torch cuda version", torch.cuda);
     line("torch hip version", torch.hip);
-    for (const BuiltPackage& package : report_.packages)
-      line("package " + package.name, "built from source, and fits this torch", package.problem);
+    for (const PackageVerdict& verdict : report_.packages)
+      line("package " + verdict.package.name, "built from source, and fits this torch", verdict.problem);
     line("deepspeed install path", python_list(deepspeed.root));
     line("deepspeed info",
          has_deepspeed ? join({deepspeed.version, deepspeed.git_hash, deepspeed.git_branch}, ", ") : "",
@@ -193,6 +188,11 @@ class TextReport {
 };
 
 }  // namespace
+
+std::string spelled_out(const Problem& problem) {
+  return fmt::format("{}\n  hint: {}\n{}", problem.cause, problem.fix,
+                     problem.kind == Kind::other ? "" : "  kind: " + kind_reference(problem.kind) + "\n");
+}
 
 std::string report_text(const Report& report, Colours colours) {
   return TextReport(report, colours).write();

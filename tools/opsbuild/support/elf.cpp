@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 
+#include "support/symbol_table.hpp"
 #include "support/version.hpp"
 
 namespace opsbuild {
@@ -84,6 +85,16 @@ class ElfReader {
 
   // After `read`: where in the file the entry of each of `Elf::defined` lies.
   const std::vector<size_t>& definition_offsets() const { return definition_offsets_; }
+
+  // After `read`.
+  SymbolTable symbol_table() const {
+    const auto optional_table = [&](int64_t kind) { return tags_.contains(kind) ? table(kind) : std::string_view(); };
+    SymbolTable found{optional_table(DT_SYMTAB), strings_, optional_table(DT_GNU_HASH), optional_table(DT_HASH)};
+    // GNU's table leaves the undefined symbols out, and they come before those that it has.
+    const uint64_t first_hashed = found.gnu_hash.empty() ? 0 : read_at<uint32_t>(found.gnu_hash, 4);
+    found.count = first_hashed > 1 ? first_hashed : std::max(count_hashed_symbols(), count_relocated_symbols());
+    return found;
+  }
 
  private:
   void read_segments(const Elf64_Ehdr& header) {
@@ -229,6 +240,12 @@ class ElfReader {
 
 Elf parse_elf(std::string_view bytes, Symbols symbols) {
   return ElfReader(bytes).read(symbols);
+}
+
+SymbolTable symbol_table_in(std::string_view library) {
+  ElfReader reader(library);
+  reader.read(Symbols::skip);
+  return reader.symbol_table();
 }
 
 Elf read_elf(const fs::path& file, Symbols symbols) {

@@ -49,7 +49,7 @@ std::optional<GpuImage> image_of(const ImageHeader& header) {
   return GpuImage{kForms.at(header.kind), static_cast<int>(header.architecture), suffix};
 }
 
-// Call `read` once.
+// Call `read` or `has_code`, once.
 class FatbinReader {
  public:
   // Copies bytes that lie inside the file.
@@ -73,6 +73,11 @@ class FatbinReader {
       }
     }
     return fatbins;
+  }
+
+  bool has_code() {
+    read_sections();
+    return std::ranges::any_of(sections_, [](const auto& section) { return section.first.ends_with("fatbin"); });
   }
 
  private:
@@ -190,6 +195,15 @@ class FatbinReader {
 Fatbins parse_fatbins(std::string_view bytes) {
   const auto copy = [&](uint64_t offset, uint64_t count, void* to) { std::memcpy(to, bytes.data() + offset, count); };
   return FatbinReader(bytes.size(), copy).read();
+}
+
+bool has_gpu_code(std::string_view bytes) {
+  const auto copy = [&](uint64_t offset, uint64_t count, void* to) { std::memcpy(to, bytes.data() + offset, count); };
+  try {
+    return FatbinReader(bytes.size(), copy).has_code();
+  } catch (const ElfError&) {
+    return false;
+  }
 }
 
 // The file is not mapped, because each header that is touched would then bring the pages around it into the process.

@@ -42,6 +42,9 @@ using Fatbins = std::vector<Fatbin>;
 Fatbins parse_fatbins(std::string_view bytes);
 Fatbins read_fatbins(const fs::path& file);
 
+// It reads only the table of sections. False if that is damaged.
+bool has_gpu_code(std::string_view bytes);
+
 // Empty, too, when the file cannot be read or is damaged.
 Fatbins try_read_fatbins(const fs::path& file);
 
