@@ -107,7 +107,7 @@ def test_a_call_gets_an_older_build_only_if_it_has_all_that_builds_files(quick):
     quick.write("v.h", "#define VALUE 1")
     assert served(quick, ["demo.cpp"]) == [1]
     quick.manifest.with_name("v.h").unlink()
-    assert "a later build has found other sources" in served(quick, ["demo.cpp"])[0]
+    assert "another build has found other sources" in served(quick, ["demo.cpp"])[0]
 
 
 @pytest.mark.parametrize("launcher", [[], ["--launcher", "ccache"]])

@@ -43,6 +43,10 @@ def edited():
     return tiny("#define ANSWER 43").build_and_load().answer()
 
 
+def other_types():
+    return tiny("#define ANSWER 43", "tiny_dtype_q_bf16").build_and_load().answer()
+
+
 def flagged():
     return tiny(extra_cuda_cflags=["-DOTHER"]).build_and_load().answer()
 

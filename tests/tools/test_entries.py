@@ -102,3 +102,14 @@ def test_what_cannot_be_recorded_fails_the_run_and_not_the_job(shop):
 )
 def test_a_failed_compile_gets_a_hint(shop, call, cause):
     shop.record(*printing(call)).failed(["`toy.libraries` failed to build", cause], "install")
+
+
+@pytest.mark.parametrize("change", ["sys.stdout.close()", "sys.stdout = None", "sys.stdout = object()"])
+def test_a_job_is_recorded_whatever_it_has_done_with_its_output(shop, change):
+    job = f"import os, sys; from toy_tool import *; {change}; text('a'); os._exit(0)"
+    shop.record("-c", job).succeeded("recorded 1 entry")
+
+
+def test_a_job_is_recorded_after_its_folder_was_deleted(shop):
+    job = "import os; from toy_tool import *; os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone'); text('a')"
+    shop.record("-c", job).succeeded("recorded 1 entry")

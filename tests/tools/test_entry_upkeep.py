@@ -177,3 +177,15 @@ def test_entries_are_readable_by_all_and_writable_by_none(recorded):
     )
     modes = {tuple(line.split()[:2]) for line in listing.stdout.splitlines() if not line.endswith("entry.json")}
     assert modes == {("d", "755"), ("f", "444")}
+
+
+def test_a_pack_has_a_higher_version_after_a_group_was_removed(shop, tmp_path):
+    before = shop.run("pack", "-o", tmp_path).succeeded().stdout
+    shop.run("remove", "toy.texts").succeeded()
+    assert shop.run("pack", "-o", tmp_path).succeeded().stdout > before
+
+
+def test_an_incidental_entry_replaces_only_another_such(shop):
+    for made in ("old", "new"):
+        shop.record(*printing(*(f"text({key!r}, {made!r}, lambda _: True, is_incidental=True)" for key in "ab")))
+    assert shop.job(*printing("text('a')", "text('b')")).stdout == "served made;served new\n"

@@ -71,9 +71,10 @@ def test_a_node_is_served_and_each_miss_is_one_error(node):
     env = node.fresh({"HOME": node.prefix / "read-only", "FLASHINFER_DISABLE_JIT": "1"})
     hits = ["asked_about", "load", "in_steps", "FLASHINFER_CUDA_ARCH_LIST=8.6", "load"]
     misses = ["edited?", "flagged?", "FLASHINFER_CUDA_ARCH_LIST=10.0a", "load?", "FLASHINFER_DISABLE_JIT=", "flagged?"]
-    result = node.on_node(JOB, *hits, *misses, env=env)
-    asked, *answers, edited, flagged, other_gpu, no_compiler = outcomes(result)
+    result = node.on_node(JOB, *hits, "other_types?", *misses, env=env)
+    asked, *answers, other_types, edited, flagged, other_gpu, no_compiler = outcomes(result)
     assert (asked, answers, result.stderr) == ("(True, True)", ["42"] * 3, "")
+    assert "`tiny_dtype_q_bf16` has not been recorded" in other_types
     assert edited.startswith("MissingJITCacheError") and "config.inc has changed since it was built" in edited
     assert NOT_RECORDED in flagged and "hint: record it with `opsbuild run -- COMMAND`" in flagged
     assert "GPU architecture 10.0a, and it was built for 8.0, 9.0a" in other_gpu

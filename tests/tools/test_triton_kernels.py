@@ -137,6 +137,14 @@ triton.runtime.Autotuner(kernel, [], configs, [], None, None, do_bench=lambda la
     assert told(node.job("-c", program).succeeded(), "warps") == ["4"]
 
 
+def test_tuning_is_served_to_a_program_that_wraps_the_tuner(node, driver):
+    wraps = """import functools, triton
+run = triton.runtime.Autotuner.run
+triton.runtime.Autotuner.run = functools.partialmethod(lambda *args, **kwargs: run(*args, **kwargs))"""
+    result = node.on_node(job_in(node, wraps + TUNES), env=driver).succeeded()
+    assert told(result, "measured") == [] and told(result, "best") == ["8 True False"]
+
+
 def test_a_damaged_kernel_is_compiled_with_a_warning(node, driver):
     for cubin in node.prefix.rglob("*.cubin"):
         cubin.write_bytes(cubin.read_bytes()[::-1])

@@ -151,3 +151,15 @@ def test_a_bare_build_builds_it_unasked_once(shop):
     shop.run("build", env=UNASKED).succeeded(f"`{GROUP}` was built too")
     assert GROUP in (shop.prefix / "report.txt").read_text()
     assert GROUP not in shop.run("build", env=UNASKED).succeeded("1 up to date").stderr
+
+
+def test_a_miss_is_the_same_error_where_tritons_cache_cannot_be_written(node, driver):
+    env = {**driver, **edited_triton(node, "__init__.py"), "HOME": node.prefix / "read-only"}
+    result = node.on_node(*LOAD, env=env).said("this machine has no compiler", "opsbuild build --from triton")
+    assert result.status == 1 and result.stderr.count("Traceback") == 1
+
+
+def test_a_program_still_catches_the_want_of_a_compiler(node, driver):
+    program = f"try:\n    exec({LOADS_LIBRARY!r})\nexcept RuntimeError:\n    print('without Triton')"
+    env = {**driver, **edited_triton(node, "__init__.py")}
+    assert node.on_node("-c", program, env=env).succeeded().stdout == "without Triton\n"

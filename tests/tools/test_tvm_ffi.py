@@ -148,6 +148,15 @@ def test_other_flags_and_compilers_are_a_miss(node, env, cause):
     refused(node.job(*job(node, "load"), env=env), cause, "OPSBUILD_NO_JIT forbids")
 
 
+def test_the_error_names_what_the_machine_lacks(node):
+    tools = node.folder / "only_a_compiler"
+    tools.mkdir()
+    (tools / "c++").symlink_to(shutil.which("c++"))
+    refused(node.job(*job(node, "load"), env={"PATH": tools, "JOB_FLAGS": "-DOTHER"}), "has no ninja on PATH")
+    (node.manifest.parent / "more/part.cpp").unlink()
+    refused(node.on_node(*job(node, "load")), "part.cpp", "its sources must be there")
+
+
 def test_another_release_is_a_miss(node):
     env = from_another_folder(node)
     with (node.folder / "site/tvm_ffi/_version.py").open("a") as file:
@@ -198,13 +207,20 @@ def test_eight_ranks_compile_once_even_with_a_warm_cache(shop):
     assert shop.on_node(*job(shop, "load")).stdout == f"{ANSWER + 1}\n"
 
 
-@pytest.mark.slow
-def test_calls_that_differ_only_in_their_headers_outlive_a_prune(shop):
+def test_calls_that_differ_only_in_their_headers_are_kept_apart(shop, new_shop, tmp_path):
     with_project(shop).write("b/deep.h", "#define DEEP 5000")
     both = job(shop, "load", "with_other_headers")
     shop.record(*both).succeeded()
-    shop.run("prune").succeeded()
+    shop.run("prune", "--older-than", "0").succeeded()
+    moved = new_shop(tmp_path / "moved").moved_from(shop)
+    shutil.copytree(shop.manifest.parent, moved.manifest.parent)
+    moved_both = job(moved, "load", "with_other_headers")
+    assert moved.on_node(*moved_both).succeeded().stdout == f"{ANSWER};{ANSWER + 4000}\n"
+
+    for header in [*tmp_path.rglob("deep.h"), *tmp_path.rglob("deeper.h")]:
+        header.unlink()
     assert shop.on_node(*both).succeeded().stdout == f"{ANSWER};{ANSWER + 4000}\n"
+    refused(moved.on_node(*moved_both), "deep.h is not here to be compared")
 
 
 @pytest.mark.slow

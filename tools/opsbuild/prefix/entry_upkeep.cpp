@@ -89,9 +89,10 @@ bool publish_entry(const std::string& group, const std::string& key, EntryRecord
   const auto last = std::ranges::find_if(before, [&](const Entry& entry) {
     return entry.fault == RecordFault::damaged || is_same_variant(entry.record, staged.record);
   });
-  if (last != before.end() && (staged.record.is_incidental || content_hash.starts_with(last->content_hash())) &&
-      last->damage().empty())
-    return false;
+  if (last != before.end()) {
+    const bool would_demote = staged.record.is_incidental && !last->record.is_incidental;
+    if ((would_demote || content_hash.starts_with(last->content_hash())) && last->damage().empty()) return false;
+  }
   move_into_place(staged, key_folder / entry_folder_name(time_after(before), content_hash));
   return true;
 }

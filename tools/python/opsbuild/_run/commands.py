@@ -17,7 +17,7 @@ def shell_words(command: str) -> list[str]:
     unquoted = re.sub(r"\\.|'[^']*'|\"[^\"$`]*\"", "", command)
     if re.search(r"[;&|<>`$*?()'\"]|\s[~#]|^\s*\w+=", unquoted):
         raise Declined(Told("its commands need a shell", "take the shell's own signs out of its flags, or quote them"))
-    return shlex.split(command)
+    return shlex.split(command) if unquoted != command else re.findall(r"[^ \t\r\n]+", command)  # shlex is slow
 
 
 def ninja_commands(folder: str) -> list[list[str]]:

@@ -60,8 +60,9 @@ def _table() -> dict[str, list[_Spelling]]:
 
 @functools.lru_cache(maxsize=4096)
 def _find_spelling(dialect: str, word: str) -> _Spelling | None:
-    best = max(_table()[dialect], key=lambda spelling: spelling.fitted_length(word))
-    if best.fitted_length(word):
+    begun = [spelling for spelling in _table()[dialect] if word.startswith(spelling.name)]
+    best = max(begun, key=lambda spelling: spelling.fitted_length(word), default=None)
+    if best and best.fitted_length(word):
         return best
     return _find_spelling("cc", word) if dialect in ("cpp", "nvcc") else None
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import collections
 import functools
+import glob
 import os
 import sys
 import sysconfig
-from pathlib import Path
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
 from opsbuild import _serving
@@ -26,6 +26,7 @@ from opsbuild._serving import oldest_builds
 _TOOLCHAIN_HEADERS = ("torch/library.h", "torch/all.h", "Python.h", "cuda_runtime.h", "features.h")
 
 CHANGED = "has changed since it was built"
+NOT_HERE = "is not here to be compared"
 
 
 class Places(NamedTuple):
@@ -87,20 +88,30 @@ def is_toolchains(folder: str) -> bool:
 
 
 def _first_file(folders: Iterable[str], names: Sequence[str], is_file: Callable[[str], bool]) -> str:
-    paths = (os.path.join(folder, name) for folder in folders for name in names)
+    if os.path.isabs(names[0]):
+        paths: Iterable[str] = names
+    else:  # os.path.join would take most of a search's time
+        paths = (f"{folder}/{name}" if folder else name for folder in folders for name in names)
     is_hidden = "%" in names[0]  # as the names that are guessed for the oldest builds can be
     return next(filter(is_file, map(Revealer().path, paths) if is_hidden else paths), "")
 
 
-def _todays_system_folders() -> set[str]:
+def _identity(folder: str) -> object:
+    """The same for every path that leads to the folder."""
+    try:
+        status = os.stat(folder or ".")
+    except OSError:
+        return os.path.abspath(folder)
+    return status.st_dev, status.st_ino
+
+
+def _todays_system_folders() -> list[str]:
     """A call may name these, as from `include_paths()`. On this machine they need not be where the build had them."""
-    torch = Path(package_folder("torch") or "/nonexistent")
-    roots = [
-        folder for folder in (torch / "include", Path(sys.prefix, "include")) if (folder / "torch/library.h").is_file()
-    ]
-    inner = [root / name for root in roots for name in ("", "torch/csrc/api/include", "TH", "THC")]
-    others = [torch / "lib", Path(sysconfig.get_path("include")), *torch.parent.glob("nvidia/*/include")]
-    return {os.path.realpath(folder) for folder in (*inner, *others)}
+    torch = package_folder("torch") or "/nonexistent"
+    roots = [f"{top}/include" for top in (torch, sys.prefix) if os.path.isfile(f"{top}/include/torch/library.h")]
+    inner = [f"{root}/{name}" for root in roots for name in ("", "torch/csrc/api/include", "TH", "THC")]
+    wheels = glob.glob(f"{glob.escape(os.path.dirname(torch))}/nvidia/*/include")
+    return [*inner, f"{torch}/lib", sysconfig.get_path("include"), *wheels]
 
 
 class Search:
@@ -110,17 +121,17 @@ class Search:
         self._lookups, self._places = lookups, places
         self._is_file = functools.lru_cache(maxsize=None)(os.path.isfile)
         self._differs = functools.lru_cache(maxsize=None)(_serving.differs)
-        self._real_folder = functools.lru_cache(maxsize=None)(os.path.realpath)
+        self._identity = functools.lru_cache(maxsize=None)(_identity)
         self.reached: list[str] = []  # the files that the searches have led to, and the sources
-        system = {os.path.realpath(folder) for folder in lookups["system_folders"]} | _todays_system_folders()
+        system = set(map(self._identity, [*lookups["system_folders"], *_todays_system_folders()]))
         # The compiler comes to these only after the system's folders, which this machine may not even have.
         self._late = [places.moved(folder) for folder in lookups["late_folders"]]
-        late = set(map(os.path.realpath, self._late))
+        late = set(map(self._identity, self._late))
 
-        def searched(named: Sequence[str], key: str, left_out: set[str]) -> list[str]:
+        def searched(named: Sequence[str], key: str, left_out: set[object]) -> list[str]:
             """The call's folders, then those that flags or variables added to the build."""
             others = [places.moved(folder) for folder in lookups[key] if folder not in lookups["named_folders"]]
-            return [folder for folder in (*named, *others) if os.path.realpath(folder) not in left_out]
+            return [folder for folder in (*named, *others) if self._identity(folder) not in left_out]
 
         self._quoted = searched([], "quoted_folders", system)
         self.angled = searched(places.include_dirs, "include_folders", system | late)
@@ -129,8 +140,6 @@ class Search:
     def _folders(self, lookup: Record, asker: str) -> list[str]:
         if lookup["is_library"]:
             return self._libraries
-        if os.path.isabs(lookup["names"][0]):
-            return ["/"]
         if self._places.is_as_built:
             return list(lookup["folders"])
         was_the_systems = lookup["hides"] and not lookup["found"]
@@ -159,7 +168,7 @@ class Search:
         if lookup["is_optional"] or lookup["hides"] or os.path.isfile(self._places.moved(then)):
             return f"{name} would not be found where the build had it, {elided(then)}"
         if self._lookups["needs_every_file"]:
-            return f"a later build has found other sources, and {name} is not here to be compared"
+            return f"another build has found other sources, and {name} {NOT_HERE}"
         return ""
 
     def first_difference(self) -> str:
@@ -167,19 +176,15 @@ class Search:
         for lookup in self._lookups["own"]:
             by_asker.setdefault(lookup["asker"], []).append(lookup)
         askers = list(self._places.sources.items())  # each by its path in the build, and its path now
-        seen: set[tuple[str, str, str]] = set()
+        seen: set[tuple[str, object, str]] = set()
         for then, now in askers:
             for lookup in by_asker.get(then, []):
                 names = list(map(self._places.moved, lookup["names"]))
                 found = _first_file(self._folders(lookup, now), names, self._is_file)
                 if difference := self._difference(lookup, found):
                     return difference
-                folder, name = os.path.split(found)
-                if (
-                    found
-                    and lookup["found"]
-                    and (key := (lookup["found"], self._real_folder(folder), name)) not in seen
-                ):
+                folder, _, name = found.rpartition("/")
+                if found and lookup["found"] and (key := (lookup["found"], self._identity(folder), name)) not in seen:
                     seen.add(key)
                     askers.append((lookup["found"], found))
         for folder in filter(os.path.isdir, self.angled if "" in self._places.sources else []):

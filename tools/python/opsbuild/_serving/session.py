@@ -164,13 +164,20 @@ class Session:
             raise ConnectionResetError("its builder has ended with no answer")
         return answer
 
+    def _working_folder(self) -> str:
+        try:
+            return os.getcwd()
+        except FileNotFoundError:
+            return self.folder
+
     def ask(self, request: Any) -> Record:
         """Sends one of the requests of protocol.py, and waits for the keys of its answer. Raises Declined."""
-        sys.stdout.flush()
+        with contextlib.suppress(AttributeError, ValueError, OSError):  # a program may have replaced or closed it
+            sys.stdout.flush()
         with self._lock:
             try:
                 torch = getattr(sys.modules.get("torch"), "__version__", "") or describe_torch()["version"]
-                caller = Caller(self.python, str(torch), os.getcwd(), dict(os.environ))
+                caller = Caller(self.python, str(torch), self._working_folder(), dict(os.environ))
                 message = {"kind": type(request).__name__, "caller": caller, "request": request}
                 answer: Record = parse_stored(self._exchange(encoded(message)))
             except BaseException as error:

@@ -61,6 +61,10 @@ class Miss(NamedTuple):
     problem: Problem
 
 
+class Unavailable(OpUnavailable, RuntimeError):
+    """Programs that can do without a library catch the RuntimeError with which the tools tell of a failed compile."""
+
+
 class WrongNames(Exception):
     """`build --from` was given names that the tool does not have, or none where it needs some."""
 
@@ -239,16 +243,20 @@ class Tool:
         if not is_incidental:
             run.note("lost", group, problem=problem._replace(reason=f"it could not be recorded: {problem.reason}"))
 
-    @contextlib.contextmanager
-    def compiling(self, miss: Miss, compiler_is_here: bool) -> Iterator[None]:
-        """Surrounds the tool's own compile after a miss. Raises OpUnavailable if that is forbidden or cannot work."""
+    def require_compiling(self, miss: Miss, compiler_is_here: bool, called: str = "compiler") -> None:
+        """Raises Unavailable if the tool's own compile is forbidden or cannot work."""
+        if self.run or (compiler_is_here and not is_on("OPSBUILD_NO_JIT")):
+            return
         cause, fix, kind = miss.problem
-        if not self.run and is_on("OPSBUILD_NO_JIT"):
-            raise OpUnavailable(
-                miss.group, miss.status, f"{cause}, and OPSBUILD_NO_JIT forbids compiling it now", fix, kind
-            )
-        if not self.run and not compiler_is_here:
-            raise OpUnavailable(miss.group, miss.status, f"{cause}, and this machine has no compiler for it", fix, kind)
+        is_forbidden = is_on("OPSBUILD_NO_JIT")
+        why = "OPSBUILD_NO_JIT forbids compiling it now" if is_forbidden else f"this machine has no {called} for it"
+        raise Unavailable(miss.group, miss.status, f"{cause}, and {why}", fix, kind) from None
+
+    @contextlib.contextmanager
+    def compiling(self, miss: Miss, compiler_is_here: bool, called: str = "compiler") -> Iterator[None]:
+        """Surrounds the tool's own compile after a miss, unless `require_compiling` raises."""
+        self.require_compiling(miss, compiler_is_here, called)
+        cause, fix, kind = miss.problem
         if not self.run and miss.status != "damaged":
             self.warn(Problem(f"compiling `{miss.group}` just in time, because {cause}", fix, kind))
         with _serving.already_told():

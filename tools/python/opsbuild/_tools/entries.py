@@ -40,6 +40,11 @@ class Entry(NamedTuple):
         with open(self.path(name), "rb") as file:
             return file.read()
 
+    def others_of_its_key(self) -> list[Record]:
+        """The records of those that are for the same release of the tool."""
+        stored = (record for folder, record in _stored_in(os.path.dirname(self.folder)) if folder != self.folder)
+        return [record for record in stored if isinstance(record, dict) and record["tool"] == self.record["tool"]]
+
     def damage(self) -> str:
         """How its files differ from what was published, as a clause; empty if they do not."""
         each = (records.file_damage(self.path(name), checksum) for name, checksum in self.record["files"].items())
@@ -72,7 +77,10 @@ def has_groups_of(tool: str, prefix: str) -> bool:
 
 def stored_under(prefix: str, group: str, key: str) -> Iterator[tuple[str, Record | str]]:
     """Each folder with what `parse_entry` makes of it, the newest first. Raises PermissionError."""
-    place = os.path.join(prefix, "entries", group, key)
+    return _stored_in(os.path.join(prefix, "entries", group, key))
+
+
+def _stored_in(place: str) -> Iterator[tuple[str, Record | str]]:
     try:
         names = sorted(filter(_FOLDER_NAME.fullmatch, os.listdir(place)), reverse=True)
     except PermissionError:

@@ -17,7 +17,7 @@ from typing import Any, Callable, Sequence
 
 from opsbuild import _hint_lines, _serving
 from opsbuild._runtime.environment import searched_prefixes
-from opsbuild._runtime.packages import package_folder
+from opsbuild._runtime.packages import describe_torch, package_folder
 from opsbuild._tools.contract import Miss, Ties
 from opsbuild._tools.entries import Entry
 from opsbuild._tools.ninja_build import NinjaBuild
@@ -46,13 +46,18 @@ def _has_nvcc() -> bool:
     return os.access(f"{_part('cpp_ext').get_cuda_path()}/bin/nvcc", os.X_OK)
 
 
+def _key_of_answer(name: str) -> str:
+    """One prefix may have modules for several major versions of CUDA, each from its own nvcc."""
+    return f"{name} {describe_torch()['cuda'].partition('.')[0]}"
+
+
 def _replay_without_nvcc(module: Any, name: str, parse: Callable[[str], object]) -> None:
     """The flags depend on what nvcc says of itself. Where there is none, the one that made the entries answers."""
     original = _nvccs_answers[name] = getattr(module, name)
 
     @functools.lru_cache(maxsize=None)
     def answer() -> object:
-        found = None if FLASHINFER.run or _has_nvcc() else FLASHINFER.find(_NVCC_GROUP, name)
+        found = None if FLASHINFER.run or _has_nvcc() else FLASHINFER.find(_NVCC_GROUP, _key_of_answer(name))
         return parse(found.read("answer").decode()) if isinstance(found, Entry) else original()
 
     setattr(module, name, answer)
@@ -149,7 +154,8 @@ def provide(specs: Sequence[Any], how: str = "") -> list[tuple[Any, Miss, NinjaB
         vars(spec)[_LIBRARY] = None
     if FLASHINFER.run and len(lacking) < len(specs):
         for name, ask in _nvccs_answers.items():
-            FLASHINFER.record(_NVCC_GROUP, name, {"answer": str(ask()).encode()}, Ties(), is_incidental=True)
+            answer = {"answer": str(ask()).encode()}
+            FLASHINFER.record(_NVCC_GROUP, _key_of_answer(name), answer, Ties(), is_incidental=True)
     return lacking
 
 

@@ -23,7 +23,7 @@ from opsbuild._serving.invocation import FILES, GPU_ARCHS, SEARCH_FOLDERS, Invoc
 from opsbuild._tools.entries import Entry
 from opsbuild._tools.ninja_file import Step, read_steps
 
-# The command's lookups.json, less the searches that repeat others, with the keys that `NinjaBuild.inputs_file` adds.
+# The command's lookups.json, less the searches that repeat others, with the keys that `NinjaBuild.inputs` adds.
 _INPUTS_FILE = "inputs.json"
 _TOOLKIT_FOLDERS = ("include", "include/cccl", "lib64", "lib64/stubs")
 _NOT_IN_KEY = ("depfile", "output", "threads", "host_compiler", *GPU_ARCHS)
@@ -128,11 +128,10 @@ class NinjaBuild:
         """Builds of one key name as many folders and files, and those in the same position stand for each other."""
         return [f for each in self._steps for f in each.folders], [f for each in self._steps for f in each.files]
 
-    @property
-    def variant(self) -> str:
-        """It stays the same when a header is edited. One job may need builds that have one key and other variants."""
+    def _places(self) -> str:
+        """It stays the same when a header is edited. One job may need builds that have one key and other places."""
         folders, files = self._paths()
-        return _digest([folder for folder in folders if folder not in self._toolkit], files, self._compilers())[:16]
+        return _digest([folder for folder in folders if folder not in self._toolkit], files)[:16]
 
     def _in_variables(self, *names: str) -> list[str]:
         return lookups.folders_in_variables(self.folder, *names)
@@ -142,8 +141,8 @@ class NinjaBuild:
         found = {each.program: compiler_now(each.program) for each in self._compiles if each.flags.dialect == "cc"}
         return [kind_of_compiler(found[e.program])[0] if found.get(e.program) else "" for e in self._compiles]
 
-    def inputs_file(self, commands_lookups: bytes) -> dict[str, bytes]:
-        """What an entry needs besides its library. Its paths are hidden, as the command's are."""
+    def inputs(self, commands_lookups: bytes) -> tuple[dict[str, bytes], dict[str, str]]:
+        """The files and the notes that `objection` needs. The paths are hidden, as the command's are."""
         noted = records.parse_stored(commands_lookups)
         folders, files = self._paths()
         noted.update(
@@ -153,9 +152,18 @@ class NinjaBuild:
             variable_folders=list(map(hidden_path, self._in_variables("CPATH", "CPLUS_INCLUDE_PATH"))),
             compilers=self._compilers(),
             gpu_archs=[sorted(each.flags.gpu_archs()) for each in self._compiles],
-            needs_every_file=False,
         )
-        return {_INPUTS_FILE: json.dumps(noted, separators=(",", ":")).encode()}
+        contents = sorted((os.path.basename(file), checksum) for file, checksum in noted["checksums"].items())
+        notes = {"places": self._places(), "contents": _digest(contents)[:16]}
+        notes["variant"] = _digest(notes["places"], self._compilers())[:16]
+        return {_INPUTS_FILE: json.dumps(noted, separators=(",", ":")).encode()}, notes
+
+    def _may_be_anothers(self, entry: Entry) -> bool:
+        """Whether only the content of the headers can tell that this call is the entry's, and not a similar one."""
+        ours, others = entry.notes, (record["notes"] for record in entry.others_of_its_key())
+        return ours["places"] != self._places() and any(
+            other["places"] != ours["places"] and other["contents"] != ours["contents"] for other in others
+        )
 
     def objection(self, entry: Entry, again: str, is_recording: bool) -> Problem | None:
         try:
@@ -164,10 +172,11 @@ class NinjaBuild:
                 return Problem(cause, again)
             if cause := self._other_archs(noted["gpu_archs"], is_recording):
                 return Problem(cause, f"{again}, and name this GPU with --arch", "arch-not-built")
-            cause = self._other_files(noted)
+            cause = self._other_files({**noted, "needs_every_file": self._may_be_anothers(entry)})
         except OSError as error:
             cause = f"{error.filename} cannot be read"
-        return Problem(cause, again, "stale-code") if cause else None
+        fix = "put the headers back" if cause.endswith(lookups.NOT_HERE) else again
+        return Problem(cause, fix, "stale-code") if cause else None
 
     def _other_compiler(self, built: list[str]) -> str:
         for then, now in zip(built, self._compilers()):

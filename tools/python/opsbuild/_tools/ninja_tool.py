@@ -15,7 +15,6 @@ import tempfile
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Sequence, TypeVar
 
-from opsbuild import OpUnavailable
 from opsbuild._runtime import native
 from opsbuild._runtime.host import probe_host
 from opsbuild._runtime.packages import package_folder
@@ -31,15 +30,16 @@ _LONGEST_ROW_NAME = 40
 _Result = TypeVar("_Result")
 
 
-class LibraryUnavailable(OpUnavailable, RuntimeError):
-    """Programs that can do without a library catch the RuntimeError with which these tools tell of a failed build."""
-
-
 class Wanted(NamedTuple):
     name: str
     build: NinjaBuild
     is_tools_own: bool = False  # its sources came with the tool
     how: str = RECORD_THE_JOB
+
+    @property
+    def key(self) -> str:
+        """Many of FlashInfer's modules differ only in a generated header, and so in their names."""
+        return f"{self.name} {self.build.key}"
 
 
 def made_writable(folder: str) -> bool:
@@ -104,7 +104,8 @@ class NinjaTool(Tool):
         if isinstance(error, session.Declined):
             return Miss(self.group_of(name), "failed", Problem(error.problem.reason, error.problem.fix))
         cause = f"the commands for `{name}` cannot be learnt: {error}"
-        return Miss(self.group_of(name), "failed", Problem(cause, "mend that, or run this where there is a compiler"))
+        fix = "its sources must be there, also where it is served" if isinstance(error, OSError) else "mend that"
+        return Miss(self.group_of(name), "failed", Problem(cause, fix))
 
     def served(self, wanted: Wanted) -> str | Miss:
         """The path of the library in a prefix."""
@@ -115,7 +116,7 @@ class NinjaTool(Tool):
                 return Problem("it was built for another --cpu", again)
             return wanted.build.objection(entry, again, is_recording=bool(self.run))
 
-        found = self.find(self.group_of(wanted.name), wanted.build.key, objection, wanted.how)
+        found = self.find(self.group_of(wanted.name), wanted.key, objection, wanted.how)
         if isinstance(found, Entry):
             _open_dependencies(found.notes["needed"].split())
             return found.path(found.notes["library"])
@@ -174,15 +175,12 @@ class NinjaTool(Tool):
 
     def _keep(self, run: session.Session, wanted: Wanted, built: protocol.BuiltLibrary, place: Path) -> str:
         name = "library" + os.path.splitext(wanted.build.target)[1]
-        files = {
-            name: (place / "library").read_bytes(),
-            **wanted.build.inputs_file((place / "lookups.json").read_bytes()),
-        }
+        files, notes = wanted.build.inputs((place / "lookups.json").read_bytes())
+        files[name] = (place / "library").read_bytes()
         ties = Ties(built.needs_python, built.needs_torch, built.cpu_features)
         needed = " ".join(library for library in built.needed if "/" not in library)
-        notes = {"library": name, "needed": needed, "cpu_flags": " ".join(run.facts.cpu_flags)}
-        notes["variant"] = wanted.build.variant
-        self.record(self.group_of(wanted.name), wanted.build.key, files, ties, notes)
+        notes.update(library=name, needed=needed, cpu_flags=" ".join(run.facts.cpu_flags))
+        self.record(self.group_of(wanted.name), wanted.key, files, ties, notes)
         found = self.served(wanted)
         if isinstance(found, str):
             return found
@@ -193,14 +191,9 @@ class NinjaTool(Tool):
 
     def leave_to_tool(self, miss: Miss, build: NinjaBuild | None, compile_it: Callable[[], _Result]) -> _Result:
         """Lets the tool go on after a miss. Under `run` it may succeed where opsbuild has not."""
-        is_possible = bool(self.run) or build is None
-        if build and not is_possible and shutil.which("ninja"):
-            is_possible = all(map(shutil.which, build.programs)) or _is_up_to_date(build)
-        with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(self.compiling(miss, is_possible))
-            except OpUnavailable as error:
-                raise LibraryUnavailable(error.op, error.status, error.cause, error.fix, error.kind) from None
+        has_compilers = build is None or all(map(shutil.which, build.programs))
+        is_possible = bool(shutil.which("ninja") and (has_compilers or (build and _is_up_to_date(build))))
+        with self.compiling(miss, is_possible, "ninja on PATH" if has_compilers else "compiler"):
             told = protocol.Told(miss.problem.cause, miss.problem.fix, miss.problem.kind or "")
             try:
                 result = compile_it()

@@ -224,7 +224,7 @@ def patch_autotuner(module: Any) -> None:
     if not (has_methods and all(hasattr(module, name) for name in names)):
         TRITON.step_aside("triton.runtime.autotuner.Autotuner.check_disk_cache")
         return
-    original, code_of_run = autotuner.check_disk_cache, autotuner.run.__code__
+    original = autotuner.check_disk_cache
 
     @functools.wraps(original)
     def check_disk_cache(tuner: Any, arguments: Any, configs: list[Any], benchmark: Callable[[], None]) -> bool:
@@ -245,7 +245,9 @@ def patch_autotuner(module: Any) -> None:
 
     def cache_results(tuner: Any) -> Any:
         """`run` calls `check_disk_cache` only if this is true. All others get the program's own setting."""
-        leads_to_us = sys._getframe(1).f_code is code_of_run and type(tuner).check_disk_cache is check_disk_cache
+        caller = sys._getframe(1)
+        is_run = caller.f_code.co_name == "run" and caller.f_globals is vars(module)
+        leads_to_us = is_run and type(tuner).check_disk_cache is check_disk_cache
         return (leads_to_us and not module.knobs.runtime.interpret) or vars(tuner).get("cache_results", False)
 
     autotuner.check_disk_cache = check_disk_cache

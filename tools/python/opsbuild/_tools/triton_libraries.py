@@ -139,6 +139,10 @@ def _serving_first(original: Callable[..., ModuleType], library_dirs: Callable[[
         _thread.miss = found
         try:
             return original(**given)
+        except OSError:  # Triton makes its cache folder before it looks for a compiler
+            if found:
+                TRITON.require_compiling(found, _has_compiler())
+            raise
         finally:
             _thread.miss = None
 
