@@ -192,6 +192,6 @@ def test_the_messages_of_a_session():
     declared = {
         name: re.findall(r"\w+", keys) for name, keys in re.findall(r"OPSBUILD_MESSAGE\((\w+),([^)]*)\)", header)
     }
-    declared["ExplainLink"] = declared["ProjectCommand"]
-    del declared["CompiledExtensions"]  # the hook takes its one key
+    declared.update(dict.fromkeys(re.findall(r"using (\w+) = ProjectCommand;", header), declared["ProjectCommand"]))
+    del declared["CompiledExtensions"], declared["CpuFeatures"]  # the hook takes the one key of each
     assert {name: list(kind._fields) for name, kind in vars(protocol).items() if hasattr(kind, "_fields")} == declared
