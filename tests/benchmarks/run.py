@@ -12,6 +12,7 @@ from pathlib import Path
 import bundle
 import commands
 import compiled_start
+import doctor
 import entries
 import serving
 import with_deepspeed
@@ -26,6 +27,7 @@ PARTS = [
     "warm",
     "edit",
     "growth",
+    "doctor",
     "serving",
     "compiled",
     "entries",
@@ -59,6 +61,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return commands.edit_loop(scratch, rounds=3), []
     if part == "growth":
         return [], commands.growth(scratch, rounds=5)
+    if part == "doctor":
+        return doctor.run(scratch, commands.BIN / "opsbuild", rounds=5)
     if part == "serving":
         return [], serving.run(scratch, rounds=7)
     if part == "compiled":

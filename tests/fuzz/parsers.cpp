@@ -9,6 +9,7 @@
 #include "model/arch.hpp"
 #include "model/gpu_code.hpp"
 #include "model/served_gpus.hpp"
+#include "packages/metadata.hpp"
 #include "prefix/entry.hpp"
 #include "prefix/fit.hpp"
 #include "sources/manifest/reader.hpp"
@@ -16,6 +17,7 @@
 #include "support/hidden.hpp"
 #include "support/json.hpp"
 #include "support/quoting.hpp"
+#include "support/symbol_table.hpp"
 
 namespace opsbuild {
 namespace {
@@ -27,6 +29,8 @@ void require(bool holds) {
 void fuzz_elf(std::string_view bytes) {
   asks_for_executable_stack(bytes);
   require(constant_data(bytes).size() <= bytes.size());
+  const SymbolTable table = symbol_table_in(bytes);
+  for (const std::string_view name : table.undefined()) table.defines(HashedSymbol(name));
   const Elf elf = parse_elf(bytes, Symbols::read);
   highest_needed_version(elf, "GLIBC_");
   require(with_reach_of_symbols(std::string(bytes), [](const std::string&, bool) { return Reach::own; }).size() ==
@@ -70,6 +74,9 @@ void fuzz_arch(std::string_view text) {
 }
 
 void fuzz_words(std::string_view text) {
+  require(parse_record_file(text).libraries.size() <= text.size());
+  const InstalledPackage package{.name = "a", .version = std::string(text), .requirements = metadata_values(text, "R")};
+  accepts_torch(package, torch_pinned_by(package));
   parse_depfile(text);
   parse_option_file(text);
   clean_value(text);

@@ -30,8 +30,11 @@ std::string package_fix(const PackageVerdict& verdict, const std::string& pinned
   }
   const std::string install = package.installer == "uv" ? "uv pip install" : "pip install";
   const std::string rebuild = package_rebuild_command(package, options);
-  const bool has_source =
-      package.is_built_from_source || (!package.origin.url.empty() && !package.origin.url.ends_with(".whl"));
+  // The installer finds the release that goes with a torch only where each release names its torch. Some that do are
+  // published with the tag of a build from source.
+  const bool names_its_torch = required_versions(package.requirements, "torch").value_or("").starts_with("==");
+  const bool has_source = package.origin.url.empty() ? package.is_built_from_source && !names_its_torch
+                                                     : !package.origin.url.ends_with(".whl");
   if (is_torch && kind == Kind::arch_not_built) return "install a torch that is built with a CUDA for that GPU";
   if (is_torch || (is_damaged && !has_source)) {
     if (is_damaged && !package.origin.url.empty()) return "install its wheel again, with --force-reinstall --no-deps";
@@ -43,15 +46,17 @@ std::string package_fix(const PackageVerdict& verdict, const std::string& pinned
   const std::string name = shell_quote(package.name);
   const std::string torch = platform.torch.version.substr(0, platform.torch.version.find('+'));
   const std::string or_rebuild = fmt::format("or build this one from source with `{}`", rebuild);
-  if (kind == Kind::cuda_major_mismatch) {
+  const bool is_for_another_torch =
+      names_its_torch && !pinned_torch.empty() && !accepts_torch(package, torch) &&
+      (kind == Kind::torch_changed || kind == Kind::cxx11_abi || kind == Kind::cuda_major_mismatch);
+  if (kind == Kind::cuda_major_mismatch && !is_for_another_torch) {
     return fmt::format("install a release of it for CUDA {}, or a torch for its CUDA, {}",
                        Version(platform.torch.cuda).first(), or_rebuild);
   }
   if (kind == Kind::torch_cpu_only) return "install a CUDA build of torch, or a CPU build of this package";
-  if (kind != Kind::torch_changed && kind != Kind::cxx11_abi)
+  if (kind != Kind::torch_changed && kind != Kind::cxx11_abi && !is_for_another_torch)
     return "install a release that is made for this machine, " + or_rebuild;
-  // The installer finds the release that goes with a torch only where each release names its torch.
-  if (required_versions(package.requirements, "torch").value_or("").starts_with("==")) {
+  if (is_for_another_torch) {
     return fmt::format("install the release for this torch with `{} --upgrade {} torch=={}`, or go back to torch {}",
                        install, name, torch, pinned_torch);
   }

@@ -81,6 +81,22 @@ std::optional<std::string> required_versions(const Strings& requirements, std::s
   return std::nullopt;
 }
 
+bool accepts_torch(const InstalledPackage& package, std::string_view version) {
+  const std::optional<std::string> clauses = required_versions(package.requirements, "torch");
+  const auto holds = [&](const std::string& clause) {
+    const size_t number_at = std::min(clause.find_first_of("0123456789"), clause.size());
+    const std::string relation = clause.substr(0, number_at);
+    const std::string bound = clause.substr(number_at);
+    const bool is_same_series = Version(version).two_parts() == Version(bound).two_parts();
+    const bool is_equal = bound.ends_with('*') ? is_same_series : Version(version) == Version(bound);
+    if (relation == "~=") return !older(version, bound) && (is_same_series || split(bound, ".").size() < 3);
+    if (relation == "!=") return !is_equal;
+    if (is_equal) return relation != "<" && relation != ">";
+    return relation.starts_with(older(version, bound) ? '<' : '>');
+  };
+  return clauses && std::ranges::all_of(split(*clauses, ","), holds);
+}
+
 std::string torch_named_in(std::string_view text) {
   if (!has_text(text, "torch") && !has_text(text, "pt")) return "";
   const auto found = search("(torch|(^|[^a-z])pt)[-_.]?([12])[._]?([0-9][0-9]?)([^0-9]|$)", text);

@@ -24,6 +24,9 @@ Strings metadata_values(std::string_view text, std::string_view field);
 // What follows the name in a requirement of that package: "==2.10.0", or empty if any version will do.
 std::optional<std::string> required_versions(const Strings& requirements, std::string_view name);
 
+// The package requires torch, and that version meets the requirement.
+bool accepts_torch(const InstalledPackage& package, std::string_view version);
+
 // The torch that a version's label or a path names, as "2.10" in "1.0+cu12torch2.10" and in "lib/addon_torch210.so".
 std::string torch_named_in(std::string_view text);
 

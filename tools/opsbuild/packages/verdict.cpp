@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "machine/driver.hpp"
-#include "model/served_gpus.hpp"
 #include "packages/alternatives.hpp"
 #include "packages/fixes.hpp"
+#include "packages/gpus.hpp"
 #include "packages/library.hpp"
 #include "packages/metadata.hpp"
 #include "prefix/loadability.hpp"
@@ -21,7 +21,9 @@ struct JudgedLibrary {
   std::string family;
   std::string named_torch;
   LibraryUse use = {};
+  GpuFiles gpu_files = {};
   Strings gpu_archs = {};
+  bool needs_every_gpu = false;
   bool is_needed = false;  // something shows that the package cannot do without it
   std::optional<LibraryFault> fault = {};
   std::optional<LibraryFault> gpu_fault = {};
@@ -41,7 +43,7 @@ class PackageJudge {
         host_(host),
         options_(options),
         rebuild_(package_rebuild_command(package, options)),
-        reads_gpu_code_(gpu_code == GpuCodeWanted::always || !host.gpus.empty()) {}
+        gpu_code_(gpu_code) {}
 
   PackageVerdict judge() {
     judge_.begin(package_, rebuild_);
@@ -51,7 +53,13 @@ class PackageJudge {
       const bool is_link = fs::is_symlink(file.path, error);
       if (seen.insert(is_link ? resolved(file.path) : file.path).second) add_library(file);
     }
+    // An image may have been made smaller by deleting libraries, which is no matter here unless they use torch or CUDA.
+    const auto is_deleted = [](const JudgedLibrary& library) { return !is_taken(library.path); };
+    if (has_plain_library_ && !requires_torch() && std::ranges::all_of(libraries_, is_deleted)) libraries_.clear();
     refuse_other_torches();
+    for (JudgedLibrary& library : libraries_) {
+      if (library.use.cuda) judge_gpus(library);
+    }
     PackageVerdict verdict{.package = package_, .made_for = made_for()};
     for (const JudgedLibrary& library : libraries_) {
       const std::optional<LibraryFault>& fault = library.fault ? library.fault : library.gpu_fault;
@@ -101,28 +109,47 @@ class PackageJudge {
       library.fault = judge_.fault_of(open, library.use);
       if (!library.fault && is_noexec(file.path))
         library.fault = {noexec_problem(file.path), Weight::fatal, Remedy::change_the_rest};
-      if (library.use.cuda && reads_gpu_code_) judge_gpus(library);
+      library.is_needed = library.is_needed || (!library.loads() && is_imported_with_package(library));
+      const bool decides = !host_.gpus.empty() && !serves_other_libraries(library) && !is_torch();
+      if (library.use.cuda && (decides || gpu_code_ == GpuCodeWanted::always))
+        library.gpu_files = distinct_gpu_files(file.path);
+      chooses_by_gpu_ = chooses_by_gpu_ || chooses_kernels_by_gpu(library.gpu_files);
     }
     libraries_.push_back(std::move(library));
   }
 
-  // A published library may have files for some GPUs only, among which it chooses. So there it is enough that any file
-  // has code for the GPU. One that was built from source is held to the rule for ops, file by file.
-  void judge_gpus(JudgedLibrary& library) const {
-    const bool is_own_build = package_.is_built_from_source || library.use.note;
-    GpuFiles files(is_own_build ? 0 : 1);
-    for (const Fatbin& fatbin : try_read_fatbins(library.path)) {
-      if (is_own_build) files.push_back({fatbin});
-      if (is_own_build || fatbin.role == FatbinRole::relocatable) continue;
-      for (const GpuImage& image : fatbin.images) append_new(files[0].code.images, image);
+  // Python imports it whenever the package is imported.
+  bool is_imported_with_package(const JudgedLibrary& library) const {
+    const fs::path folder = library.path.parent_path();
+    const std::string name = library.path.filename();
+    if (folder.parent_path() != package_.root) return false;
+    for (const std::string& line : split(try_read_stored(folder / "__init__.py", 1 << 20).value_or(""), "\n")) {
+      const bool is_import = line.starts_with("from ") || line.starts_with("import ");
+      if (is_import && has_item(split(line.substr(0, line.find('#')), " .,()\r"), name.substr(0, name.find('.'))))
+        return true;
     }
-    const ServedGpus served = served_gpus(files, archs_in(files), platform_.torch.cuda);
+    return false;
+  }
+
+  // What was built from source is held to the rule for ops, file by file. Where a package has kernels for some GPUs
+  // only, it is enough that any file has code for the GPU.
+  void judge_gpus(JudgedLibrary& library) const {
+    const bool is_own_build = (package_.is_built_from_source || library.use.note) && !chooses_by_gpu_;
+    const GpuFiles files = is_own_build ? library.gpu_files : as_one_file(library.gpu_files);
+    ServedGpus served = served_gpus(files, archs_in(files), platform_.torch.cuda);
+    if (served.archs.empty()) served = served_gpus(as_one_file(files), archs_in(files), platform_.torch.cuda);
     library.gpu_archs = arch_texts(served.archs);
+    // torch links NVIDIA's libraries in, and those have code for more GPUs than its own kernels do.
+    if (is_torch() && library.path.filename() == "libtorch_cuda.so" && !platform_.torch.archs.empty()) {
+      served = {platform_.torch.archs, {}};
+      library.needs_every_gpu = true;
+    }
+    library.needs_every_gpu = library.needs_every_gpu || is_own_build;
     Needs needs;
     needs.cuda = library.use.cuda_major;
     if (library.use.note && Version(library.use.note->cuda).first() == Version(needs.cuda).first())
       needs.cuda = library.use.note->cuda;
-    needs.gpu_archs = library.gpu_archs;
+    needs.gpu_archs = arch_texts(served.archs);
     needs.ptx_only = arch_texts(served.ptx_only);
     std::optional<Problem> problem = gpu_misfit(needs, host_, rebuild_);
     if (!problem) return;
@@ -131,10 +158,21 @@ class PackageJudge {
       return;
     }
     if (!is_own_build) problem->fix.clear();
-    // Its callers know which GPUs a library such as libcusparseLt.so.0 serves, and so do those of kernels for one GPU.
-    const bool is_special = !library.path.native().ends_with(".so") ||
-                            std::ranges::none_of(served.archs, [](const Arch& arch) { return arch.suffix.empty(); });
-    library.gpu_fault = {*problem, !is_special ? Weight::platform : is_own_build ? Weight::optional : Weight::none};
+    const bool is_for_one_gpu =
+        std::ranges::none_of(served.archs, [](const Arch& arch) { return arch.suffix.empty(); });
+    library.gpu_fault = {*problem, serves_other_libraries(library) ? Weight::none
+                                   : !is_for_one_gpu               ? Weight::platform
+                                   : is_own_build                  ? Weight::optional
+                                                                   : Weight::none};
+  }
+
+  // Its callers know which GPUs a library such as libcusparseLt.so.0 serves.
+  static bool serves_other_libraries(const JudgedLibrary& library) { return library.path.extension() != ".so"; }
+  bool is_torch() const { return canonical_package_name(package_.name) == "torch"; }
+  bool requires_torch() const { return required_versions(package_.requirements, "torch").has_value(); }
+  bool is_for_another_torch(const JudgedLibrary& library) const {
+    return !library.named_torch.empty() && !host_.torch.empty() &&
+           library.named_torch != Version(host_.torch).two_parts();
   }
 
   // A package that has a library for each torch chooses by the version, whatever the symbols would allow.
@@ -144,8 +182,7 @@ class PackageJudge {
     named.erase("");
     for (JudgedLibrary& library : libraries_) {
       if (named.size() < 2) library.named_torch.clear();
-      if (library.named_torch.empty() || library.named_torch == Version(host_.torch).two_parts() || host_.torch.empty())
-        continue;
+      if (!is_for_another_torch(library)) continue;
       library.fault = {{fmt::format("it is for torch {}, but this is torch {}", library.named_torch, host_.torch), "",
                         Kind::torch_changed},
                        Weight::platform};
@@ -167,25 +204,32 @@ class PackageJudge {
 
   bool breaks_loading(const JudgedLibrary& library) const {
     if (library.loads()) return false;
+    // A package that accepts this torch, and has libraries only for others, can do without one.
+    if (is_for_another_torch(library) && accepts_torch(package_, host_.torch)) return false;
     if (library.fault->weight == Weight::fatal) {
       const auto is_copy = [&](const JudgedLibrary& other) {
         return other.path.filename() == library.path.filename() && stands_in_for(other, library);
       };
       return library.fault->is_damage || !has_other(library, is_copy);
     }
-    if (has_other(library, [&](const JudgedLibrary& other) { return stands_in_for(other, library); })) return false;
+    // The `ext1` and `ext2` of one build are no alternatives, though a module that is left from another Python is one.
+    const bool may_be_one_of_several = !library.is_needed || library.fault->weight == Weight::platform ||
+                                       library.fault->problem.kind == Kind::python_mismatch;
+    const auto stands_in = [&](const JudgedLibrary& other) { return stands_in_for(other, library); };
+    if (may_be_one_of_several && has_other(library, stands_in)) return false;
     if (library.fault->weight == Weight::platform || library.is_needed) return true;
     // It may be a plugin, if the package has something else to offer.
+    const bool only_torch_counts = library.use.torch && (!host_.torch.empty() || requires_torch());
     const auto does_its_work = [&](const JudgedLibrary& other) {
-      return other.loads() && (other.use.torch || !library.use.torch);
+      return other.loads() && (other.use.torch || !only_torch_counts);
     };
-    return !has_other(library, does_its_work) && (library.use.torch || !has_plain_library_);
+    return !has_other(library, does_its_work) && (only_torch_counts || !has_plain_library_);
   }
 
   bool breaks_on_gpus(const JudgedLibrary& library) const {
     if (!library.loads() || !library.gpu_fault || library.gpu_fault->weight == Weight::none) return false;
     const bool has_old_driver = library.gpu_fault->problem.kind == Kind::driver_too_old;
-    const bool is_needed = has_old_driver || (library.is_needed && library.gpu_fault->weight == Weight::platform);
+    const bool is_needed = has_old_driver || (library.needs_every_gpu && library.gpu_fault->weight == Weight::platform);
     return !has_other(library, [&](const JudgedLibrary& other) {
       return other.loads() && !other.gpu_fault && (has_old_driver ? other.use.cuda : !other.gpu_archs.empty()) &&
              (!is_needed || stands_in_for(other, library));
@@ -197,7 +241,7 @@ class PackageJudge {
     const LibraryFault& fault = *library.fault;
     if (fault.is_damage) return 5;
     if (fault.weight == Weight::fatal) return 4;
-    if (!library.named_torch.empty() && library.named_torch != Version(host_.torch).two_parts()) return 0;
+    if (is_for_another_torch(library)) return 0;
     return fault.weight == Weight::platform ? 2 : 1;
   }
 
@@ -215,7 +259,7 @@ class PackageJudge {
     for (const JudgedLibrary& library : libraries_) {
       if (breaks_on_gpus(library)) return told_of(library, *library.gpu_fault);
     }
-    const bool may_use_torch = !libraries_.empty() || required_versions(package_.requirements, "torch");
+    const bool may_use_torch = !libraries_.empty() || requires_torch();
     if (package_.record_fault.empty() || (!may_use_torch && has_plain_library_)) return std::nullopt;
     return LibraryFault{
         {fmt::format("{} {}, so its files cannot be told", (package_.info / "RECORD").string(), package_.record_fault),
@@ -261,7 +305,8 @@ class PackageJudge {
   const Host& host_;
   const std::string& options_;
   std::string rebuild_;
-  bool reads_gpu_code_;
+  GpuCodeWanted gpu_code_;
+  bool chooses_by_gpu_ = false;
   std::vector<JudgedLibrary> libraries_;
   bool has_plain_library_ = false;  // it uses neither torch nor CUDA
 };

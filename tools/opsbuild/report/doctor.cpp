@@ -8,12 +8,8 @@ namespace opsbuild {
 namespace {
 
 std::string package_details(const PackageVerdict& verdict) {
-  std::string text = verdict.made_for.empty() ? "" : ", made for " + verdict.made_for;
-  const auto idle = std::ranges::count_if(verdict.libraries,
-                                          [](const LibraryVerdict& library) { return library.problem.has_value(); });
-  if (!verdict.problem && idle > 0)
-    text += fmt::format(" ({} of {} libraries not for this machine)", idle, verdict.libraries.size());
-  return verdict.is_of_interest() ? text : ", with no library that uses torch or CUDA";
+  if (!verdict.is_of_interest()) return ", with no library that uses torch or CUDA";
+  return verdict.made_for.empty() ? "" : ", made for " + verdict.made_for;
 }
 
 }  // namespace
