@@ -25,6 +25,7 @@ class CommandLine {
         "Exit status: 0 good; 1 a build or check failed; 2 bad usage or manifest.");
     add_build();
     add_run();
+    add_wheel();
     add_report();
     add_doctor();
 
@@ -126,6 +127,7 @@ class CommandLine {
     for (const auto& [name, example] : std::map<std::string, std::string>{
              {"build", "opsbuild build --manifest ops.toml --arch \"8.0;9.0\""},
              {"run", "opsbuild run --arch 9.0 -- pip install ."},
+             {"wheel", "opsbuild wheel -r requirements.txt -o wheels --arch \"8.0;9.0\""},
              {"report", "opsbuild report --strict fused_adam"},
              {"doctor", "opsbuild doctor --arch \"8.0;9.0\""},
              {"verify", "opsbuild verify fused_adam"},
@@ -259,6 +261,30 @@ class CommandLine {
     add_prefix(run);
     run.remove_option(run.get_option("--torch"));
     add_building(run, "Only warn of an extension that is missing or may not work");
+    add_wheels(run);
+  }
+
+  void add_wheels(CLI::App& command) {
+    add_text(command, "--wheels", "DIR", options_.wheels,
+             "A folder of `wheel`, or its URL, to install from [OPSBUILD_WHEELS]");
+  }
+
+  void add_wheel() {
+    CLI::App& wheel =
+        add("wheel", "Build the wheels that requirements lack, into a folder that is an index", run_wheel);
+    add_words(wheel, "REQUIREMENT", options_.command, "As pip takes them: a name, a URL or a folder");
+    const auto add_list = [&](const char* name, const char* type, Strings& values, const char* help) {
+      wheel.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+    };
+    add_list("-r,--requirement", "FILE", options_.requirement_files, "A requirements file; may be repeated");
+    wheel.add_option("-o,--output", options_.output, "The folder to fill")->required()->type_name("DIR");
+    add_list("--python", "EXE", options_.pythons,
+             "A Python with torch; may be repeated [opsbuild's own, the active one]");
+    wheel.add_flag("--no-deps", options_.no_deps, "Leave out what the requirements require");
+    wheel.add_flag("--no-build-isolation", options_.no_build_isolation, "Build with the packages that each Python has");
+    wheel.add_flag("--strict", options_.strict, "Exit 1 also if an optional build fails");
+    add_building(wheel, "Publish a wheel even if an extension is missing or may not work");
+    wheel.add_flag("--json", options_.json, "With --dry-run: print JSON")->needs("--dry-run");
   }
 
   void add_report() {

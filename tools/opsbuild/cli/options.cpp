@@ -48,7 +48,10 @@ Strings chosen_launcher(const std::string& text) {
   return words;
 }
 
-std::unique_ptr<Session> open_session(const Options& options, const Platform& platform, Builds builds) {
+enum class WheelsAre { offered, added_to };
+
+std::unique_ptr<Session> open_session(const Options& options, const Platform& platform, Builds builds,
+                                      const std::string& wheels = "", WheelsAre use = WheelsAre::offered) {
   if (platform.torch.problem) throw Error(*platform.torch.problem);
   // TORCH_CUDA_ARCH_LIST may be the project's own, or meant for CMake, so what cannot be used of it is passed over.
   Request request = chosen_request(options, FixedSource({}), platform, Purpose::report);
@@ -58,8 +61,7 @@ std::unique_ptr<Session> open_session(const Options& options, const Platform& pl
   request.build_dir = chosen_build_dir(options);
   return std::make_unique<Session>(
       SessionSetup{builds, request, chosen_build_options(options, request), chosen_prefix(options, platform),
-                   !options.prefix.empty(), options.dry_run,
-                   options.wheels.empty() ? variable("OPSBUILD_WHEELS") : options.wheels},
+                   !options.prefix.empty(), options.dry_run, wheels, use == WheelsAre::added_to},
       platform);
 }
 
@@ -174,7 +176,13 @@ void require_command(const Options& options, const std::string& example) {
 }
 
 std::unique_ptr<Session> chosen_session(const Options& options, Builds builds) {
-  return open_session(options, platform_of_command(options.command, options.torch), builds);
+  const std::string wheels = options.wheels.empty() ? variable("OPSBUILD_WHEELS") : clean_value(options.wheels);
+  return open_session(options, platform_of_command(options.command, options.torch), builds,
+                      builds == Builds::taken_over ? wheels : "");
+}
+
+std::unique_ptr<Session> chosen_session(const Options& options, const Platform& platform, const fs::path& wheels) {
+  return open_session(options, platform, Builds::taken_over, wheels, WheelsAre::added_to);
 }
 
 std::unique_ptr<Session> chosen_session(const Options& options, const Platform& platform, const Prebuilder& tool) {

@@ -16,7 +16,7 @@ namespace opsbuild {
 struct Options {
   Strings ops;
   std::string file;  // inspect, init and completions
-  Strings command;   // capture and run
+  Strings command;   // capture and run; for wheel, the requirements
   Strings sources;   // merge
   std::string manifest;
   std::string from;
@@ -36,6 +36,8 @@ struct Options {
   Strings requirement_files;  // wheel
   Strings pythons;            // wheel
   std::optional<double> older_than_days;
+  bool no_deps = false;
+  bool no_build_isolation = false;
   bool no_check = false;
   bool strict = false;
   bool json = false;
@@ -85,6 +87,8 @@ void require_command(const Options& options, const std::string& example);
 std::unique_ptr<Session> chosen_session(const Options& options, Builds builds);
 // The same, for a tool that compiles with no job.
 std::unique_ptr<Session> chosen_session(const Options& options, const Platform& platform, const Prebuilder& tool);
+// The same, for a command that adds to that folder of wheels.
+std::unique_ptr<Session> chosen_session(const Options& options, const Platform& platform, const fs::path& wheels);
 
 // 0 to follow the cores and the memory.
 int chosen_jobs(const Options& options);

@@ -38,12 +38,14 @@ bool announce_what_is_wrong(const Tally& tally, const Options& options, const Ou
         std::ranges::any_of(names, [&](const std::string& name) { return has_item(tally.lost, name); });
     tell(problem.after(name_list(names) + " failed to build: "), is_lost, options.strict || !outcome.ok());
   }
+  for (const Problem& problem : tally.bad_wheels) tell(problem, false, true);
   if (tally.replaced_torch) tell(*tally.replaced_torch, false, true);
   return is_good;
 }
 
-// Returns whether a success of the command is one of `run` too.
-bool announce(const Tally& tally, const Session& session, const Options& options, const Outcome& outcome) {
+}  // namespace
+
+bool announce_run(const Tally& tally, const Session& session, const Options& options, const Outcome& outcome) {
   const Machine& machine = session.machine();
   for (const std::string& repair : tally.repairs) print_note("note: " + repair);
   for (const Problem& warning : tally.warnings) print_warning(warning);
@@ -59,12 +61,11 @@ bool announce(const Tally& tally, const Session& session, const Options& options
                            others.size() == 1 ? "it" : "them"));
   }
   // A build that was stopped has left no event.
-  if (tally.saw_nothing() && outcome.our_signal == 0) announce_nothing_seen(options, outcome);
+  if (tally.saw_nothing() && outcome.our_signal == 0 && !session.setup().adds_wheels)
+    announce_nothing_seen(options, outcome);
   const bool is_whole = announce_what_is_wrong(tally, options, outcome);
   return is_whole && !(options.strict && (tally.saw_nothing() || tally.has_failed_inner_run));
 }
-
-}  // namespace
 
 Exit run_run(const Options& options) {
   require_command(options, "opsbuild run -- pip install some-extension");
@@ -77,11 +78,12 @@ Exit run_run(const Options& options) {
   if (!options.dry_run) judge_torches(session->machine(), tally);
   // This follows the command, which may have installed the tool or have recorded the entry itself.
   Tally all = tally;
-  if (outcome.ok() && outcome.our_signal == 0 && !options.dry_run)
+  const bool has_only_taken_wheels = tally.has_taken_wheel && !tally.has_built;
+  if (outcome.ok() && outcome.our_signal == 0 && !options.dry_run && !has_only_taken_wheels)
     all.has_published |= add_incidental_entries(options, session->machine(), session->setup().prefix.prefix);
   session->finish(all);
   if (options.dry_run) show_planned(tally.plan, options);
-  const bool is_content = announce(tally, *session, options, outcome);
+  const bool is_content = announce_run(tally, *session, options, outcome);
   session.reset();
   if (outcome.signal != 0) die_of(outcome.signal);
   // A dry run stops the command at its first build.

@@ -99,6 +99,10 @@ Tally add_up(const std::vector<protocol::Event>& events) {
     if (what == Happening::planned) tally.plan.push_back(parse_json(event.text));
     const bool is_built = what == Happening::built || what == Happening::published;
     if (is_built || what == Happening::left) lines.push_back({event.name, event.text});
+    if (what == Happening::added_wheel) lines.push_back({event.name, "added " + event.name});
+    if (what == Happening::took_wheel) lines.push_back({event.name, "found " + event.name});
+    if (what == Happening::bad_wheel) append_new(tally.bad_wheels, problem);
+    tally.has_taken_wheel |= what == Happening::took_wheel;
     const auto latest = std::find_if(lines.rbegin(), lines.rend(), is_its_line);
     if (what == Happening::gpu_code && latest != lines.rend()) latest->gpus = event.text;
     tally.has_built |= is_built;

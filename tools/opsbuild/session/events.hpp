@@ -23,6 +23,7 @@ struct Tally {
   std::vector<std::pair<Problem, std::string>> failures;  // each with the name of what has failed
   Strings lost;                                           // the names of those that a package needs
   std::vector<Problem> defects;  // of what was built; with these or with `lost`, the command's success is not true
+  std::vector<Problem> bad_wheels;
   std::optional<Problem> replaced_torch;
   std::map<std::string, protocol::UsedTorch> torches;  // for the last build of each name
   Strings other_compilers;
@@ -31,11 +32,14 @@ struct Tally {
   Json plan = Json::array();
   bool has_built = false;
   bool has_gpu_code = false;
+  bool has_taken_wheel = false;
   bool has_published = false;
   bool has_inner_build = false;
   bool has_failed_inner_run = false;
 
-  bool saw_nothing() const { return lines.empty() && failures.empty() && plan.empty() && !has_inner_build; }
+  bool saw_nothing() const {
+    return lines.empty() && failures.empty() && bad_wheels.empty() && plan.empty() && !has_inner_build;
+  }
 };
 
 Tally add_up(const std::vector<protocol::Event>& events);

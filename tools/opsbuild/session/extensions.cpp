@@ -9,6 +9,7 @@
 #include "machine/torch.hpp"
 #include "model/gpu_code.hpp"
 #include "session/project_build.hpp"
+#include "session/wheel_needs.hpp"
 
 namespace opsbuild {
 namespace {
@@ -69,6 +70,7 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
       const std::string& name = request.extensions[i].name;
       note_built(worker.session.folder(), Happening::built, name, build.commands[i], results[i].compiled);
       worker.note_gpus_of(name, worker.gpu_files[name] = read_gpu_files(build.commands[i], build.work()));
+      if (worker.session.setup().adds_wheels) note_facts_for_wheel(name, build.commands[i], build.place(), worker);
     }
     answer.extensions.push_back({protocol::Told::of(failure), shown_output(results[i])});
   }

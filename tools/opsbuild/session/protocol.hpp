@@ -65,6 +65,10 @@ enum class Happening {
   gpu_code,        // some was built, and `text` says for which GPUs
   other_compiler,  // the job has compiled with `name` by itself
   inner_run,       // another `run` in the command has seen a build, and has told its story itself
+  wheel_facts,     // `text` is the JSON of what `opsbuild wheel` must know of the extension `name`
+  added_wheel,     // `name` is its file's
+  took_wheel,      // the same, for one that was there
+  bad_wheel,       // a wheel could not be made, or taken
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::built, "built"},
@@ -83,7 +87,11 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::planned, "planned"},
                                          {Happening::gpu_code, "gpu_code"},
                                          {Happening::other_compiler, "other_compiler"},
-                                         {Happening::inner_run, "inner_run"}})
+                                         {Happening::inner_run, "inner_run"},
+                                         {Happening::wheel_facts, "wheel_facts"},
+                                         {Happening::added_wheel, "added_wheel"},
+                                         {Happening::took_wheel, "took_wheel"},
+                                         {Happening::bad_wheel, "bad_wheel"}})
 
 struct UsedTorch {
   std::string root, version;
@@ -205,6 +213,25 @@ struct TestLibraries {
   Variables libraries;  // by their extensions' names
 };
 OPSBUILD_MESSAGE(TestLibraries, libraries)
+
+// Asks what a wheel needs of a machine. A problem says why it must not be published.
+struct DescribeWheel {
+  std::string name;
+  Strings libraries;          // copies of its ELF files, which may be changed
+  size_t earlier_events = 0;  // how many there were when its build began
+  bool is_for_one_python = false;
+};
+OPSBUILD_MESSAGE(DescribeWheel, name, libraries, earlier_events, is_for_one_python)
+struct WheelDescription {
+  std::string folder;
+  std::string label = {};     // empty if it uses neither torch nor a GPU
+  std::string platform = {};  // its tag; empty if it has no library
+  std::string needs = {};     // JSON, as in a record
+  bool cuda_left_out = false;
+  Strings asked_archs = {};
+  Strings inputs = {};  // the files that its compiles have read, less those of the system
+};
+OPSBUILD_MESSAGE(WheelDescription, folder, label, platform, needs, cuda_left_out, asked_archs, inputs)
 
 struct BuildCall {
   std::string notes;      // the folder that _jit/notes.py has written for it

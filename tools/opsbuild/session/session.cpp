@@ -8,6 +8,7 @@
 #include "pipeline/reporting.hpp"
 #include "session/other_compilers.hpp"
 #include "session/server.hpp"
+#include "session/wheel_offer.hpp"
 #include "session/worker.hpp"
 #include "support/console.hpp"
 #include "support/installation.hpp"
@@ -52,9 +53,10 @@ Session::Session(SessionSetup setup, const Platform& platform)
   ScratchFolder::remove_abandoned(temporary_root());
   const TargetRequest& targets = setup_.request.targets;
   // Many commands compile no CUDA code, and so must not wait for experiments on the toolkit.
-  if (setup_.request.diagnose == Diagnose::by_experiment) investigate_probes(machine_, targets.archs_are_named);
+  if (setup_.request.diagnose == Diagnose::by_experiment && !may_need_no_tools())
+    investigate_probes(machine_, targets.archs_are_named);
   const GpuTargets gpus = choose_targets(targets, machine_).gpus;
-  announce_faults(machine_, gpus, targets);
+  if (!may_need_no_tools()) announce_faults(machine_, gpus, targets);
 
   for (const char* name : kHookVariables) before_[name] = value_now(name);
   add_compilers();
@@ -174,7 +176,21 @@ void Session::write_facts(const GpuTargets& gpus, const fs::path& hook) const {
   write_file(folder() / "session.json", stored_text(facts));
 }
 
+void Session::announce_late_faults(const Outcome& outcome) const {
+  const Tally tally = add_up(read_events(folder()));
+  const bool has_failed = !outcome.ok() && outcome.our_signal == 0 && tally.bad_wheels.empty();
+  if (!has_failed && tally.torches.empty()) return;
+  try {
+    announce_faults(machine_, choose_targets(setup_.request.targets, machine_).gpus, setup_.request.targets);
+  } catch (const Error& error) {
+    const Problem problem = error.problem().after("what has no wheel cannot be built for --arch: ");
+    note_event(folder(), {.what = protocol::Happening::bad_wheel, .problem = protocol::Told::of(problem)});
+  }
+}
+
 Outcome Session::run(Command command, Stdout output) const {
+  std::optional<WheelOffer> wheels;
+  if (!setup_.wheels.empty()) wheels.emplace(*this, command.argv).add_to_uv(command);
   command.environment.insert(environment_.begin(), environment_.end());
   std::optional<Server> server;
   if (setup_.builds == Builds::taken_over)
@@ -189,6 +205,8 @@ Outcome Session::run(Command command, Stdout output) const {
   }
   Outcome outcome = run_in_foreground(command, how);
   for (const std::string& name : watch.names()) note_event(folder(), {protocol::Happening::other_compiler, name});
+  if (wheels) wheels->note_outcome(outcome);
+  if (may_need_no_tools()) announce_late_faults(outcome);
   return outcome;
 }
 

@@ -26,6 +26,7 @@ struct SessionSetup {
 class Session {
  public:
   // Probes the machine, and warns of what is wrong with it. Throws if there is no torch, or --arch cannot be served.
+  // With wheels on offer, a fault of the tools is told only after the command, and only if it has mattered.
   Session(SessionSetup setup, const Platform& platform);
 
   // Runs the command to its end, and meanwhile serves its requests. No build outlasts this call.
@@ -51,6 +52,8 @@ class Session {
  private:
   void set(const std::string& name, const std::string& value);
   void put_first(const char* name, const Paths& folders);
+  bool may_need_no_tools() const { return !setup_.wheels.empty() && !setup_.adds_wheels; }
+  void announce_late_faults(const Outcome& outcome) const;
   void add_compilers();
   void add_toolkit(const Archs& named);
   void lend_torch_to_uv(const fs::path& hook);

@@ -9,6 +9,7 @@
 #include "session/ops.hpp"
 #include "session/prebuild.hpp"
 #include "session/tool_builds.hpp"
+#include "session/wheel_needs.hpp"
 #include "support/console.hpp"
 
 namespace opsbuild {
@@ -28,6 +29,7 @@ Json answer_to(const Json& message, Worker& worker) {
   if (kind == "ExplainLink") throw Error(explain_link(request, worker));
   if (kind == "BuildCall") return build_call(request, worker);
   if (kind == "ExplainCompile") throw Error(explain_compile(request, worker));
+  if (kind == "DescribeWheel") return describe_wheel(request, worker);
   if (kind == "ReadCpuFeatures") return read_cpu_features(request, worker);
   if (kind == "AddTorchNote") add_torch_note(request, worker);
   if (kind == "TestLibraries") test_libraries(request, worker);

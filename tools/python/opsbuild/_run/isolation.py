@@ -85,6 +85,11 @@ def isolated_folder() -> str:
     return next((found[0] for found in map(_ISOLATED.match, [sys.prefix, *sys.path]) if found), "")
 
 
+def is_for_a_build() -> bool:
+    """Whether an installer has started this Python, to fill an isolated environment or to build in one."""
+    return _LENDER in os.environ
+
+
 def _requires_torch() -> bool:
     """An installer runs each step of a build in the project's folder."""
     try:

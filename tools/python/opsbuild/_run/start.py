@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
+from pathlib import Path
 from typing import Any
 
 import _opsbuild_hook
@@ -25,6 +28,21 @@ _PATCHES_TO_BUILD = (
     ("pip._internal.build_env.venv", "isolation", "patch_environments"),
     ("build.env", "isolation", "patch_environments"),
 )
+_PATCHES_FOR_WHEELS = (
+    ("pip._internal.cli.req_command", "patch_commands"),
+    ("pip._internal.operations.prepare", "patch_preparation"),
+    ("pip._internal.resolution.resolvelib.resolver", "patch_resolver"),
+)
+
+
+def _offer_wheels(run: session.Session) -> None:
+    if not isolation.is_for_a_build():
+        for module, function in _PATCHES_FOR_WHEELS:
+            _opsbuild_hook.patch_after_import(module, "opsbuild._wheels.in_pip", function)
+    if sys.argv[:1] == ["-c"]:
+        words = os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")
+        for script in (word for word in words if " as backend\n" in word):
+            importlib.import_module("opsbuild._wheels.in_uv").stand_in_for_backend(run, script)
 
 
 def _note_other_builds(words: list[str], _options: dict[str, Any]) -> None:
@@ -54,4 +72,6 @@ def start() -> None:
         before_each_program(isolation.keep_the_hook)
         before_each_program(_note_other_builds)
         before_each_program(_mark_known_compiles)
+        if os.path.exists(os.path.join(run.folder, "wheels.json")):
+            _offer_wheels(run)
         isolation.borrow_torch_if_isolated(run)

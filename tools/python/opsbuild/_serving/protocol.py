@@ -133,6 +133,23 @@ class TestLibraries(NamedTuple):
     libraries: dict[str, str]
 
 
+class DescribeWheel(NamedTuple):
+    name: str
+    libraries: list[str]
+    earlier_events: int
+    is_for_one_python: bool
+
+
+class WheelDescription(NamedTuple):
+    folder: str
+    label: str
+    platform: str
+    needs: str
+    cuda_left_out: bool
+    asked_archs: list[str]
+    inputs: list[str]
+
+
 class BuildCall(NamedTuple):
     notes: str
     cuda_home: str

@@ -1,0 +1,222 @@
+"""`opsbuild wheel` and `run --wheels`. tests/corpus/test_wheels.py has real packages and two torches."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from team_wheels import (
+    OFFLINE,
+    add_wheels,
+    builds,
+    cuda_project,
+    info,
+    install,
+    installer,
+    quick_project,
+    web_server,
+    wheel_command,
+)
+from workshop import TORCH, Workshop, wait_for
+
+INDEX = "opsbuild-wheels.json"
+TWO_GPUS = ("--arch", "8.0;9.0")
+RELEASE = re.search(r"__version__ = '([^'+]+)", (TORCH / "version.py").read_text())[1]
+
+
+@pytest.fixture(scope="module")
+def team(command, tmp_path_factory, proofs):
+    """A workshop that has built `demo` for two GPUs."""
+    shop = Workshop(command, tmp_path_factory.mktemp("team")).sharing_proofs(proofs)
+    cuda_project(shop)
+    shop.wheel = shop.folder / add_wheels(shop, "./project", *TWO_GPUS).succeeded("added demo-1.0+").stdout.strip()
+    shop.wheels = shop.folder / "wheels"
+    return shop
+
+
+def installed_answer(shop):
+    code = f"sys.path.insert(0, {str(shop.folder / 'target')!r})\nimport demo._C\ndemo._C.answer()[0]"
+    return shop.python(code, {"OPSBUILD_DISABLE": "1"})
+
+
+def test_a_wheel_says_what_it_is_for(team):
+    label, python = team.wheel.parent.name, f"cp{sys.version_info[0]}{sys.version_info[1]}"
+    assert re.fullmatch(r"torch2\.[0-9.]+\.cu13[0-9]", label)
+    start = re.escape(f"demo-1.0+{label}.sm80.sm90-{python}-{python}-")
+    tag = re.fullmatch(start + r"(manylinux_2_([0-9]+)_x86_64)\.whl", team.wheel.name)
+    assert f"Tag: {python}-{python}-{tag[1]}\n" in info(team.wheel, "WHEEL")
+    assert f"Requires-Dist: torch=={RELEASE}\n" in info(team.wheel, "METADATA")
+    record = json.loads(info(team.wheel, "opsbuild.json"))
+    assert record["needs"]["gpu_archs"] == ["8.0", "9.0+PTX"] and "avx2" in record["needs"]["cpu_features"]
+    assert (record["source"], record["inputs"]) == ({"kind": "folder"}, ["../value.h"])
+
+    with zipfile.ZipFile(team.wheel) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    library = next(content for name, content in files.items() if name.endswith(".so"))
+    assert int(tag[2]) == max(17, *map(int, re.findall(rb"GLIBC_2\.([0-9]+)", library)))
+    for path, digest, _ in (row.split(",") for row in info(team.wheel, "RECORD").splitlines()[:-1]):
+        assert digest[7:] == base64.urlsafe_b64encode(hashlib.sha256(files[path]).digest()).decode().rstrip("=")
+    shared = b"".join([*files.values(), *(f.read_bytes() for f in team.wheels.rglob("*") if f.is_file())])
+    for private in (team.folder, sys.prefix, sys.base_prefix + "/lib" * (sys.base_prefix == "/usr") + "/python"):
+        assert os.fsencode(private) not in shared
+
+
+def test_a_second_run_builds_nothing_until_an_input_changes(team, shop):
+    again = add_wheels(team, "./project", "--arch", "9.0").succeeded(f"found {team.wheel.name}")
+    assert "Building wheel" not in again.stderr and team.folder / again.stdout.strip() == team.wheel
+
+    shutil.copytree(team.wheels, shop.folder / "wheels")
+    cuda_project(shop)
+    shop.write(shop.folder / "value.h", "#define ANSWER 7\n")
+    add_wheels(shop, "./project", *TWO_GPUS).succeeded(".sm80.sm90-2-cp")
+    install(shop, "wheels", "demo").succeeded()
+    assert installed_answer(shop) == 7
+
+
+@pytest.mark.parametrize("tool", ["pip", "uv"])
+def test_a_hit_from_a_server_needs_no_compiler(team, shop, tool):
+    with web_server(team.wheels, "Basic " + base64.b64encode(b"me:s3cr@t").decode()) as url:
+        secret = url.replace("://", "://me:s3cr%40t@")
+        result = install(shop, secret, "demo==1.0", tool=tool, options=["--strict", "--arch", "8.6"]).succeeded()
+        assert "warning:" not in result.stderr and "s3cr" not in result.stderr + result.stdout
+        assert installed_answer(shop) == 42
+        shutil.rmtree(shop.folder / "target")
+        install(shop, secret, cuda_project(shop).folder, tool=tool).succeeded(f"found {team.wheel.name}")
+        assert installed_answer(shop) == 42
+        assert "/project" in (shop.folder / "target/demo-1.0.dist-info/direct_url.json").read_text()
+        install(shop, url, "demo", tool=tool).failed("answers 401", "~/.netrc")
+    assert "s3cr" not in install(shop, secret, "demo", tool=tool).failed([url, "cannot be reached"], "is up").stderr
+
+
+@pytest.mark.parametrize("tool", ["pip", "uv"])
+def test_a_plain_installer_can_use_the_index(team, shop, tool):
+    with web_server(team.wheels) as url:
+        words = [word for word in installer(tool, "demo==1.0") if word != "--no-index"]
+        shop.execute([*words, "--index-url", f"{url}/{team.wheel.parent.name}"]).succeeded()
+    assert installed_answer(shop) == 42
+
+
+def test_a_wheel_that_does_not_fit_is_never_offered(team, shop, fake_driver):
+    (entry,) = json.loads((team.wheels / INDEX).read_text())["wheels"]
+    faults = {
+        "torch": ("2.3.0", "built for torch 2.3.0"),
+        "torch_build": ("0123", "another build of torch"),
+        "cuda": ("12.8", "built with CUDA 12.8"),
+        "python": ("3.7", "built for Python 3.7"),
+        "glibc": ("2.999", "needs glibc 2.999"),
+        "cpu_features": (["avx1024"], "uses avx1024"),
+        "family": ("aarch64", "built for aarch64"),
+        "gpu_archs": (["9.0"], "no code for GPU 0 (compute capability 8.0)"),
+        "versions": (7, "index is damaged"),
+    }
+    wheels = []
+    for number, (key, (value, _)) in enumerate(faults.items()):
+        file = entry["file"].replace("demo", f"demo{number}")
+        wheels.append({**entry, "name": f"demo{number}", "file": file, "needs": {**entry["needs"], key: value}})
+        shop.write(shop.folder / "wheels" / file, team.wheel.read_bytes())
+    shop.write(shop.folder / "wheels" / INDEX, json.dumps({"schema": 1, "wheels": [*wheels, None, {"name": 1}]}))
+    result = install(shop, "wheels", *(wheel["name"] for wheel in wheels), options=(), env=fake_driver("8.0"))
+    assert result.status == 1 and "(from versions: none)" in result.stderr
+    result.said(*(reason for _, reason in faults.values()))
+    assert install(shop, team.wheels, "demo", options=["--arch", "7.5"]).said("no code for GPU 0").status == 1
+
+
+def test_a_changed_wheel_is_refused_and_then_replaced(shop):
+    project = quick_project(shop, "plain")
+    wheel = shop.folder / add_wheels(shop, "--no-cuda", project).succeeded().stdout.strip()
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr("plain/more.py", "")
+    for tool, requirement in (("pip", "plain"), ("uv", "plain"), ("pip", project), ("uv", project)):
+        result = install(shop, "wheels", requirement, tool=tool).said(
+            "does not have the SHA-256", "run `opsbuild wheel`"
+        )
+        assert result.status != 0 and not (shop.folder / "target/plain").exists()
+    add_wheels(shop, "--no-cuda", project).succeeded("has changed since it was built", "added plain-1.0-2-py3")
+
+
+def test_a_requirements_file_as_users_write_it(shop):
+    for name in ("local", "cloned", "packed"):
+        quick_project(shop, name)
+    git = "git -C cloned -c user.name=A -c user.email=a@example.com"
+    script = (
+        f"{git} init -qb work; {git} add .; {git} commit -qm one; mkdir sdists; tar czf sdists/packed-1.0.tar.gz packed"
+    )
+    shop.execute(["sh", "-ec", script]).succeeded()
+    lines = ["# ours", "-r more/base.txt", "-c more/pins.txt", "-f sdists", "-e ./local  # edited", "torch==1.13"]
+    shop.write(shop.folder / "all.txt", "\r\n".join([*lines, "absent; python_version < '3'", ""]))
+    shop.write(shop.folder / "more/base.txt", f"packed\ngit+file://{shop.folder}/cloned@work\n")
+    shop.write(shop.folder / "more/pins.txt", "packed==1.0\n")
+    add = ["--no-cuda", "-r", "all.txt"]
+    assert len(add_wheels(shop, *add).succeeded("ask for `torch==1.13`").stdout.splitlines()) == builds(shop) == 3
+    index = (shop.folder / "wheels" / INDEX).read_text()
+    sources = {wheel["name"]: wheel["source"] for wheel in json.loads(index)["wheels"]}
+    assert sources["cloned"]["revision"] == "work" and str(shop.folder) not in index
+
+    shop.execute(["sh", "-ec", f"echo x=1 > cloned/cloned/__init__.py; {git} commit -qam two"]).succeeded()
+    add_wheels(shop, *add).succeeded("added cloned-1.0-2-", "found local-1.0-py3", "found packed-1.0-py3")
+
+    shop.write(shop.folder / "locked.txt", f"packed==1.0 \\\n    --hash=sha256:{sources['packed']['sha256']}\n")
+    add_wheels(shop, "--no-cuda", "-r", "locked.txt", env={"PIP_FIND_LINKS": "sdists"}).succeeded("found packed")
+    for tool in ("pip", "uv"):
+        words = ["-f", "sdists", "-r", "locked.txt"]
+        install(shop, "wheels", *words, tool=tool).succeeded("found packed")
+        shutil.rmtree(shop.folder / "target")
+    assert builds(shop) == 4
+
+    shop.write(shop.folder / "local/local/__init__.py", "edited = True")
+    install(shop, "wheels", "./local").succeeded()
+    assert builds(shop) == 5 and (shop.folder / "target/local/__init__.py").read_text() == "edited = True"
+
+
+def test_libraries_that_were_not_compiled_here(shop):
+    project = quick_project(shop, "fetcher", "from importlib.metadata import version\nparts = version(__name__)")
+    shop.write(project / "setup.py", '"urlretrieve", "FETCHER_FORCE_BUILD"')
+    shop.shared_object("libstranger.so", "", "-Wl,-soname,libstranger.so")
+    needed = ["-Wl,--no-as-needed", f"-L{TORCH}/lib", "-lc10", "-L.", "-lstranger"]
+    shop.shared_object("fetcher/fetcher/_C.so", "", *needed)
+    env = {"BEFORE": 'test "$FETCHER_FORCE_BUILD" = TRUE'}
+    result = add_wheels(shop, "--no-cuda", project, env=env).said("FETCHER_FORCE_BUILD=TRUE was set")
+    result.failed("`fetcher` gets no wheel: it has libraries that use torch, but nothing was compiled", "--no-check")
+    assert not list(shop.folder.glob("wheels/*/*.whl"))
+    # Its version has no label, since the package reads that. It needs a library that no manylinux system has.
+    file = add_wheels(shop, "--no-cuda", "--no-check", project).succeeded().stdout
+    assert re.search(r"/fetcher-1\.0-1\.torch[0-9.]+cu[0-9]+-py3-none-linux_x86_64\.whl\n", file)
+    install(shop, "wheels", "fetcher==1.0", tool="uv").succeeded()
+
+
+def test_two_builders_at_once_and_a_killed_one(shop):
+    projects = [quick_project(shop, name) for name in ("first", "second")]
+
+    def start(before):
+        argv = [shop.command, *wheel_command("--no-cuda", *projects)]
+        env = shop.variables({**OFFLINE, "BEFORE": before})
+        return subprocess.Popen(argv, env=env, cwd=shop.folder, start_new_session=True)
+
+    def indexed():
+        return sorted(wheel["name"] for wheel in json.loads((shop.folder / "wheels" / INDEX).read_text())["wheels"])
+
+    killed = start("[ -d first ] || sleep 600")
+    wait_for(lambda: (shop.folder / "builds").exists() and builds(shop) == 2, "the second build")
+    killed.send_signal(signal.SIGKILL)
+    killed.wait()
+    assert indexed() == ["first"]
+
+    racers = [start('until [ $(wc -l < "$BUILDS") = 4 ]; do sleep 0.02; done') for _ in range(2)]
+    assert [racer.wait() for racer in racers] == [0, 0]
+    assert indexed() == ["first", "second"] and len(list(shop.folder.glob("wheels/*/*.whl"))) == 2
+    assert not list(shop.folder.glob("wheels/opsbuild-*-*"))
+
+
+def test_mistakes(shop):
+    shop.run("wheel", "-o", "wheels").failed("no requirement", "-r requirements.txt", status=2)
+    shop.run("wheel", "-o", "wheels", "-r", "absent.txt").failed("does not exist", "check its name", status=2)
+    add_wheels(shop, "--no-cuda", "absent").failed("pip could not get every wheel", "its own message")
+    install(shop, "elsewhere", "demo").failed("elsewhere, does not exist", "opsbuild wheel -o")
+    shop.run("run", "--no-cuda", "--", "true", env={"OPSBUILD_WHEELS": "elsewhere"}).succeeded("warning: the folder")

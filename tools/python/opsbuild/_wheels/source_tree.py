@@ -1,0 +1,90 @@
+"""A hash of the source that an installer is about to build, by which a wheel of that very source is found.
+
+It goes by content, so it is the same for an archive, a checkout and a folder wherever they lie, and differs after an
+edit or when a branch has moved.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator
+
+Hashes = Dict[str, str]  # by a file's path from the project's folder
+
+# What builds and editors leave in a project. uv marks its checkouts with .ok.
+_LITTER = re.compile(
+    r"(.*/)?(\.[^/]+/|__pycache__/|[^/]+\.egg-info/|\.git$|[^/]+\.whl$)|(build/(lib|temp|bdist|scripts)\b[^/]*|dist)/|\.ok$"
+)
+_SIGNS_OF_OTHER_FOLDERS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "opsbuild-wheels.json")
+
+
+def file_hash(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        for piece in iter(lambda: file.read(1 << 20), b""):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def _not_ignored(project: Path) -> set[str] | None:
+    """In a git checkout, the files that git does not ignore, with their folders. A submodule is one entry."""
+    try:
+        listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        printed = subprocess.check_output(listing, cwd=project, stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    names = {name.rstrip("/") for name in os.fsdecode(printed).split("\0") if name}
+    if not names & {"setup.py", "pyproject.toml"}:
+        return None  # the project lies in an ignored folder of some other checkout
+    return names | {str(parent) for name in names for parent in Path(name).parents}
+
+
+def _files(project: Path, below: str, listed: set[str] | None, above: tuple[str, ...]) -> Iterator[str]:
+    for entry in os.scandir(project / below):
+        name = below + entry.name
+        if (listed is not None and name not in listed) or _LITTER.match(name + "/" * entry.is_dir()):
+            continue
+        if entry.is_file():
+            yield name
+        elif entry.is_dir() and not any(os.path.exists(f"{entry.path}/{sign}") for sign in _SIGNS_OF_OTHER_FOLDERS):
+            real = os.path.realpath(entry.path)
+            is_all_listed = entry.is_symlink() or os.path.exists(f"{entry.path}/.git")
+            if real not in above and os.access(real, os.R_OK | os.X_OK):
+                yield from _files(project, name + "/", None if is_all_listed else listed, (*above, real))
+
+
+def hashes_of(project: Path, names: Iterable[str]) -> Hashes:
+    def state(path: Path) -> str:
+        try:
+            return file_hash(path)
+        except OSError:
+            return "absent"
+
+    return {name: state(project / name) for name in names}
+
+
+def read_tree(project: Path) -> Hashes:
+    return hashes_of(project, _files(project, "", _not_ignored(project), (os.path.realpath(project),)))
+
+
+def tree_key(files: Hashes, settings: Any) -> str:
+    """`settings` are the installer's --config-settings for the project."""
+    return hashlib.sha256(json.dumps([files, settings or {}], sort_keys=True).encode()).hexdigest()
+
+
+def other_inputs(project: Path, tree: Hashes, inputs: Iterable[str], start_ns: int) -> list[str]:
+    """Those of the compilers' inputs that belong to the source although the tree lacks them, as ../common/x.h does."""
+    found, root = set(), os.path.realpath(project)
+    for file in map(os.path.realpath, inputs):
+        name = os.path.relpath(file, root)
+        is_installed = re.search(r"-packages/|build-env-", name) or os.path.commonpath([file, root]) == "/"
+        if name in tree or is_installed or not os.path.isfile(file):
+            continue
+        if os.stat(file).st_ctime_ns < start_ns:  # otherwise the build has made it
+            found.add(name)
+    return sorted(found)
