@@ -6,6 +6,8 @@
 # what only `build` takes, such as --substitute or --cpu, goes in BUILD_OPTIONS. For ops of your own, COPY them
 # into the build stage, and put --manifest in BUILD_OPTIONS and their names in OPS.
 #
+# For packages that compile when they are installed, set EXTENSIONS="flash-attn grouped-gemm" or the like.
+#
 # job.py stands for your own program. One that compiles for a GPU can only be recorded on that GPU, so run the line
 # with `opsbuild run` there, and bring its prefix in with `opsbuild merge` before the pack is made.
 
@@ -31,11 +33,18 @@ RUN opsbuild build --strict --arch "$ARCH" $BUILD_OPTIONS $OPS
 # --cpu names the oldest CPU that will run the image.
 RUN opsbuild run --cpu x86-64-v3 -- python job.py
 RUN opsbuild pack -o wheels
+ARG EXTENSIONS=""
+RUN mkdir team; [ -z "$EXTENSIONS" ] || opsbuild wheel --arch "$ARCH" --cpu x86-64-v3 -o team $EXTENSIONS
 
 FROM base AS run
 COPY --from=build /app/wheels wheels
 RUN pip install --no-cache-dir --no-index wheels/opsbuild-*.whl
-# The gate: no image is made unless every op is whole and fits this stage, and the job runs with no compiler.
+COPY --from=build /app/team team
+ARG ARCH="8.0;9.0"
+ARG EXTENSIONS=""
+RUN [ -z "$EXTENSIONS" ] || opsbuild run --wheels team --arch "$ARCH" -- pip install --no-cache-dir $EXTENSIONS
+# The gate: no image is made unless every package and op fits this stage and those GPUs, and the job needs no compiler.
+RUN opsbuild doctor --arch "$ARCH"
 ARG OPS=""
 RUN opsbuild report --strict $OPS
 ENV OPSBUILD_NO_JIT=1

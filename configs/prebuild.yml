@@ -1,4 +1,5 @@
-# A GitHub Actions job that builds a project's ops with no GPU, and uploads them as a wheel.
+# A GitHub Actions job that builds a project's ops and its requirements' wheels with no GPU, and uploads both.
+# requirements.txt has torch, and extensions.txt the packages that compile against it.
 # Copy it to .github/workflows/, and set the repository variable OPSBUILD_SOURCE to where pip finds opsbuild:
 # a wheel's URL, or git+https://...@COMMIT.
 name: Prebuild ops
@@ -28,13 +29,25 @@ jobs:
       # opsbuild goes by content, so an older cache of the same requirements is always safe to start from.
       - uses: actions/cache@v4
         with:
-          path: .ops/objects
+          path: |
+            .ops/objects
+            team
           key: ops-${{ hashFiles('requirements.txt') }}-${{ github.sha }}
           restore-keys: ops-${{ hashFiles('requirements.txt') }}-
       - name: Build, check and pack
         run: |
           opsbuild build --manifest ops.toml --strict --arch "8.0;9.0" --build-dir .ops/objects
           opsbuild pack -o wheels
+      - name: Build the wheels that the cache lacks, install them, and check the result
+        run: |
+          opsbuild wheel -r extensions.txt -o team --arch "8.0;9.0" --cpu x86-64-v3 --build-dir .ops/objects
+          opsbuild run --wheels team --arch "8.0;9.0" --build-dir .ops/objects -- pip install -r extensions.txt
+          opsbuild doctor --arch "8.0;9.0"
+      # Put this folder on any static web server, and give your team its URL for OPSBUILD_WHEELS.
+      - uses: actions/upload-artifact@v4
+        with:
+          name: team
+          path: team
       - uses: actions/upload-artifact@v4
         with:
           name: ops

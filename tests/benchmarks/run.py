@@ -15,6 +15,7 @@ import compiled_start
 import doctor
 import entries
 import serving
+import wheel_hit
 import with_deepspeed
 import with_pip
 from measure import Row, print_rows
@@ -34,6 +35,7 @@ PARTS = [
     "deepspeed",
     "joining",
     "pip",
+    "wheels",
     "calls",
     "steps",
     "others",
@@ -73,6 +75,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return with_deepspeed.run(scratch)
     if part == "joining":
         return with_deepspeed.joining(scratch), []
+    if part == "wheels":
+        return wheel_hit.run(scratch, rounds=7), []
     if part == "pip":
         return [], list(with_pip.run(scratch))
     commands.opsbuild(scratch, "build")

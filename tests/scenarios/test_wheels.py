@@ -1,4 +1,4 @@
-"""`opsbuild wheel` and `run --wheels`. tests/corpus/test_wheels.py has real packages and two torches."""
+"""`opsbuild wheel` and `run --wheels`. tests/corpus/test_team_wheels.py has real packages and two torches."""
 
 import base64
 import hashlib

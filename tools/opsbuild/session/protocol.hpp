@@ -217,11 +217,12 @@ OPSBUILD_MESSAGE(TestLibraries, libraries)
 // Asks what a wheel needs of a machine. A problem says why it must not be published.
 struct DescribeWheel {
   std::string name;
-  Strings libraries;          // copies of its ELF files, which may be changed
+  std::string folder;         // has its ELF files, laid out as in the wheel
+  Strings libraries;          // those files, which may be changed
   size_t earlier_events = 0;  // how many there were when its build began
   bool is_for_one_python = false;
 };
-OPSBUILD_MESSAGE(DescribeWheel, name, libraries, earlier_events, is_for_one_python)
+OPSBUILD_MESSAGE(DescribeWheel, name, folder, libraries, earlier_events, is_for_one_python)
 struct WheelDescription {
   std::string folder;
   std::string label = {};     // empty if it uses neither torch nor a GPU

@@ -6,6 +6,7 @@
 
 #include "invocation/meaning.hpp"
 #include "machine/compiler.hpp"
+#include "packages/verdict.hpp"
 #include "session/wheel_offer.hpp"
 #include "support/version.hpp"
 
@@ -110,6 +111,19 @@ void require_whole_build(const WheelBuild& build, bool uses_torch) {
   }
 }
 
+// No load test has seen the libraries of a build that was not taken over.
+void require_fit_to_torch(const protocol::DescribeWheel& request, const Machine& machine) {
+  const InstalledPackage package{
+      .name = request.name, .root = request.folder, .libraries = libraries_below(request.folder)};
+  const PackageVerdict verdict =
+      judge_packages({package}, find_installed_packages(machine.python), machine, host_of(machine, Driver())).at(0);
+  if (verdict.problem && verdict.remedy != Remedy::change_the_rest) {
+    throw Error({verdict.problem->cause,
+                 "see which torch its build has found. To take the wheel as it is, add --no-check",
+                 verdict.problem->kind});
+  }
+}
+
 }  // namespace
 
 void note_facts_for_wheel(const std::string& extension, const Commands& commands, const Workplace& place,
@@ -169,7 +183,10 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
     return name.starts_with("libtorch") || name.starts_with("libc10");
   };
   const bool uses_torch = std::ranges::any_of(needed, is_of_torch) || build.tally.has_built;
-  if (session.setup().build.checks == Checks::run) require_whole_build(build, uses_torch);
+  if (session.setup().build.checks == Checks::run) {
+    require_whole_build(build, uses_torch);
+    if (build.was_left) require_fit_to_torch(request, machine);
+  }
 
   const TargetRequest& targets = session.setup().request.targets;
   const Archs asked = choose_targets(targets, machine).gpus.archs;

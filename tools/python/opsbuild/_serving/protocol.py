@@ -135,6 +135,7 @@ class TestLibraries(NamedTuple):
 
 class DescribeWheel(NamedTuple):
     name: str
+    folder: str
     libraries: list[str]
     earlier_events: int
     is_for_one_python: bool

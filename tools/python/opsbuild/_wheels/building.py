@@ -64,10 +64,11 @@ def _switches_to_compile(project: Path, name: str) -> dict[str, str]:
 def _publish(requirement: Any, built: Path, earlier_events: int, drafts: Path) -> str:
     run, offer = opened()
     project, name = Path(requirement.unpacked_source_directory), WheelName.of(built.name)
-    libraries = labelling.unpack_libraries(built, offer.scratch())
+    unpacked = offer.scratch()
+    libraries = labelling.unpack_libraries(built, unpacked)
     is_for_one_python = not name.python.startswith("py")
     request = protocol.DescribeWheel(
-        name.package, list(map(str, libraries.values())), earlier_events, is_for_one_python
+        name.package, str(unpacked), list(map(str, libraries.values())), earlier_events, is_for_one_python
     )
     description = protocol.WheelDescription(**run.ask(request))
 
