@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from installs import Installs, make_libraries
 from problem_kinds import KINDS
 from quick_workshop import QuickWorkshop, make_tools
 from workshop import CUDA_OP, Workshop
@@ -127,3 +128,13 @@ def substitute_prefix(command, made_once, deepspeed_prefix):
 
     ops = ["cpu_adam", "cpu_adagrad", "cpu_lion", "fused_adam", "fused_lamb", "fused_lion", "utils"]
     return build_once(command, made_once, "substitutes", "--substitute", *ops)
+
+
+@pytest.fixture(scope="session")
+def _demo_libraries(tmp_path_factory):
+    return make_libraries(tmp_path_factory.mktemp("libraries"))
+
+
+@pytest.fixture
+def installs(shop, _demo_libraries):
+    return Installs(shop, _demo_libraries)

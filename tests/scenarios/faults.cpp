@@ -1,7 +1,7 @@
 // Preloaded into the command.
 //   FAULT_KILL_AT_RENAME=N  kills it just before its Nth rename.
 //   FAULT_KILL_AT_CHANGE=N  kills it just before its Nth change to any file, counted from when it locks a prefix to
-//                           publish or prune.
+//                           publish or prune, or site-packages for a repair.
 //   FAULT_NO_LOCKS          makes every lock succeed, as on a network file system that does not share them.
 //   FAULT_ON_NFS            makes every file system say that it is NFS.
 #include <dlfcn.h>
@@ -65,6 +65,10 @@ int mkdir(const char* path, unsigned mode) noexcept {
   return change("mkdir", path, mode);
 }
 
+int link(const char* from, const char* to) noexcept {
+  return change("link", from, to);
+}
+
 int symlink(const char* target, const char* path) noexcept {
   return change("symlink", target, path);
 }
@@ -80,7 +84,8 @@ int fsync(int fd) {
 int flock(int fd, int operation) noexcept {
   std::string path(4096, '\0');
   if (readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), path.data(), path.size()) > 0) {
-    has_locked |= path.find("/.publish.lock") != std::string::npos;
+    has_locked |= path.find("/.publish.lock") != std::string::npos ||
+                  path.find(std::string("-packages\0", 10)) != std::string::npos;
   }
   return std::getenv("FAULT_NO_LOCKS") != nullptr ? 0 : call_real("flock", fd, operation);
 }

@@ -89,7 +89,7 @@ def test_inspect_explains_files_that_are_no_library(built):
     ]:
         built.run("inspect", built.write("a.so", content)).failed(cause, "again")
     built.run("inspect", built.command).failed("a program", ".so")
-    built.run("inspect", built.folder).failed("not a file", ".so")
+    built.run("inspect", built.write("empty/file", "").parent).failed("no .so file in it", "a wheel")
     built.run("inspect", "utils.so").failed("not a file", "opsbuild report")
 
 

@@ -59,7 +59,7 @@ def test_a_manifest_in_the_current_folder_is_not_picked_up(shop):
         (["build", "--manifest", "."], "directory", "--manifest"),
         (["build", "--manifest", "/dev/zero"], "larger than 4 MiB", "right file"),
         (["build", "--python", "a", "--torch", "b"], "excludes", "--help"),
-        (["inspect"], "FILE", "--help"),
+        (["inspect"], "THING", "--help"),
         (["completions", "csh"], "`csh`", "bash, zsh or fish"),
         (["build", "--pending"], "requires --dry-run", "--help"),
         (["remove", "../x"], "no op `../x`", "none"),

@@ -3,7 +3,7 @@ include(dependencies.cmake)
 # A folder may include only those before it in this list; tests/scenarios/test_layers.py holds it to that.
 # Each is one translation unit, because most of a file's compile time goes on the libraries' headers.
 add_library(opsbuild_core STATIC)
-foreach(stage support invocation model diagnose machine prefix plan inputs sources experiment compile build packages report pipeline session cli)
+foreach(stage support invocation model diagnose machine prefix plan inputs sources experiment compile build packages report pipeline session repair cli)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.cpp)
   target_sources(opsbuild_core PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${stage})

@@ -36,9 +36,11 @@ class CommandLine {
     add_prefix(verify);
     verify.add_flag("--json", options_.json, "Print JSON");
 
-    CLI::App& inspect = add("inspect", "Say why any extension library does or does not load in torch", run_inspect);
-    inspect.add_option("FILE", options_.file, "A .so file; it is loaded, so its code runs")->required()->type_name("");
+    CLI::App& inspect = add("inspect", "Say whether extension libraries load and work here, and why not", run_inspect);
+    add_words(inspect, "THING", options_.sources, "A .so file, folder, wheel or package; its libraries' code runs")
+        ->required();
     add_torch(inspect);
+    add_text(inspect, "--arch", "LIST", options_.arch, "The GPUs to judge for [the visible ones]");
     add_no_diagnose(inspect);
     inspect.add_flag("--json", options_.json, "Print JSON");
 
@@ -101,7 +103,7 @@ class CommandLine {
       throw usage_error(error.what(), fmt::format("see `opsbuild {} --help`", command));
     }
     refuse_extras(*app_.get_subcommand(command));
-    if (has_item(options_.sources, "") || ((command == "inspect" || command == "init") && options_.file.empty())) {
+    if (has_item(options_.sources, "") || (command == "init" && options_.file.empty())) {
       throw usage_error("a path on the command line is empty", kEmptyValueAdvice);
     }
     probe_timeout_s();  // a bad value is a usage error now, not a failed probe later
@@ -306,8 +308,17 @@ class CommandLine {
     add_words(doctor, "PACKAGE", options_.ops, "Packages to judge [all that use torch or CUDA, and the prefix]");
     add_prefix(doctor);
     doctor.remove_option(doctor.get_option("--torch"));
-    add_text(doctor, "--arch", "LIST", options_.arch, "The GPUs to judge for [the visible ones]");
     doctor.add_flag("--json", options_.json, "Print JSON");
+    CLI::Option* fix = doctor.add_flag("--fix", options_.fix, "Rebuild each broken package, at the same version");
+    add_building(doctor, "");
+    add_wheels(doctor);
+    doctor.remove_option(doctor.get_option("--no-check"));
+    doctor.get_option("--arch")->description("The GPUs to judge and build for [the visible ones]");
+    doctor.get_option("--dry-run")->description("Only say what would be rebuilt");
+    const std::vector<CLI::Option*> all = doctor.get_options();
+    for (auto option = std::ranges::find(all, fix) + 1; option != all.end(); ++option) {
+      if ((*option)->get_name() != "--arch") (*option)->needs(fix);
+    }
   }
 
   CLI::App app_{"Builds PyTorch's C++/CUDA ops ahead of time, so that no job compiles.", "opsbuild"};

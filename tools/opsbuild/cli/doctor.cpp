@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "cli/fix.hpp"
 #include "pipeline/checkup.hpp"
 #include "support/console.hpp"
 
@@ -20,15 +21,23 @@ std::vector<NamedPrefix> prefixes_to_check(Options options, const Platform& plat
 }  // namespace
 
 Exit run_doctor(const Options& options) {
-  const std::string arch = clean_value(options.arch);
-  const Archs archs = arch.empty() || lowercase(arch) == "native" ? Archs() : parse_arch_list(arch, "--arch");
   const Platform platform = probe_platform(options.torch);
-  const Checkup checkup = check_environment(options.ops, prefixes_to_check(options, platform), platform,
-                                            host_with_gpus(platform, archs), python_option(options));
+  const Host host = chosen_host(options, platform);
+  const auto check = [&] {
+    return check_environment(options.ops, prefixes_to_check(options, platform), platform, host, python_option(options));
+  };
+  if (options.dry_run) return show_repairs(check().packages, options, platform, host);
+  if (options.fix) {
+    finish_killed_repairs(platform.python);
+    repair_packages(check().packages, options, platform, host);
+  }
+  const Checkup checkup = check();
   print_data(options.json ? checkup_json(checkup)
                           : checkup_text(checkup, takes_colour(stdout) ? Colours::on : Colours::off));
   const Strings broken = checkup.broken();
   if (broken.empty()) return Exit::good;
+  const auto is_broken = [](const PackageVerdict& verdict) { return verdict.problem.has_value(); };
+  if (options.fix && std::ranges::any_of(checkup.packages, is_broken)) return Exit::failed;  // each has had its error
   print_error(
       {fmt::format("{} cannot work here", name_list(broken)), "the report gives the reason and the fix for each"});
   return Exit::failed;

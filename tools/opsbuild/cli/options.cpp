@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "compile/cache_limit.hpp"
+#include "packages/verdict.hpp"
 #include "session/target.hpp"
 #include "sources/deepspeed/source.hpp"
 #include "sources/kernels/source.hpp"
@@ -117,6 +118,12 @@ Strings full_names(const Options& options, const Source& source) {
 
 std::string python_option(const Options& options) {
   return options.torch.python.empty() ? "" : " --python " + shell_quote(options.torch.python);
+}
+
+Host chosen_host(const Options& options, const Platform& platform) {
+  const std::string arch = clean_value(options.arch);
+  return host_with_gpus(platform,
+                        arch.empty() || lowercase(arch) == "native" ? Archs() : parse_arch_list(arch, "--arch"));
 }
 
 NamedPrefix chosen_prefix(const Options& options, const Platform& platform) {

@@ -15,9 +15,9 @@ namespace opsbuild {
 
 struct Options {
   Strings ops;
-  std::string file;  // inspect, init and completions
+  std::string file;  // init and completions
   Strings command;   // capture and run; for wheel, the requirements
-  Strings sources;   // merge
+  Strings sources;   // merge and inspect
   std::string manifest;
   std::string from;
   bool substitute = false;
@@ -50,6 +50,7 @@ struct Options {
   bool kernel_usage = false;
   bool compile_commands = false;
   bool no_diagnose = false;
+  bool fix = false;
 
   Diagnose diagnose() const { return no_diagnose ? Diagnose::by_wording : Diagnose::by_experiment; }
 };
@@ -69,6 +70,9 @@ Strings full_names(const Options& options, const Source& source);
 
 // " --python EXE" for a command in a hint, or nothing if no Python was named.
 std::string python_option(const Options& options);
+
+// For judging what is built already: this machine, with the GPUs of --arch in place of its own.
+Host chosen_host(const Options& options, const Platform& platform);
 
 // Its root is empty when none was named and there is no Python to hold the default one.
 NamedPrefix chosen_prefix(const Options& options, const Platform& platform);

@@ -3,8 +3,10 @@
 #include "cli/commands.hpp"
 #include "cli/prebuild.hpp"
 #include "cli/report_output.hpp"
-#include "session/torches.hpp"
+#include "session/aftermath.hpp"
 #include "support/console.hpp"
+#include "support/installation.hpp"
+#include "support/quoting.hpp"
 #include "support/signals.hpp"
 
 namespace opsbuild {
@@ -61,7 +63,8 @@ bool announce_run(const Tally& tally, const Session& session, const Options& opt
                            others.size() == 1 ? "it" : "them"));
   }
   // A build that was stopped has left no event.
-  if (tally.saw_nothing() && outcome.our_signal == 0 && !session.setup().adds_wheels)
+  const bool is_explained = !tally.defects.empty() && !options.strict;
+  if (tally.saw_nothing() && !is_explained && outcome.our_signal == 0 && !session.setup().adds_wheels)
     announce_nothing_seen(options, outcome);
   const bool is_whole = announce_what_is_wrong(tally, options, outcome);
   return is_whole && !(options.strict && (tally.saw_nothing() || tally.has_failed_inner_run));
@@ -70,12 +73,17 @@ bool announce_run(const Tally& tally, const Session& session, const Options& opt
 Exit run_run(const Options& options) {
   require_command(options, "opsbuild run -- pip install some-extension");
   std::unique_ptr<Session> session = chosen_session(options, Builds::taken_over);
+  const InstallMarks before = read_install_marks(session->machine().python);
   const Outcome outcome = session->run({options.command}, options.dry_run ? Stdout::to_stderr : Stdout::ours);
   if (!outcome.start_error.empty())
     throw Error({fmt::format("`{}` {}", options.command[0], outcome.ending()), "check that program"});
 
   Tally tally = add_up(read_events(session->folder()));
-  if (!options.dry_run) judge_torches(session->machine(), tally);
+  // `run` follows its command's Python, and `doctor` takes the one beside opsbuild unless it is told another.
+  const fs::path& python = session->machine().python.executable;
+  const bool is_own_python = resolved(python.parent_path()) == own_program().parent_path();
+  if (!options.dry_run)
+    judge_aftermath(*session, before, is_own_python ? "" : " --python " + shell_quote(python.string()), tally);
   // This follows the command, which may have installed the tool or have recorded the entry itself.
   Tally all = tally;
   const bool has_only_taken_wheels = tally.has_taken_wheel && !tally.has_built;

@@ -1,5 +1,6 @@
 #include "packages/installed.hpp"
 
+#include <charconv>
 #include <set>
 
 #include "packages/metadata.hpp"
@@ -27,7 +28,8 @@ PackageOrigin read_package_origin(const fs::path& info) {
             .subdirectory = json.value("subdirectory", ""),
             .vcs = vcs.value("vcs", ""),
             .commit = vcs.value("commit_id", ""),
-            .is_editable = json.value("dir_info", Json::object()).value("editable", false)};
+            .is_editable = json.value("dir_info", Json::object()).value("editable", false),
+            .hash = json.value("archive_info", Json::object()).value("hash", "")};
   } catch (const Json::exception&) {
     return {};
   }
@@ -146,6 +148,20 @@ void add_conda_package(const fs::path& record, const fs::path& environment, Pack
 }
 
 }  // namespace
+
+fs::path PackageOrigin::local_path() const {
+  const size_t start = url.starts_with("file://") ? url.find('/', 7) : std::string::npos;
+  std::string path;
+  for (size_t at = start; at < url.size(); ++at) {
+    uint8_t byte = 0;
+    const char* const digits = url.data() + at + 1;
+    const bool is_escape =
+        url[at] == '%' && at + 2 < url.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    path += is_escape ? static_cast<char>(byte) : url[at];
+    if (is_escape) at += 2;
+  }
+  return path;
+}
 
 std::vector<InstalledFile> libraries_below(const fs::path& folder) {
   std::set<fs::path> files;

@@ -15,6 +15,10 @@ struct PackageOrigin {
   std::string vcs = {};  // such as "git"; empty for an archive or a folder
   std::string commit = {};
   bool is_editable = false;
+  std::string hash = {};  // of an archive, as in "sha256=..."
+
+  // Empty unless it is a file or a folder of this machine.
+  fs::path local_path() const;
 };
 
 struct InstalledFile {

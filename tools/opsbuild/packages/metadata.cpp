@@ -61,6 +61,16 @@ RecordedFiles parse_record_file(std::string_view text) {
   return files;
 }
 
+Strings recorded_paths(std::string_view text) {
+  Strings paths;
+  while (!text.empty()) {
+    const std::string_view line = take_line(text);
+    if (std::ranges::count(line, ',') >= 2 && !line.starts_with(','))
+      paths.push_back(csv_value(line.substr(0, line.rfind(',', line.rfind(',') - 1))));
+  }
+  return paths;
+}
+
 Strings metadata_values(std::string_view text, std::string_view field) {
   Strings values;
   // An empty line ends the fields, and the package's description follows.

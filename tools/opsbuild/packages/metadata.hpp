@@ -18,6 +18,9 @@ struct RecordedFiles {
 };
 RecordedFiles parse_record_file(std::string_view text);
 
+// Every path in a RECORD, as it is written. Lines that are not whole are passed over.
+Strings recorded_paths(std::string_view text);
+
 // The values of one field of METADATA or WHEEL.
 Strings metadata_values(std::string_view text, std::string_view field);
 

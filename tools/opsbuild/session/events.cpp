@@ -95,6 +95,7 @@ Tally add_up(const std::vector<protocol::Event>& events) {
       entries[event.name][event.text] |= what == Happening::recorded;
     if (what == Happening::used_torch) tally.torches[event.name] = event.torch;
     if (what == Happening::other_compiler) append_new(tally.other_compilers, event.name);
+    if (what == Happening::may_fetch) append_new(tally.forcing_variables, event.name);
     if (what == Happening::repaired) append_new(tally.repairs, event.text);
     if (what == Happening::planned) tally.plan.push_back(parse_json(event.text));
     const bool is_built = what == Happening::built || what == Happening::published;

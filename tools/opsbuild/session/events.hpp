@@ -28,7 +28,8 @@ struct Tally {
   std::map<std::string, protocol::UsedTorch> torches;  // for the last build of each name
   Strings other_compilers;
   Strings repairs;
-  Strings lines;  // what was built, or left as it was
+  Strings forcing_variables;  // those that would make a setup.py compile, and download no wheel
+  Strings lines;              // what was built, or left as it was
   Json plan = Json::array();
   bool has_built = false;
   bool has_gpu_code = false;

@@ -61,6 +61,7 @@ enum class Happening {
   unfit,           // a library cannot load, whatever prepares the process
   made_up,         // a warning that a number of a pretended GPU was read
   used_torch,      // `torch` is what a build is about to use
+  may_fetch,       // a setup.py may download a ready wheel, unless the variable `name` is TRUE
   planned,         // in a dry run; `text` is the JSON of the plan
   gpu_code,        // some was built, and `text` says for which GPUs
   other_compiler,  // the job has compiled with `name` by itself
@@ -84,6 +85,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::unfit, "unfit"},
                                          {Happening::made_up, "made_up"},
                                          {Happening::used_torch, "used_torch"},
+                                         {Happening::may_fetch, "may_fetch"},
                                          {Happening::planned, "planned"},
                                          {Happening::gpu_code, "gpu_code"},
                                          {Happening::other_compiler, "other_compiler"},

@@ -11,6 +11,7 @@ from typing import Any
 import _opsbuild_hook
 from opsbuild import _serving
 from opsbuild._run import isolation
+from opsbuild._run.ready_wheels import variables_that_force_a_build
 from opsbuild._serving import session
 from opsbuild._serving.callers import before_each_program
 from opsbuild._serving.invocation import Invocation
@@ -69,6 +70,8 @@ def start() -> None:
     for module, ours, function in _PATCHES + (_PATCHES_TO_BUILD if run else ()):
         _opsbuild_hook.patch_after_import(module, f"opsbuild._run.{ours}", function)
     if run:
+        for variable in variables_that_force_a_build(Path()):  # an installer builds in the project's folder
+            run.note("may_fetch", variable)
         before_each_program(isolation.keep_the_hook)
         before_each_program(_note_other_builds)
         before_each_program(_mark_known_compiles)

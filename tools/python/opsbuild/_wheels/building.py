@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from opsbuild._run.ready_wheels import variables_that_force_a_build
 from opsbuild._serving import protocol
 from opsbuild._serving.protocol import Told
 from opsbuild._serving.session import Declined
@@ -52,10 +52,7 @@ def _pass_over_ready_wheels(preparer_class: Any) -> None:
 
 def _switches_to_compile(project: Path, name: str) -> dict[str, str]:
     """A setup.py that would download a ready wheel, as flash-attn's does, has a variable which makes it compile."""
-    setup = project / "setup.py"
-    text = setup.read_text(errors="replace") if setup.is_file() else ""
-    named = re.findall(r"""["']([A-Z0-9_]*FORCE_BUILD)["']""", text) if "urlretrieve" in text else []
-    switches = {variable: "TRUE" for variable in named if variable not in os.environ}
+    switches = dict.fromkeys(variables_that_force_a_build(project), "TRUE")
     for variable in switches:
         opened()[0].note("repaired", text=f"{variable}=TRUE was set, so that `{name}` compiles and downloads no wheel")
     return switches

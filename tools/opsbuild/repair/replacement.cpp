@@ -1,0 +1,132 @@
+#include "repair/replacement.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "packages/metadata.hpp"
+#include "repair/swap.hpp"
+
+namespace opsbuild {
+namespace {
+
+using FilesByPlace = std::map<fs::path, fs::path>;
+
+void write_if_different(const FilesByPlace& files, Swap& swap) {
+  for (const auto& [place, file] : files) {
+    const MappedFile content(file);
+    if (!is_file(place) || MappedFile(place).bytes() != content.bytes())
+      swap.write(place, content.bytes(), fs::status(file).permissions());
+  }
+}
+
+std::set<fs::path> files_in_record(const InstalledPackage& package) {
+  std::set<fs::path> files;
+  for (const std::string& path : recorded_paths(try_read_stored(package.info / "RECORD", 64 << 20).value_or("")))
+    files.insert((package.root / path).lexically_normal());
+  return files;
+}
+
+// These say who asked for the package and from where, and `uv sync` would install it again if they changed.
+void copy_notes_of_origin(const InstalledPackage& old, const InstalledPackage& staged) {
+  Strings lines = split(read_file(staged.info / "RECORD"), "\r\n");
+  for (const char* name : {"direct_url.json", "INSTALLER", "REQUESTED"}) {
+    const std::string start = (staged.info.filename() / name).string() + ",";
+    std::erase_if(lines, [&](const std::string& line) { return line.starts_with(start); });
+    fs::remove(staged.info / name);
+    if (!is_file(old.info / name)) continue;
+    write_file(staged.info / name, read_file(old.info / name));
+    lines.push_back(start + ",");
+  }
+  replace_file(staged.info / "RECORD", join(lines, "\n") + "\n");
+}
+
+// Any other file is its own source.
+fs::path source_of_bytecode(const fs::path& file) {
+  if (file.parent_path().filename() != "__pycache__") return file;
+  const std::string name = file.filename();
+  return file.parent_path().parent_path() / (name.substr(0, name.find('.')) + ".py");
+}
+
+void prepare_all_files(const InstalledPackage& old, const InstalledPackage& staged, const InstalledPackages& installed,
+                       Swap& swap) {
+  copy_notes_of_origin(old, staged);
+  FilesByPlace files;
+  for (const fs::path& file : files_in_record(staged)) {
+    const fs::path place = is_within(file, staged.info) ? old.info / file.lexically_relative(staged.info)
+                                                        : old.root / file.lexically_relative(staged.root);
+    if (is_file(file)) files[place.lexically_normal()] = file;
+  }
+  std::set<fs::path> dropped = files_in_record(old);
+  std::erase_if(dropped, [&](const fs::path& file) { return files.contains(source_of_bytecode(file)); });
+  for (const InstalledPackage& other : installed) {
+    for (const fs::path& file : other.info == old.info ? std::set<fs::path>() : files_in_record(other)) {
+      dropped.erase(file);
+      if (files.erase(file) == 0 || !is_named_as_library(file.native())) continue;
+      throw Error({fmt::format("{} belongs to `{}` too", file.string(), other.name), "uninstall one of the two"});
+    }
+  }
+  write_if_different(files, swap);
+  const fs::path environment = old.root.parent_path().parent_path().parent_path();  // above lib/python3.N/site-packages
+  for (const fs::path& file : dropped) {
+    if (is_file(file) && is_within(file, environment)) swap.remove(file);
+  }
+  swap.rename_afterwards(old.info, staged.info.filename());
+}
+
+// How many parts at the ends of the two paths are the same, where a file's name counts up to its first dot.
+size_t likeness_of_paths(fs::path one, fs::path other) {
+  const auto name = [](const fs::path& path) { return split(path.filename().native() + " ", ".").front(); };
+  size_t parts = 0;
+  for (; one.has_filename() && name(one) == name(other); one = one.parent_path(), other = other.parent_path()) ++parts;
+  return parts;
+}
+
+void prepare_libraries_in_place(const PackageVerdict& old, const InstalledPackage& staged, Swap& swap) {
+  FilesByPlace files;
+  for (const LibraryVerdict& library : old.libraries) {
+    const auto likeness = [&](const InstalledFile& file) {
+      return std::pair{likeness_of_paths(file.path, library.path), file.path.filename() == library.path.filename()};
+    };
+    const auto best = std::ranges::max_element(staged.libraries, {}, likeness);
+    if (best == staged.libraries.end() || likeness(*best).first == 0) {
+      if (!library.problem) continue;
+      throw Error({fmt::format("its build does not make {}", library.path.string()),
+                   "if an earlier build has left that file behind, delete it"});
+    }
+    // One that is named for another Python stays, since it may serve another environment.
+    files[library.path.parent_path() / best->path.filename()] = best->path;
+  }
+  write_if_different(files, swap);
+}
+
+}  // namespace
+
+void replace_package(const PackageVerdict& old, const InstalledPackage& staged, const InstalledPackages& installed) {
+  const InstalledPackage& package = old.package;
+  Swap swap(package.root);
+  const InstalledPackage now = read_installed_package(package.info);
+  if (!is_folder(package.info) || now.version != package.version || now.origin.url != package.origin.url)
+    throw Error({"another program has replaced it during the build", "run `opsbuild doctor` again"});
+  package.origin.is_editable ? prepare_libraries_in_place(old, staged, swap)
+                             : prepare_all_files(package, staged, installed, swap);
+  swap.commit();
+}
+
+KeptLibraries::KeptLibraries(const InstalledPackage& package, const fs::path& scratch) : root_(package.root) {
+  for (const InstalledFile& library : package.libraries) {
+    if (!package.origin.is_editable || !is_file(library.path)) continue;
+    const fs::path copy = scratch / fmt::format("kept-{}", copies_.size());
+    fs::copy_file(library.path, copy);
+    copies_[library.path] = copy;
+  }
+}
+
+void KeptLibraries::restore() const {
+  if (copies_.empty()) return;
+  Swap swap(root_);
+  write_if_different(copies_, swap);
+  swap.commit();
+}
+
+}  // namespace opsbuild

@@ -1,0 +1,154 @@
+#include "session/aftermath.hpp"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include "machine/platform.hpp"
+#include "machine/torch.hpp"
+#include "packages/fixes.hpp"
+
+namespace opsbuild {
+namespace {
+
+using protocol::UsedTorch;
+
+UsedTorch torch_now_in(const fs::path& root) {
+  const auto version = search("^__version__ *= *['\"]([^'\"]+)", try_read_file(root / "version.py").value_or(""));
+  return {root, version ? (*version)[1] : "",
+          try_read_elf(root / "lib/libtorch_cpu.so", Symbols::skip).value_or(Elf()).build_id};
+}
+
+bool is_same_torch(const UsedTorch& used, const UsedTorch& other) {
+  return used.version == other.version && (used.build_id.empty() || used.build_id == other.build_id);
+}
+
+void judge_torches(const Platform& start, const Torch& found, Tally& tally) {
+  const std::string python = start.python.executable;
+  const UsedTorch users{found.root, found.version, found.build_id};
+  for (const auto& [name, used] : tally.torches) {
+    const bool was_users = used.root == start.torch.root || used.root == users.root;
+    const UsedTorch now = was_users ? users : torch_now_in(used.root);
+    const bool was_temporary = !was_users && now.version.empty();
+    if (!was_temporary && !is_same_torch(used, now)) {
+      const std::string other = now.version.empty()           ? "nothing"
+                                : now.version == used.version ? "another build of that version"
+                                                              : now.version;
+      tally.replaced_torch = {
+          fmt::format("the command has replaced torch {}, which the extensions were built against, with {}",
+                      used.version, other),
+          "build them again with `--force-reinstall --no-deps`, or put that torch back", Kind::torch_changed};
+    } else if (!is_same_torch(used, users)) {
+      const Problem problem{fmt::format("an extension was built against torch {} in {}, and not against the {} of {}",
+                                        used.version, used.root, users.version, python),
+                            was_temporary ? "turn the installer's build isolation off, so that it builds with yours"
+                                          : "if that is meant, name that environment with --python",
+                            Kind::torch_changed};
+      append_new(was_temporary ? tally.defects : tally.warnings, problem);
+    }
+  }
+}
+
+// The GPUs that the user builds for, which need not be this machine's.
+Host host_meant_by(const Session& session, const Platform& platform) {
+  const Request& request = session.setup().request;
+  if (request.cuda == Cuda::left_out) return host_of(platform, Driver());
+  return request.targets.archs.empty() ? host_of(platform, session.machine().driver)
+                                       : host_with_gpus(platform, request.targets.archs);
+}
+
+bool is_built_against(const PackageVerdict& verdict, const Torch& torch) {
+  return std::ranges::any_of(verdict.libraries, [&](const LibraryVerdict& library) {
+    return is_file(library.path) && torch_note_in(MappedFile(library.path).bytes()) == note_of(torch);
+  });
+}
+
+// All that a change of torch has broken is one problem.
+void tell_of_new_torch(const PackageVerdicts& broken, const std::string& change, const std::string& options,
+                       Tally& tally) {
+  Strings names;
+  std::string reasons;
+  for (const PackageVerdict& verdict : broken) {
+    names.push_back(verdict.package.name);
+    reasons += fmt::format("\n  {}: {}", verdict.package.name, verdict.problem.value_or(Problem()).cause);
+  }
+  const Problem problem{
+      fmt::format("the command has replaced {}, and {} cannot work with that:{}", change, name_list(names), reasons),
+      fmt::format("`opsbuild doctor --fix{}` rebuilds what it can, and says how to replace the rest", options),
+      Kind::torch_changed};
+  if (tally.replaced_torch) {
+    tally.replaced_torch = problem;
+  } else {
+    tally.defects.push_back(problem);
+  }
+}
+
+void tell_of_new_package(const PackageVerdict& verdict, const Session& session, const Torch& torch,
+                         const std::string& options, Tally& tally) {
+  const InstalledPackage& package = verdict.package;
+  Problem problem = verdict.problem.value_or(Problem()).after(
+      fmt::format("the command has installed `{}` {}, which cannot work here: ", package.name, package.version));
+  if (tally.has_built && is_built_against(verdict, torch)) {
+    // The load test has told whether it loads, and GPUs that the user has named were checked against the build's flags.
+    if (problem.kind != Kind::arch_not_built || !session.setup().request.targets.archs.empty()) return;
+  } else if (!tally.forcing_variables.empty() && verdict.remedy == Remedy::rebuild &&
+             !package.origin.url.ends_with(".whl") && (package.is_built_from_source || !package.origin.url.empty())) {
+    problem.cause += ". It was not compiled here: a setup.py has fetched a ready wheel";
+    problem.fix =
+        fmt::format("build it with `{}`, or set {}=TRUE and install it again with --force-reinstall --no-deps",
+                    package_rebuild_command(package, options), join(tally.forcing_variables, "=TRUE "));
+  }
+  // A later step of an image's build may well install the library that is missing.
+  (verdict.remedy == Remedy::change_the_rest ? tally.warnings : tally.defects).push_back(problem);
+}
+
+}  // namespace
+
+InstallMarks read_install_marks(const Python& python) {
+  InstallMarks marks;
+  for (const fs::path& folder : python.search_path) {
+    for (const fs::path& info : list_folder(folder)) {
+      struct stat status {};
+      if ((info.extension() == ".dist-info" || info.extension() == ".egg-info") && stat(info.c_str(), &status) == 0)
+        marks[info] = fmt::format("{} {}.{}", status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+    }
+  }
+  return marks;
+}
+
+void judge_aftermath(const Session& session, const InstallMarks& before, const std::string& options, Tally& tally) {
+  const Platform& start = session.machine();
+  const Platform now = probe_platform({start.python.executable, ""});
+  judge_torches(start, now.torch, tally);
+  if (now.python.problem) return;
+
+  const bool has_new_torch = now.torch.version != start.torch.version || now.torch.build_id != start.torch.build_id;
+  InstallMarks fresh = read_install_marks(now.python);
+  std::erase_if(fresh,
+                [&](const auto& mark) { return before.contains(mark.first) && before.at(mark.first) == mark.second; });
+  // Whoever runs a command that then does nothing at all is often trying to mend a package.
+  const bool was_idle = !has_new_torch && fresh.empty() && tally.saw_nothing();
+  if (!has_new_torch && fresh.empty() && !was_idle) return;
+
+  const InstalledPackages installed = find_installed_packages(now.python);
+  InstalledPackages chosen = installed;
+  if (!has_new_torch && !was_idle)
+    std::erase_if(chosen, [&](const InstalledPackage& package) { return !fresh.contains(package.info); });
+  const Host host = was_idle ? host_of(now, Driver()) : host_meant_by(session, now);
+  PackageVerdicts broken = judge_packages(chosen, installed, now, host, options, GpuCodeWanted::to_judge_gpus);
+  std::erase_if(broken, [](const PackageVerdict& verdict) { return !verdict.problem; });
+
+  const auto named = [](const Torch& torch) { return torch.version.empty() ? "nothing" : torch.version; };
+  if (has_new_torch && !broken.empty())
+    return tell_of_new_torch(broken, fmt::format("torch {} with {}", named(start.torch), named(now.torch)), options,
+                             tally);
+  for (const PackageVerdict& verdict : broken) {
+    if (was_idle) {
+      tally.warnings.push_back(verdict.problem.value_or(Problem()).after(
+          fmt::format("`{}` was installed earlier, and cannot work here: ", verdict.package.name)));
+    } else {
+      tell_of_new_package(verdict, session, now.torch, options, tally);
+    }
+  }
+}
+
+}  // namespace opsbuild
