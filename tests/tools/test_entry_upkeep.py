@@ -189,3 +189,10 @@ def test_an_incidental_entry_replaces_only_another_such(shop):
     for made in ("old", "new"):
         shop.record(*printing(*(f"text({key!r}, {made!r}, lambda _: True, is_incidental=True)" for key in "ab")))
     assert shop.job(*printing("text('a')", "text('b')")).stdout == "served made;served new\n"
+
+
+def test_what_was_removed_is_served_once_it_is_copied_in_again(shop, recorded):
+    shop.run("remove", "toy").succeeded()
+    shutil.copytree(recorded.prefix, shop.prefix, dirs_exist_ok=True, ignore=shutil.ignore_patterns("files"))
+    shop.run("prune", "--older-than", "0").succeeded("deleted 0 builds")
+    assert shop.job(*printing("TOOL.has_entries()", "text('a')")).stdout == "True;served made\n"

@@ -2,12 +2,12 @@
 //
 //   entries/<group>/<key>/<time>-<hash>/entry.json   its record
 //                                      /files/       the tool's files, in any folders
-//   entries/<group>/.withdrawn                       `remove` has emptied the group
 //
 // A group, as "triton.kernels", is one row of the report. <key> is a hash of the tool's key, so a job finds an entry
 // by listing one small folder, however many there are. <time> is that of publication in nanoseconds, and <hash> is of
 // the content. The folder appears by one rename and never changes. A job takes the newest that is whole and fits.
-// `remove` only renames entry.json to withdrawn.json, because a job may be about to open the files.
+// `remove` only renames entry.json to withdrawn.json, because a job may be about to open the files. An entry.json
+// that comes back, as when pip installs the pack again, counts whatever lies beside it.
 //
 // The format is stored in users' prefixes, and _tools/entries.py reads it too. A later release may add keys.
 #pragma once
@@ -18,7 +18,6 @@ namespace opsbuild {
 
 inline constexpr const char* kEntryFile = "entry.json";
 inline constexpr const char* kWithdrawnEntryFile = "withdrawn.json";
-inline constexpr const char* kEmptiedGroupFile = ".withdrawn";
 
 // The release of the tool that an entry is for. The content of `file` stands for it.
 struct ToolRelease {

@@ -28,7 +28,6 @@ Entry stage_entry(EntryRecord record, const fs::path& files, const ScratchFolder
 // Another publisher may have put the same entry there, where locks are not honoured.
 void move_into_place(const Entry& staged, const fs::path& folder) {
   fs::create_directories(folder.parent_path());
-  fs::remove(folder.parent_path().parent_path() / kEmptiedGroupFile);
   std::error_code error;
   fs::rename(staged.folder, folder, error);
   if (error && !is_folder(folder)) throw fs::filesystem_error("", folder, error);
@@ -136,7 +135,6 @@ void withdraw_group(const std::string& group, const Prefix& prefix) {
       fs::rename(entry.folder / kEntryFile, entry.folder / kWithdrawnEntryFile);
     }
   }
-  write_file(prefix.entries() / group / kEmptiedGroupFile, "");
 }
 
 void prune_entries(const Prefix& prefix, std::chrono::seconds age, Jobs jobs, Effect effect, Pruned& pruned) {
@@ -171,13 +169,12 @@ void prune_entries(const Prefix& prefix, std::chrono::seconds age, Jobs jobs, Ef
         if (last_change_of(newer) <= cutoff) prune_entry(entry, trash.path());
       }
       for (const Entry& entry : read_entries(key, kWithdrawnEntryFile)) {
-        if (last_change_of(entry.folder) <= cutoff) prune_entry(entry, trash.path());
+        const bool is_back = is_taken(entry.folder / kEntryFile);
+        if (!is_back && last_change_of(entry.folder) <= cutoff) prune_entry(entry, trash.path());
       }
       if (effect == Effect::apply) rmdir(key.c_str());  // if it is empty
     }
-    if (effect == Effect::pretend || list_folder(group) != Paths{group / kEmptiedGroupFile}) continue;
-    fs::remove(group / kEmptiedGroupFile);
-    rmdir(group.c_str());
+    if (effect == Effect::apply && is_group_name(group.filename())) rmdir(group.c_str());
   }
 }
 

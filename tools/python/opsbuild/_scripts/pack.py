@@ -124,7 +124,8 @@ def pack(order: dict[str, Any]) -> dict[str, str]:
     # Any later change to the prefix gives a higher version, which pip then prefers. `cp -a` cannot set a ctime back.
     prefix = Path(order["prefix"])
     places = [*prefix.glob("records/*"), *prefix.glob("substitutes"), *prefix.glob("entries")]
-    places += [*prefix.glob("entries/*"), *map(Path, [*order["records"], *order["entries"]])]
+    places += [*prefix.glob("entries/*"), *prefix.glob("entries/*/*"), *prefix.glob("entries/*/*/*")]
+    places += map(Path, order["records"])
     changed_ms = max(place.stat().st_ctime_ns for place in places) // 10**6
     stamp = time.strftime("%Y%m%d%H%M%S", time.gmtime(changed_ms // 1000)) + f"{changed_ms % 1000:03}"
     release = f"{order['version']}+ops.{stamp}"

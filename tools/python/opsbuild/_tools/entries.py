@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from typing import Any, Iterator, NamedTuple
@@ -66,11 +67,18 @@ def parse_entry(data: bytes) -> Record | str:
     return record if whole else "damaged"
 
 
+def _has_an_entry(group: str) -> bool:
+    """It stops at the first, however many there are."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(group) as keys:
+        return any(any(_stored_in(key.path)) for key in keys)
+    return False
+
+
 def has_groups_of(tool: str, prefix: str) -> bool:
     place = os.path.join(prefix, "entries")
     try:
         groups = (group for group in os.listdir(place) if group.partition(".")[0] == tool)
-        return any(not os.path.exists(os.path.join(place, group, ".withdrawn")) for group in groups)
+        return any(_has_an_entry(os.path.join(place, group)) for group in groups)
     except OSError as error:
         return isinstance(error, PermissionError)  # the first look-up will say so
 
