@@ -31,14 +31,16 @@ USES = {
     "fbgemm-gpu==1.5.0": "driver(); import fbgemm_gpu; torch.ops.fbgemm.asynchronous_complete_cumsum(torch.arange(4))",
     "bitsandbytes==0.51.0": "import bitsandbytes.functional as f; f.quantize_blockwise(torch.rand(4096)); "
     "load(f'bitsandbytes/libbitsandbytes_cuda{torch.version.cuda[:2]}*.so')",
-    "torchrl==0.11.1": "from torchrl._torchrl import SumSegmentTreeFp32 as T; T(8).update(torch.arange(2), torch.ones(2))",
+    "torchrl==0.11.1": "from torchrl._torchrl import SumSegmentTreeFp32; "
+    "SumSegmentTreeFp32(8).update(torch.arange(2), torch.ones(2))",
     "torch-c-dlpack-ext==0.1.5": "import torch_c_dlpack_ext",
     "metatensor-torch==0.10.9": "import metatensor.torch as m; m.Labels(['a'], torch.tensor([[1]]))",
     "metatomic-torch==0.1.21": "import metatomic.torch as m; m.ModelOutput()",
     "vesin-torch==0.7.0": "from vesin_torch import NeighborList; "
     "NeighborList(2.0, True).compute(torch.rand(4, 3).double(), torch.eye(3).double() * 4, True, 'ij')",
     "sphericart-torch==2.0.4": "import sphericart.torch as s; s.SphericalHarmonics(2).compute(torch.rand(3, 3))",
-    "torch-memory-saver==0.0.10": "driver(); load(f'torch_memory_saver_hook_mode_torch_cu{torch.version.cuda[:2]}.*so')",
+    "torch-memory-saver==0.0.10": "driver(); "
+    "load(f'torch_memory_saver_hook_mode_torch_cu{torch.version.cuda[:2]}.*so')",
     "nixl-cu12==1.5.2": "driver(); import nixl_cu12._bindings",
     "cupy-cuda12x==14.2.0": "import cupy, cupy_backends.cuda.libs.cublas, cupy.cuda.cufft",
     "onnxruntime-gpu==1.24.1": "import onnxruntime as o; o.preload_dlls(); o.get_available_providers()",

@@ -32,6 +32,7 @@ def made(tmp_path_factory):
     link("old", "namespace at { int removed(); }\nint answer() { return at::removed(); }", *LINK_TORCH)
     link("borrows", "int helper();\nint twice() { return 2 * helper(); }\n" + USES_TORCH, *LINK_TORCH)
     link("stable", 'extern "C" int aoti_torch_dtype_float32();\nint f() { return aoti_torch_dtype_float32(); }')
+    link("later", 'extern "C" int aoti_torch_not_yet();\nint f() { return aoti_torch_not_yet(); }')
     old_string = "#include <string>\nnamespace c10 { void warn(const std::string&); }\nvoid f() { c10::warn({}); }"
     link("old_string", old_string, "-D_GLIBCXX_USE_CXX11_ABI=0", *LINK_TORCH)
     return folder
@@ -90,6 +91,7 @@ def test_each_cause_gets_its_own_fix(image):
     image.install("unrelated", {MODULE: "plain"})
     image.install("pinned", {MODULE: "old"}, requires="torch (==2.1.0)")
     image.install("labelled", {MODULE: "old_string"}, version="2.0+cu12torch2.5cxx11abiFALSE")
+    image.install("later", {MODULE: "later"})
     image.install("compiled", {MODULE: "old"}, tag="linux")
     image.install("other_cuda", {MODULE: "needs_libcudart.so.9"})
     image.install("lacking", {MODULE: "needs_libhelper.so.1"})
@@ -100,6 +102,7 @@ def test_each_cause_gets_its_own_fix(image):
     expect(found["pinned"], "torch-changed", "at::removed()", "pip install --upgrade pinned torch==")
     assert "made for torch 2.1.0" in found["pinned"]["reason"]
     expect(found["labelled"], "cxx11-abi", "made for torch 2.5", "install a release that is made for torch")
+    expect(found["later"], "torch-changed", "is for a later torch", "upgrade torch")
     expect(found["compiled"], "torch-changed", f"compiled/{MODULE} needs", "again with `opsbuild doctor --fix compiled")
     expect(found["other_cuda"], "cuda-major-mismatch", "built with CUDA 9", "a release of it for CUDA")
     expect(found["lacking"], "runtime-lib-missing", "libhelper.so.1", "install that library")

@@ -308,13 +308,18 @@ std::optional<LibraryFault> LibraryJudge::symbol_fault(OpenLibrary& library) {
     fault = {{fmt::format("it was compiled with _GLIBCXX_USE_CXX11_ABI={:d} and torch {} with {:d}: {}",
                           !torch.cxx11_abi, torch.version, torch.cxx11_abi, needs(*symbol)),
               "", Kind::cxx11_abi}};
+    if (torch.cxx11_abi) fault->problem.cause += ", as PyPI's torch had up to 2.6";
   }
   for (const std::string& symbol : missing) {
     if (fault && fault->weight == Weight::fatal) break;
     // The driver's functions are named like cuInit and nvmlInit.
     if (symbol.starts_with("nvml") || (symbol.starts_with("cu") && symbol.size() > 2 && std::isupper(symbol[2]) != 0))
       continue;
-    if (is_torchs_symbol(symbol)) {
+    if (is_stable_torch_symbol(symbol) && !has_text(symbol, "cuda")) {
+      fault = {{fmt::format("{}, so it is for a later torch than {}: the stable ABI only grows", needs(symbol),
+                            torch.version),
+                "upgrade torch, or install an older release of this package", Kind::torch_changed}};
+    } else if (is_torchs_symbol(symbol)) {
       fault = {
           {fmt::format("{}, which torch {} does not have", needs(symbol), torch.version), "", Kind::torch_changed}};
     } else if (is_python_symbol(symbol)) {
