@@ -24,7 +24,8 @@ Exit run_doctor(const Options& options) {
   const Platform platform = probe_platform(options.torch);
   const Host host = chosen_host(options, platform);
   const auto check = [&] {
-    return check_environment(options.ops, prefixes_to_check(options, platform), platform, host, python_option(options));
+    return check_environment(options.ops, prefixes_to_check(options, platform), platform, host, python_option(options),
+                             options.json ? GpuCodeWanted::always : GpuCodeWanted::to_judge_gpus);
   };
   if (options.dry_run) return show_repairs(check().packages, options, platform, host);
   if (options.fix) {

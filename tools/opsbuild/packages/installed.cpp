@@ -126,7 +126,8 @@ void add_conda_package(const fs::path& record, const fs::path& environment, Pack
     if (!file.ends_with(".dist-info/METADATA") && !file.ends_with(".egg-info/PKG-INFO")) continue;
     const fs::path info = (environment / file).parent_path();
     if (info.parent_path().filename() != "site-packages") continue;
-    const auto found = packages.find(canonical_package_name(split(info.stem().native(), "-").at(0)));
+    const std::string stem = info.stem();
+    const auto found = packages.find(canonical_package_name(stem.substr(0, stem.find('-'))));
     // Another installer has replaced it, or has put another copy in front of it.
     if (found == packages.end() || resolved(found->second.info) != resolved(info) || found->second.installer == "uv" ||
         found->second.installer == "pip") {
@@ -141,8 +142,9 @@ void add_conda_package(const fs::path& record, const fs::path& environment, Pack
   package->is_built_from_source = false;
   package->record_fault.clear();
   for (const std::string& needed : conda_list(text, "depends")) {
-    if (needed.starts_with("pytorch "))
-      package->requirements.insert(package->requirements.begin(), "torch" + split(needed, " ").at(1));
+    const Strings words = split(needed, " ");  // NAME VERSIONS BUILD
+    if (words.size() > 1 && words[0] == "pytorch" && words[1] != "*")
+      package->requirements.insert(package->requirements.begin(), "torch" + words[1]);
   }
   if (package == &own && !libraries.empty()) packages.emplace(canonical_package_name(name), own);
 }

@@ -48,11 +48,11 @@ void add_prefix_items(const NamedPrefix& where, const Platform& platform, Checku
 }  // namespace
 
 Checkup check_environment(const Strings& names, const std::vector<NamedPrefix>& prefixes, const Platform& platform,
-                          const Host& host, const std::string& options) {
+                          const Host& host, const std::string& options, GpuCodeWanted gpu_code) {
   if (platform.python.problem) throw Error(*platform.python.problem);
   const InstalledPackages installed = find_installed_packages(platform.python);
   const InstalledPackages chosen = names.empty() ? installed : packages_named(names, installed, platform.python);
-  Checkup checkup{host, judge_packages(chosen, installed, platform, host, options), {}};
+  Checkup checkup{host, judge_packages(chosen, installed, platform, host, options, gpu_code), {}};
   if (!names.empty()) return checkup;
   std::erase_if(checkup.packages, [](const PackageVerdict& verdict) { return !verdict.is_of_interest(); });
   for (const NamedPrefix& where : prefixes) add_prefix_items(where, platform, checkup);
