@@ -53,6 +53,8 @@ USES = {
     "pynvvideocodec==3.0.0": "driver(); load('PyNvVideoCodec/PyNvVideoCodec_130.*so')",
     "vllm==0.17.1": "driver(); load('vllm/_C.abi3.so'); load('vllm/_moe_C.abi3.so'); torch.ops._C.rms_norm",
 }
+# Its module for torch 2.11 is built with CUDA 12. It imports under CUDA 13, but doctor refuses it as it would an op.
+EXPECTED_ALARMS = {"2.11.0": {"nixl-cu12"}}
 WITHOUT_DEPENDENCIES = ["vllm==0.17.1"]  # it has 150, and its libraries need none of them
 
 
@@ -130,7 +132,9 @@ def compare(command: str, folder: Path, torch: str) -> bool:
     for name in sorted(broken - named):
         print(f"  missed: {name}: {errors[name]}")
     print(f"  found: {', '.join(sorted(broken & named))}", flush=True)
-    return not named - broken and (torch != HEALTHY_TORCH or (doctor.returncode == 0 and not broken))
+    return named - broken == EXPECTED_ALARMS.get(torch, set()) and (
+        torch != HEALTHY_TORCH or (doctor.returncode == 0 and not broken)
+    )
 
 
 def main() -> None:

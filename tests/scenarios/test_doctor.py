@@ -31,7 +31,9 @@ def made(tmp_path_factory):
     link("good", USES_TORCH, *LINK_TORCH, "-Wl,--hash-style=sysv")
     link("old", "namespace at { int removed(); }\nint answer() { return at::removed(); }", *LINK_TORCH)
     link("borrows", "int helper();\nint twice() { return 2 * helper(); }\n" + USES_TORCH, *LINK_TORCH)
-    link("stable", 'extern "C" int aoti_torch_dtype_float32();\nint f() { return aoti_torch_dtype_float32(); }')
+    stable = 'extern "C" int aoti_torch_dtype_float32();\nint f() { return aoti_torch_dtype_float32(); }'
+    link("stable", stable)
+    link("stable_cuda", stable, "-Wl,--no-as-needed", "-l:libcudart.so.9")
     link("later", 'extern "C" int aoti_torch_not_yet();\nint f() { return aoti_torch_not_yet(); }')
     old_string = "#include <string>\nnamespace c10 { void warn(const std::string&); }\nvoid f() { c10::warn({}); }"
     link("old_string", old_string, "-D_GLIBCXX_USE_CXX11_ABI=0", *LINK_TORCH)
@@ -99,7 +101,7 @@ def test_each_cause_gets_its_own_fix(image):
     found = image.verdicts()
     assert found["good"]["libraries"] == [{"path": str(image.site / "good" / MODULE), "gpu_archs": [], "reason": None}]
     assert found["good"]["status"] == "ready" and "unrelated" not in found
-    expect(found["pinned"], "torch-changed", "at::removed()", "pip install --upgrade pinned torch==")
+    expect(found["pinned"], "torch-changed", "at::removed()", "pip install pinned torch==")
     assert "made for torch 2.1.0" in found["pinned"]["reason"]
     expect(found["labelled"], "cxx11-abi", "made for torch 2.5", "install a release that is made for torch")
     expect(found["later"], "torch-changed", "is for a later torch", "upgrade torch")
@@ -127,7 +129,7 @@ def test_libraries_that_a_package_can_do_without_are_no_alarm(image):
     image.install("stable", {MODULE: "stable"}, requires="torch==2.1.0")
     found = image.verdicts()
     assert {package["status"] for package in found.values()} == {"ready"} and len(found) == 7
-    assert found["stable"]["made_for"] == "torch's stable ABI"
+    assert found["stable"]["made_for"] == "the stable ABI of torch 2.1.0"
     assert "libhelper.so.1" in found["plugin"]["libraries"][1]["reason"]
 
     image.install("only_cpu_left", {"libx_cuda9.so": "needs_libcudart.so.9", "libx_cpu.so": "good"})
@@ -142,6 +144,13 @@ def test_a_sibling_that_is_loaded_first_supplies_its_name_and_its_symbols(image)
     assert [library["reason"] for library in image.verdicts()["both"]["libraries"]] == [None, None]
     image.install("alone", {"b.so": "borrows"})
     expect(image.verdicts()["alone"], "underlinked", "helper()", "install a release")
+
+
+def test_the_stable_abi_may_have_its_own_cuda_where_the_package_accepts_this_torch(image):
+    libraries = {MODULE: "stable_cuda", "libcudart.so.9": "libcudart.so.9"}
+    image.install("accepting", libraries, requires="torch>=2.1")
+    image.install("pinned", libraries, requires="torch==2.1.0")
+    assert image.broken() == {"pinned"}
 
 
 def test_a_damaged_package_gets_its_line_and_the_others_are_still_judged(image):

@@ -57,8 +57,8 @@ std::string package_fix(const PackageVerdict& verdict, const std::string& pinned
   if (kind != Kind::torch_changed && kind != Kind::cxx11_abi && !is_for_another_torch)
     return "install a release that is made for this machine, " + or_rebuild;
   if (is_for_another_torch) {
-    return fmt::format("install the release for this torch with `{} --upgrade {} torch=={}`, or go back to torch {}",
-                       install, name, torch, pinned_torch);
+    return fmt::format("install the release for this torch with `{} {} torch=={}`, or go back to torch {}", install,
+                       name, torch, pinned_torch);
   }
   return fmt::format("install a release that is made for torch {}, {}", torch, or_rebuild);
 }

@@ -179,6 +179,8 @@ LibraryUse LibraryJudge::use_of(OpenLibrary& library) {
   use.torch = use.torch || use.torch_stable || use.torch_cxx;
   use.cuda = use.cuda || has_gpu_code(library.file->bytes());
   use.note = torch_note_in(library.file->bytes());
+  // Only C++ shares CUDA's types with torch. Any other library works with a runtime of its own, if it finds that.
+  use.shares_cuda = use.torch_cxx;
   return use;
 }
 
@@ -209,8 +211,7 @@ std::optional<LibraryFault> LibraryJudge::build_fault(const OpenLibrary& library
     needs.torch_build = use.note->build_id;
     if (std::optional<LibraryFault> fault = misfit_of(Weight::fatal)) return fault;
   }
-  // Only C++ shares CUDA's types with torch. Any other library works with a runtime of its own, if it finds that.
-  if (use.torch_cxx) needs.cuda = use.cuda_major;
+  if (use.shares_cuda) needs.cuda = use.cuda_major;
   needs.glibc = highest_needed_version(library.elf, "GLIBC_");
   return misfit_of(Weight::platform);
 }
@@ -282,6 +283,8 @@ Strings LibraryJudge::missing_symbols(OpenLibrary& library) {
     }
     if (!any_defines(siblings, symbol)) missing.emplace_back(name);
   }
+  // A message shows the first, and some of torch's run to a thousand letters.
+  std::ranges::stable_sort(missing, {}, &std::string::size);
   return missing;
 }
 

@@ -41,7 +41,8 @@ struct LibraryUse {
   bool torch_cxx = false;     // beyond the stable ABI
   bool torch_stable = false;  // it calls functions of the stable ABI
   bool cuda = false;
-  std::string cuda_major;  // empty if it holds its own copy of CUDA's runtime
+  bool shares_cuda = false;  // it must have the major version of torch's CUDA
+  std::string cuda_major;    // empty if it holds its own copy of CUDA's runtime
   std::optional<TorchNote> note;
 };
 

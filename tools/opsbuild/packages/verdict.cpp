@@ -103,6 +103,9 @@ class PackageJudge {
         has_plain_library_ = true;
         return;
       }
+      // The stable ABI promises nothing of CUDA, so it is trusted only as far as the package vouches for this torch.
+      if (library.use.torch && (library.use.note || (requires_torch() && !accepts_torch(package_, host_.torch))))
+        library.use.shares_cuda = true;
       library.family = family_of_library(shown);
       library.named_torch = library.use.torch ? torch_named_in(shown) : "";
       library.is_needed = package_.is_built_from_source || library.use.note || judge_.is_loaded_by_torch(file.path);
@@ -288,11 +291,12 @@ class PackageJudge {
       has_cxx = has_cxx || library.use.torch_cxx;
     }
     Strings parts;
+    const std::string pinned = pinned_torch();
     if (!torches.empty()) {
       parts.push_back(fmt::format("torch {} to {}", torches.begin()->two_parts(), torches.rbegin()->two_parts()));
     } else if (is_stable && !has_cxx) {
-      parts.emplace_back("torch's stable ABI");
-    } else if (const std::string pinned = pinned_torch(); !pinned.empty()) {
+      parts.push_back(pinned.empty() ? "torch's stable ABI" : "the stable ABI of torch " + pinned);
+    } else if (!pinned.empty()) {
       parts.push_back("torch " + pinned);
     }
     if (!cudas.empty()) parts.push_back("CUDA " + join_prose({cudas.begin(), cudas.end()}, "or"));
