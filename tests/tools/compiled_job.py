@@ -32,10 +32,26 @@ def small():
     return fingerprint(torch.compile(lambda x: (x * SCALE).exp())(torch.randn(100)))
 
 
-def shapes():
+def shapes(lengths=(10, 50)):
     """Two graphs with one key, which only their guards tell apart. Each holds a constant tensor."""
     pad = torch.compile(lambda x: (x[:20, None] + torch.tensor(range(12))).sin(), dynamic=True)
-    return fingerprint(pad(torch.randn(10)), pad(torch.randn(50)))
+    return fingerprint(*(pad(torch.randn(length)) for length in lengths))
+
+
+def short():
+    return shapes([10])
+
+
+def long():
+    return shapes([50])
+
+
+def custom():
+    """Dynamo's graph has only the operator's name."""
+    library = torch.library.Library("job", "DEF")
+    library.define("scaled(Tensor x) -> Tensor")
+    library.impl("scaled", lambda x: x * SCALE, "CompositeImplicitAutograd")
+    return fingerprint(torch.compile(lambda x: torch.ops.job.scaled(x).exp())(torch.randn(100)))
 
 
 def product():

@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 
+from opsbuild._tools.inductor import _traces_foreign_code
 from opsbuild._tools.inductor_folders import pickle_for_this_machine, pickle_without_folders
 
 SECRET, FOLDER = "zq7secret", "zq7folder"
@@ -80,6 +81,34 @@ def test_edited_code_is_compiled_as_it_would_have_been(node, recorded):
     assert result.json["numbers"]["small"] != recorded.numbers["small"]
     unaided = node.unaided(JOB, "small", env=env).succeeded().json
     assert (unaided["numbers"], unaided["generated"]) == (result.json["numbers"], 0)
+
+
+@pytest.mark.slow
+def test_an_edited_custom_operator_is_a_miss(node, recorded):
+    numbers = node.record(JOB, "custom", env=recorded.warm).succeeded().json["numbers"]
+    served = node.on_node(JOB, "custom").succeeded().json
+    assert (served["numbers"], served["generated"]) == (numbers, 0)
+    assert_one_error(node.on_node(JOB, "custom", env={"SCALE": "3"}), RECORD_IT)
+
+
+def test_graphs_that_run_other_packages_code_are_told_from_torchs_own():
+    import torch
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    class Quantized(torch.Tensor):
+        def __tensor_flatten__(self):
+            return [], None
+
+    def is_foreign(operator, example):
+        graph = torch.fx.Graph()
+        graph.call_function(operator, (graph.placeholder("x"),)).meta["example_value"] = example
+        return _traces_foreign_code(torch.fx.GraphModule({}, graph))
+
+    library, plain = torch.library.Library("others", "DEF"), torch.ones(1)
+    library.define("f(Tensor x) -> Tensor")
+    assert not is_foreign(torch.ops.aten.exp, plain) and not is_foreign(torch.exp, TwoTensor(plain, plain))
+    assert is_foreign(torch.ops.others.f, plain) and is_foreign(torch.ops.others.f.default, plain)
+    assert is_foreign(torch.exp, Quantized(1)) and is_foreign(torch.exp, TwoTensor(Quantized(1), Quantized(1)))
 
 
 @pytest.mark.slow

@@ -93,6 +93,15 @@ def test_dynamic_threads_are_served_to_any_count(shop, warm):
     assert assert_served(shop, "threads=5", "train", numbers=numbers, env=dynamic)["generated"] == 0
 
 
+def test_a_merge_keeps_every_range_of_shapes(shop, new_shop, tmp_path, warm):
+    other = new_shop(tmp_path / "other")
+    numbers = shop.record(JOB, "short", env=warm).succeeded().json["numbers"]
+    numbers.update(other.record(JOB, "long", env=warm).succeeded().json["numbers"])
+    shop.run("merge", other.prefix).succeeded()
+    shop.run("prune", "--older-than", "0").succeeded()
+    assert assert_served(shop, "short", "long", numbers=numbers)["generated"] == 0
+
+
 def test_cpp_wrapper(shop, warm):
     wrapper = {"TORCHINDUCTOR_CPP_WRAPPER": "1"}
     numbers = shop.record(JOB, "small", env={**warm, **wrapper}).succeeded().json["numbers"]

@@ -27,9 +27,10 @@ from opsbuild._tools.entries import Entry
 from opsbuild._tools.inductor_cpu import KERNELS, TOOL, digest
 
 _GRAPHS = "inductor.graphs"
-_LIBRARY = "kernel.so"
+_LIBRARY, _GRAPH = "kernel.so", "graph.pickle"
 _ANY_CPU = Ties(python=True, torch=True)
 _CPP_CALL = re.compile(rb"async_compile\.cpp\w*\(|CppWrapperCodeCache\.load")
+_TORCHS_OPERATORS = ("aten", "prims", "c10d", "_c10d_functional", "_c10d_functional_autograd", "profiler")
 _HASH_LENGTH = 51  # a graph's key is a letter and a hash
 
 _SEAMS_OF_KERNELS = (
@@ -63,6 +64,7 @@ class _State(threading.local):
 
 _state = _State()
 _our_hashes: dict[str, str] = {}  # by Inductor's, which depend on the compiler's name and on the thread count
+_open_ended: set[str] = set()  # our hashes of AOTAutograd's graphs whose keys leave some of their code out
 _offered: set[str] = set()  # the folders of the graphs that Inductor has been shown
 _missed: set[str] = set()  # the keys of the libraries that were compiled here
 _left_out: set[str] = set()  # those of them that could not be recorded
@@ -187,6 +189,27 @@ def _portable(details: Any) -> Any:
     return ours
 
 
+def _is_foreign_tensor(value: Any) -> bool:
+    if not hasattr(value, "__tensor_flatten__"):
+        return False
+    inner = (getattr(value, name) for name in value.__tensor_flatten__()[0])
+    return not type(value).__module__.startswith("torch.") or any(map(_is_foreign_tensor, inner))
+
+
+def _traces_foreign_code(graph: Any) -> bool:
+    """AOTAutograd runs the Python code of custom operators and tensor subclasses. Its key has only their names."""
+    import torch
+
+    parts = [part for part in graph.modules() if isinstance(part, torch.fx.GraphModule)] if graph else []
+    for node in (node for part in parts for node in part.graph.nodes):
+        is_operator = isinstance(node.target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
+        if is_operator and str(node.target).partition(".")[0] not in _TORCHS_OPERATORS:
+            return True
+        if _is_foreign_tensor(node.meta.get("example_value")):
+            return True
+    return False
+
+
 def _patch_keys(codecache: ModuleType) -> None:
     def with_our_hash(hash_of: Callable[[Any, Any], str]) -> Callable[[Any, Any], str]:
         @functools.wraps(hash_of)
@@ -198,6 +221,8 @@ def _patch_keys(codecache: ModuleType) -> None:
                 details.opsbuild_limit = limit
             theirs = hash_of(pickler, details)
             _our_hashes[theirs[-_HASH_LENGTH:]] = ours[-_HASH_LENGTH:]
+            if TOOL.run and hasattr(details, "aot_config") and _traces_foreign_code(details.gm):
+                _open_ended.add(ours[-_HASH_LENGTH:])
             return theirs
 
         return both
@@ -211,16 +236,26 @@ def _our_key(key: str) -> str:
     return key[:-_HASH_LENGTH] + _our_hashes.get(key[-_HASH_LENGTH:], key[-_HASH_LENGTH:])
 
 
-def _graph_entries(key: str) -> Iterator[Entry]:
-    """An entry has a file for each range of shapes. Its key says which CPU and thread count it needs, if any."""
-    if isinstance(found := TOOL.find(_GRAPHS, digest(key)), Entry):
+def _each_range(key: str) -> Iterator[Entry]:
+    """Each range of shapes has an entry of its own, so that a merge keeps them all."""
+    seen: set[str] = set()
+
+    def is_seen(entry: Entry) -> Problem | None:
+        return cpus.UNRECORDED.problem if entry.notes["variant"] in seen else None
+
+    while isinstance(found := TOOL.find(_GRAPHS, key, is_seen), Entry):
+        seen.add(found.notes["variant"])
         yield found
+
+
+def _graph_entries(key: str) -> Iterator[Entry]:
+    """An entry's key says which CPU and thread count it needs, if any."""
+    yield from _each_range(digest(key))
     for cpu in cpus.servable():
         for threads in dict.fromkeys([cpus.thread_count(), "any"]):
-            found = TOOL.find(_GRAPHS, digest(key, cpu.features, threads))
-            is_usable = isinstance(found, Entry) and found.notes["flags"] == cpus.flags_without_folders()
-            if isinstance(found, Entry) and is_usable and cpus.prepare_for(found.notes["vectors"]):
-                yield found
+            for found in _each_range(digest(key, cpu.features, threads)):
+                if found.notes["flags"] == cpus.flags_without_folders() and cpus.prepare_for(found.notes["vectors"]):
+                    yield found
 
 
 def _lacks_a_pass(graph: Any) -> bool:
@@ -235,14 +270,12 @@ def _add_graph(key: str, guards: str | None, content: bytes, ties: Ties, notes: 
         cause = "a graph of torch.compile's is not recorded, because it holds the name of a folder; its kernels are"
         TOOL.warn(Problem(cause, "nothing needs to be done; the job will spend some time in generating it again"))
         return
-    with cpus.one_at_a_time():
-        found = TOOL.find(_GRAPHS, key)
-        is_kept = isinstance(found, Entry) and found.notes == notes
-        files = {name: found.read(name) for name in found.names} if isinstance(found, Entry) and is_kept else {}
-        name = f"{digest(guards)[:16]}.pickle"
+    assert TOOL.run
+    notes = {**notes, "variant": digest(guards, notes)[:16]}
+    with TOOL.run.locked("inductor-graphs"):
         # Another rank may have added it since this one looked. If this one has seen it, it has been of no use.
-        if name not in files or (isinstance(found, Entry) and found.folder in _offered):
-            TOOL.record(_GRAPHS, key, {**files, name: stored}, ties, notes)
+        if not any(entry.notes == notes and entry.folder not in _offered for entry in _each_range(key)):
+            TOOL.record(_GRAPHS, key, {_GRAPH: stored}, ties, notes)
 
 
 def _record_graph(key: str, content: bytes) -> None:
@@ -264,6 +297,8 @@ def _record_graph(key: str, content: bytes) -> None:
 
 def _record_autograd_graph(key: str, content: bytes) -> None:
     """It only names the graphs of the forward and the backward pass, unless it is of the kind that contains them."""
+    if key[-_HASH_LENGTH:] in _open_ended:
+        return
     if TOOL.run and not type(result := pickle.loads(content)).__name__.startswith("Bundled"):
         for theirs, ours in list(_our_hashes.items()):
             content = content.replace(theirs.encode(), ours.encode())
@@ -290,18 +325,17 @@ def _patch_graphs(codecache: ModuleType) -> None:
         """Inductor takes the first whose guards hold, and loads it at once."""
         for entry in _graph_entries(_our_key(key)) if local else ():
             _offered.add(entry.folder)
-            for name in entry.names:
-                content = folders.pickle_for_this_machine(entry.read(name))
-                try:
-                    graph = pickle.loads(content)
-                except Exception:  # as for its own cache: it may name a class that this program lacks
-                    continue
-                if _lacks_a_pass(graph):
-                    continue
-                if _state.is_loading_graph and entry.notes:
-                    _state.target = _Target(entry.notes["vectors"], entry.notes["features"])
-                yield graph, content, True
-                _state.target = None
+            content = folders.pickle_for_this_machine(entry.read(_GRAPH))
+            try:
+                graph = pickle.loads(content)
+            except Exception:  # as for its own cache: it may name a class that this program lacks
+                continue
+            if _lacks_a_pass(graph):
+                continue
+            if _state.is_loading_graph and "vectors" in entry.notes:
+                _state.target = _Target(entry.notes["vectors"], entry.notes["features"])
+            yield graph, content, True
+            _state.target = None
         # Nothing says which CPU a graph in Inductor's own cache is for, or whether its kernels have been recorded.
         if not (TOOL.run and local and key[-_HASH_LENGTH:] in _our_hashes):
             yield from candidates(cls, local, remote_cache, key)

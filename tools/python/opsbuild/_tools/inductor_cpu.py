@@ -8,7 +8,6 @@ it may not does it take the choice of the recording, so that what it generates i
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import os
@@ -101,28 +100,21 @@ def compiling(miss: Miss) -> Iterator[None]:
         raise both(*error.__reduce__()[1]) from None
 
 
-@contextlib.contextmanager
-def one_at_a_time() -> Iterator[None]:
-    """Surrounds an addition to an entry, so that the ranks of one `run` do not lose each other's."""
-    assert TOOL.run
-    with open(os.path.join(TOOL.run.folder, "inductor.lock"), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 @functools.lru_cache(maxsize=None)
 def _recorded() -> tuple[list[Cpu], Miss]:
     """Those that fit, the most capable first, and why there is none."""
-    cpus: list[Cpu] = []
+    by_features: dict[str, Cpu] = {}
 
     def collect(entry: Entry) -> Problem:
-        if all(cpu.features != entry.notes["features"] for cpu in cpus):
-            cpus.append(Cpu(*(entry.notes[field] for field in Cpu._fields)))
+        """Each thread count has an entry of its own, so that a merge keeps them all."""
+        cpu = Cpu(*(entry.notes[field] for field in Cpu._fields))
+        newest = by_features.get(cpu.features, cpu)
+        by_features[cpu.features] = newest._replace(threads=f"{newest.threads} {cpu.threads}")
         return UNRECORDED.problem  # so that the search goes on
 
     miss = TOOL.find(_CPUS, "", collect)
     assert isinstance(miss, Miss)
-    cpus.sort(key=lambda cpu: -len(cpu.features.split()))
+    cpus = sorted(by_features.values(), key=lambda cpu: -len(cpu.features.split()))
     return cpus, UNRECORDED if cpus else miss._replace(group=KERNELS)
 
 
@@ -267,14 +259,8 @@ def record_cpu() -> Cpu:
 
 @functools.lru_cache(maxsize=None)
 def _record_once(cpu: Cpu) -> Cpu:
-    with one_at_a_time():
-        _recorded.cache_clear()
-        earlier = [
-            count for other in _recorded()[0] if other.features == cpu.features for count in other.threads.split()
-        ]
-        threads = " ".join(sorted({*earlier, cpu.threads}))
-        TOOL.record(_CPUS, "", {}, cpu.ties, cpu._replace(threads=threads)._asdict())
-        _recorded.cache_clear()
+    TOOL.record(_CPUS, "", {}, cpu.ties, {**cpu._asdict(), "variant": cpu.threads})
+    _recorded.cache_clear()
     return cpu
 
 
