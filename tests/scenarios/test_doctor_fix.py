@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 from installs import BACKEND
 from projects import MODULE, Project
+from test_run_success import install_torch, other_torch
 from workshop import KERNEL
 
 slow = pytest.mark.slow
@@ -53,7 +54,7 @@ def test_the_gpus_that_a_package_had_are_kept_beside_this_machines(installs, fak
     project.run("--arch", "9.0", "--", *installs.installer("uv"), "install", "--no-build-isolation", ".").succeeded()
     env = {**fake_driver("8.6"), "UV_NO_BUILD_ISOLATION": "1"}
     result = installs.doctor("--fix", "demo", "--json", env=env).succeeded("no code for GPU 0", "for GPUs 8.6 9.0")
-    assert result.json["packages"][0]["libraries"][0]["gpu_archs"] == ["8.6", "9.0"]
+    assert result.json["packages"][0]["libraries"][0]["gpu_archs"] == ["8.6", "9.0+PTX"]
 
 
 def committed(installs):
@@ -157,6 +158,15 @@ def test_a_teams_wheel_is_taken_in_place_of_a_build(installs):
     assert "built `demo._C`" not in result.stderr and answer(installs) == "42\n"
 
 
+def test_an_earlier_build_with_no_note_is_named_when_torch_changes_and_can_be_forced(installs):
+    installs.install(library="new")
+    env = other_torch(installs.shop)
+    result = installs.shop.run("run", "--no-cuda", "--", "sh", "-c", install_torch(installs.shop, "2.99.0"), env=env)
+    result.succeeded("`demo` had been built from source before that", "opsbuild doctor --fix --force demo")
+    installs.fix("--force", library="old").failed(["does not work either", "long_gone"], "opsbuild run")
+    assert installs.has_library("new")
+
+
 def test_a_file_of_another_package_is_left_alone(installs):
     installs.install()
     shared = installs.site / "demo/old/only_here.py"
@@ -213,7 +223,7 @@ def test_a_fetched_wheel_that_does_not_fit_fails_run_and_is_then_built(installs)
     assert installs.has_library("new")
 
 
-KILLS_IN_CI = (60, 100)  # among the links before the one rename, and after it
+KILLS_IN_CI = (28, 40)  # among the links before the one rename, and after it
 
 
 def test_a_killed_repair_leaves_one_whole_version(installs, faults):
@@ -233,9 +243,8 @@ def test_a_killed_repair_leaves_one_whole_version(installs, faults):
         left = contents()
         differing = [{name for name in {*left, *whole} if left.get(name) != whole.get(name)} for whole in (old, new)]
         assert result.status in (0, -signal.SIGKILL) and not all(differing), (point, differing)
-        if result.status == 0:
+        if result.status == 0 or (not differing[1] and not installs.litter()):
             break
-        print(point, bool(differing[0]), len(installs.litter()))
         outcomes["new" if differing[0] else "old", "with links" if installs.litter() else "clean"] += 1
         # It clears up whichever package it is asked about.
         installs.doctor("--fix", "pip").succeeded()

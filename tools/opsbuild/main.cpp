@@ -310,6 +310,8 @@ class CommandLine {
     doctor.remove_option(doctor.get_option("--torch"));
     doctor.add_flag("--json", options_.json, "Print JSON");
     CLI::Option* fix = doctor.add_flag("--fix", options_.fix, "Rebuild each broken package, at the same version");
+    doctor.add_flag("--force", options_.force, "Rebuild the named packages even if they seem to work")
+        ->needs("PACKAGE");
     add_building(doctor, "");
     add_wheels(doctor);
     doctor.remove_option(doctor.get_option("--no-check"));

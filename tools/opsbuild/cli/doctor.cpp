@@ -28,17 +28,17 @@ Exit run_doctor(const Options& options) {
                              options.json ? GpuCodeWanted::always : GpuCodeWanted::to_judge_gpus);
   };
   if (options.dry_run) return show_repairs(check().packages, options, platform, host);
+  Exit repairs = Exit::good;
   if (options.fix) {
     finish_killed_repairs(platform.python);
-    repair_packages(check().packages, options, platform, host);
+    repairs = repair_packages(check().packages, options, platform, host);
   }
   const Checkup checkup = check();
   print_data(options.json ? checkup_json(checkup)
                           : checkup_text(checkup, takes_colour(stdout) ? Colours::on : Colours::off));
+  if (repairs != Exit::good) return repairs;  // each has had its error
   const Strings broken = checkup.broken();
   if (broken.empty()) return Exit::good;
-  const auto is_broken = [](const PackageVerdict& verdict) { return verdict.problem.has_value(); };
-  if (options.fix && std::ranges::any_of(checkup.packages, is_broken)) return Exit::failed;  // each has had its error
   print_error(
       {fmt::format("{} cannot work here", name_list(broken)), "the report gives the reason and the fix for each"});
   return Exit::failed;

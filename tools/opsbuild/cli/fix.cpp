@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "packages/fixes.hpp"
 #include "repair/repair.hpp"
 #include "repair/swap.hpp"
 #include "support/console.hpp"
@@ -12,6 +13,18 @@ namespace {
 
 std::string release_name(const InstalledPackage& package) {
   return fmt::format("`{}` {}", package.name, package.version);
+}
+
+// A library with no note of its torch may have all its symbols, and still assume another torch's layouts.
+PackageVerdicts with_forced_repairs(PackageVerdicts verdicts, const Options& options) {
+  for (PackageVerdict& verdict : verdicts) {
+    if (!options.force || verdict.problem) continue;
+    const bool is_ours_to_build = verdict.package.installer != "conda" && verdict.package.name != "torch";
+    verdict.problem = {"--force is given", is_ours_to_build ? package_rebuild_command(verdict.package, "")
+                                                            : "install it again with its own installer"};
+    verdict.remedy = Remedy::rebuild;
+  }
+  return verdicts;
 }
 
 // It prints the refusal, if there is one.
@@ -28,7 +41,8 @@ std::string plan_text(const InstalledPackage& package, const RepairPlan& plan) {
                      plan.archs.empty() ? "" : ", for GPUs " + join(arch_texts(plan.archs), " "));
 }
 
-void repair_aloud(const PackageVerdict& verdict, const RepairPlan& plan, Options options, const Platform& platform,
+// Returns whether it has worked.
+bool repair_aloud(const PackageVerdict& verdict, const RepairPlan& plan, Options options, const Platform& platform,
                   const Host& host) {
   print_note(fmt::format("opsbuild: {} {}, because {}", plan.may_be_ready_made ? "reinstalling" : "rebuilding",
                          plan_text(verdict.package, plan), verdict.problem.value_or(Problem()).cause));
@@ -47,6 +61,7 @@ void repair_aloud(const PackageVerdict& verdict, const RepairPlan& plan, Options
   }
   repair.failure ? print_error(repair.failure->after(name + " is left as it was: "))
                  : print_note(fmt::format("opsbuild: repaired {}", name));
+  return !repair.failure;
 }
 
 }  // namespace
@@ -60,7 +75,7 @@ void finish_killed_repairs(const Python& python) {
 Exit show_repairs(const PackageVerdicts& verdicts, const Options& options, const Platform& platform, const Host& host) {
   Exit exit = Exit::good;
   Json repairs = Json::array();
-  for (const PackageVerdict& verdict : in_order_of_repair(verdicts)) {
+  for (const PackageVerdict& verdict : in_order_of_repair(with_forced_repairs(verdicts, options))) {
     const InstalledPackage& package = verdict.package;
     const RepairPlan plan = chosen_plan(verdict, options, platform, host);
     if (plan.refusal) exit = Exit::failed;
@@ -78,16 +93,19 @@ Exit show_repairs(const PackageVerdicts& verdicts, const Options& options, const
   return exit;
 }
 
-void repair_packages(const PackageVerdicts& verdicts, const Options& options, const Platform& platform,
+Exit repair_packages(const PackageVerdicts& verdicts, const Options& options, const Platform& platform,
                      const Host& host) {
-  for (const PackageVerdict& earlier : in_order_of_repair(verdicts)) {
+  Exit exit = Exit::good;
+  for (const PackageVerdict& earlier : in_order_of_repair(with_forced_repairs(verdicts, options))) {
     // It may have failed only through a package that is mended by now.
-    const PackageVerdict verdict = judge_packages({earlier.package}, find_installed_packages(platform.python), platform,
-                                                  host, python_option(options))[0];
+    const InstalledPackages installed = find_installed_packages(platform.python);
+    const PackageVerdict verdict = with_forced_repairs(
+        judge_packages({earlier.package}, installed, platform, host, python_option(options)), options)[0];
     if (!verdict.problem) continue;
     const RepairPlan plan = chosen_plan(verdict, options, platform, host);
-    if (!plan.refusal) repair_aloud(verdict, plan, options, platform, host);
+    if (plan.refusal || !repair_aloud(verdict, plan, options, platform, host)) exit = Exit::failed;
   }
+  return exit;
 }
 
 }  // namespace opsbuild

@@ -11,7 +11,7 @@ void finish_killed_repairs(const Python& python);
 
 // Both print an error for each package that stays broken. The first only prints what the second would do.
 Exit show_repairs(const PackageVerdicts& verdicts, const Options& options, const Platform& platform, const Host& host);
-void repair_packages(const PackageVerdicts& verdicts, const Options& options, const Platform& platform,
+Exit repair_packages(const PackageVerdicts& verdicts, const Options& options, const Platform& platform,
                      const Host& host);
 
 }  // namespace opsbuild

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include "diagnose/load.hpp"
 #include "machine/platform.hpp"
 #include "machine/torch.hpp"
 #include "packages/fixes.hpp"
+#include "support/quoting.hpp"
 
 namespace opsbuild {
 namespace {
@@ -60,6 +62,34 @@ bool is_built_against(const PackageVerdict& verdict, const Torch& torch) {
   return std::ranges::any_of(verdict.libraries, [&](const LibraryVerdict& library) {
     return is_file(library.path) && torch_note_in(MappedFile(library.path).bytes()) == note_of(torch);
   });
+}
+
+// Such a library can find all its symbols in the new torch, and still compute with the layouts of the old one.
+bool may_be_built_for_another_torch(const PackageVerdict& verdict) {
+  const auto is_silent = [](const LibraryVerdict& library) {
+    const Strings needed = try_read_elf(library.path, Symbols::read).value_or(Elf()).undefined;
+    return std::ranges::any_of(needed, [](const std::string& symbol) { return is_torch_cxx_symbol(symbol); }) &&
+           !torch_note_in(MappedFile(library.path).bytes());
+  };
+  return !verdict.problem && verdict.package.is_built_from_source && verdict.package.name != "torch" &&
+         std::ranges::any_of(verdict.libraries, is_silent);
+}
+
+void warn_of_earlier_builds(const PackageVerdicts& verdicts, const InstallMarks& fresh, const std::string& options,
+                            Tally& tally) {
+  Strings names;
+  for (const PackageVerdict& verdict : verdicts) {
+    if (!fresh.contains(verdict.package.info) && may_be_built_for_another_torch(verdict))
+      names.push_back(verdict.package.name);
+  }
+  if (names.empty()) return;
+  tally.warnings.push_back(
+      {fmt::format("the command has changed torch, and {} had been built from source before that, with no note of its "
+                   "torch; it can load and still give wrong results",
+                   name_list(names)),
+       fmt::format("unless it was built for this very torch, run `opsbuild doctor --fix --force {}{}`",
+                   shell_join(names), options),
+       Kind::torch_changed});
 }
 
 // All that a change of torch has broken is one problem.
@@ -135,6 +165,7 @@ void judge_aftermath(const Session& session, const InstallMarks& before, const s
     std::erase_if(chosen, [&](const InstalledPackage& package) { return !fresh.contains(package.info); });
   const Host host = was_idle ? host_of(now, Driver()) : host_meant_by(session, now);
   PackageVerdicts broken = judge_packages(chosen, installed, now, host, options, GpuCodeWanted::to_judge_gpus);
+  if (has_new_torch) warn_of_earlier_builds(broken, fresh, options, tally);
   std::erase_if(broken, [](const PackageVerdict& verdict) { return !verdict.problem; });
 
   const auto named = [](const Torch& torch) { return torch.version.empty() ? "nothing" : torch.version; };
