@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from opsbuild._tools.inductor import _traces_foreign_code
 from opsbuild._tools.inductor_folders import pickle_for_this_machine, pickle_without_folders
+from opsbuild._tools.inductor_foreign import traces_foreign_code
 
 SECRET, FOLDER = "zq7secret", "zq7folder"
 JOB = Path(__file__).with_name("compiled_job.py")
@@ -91,6 +91,20 @@ def test_an_edited_custom_operator_is_a_miss(node, recorded):
     assert_one_error(node.on_node(JOB, "custom", env={"SCALE": "3"}), RECORD_IT)
 
 
+@pytest.mark.slow
+def test_an_edited_lowering_is_a_miss(shop):
+    job = """import os, torch
+from torch._inductor import lowering
+@lowering.register_lowering(torch.ops.aten.neg.default)
+def scaled(x):
+    return lowering.mul(x, int(os.environ["SCALE"]))
+print(torch.compile(lambda x: -x)(torch.ones(2)).tolist())
+"""
+    assert shop.record("-c", job, env={"SCALE": "2"}).succeeded().stdout == "[2.0, 2.0]\n"
+    assert shop.on_node("-c", job, env={"SCALE": "2"}).succeeded().stdout == "[2.0, 2.0]\n"
+    assert_one_error(shop.on_node("-c", job, env={"SCALE": "3"}), RECORD_IT)
+
+
 def test_graphs_that_run_other_packages_code_are_told_from_torchs_own():
     import torch
     from torch.testing._internal.two_tensor import TwoTensor
@@ -102,7 +116,7 @@ def test_graphs_that_run_other_packages_code_are_told_from_torchs_own():
     def is_foreign(operator, example):
         graph = torch.fx.Graph()
         graph.call_function(operator, (graph.placeholder("x"),)).meta["example_value"] = example
-        return _traces_foreign_code(torch.fx.GraphModule({}, graph))
+        return traces_foreign_code(torch.fx.GraphModule({}, graph))
 
     library, plain = torch.library.Library("others", "DEF"), torch.ones(1)
     library.define("f(Tensor x) -> Tensor")

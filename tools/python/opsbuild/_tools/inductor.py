@@ -25,12 +25,12 @@ from opsbuild._tools import inductor_folders as folders
 from opsbuild._tools.contract import Miss, Ties
 from opsbuild._tools.entries import Entry
 from opsbuild._tools.inductor_cpu import KERNELS, TOOL, digest
+from opsbuild._tools.inductor_foreign import has_foreign_rules, traces_foreign_code
 
 _GRAPHS = "inductor.graphs"
 _LIBRARY, _GRAPH = "kernel.so", "graph.pickle"
 _ANY_CPU = Ties(python=True, torch=True)
 _CPP_CALL = re.compile(rb"async_compile\.cpp\w*\(|CppWrapperCodeCache\.load")
-_TORCHS_OPERATORS = ("aten", "prims", "c10d", "_c10d_functional", "_c10d_functional_autograd", "profiler")
 _HASH_LENGTH = 51  # a graph's key is a letter and a hash
 
 _SEAMS_OF_KERNELS = (
@@ -64,7 +64,7 @@ class _State(threading.local):
 
 _state = _State()
 _our_hashes: dict[str, str] = {}  # by Inductor's, which depend on the compiler's name and on the thread count
-_open_ended: set[str] = set()  # our hashes of AOTAutograd's graphs whose keys leave some of their code out
+_open_ended: set[str] = set()  # our hashes of the graphs whose keys leave some of their code out
 _offered: set[str] = set()  # the folders of the graphs that Inductor has been shown
 _missed: set[str] = set()  # the keys of the libraries that were compiled here
 _left_out: set[str] = set()  # those of them that could not be recorded
@@ -189,39 +189,22 @@ def _portable(details: Any) -> Any:
     return ours
 
 
-def _is_foreign_tensor(value: Any) -> bool:
-    if not hasattr(value, "__tensor_flatten__"):
-        return False
-    inner = (getattr(value, name) for name in value.__tensor_flatten__()[0])
-    return not type(value).__module__.startswith("torch.") or any(map(_is_foreign_tensor, inner))
-
-
-def _traces_foreign_code(graph: Any) -> bool:
-    """AOTAutograd runs the Python code of custom operators and tensor subclasses. Its key has only their names."""
-    import torch
-
-    parts = [part for part in graph.modules() if isinstance(part, torch.fx.GraphModule)] if graph else []
-    for node in (node for part in parts for node in part.graph.nodes):
-        is_operator = isinstance(node.target, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
-        if is_operator and str(node.target).partition(".")[0] not in _TORCHS_OPERATORS:
-            return True
-        if _is_foreign_tensor(node.meta.get("example_value")):
-            return True
-    return False
-
-
 def _patch_keys(codecache: ModuleType) -> None:
     def with_our_hash(hash_of: Callable[[Any, Any], str]) -> Callable[[Any, Any], str]:
         @functools.wraps(hash_of)
         def both(pickler: Any, details: Any) -> str:
             if not isinstance(details, codecache.FxGraphHashDetails):
                 return hash_of(pickler, details)
-            ours = hash_of(pickler, _portable(details))
+            portable = _portable(details)
+            portable.has_foreign_rules = has_foreign_rules()
+            ours = hash_of(pickler, portable)
             if limit := cpus.limit():  # such code must not be found in Inductor's own cache by a job without the limit
                 details.opsbuild_limit = limit
             theirs = hash_of(pickler, details)
             _our_hashes[theirs[-_HASH_LENGTH:]] = ours[-_HASH_LENGTH:]
-            if TOOL.run and hasattr(details, "aot_config") and _traces_foreign_code(details.gm):
+            if TOOL.run and (
+                portable.has_foreign_rules or (hasattr(details, "aot_config") and traces_foreign_code(details.gm))
+            ):
                 _open_ended.add(ours[-_HASH_LENGTH:])
             return theirs
 
@@ -297,8 +280,6 @@ def _record_graph(key: str, content: bytes) -> None:
 
 def _record_autograd_graph(key: str, content: bytes) -> None:
     """It only names the graphs of the forward and the backward pass, unless it is of the kind that contains them."""
-    if key[-_HASH_LENGTH:] in _open_ended:
-        return
     if TOOL.run and not type(result := pickle.loads(content)).__name__.startswith("Bundled"):
         for theirs, ours in list(_our_hashes.items()):
             content = content.replace(theirs.encode(), ours.encode())
@@ -311,7 +292,8 @@ def _after_each_write(cache: Any, record: Callable[[str, bytes], None]) -> None:
     @functools.wraps(write)
     def write_and_record(key: str, content: bytes) -> None:
         write(key, content)
-        if key[-_HASH_LENGTH:] in _our_hashes:  # otherwise the program has loaded it from elsewhere
+        ours = _our_hashes.get(key[-_HASH_LENGTH:])  # there is none if the program has loaded it from elsewhere
+        if ours and ours not in _open_ended:
             record(_our_key(key), content)
 
     cache._write_to_local_cache = staticmethod(write_and_record)
