@@ -68,10 +68,20 @@ def test_a_wheel_says_what_it_is_for(team):
         assert os.fsencode(private) not in shared
 
 
-def test_a_second_run_builds_nothing_until_an_input_changes(team, shop):
+def test_a_second_run_builds_nothing(team):
     again = add_wheels(team, "./project", "--arch", "9.0").succeeded(f"found {team.wheel.name}")
     assert "Building wheel" not in again.stderr and team.folder / again.stdout.strip() == team.wheel
 
+
+def test_an_edit_above_the_project_is_a_miss(team, shop):
+    cuda_project(shop)
+    shop.write(shop.folder / "value.h", "#define ANSWER 7\n")
+    result = install(shop, team.wheels, "./project", options=["--arch", "9.0"]).said("no C++ compiler was found")
+    assert result.status == 1 and not (shop.folder / "target/demo").exists()
+
+
+@pytest.mark.slow
+def test_a_later_build_of_a_release_replaces_the_earlier_one(team, shop):
     shutil.copytree(team.wheels, shop.folder / "wheels")
     cuda_project(shop)
     shop.write(shop.folder / "value.h", "#define ANSWER 7\n")

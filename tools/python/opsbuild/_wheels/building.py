@@ -71,7 +71,10 @@ def _publish(requirement: Any, built: Path, earlier_events: int, drafts: Path) -
 
     # A build may leave new files in a local project, such as a version.py. The source is the same with or without them.
     before, after = requirement.opsbuild_tree, source_tree.read_tree(project)
-    inputs = source_tree.other_inputs(project, after, description.inputs, requirement.opsbuild_start_ns)
+    read = description.inputs
+    if not requirement.link.is_existing_dir():  # what lies around pip's temporary copy is no part of the source
+        read = [file for file in read if Path(requirement.source_dir).resolve() in Path(file).resolve().parents]
+    inputs = source_tree.other_inputs(project, after, read, requirement.opsbuild_start_ns)
     others = source_tree.hashes_of(project, inputs)
     trees = [before, after] if before.items() < after.items() else [before]
     origin = {

@@ -122,7 +122,8 @@ class Folder:
 
     def write_index(self) -> list[Wheel]:
         """Without locks, a builder may overwrite a newer index. So each goes on until no wheel has come meanwhile."""
-        with (self.root / ".lock").open("a") as lock:
+        lock = os.open(self.root, os.O_RDONLY)  # a file would have to be writable for every builder
+        try:
             with contextlib.suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             while True:
@@ -130,6 +131,8 @@ class Folder:
                 wheels = self._write_index_of(files)
                 if files == self._listed():
                     return wheels
+        finally:
+            os.close(lock)
 
     def _write_index_of(self, files: list[Path]) -> list[Wheel]:
         known = {self.root / wheel["file"]: wheel for wheel in self.indexed()}

@@ -96,7 +96,7 @@ def publish(
     while True:
         for other in folder.write_index():
             if all(other.get(key) == value for key, value in record.items()):
-                return os.path.basename(other["file"])  # another builder has been quicker
+                return os.path.basename(str(other["file"]))  # another builder has been quicker
         name = _next_name(name, description.label * keeps_version, folder.root / description.folder)
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="microseconds")
         text = json.dumps({**record, "file": f"{description.folder}/{name}", "built": now}, indent=1)

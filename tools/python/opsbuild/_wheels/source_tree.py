@@ -11,6 +11,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any, Dict, Iterable, Iterator
 
@@ -80,10 +81,11 @@ def tree_key(files: Hashes, settings: Any) -> str:
 def other_inputs(project: Path, tree: Hashes, inputs: Iterable[str], start_ns: int) -> list[str]:
     """Those of the compilers' inputs that belong to the source although the tree lacks them, as ../common/x.h does."""
     found, root = set(), os.path.realpath(project)
+    pythons = tuple(os.path.realpath(prefix) + "/include/" for prefix in (sys.prefix, sys.base_prefix))
     for file in map(os.path.realpath, inputs):
         name = os.path.relpath(file, root)
         is_installed = re.search(r"-packages/|build-env-", name) or os.path.commonpath([file, root]) == "/"
-        if name in tree or is_installed or not os.path.isfile(file):
+        if name in tree or is_installed or file.startswith(pythons) or not os.path.isfile(file):
             continue
         if os.stat(file).st_ctime_ns < start_ns:  # otherwise the build has made it
             found.add(name)
