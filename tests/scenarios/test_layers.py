@@ -16,6 +16,7 @@ PARTS = [
     "_deepspeed",
     "_run",
     "_tools",
+    "_wheels",
     "_scripts",
     "reference",
     "tracing",

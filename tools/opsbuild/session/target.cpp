@@ -59,4 +59,17 @@ Platform platform_of_command(const Strings& command, const TorchChoice& choice) 
   return probe_platform(choice);
 }
 
+fs::path installed_into(const Strings& command, const Python& python) {
+  for (size_t i = 1; i < command.size(); ++i) {
+    if (command[i - 1] == "--target" || command[i - 1] == "-t") return command[i];
+    if (command[i].starts_with("--target=")) return command[i].substr(command[i].find('=') + 1);
+  }
+  return python.site_packages;
+}
+
+bool has_find_links(const Strings& command) {
+  return std::ranges::any_of(
+      command, [](const std::string& word) { return word.starts_with("-f") || word.starts_with("--find-links"); });
+}
+
 }  // namespace opsbuild

@@ -5,6 +5,7 @@
 #include "machine/child_result.hpp"
 #include "machine/compiler.hpp"
 #include "session/session.hpp"
+#include "session/target.hpp"
 #include "support/console.hpp"
 #include "support/installation.hpp"
 #include "support/version.hpp"
@@ -18,14 +19,6 @@ bool names_program(const Strings& command, const char* pattern) {
   return std::ranges::any_of(command, [&](const std::string& word) {
     return search(pattern, fs::path(word).filename().string()).has_value();
   });
-}
-
-fs::path installed_into(const Strings& command, const Python& python) {
-  for (size_t i = 1; i < command.size(); ++i) {
-    if (command[i - 1] == "--target" || command[i - 1] == "-t") return command[i];
-    if (command[i].starts_with("--target=")) return command[i].substr(command[i].find('=') + 1);
-  }
-  return python.site_packages;
 }
 
 // This machine, with the GPUs and the CPU that the user has named in place of its own.
@@ -165,10 +158,7 @@ void WheelOffer::add_to_uv(Command& command) const {
   const std::string page =
       ask_wheel_index(session_, "page", {{"session", session_.folder().string()}, {"command", words}}).at("page");
   // uv reads the variable only if it is not given the option.
-  const auto is_the_option = [](const std::string& word) {
-    return word.starts_with("-f") || word.starts_with("--find-links");
-  };
-  if (std::any_of(pip, words.end(), is_the_option)) {
+  if (has_find_links({pip, words.end()})) {
     words.insert(pip + 2, "--find-links=" + page);
   } else {
     const std::string own = variable("UV_FIND_LINKS");
