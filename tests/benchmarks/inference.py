@@ -12,14 +12,18 @@ import sys
 from typing import NamedTuple
 
 import torch
-from inference_cases import COMPILED, COPY, EAGER, GPU_TOKENS, Case, cpu_cases, gpu_cases
+from gpu_timing import captured, copy_bytes_per_s, gpu_time_s
+from inference_cases import COMPILED, COPY, EAGER, Case, cpu_cases, gpu_cases
 from measure import Row, duration, interleave, keep_freed_memory, print_rows, print_table, rate, steady_time_s
-from steps import DTYPES, gpu_time_s
+from steps import DTYPES
 
 import opsbuild
 
 OURS = "ours"
 MANY_TOKENS = 512
+# On a GPU, calls take turns on copies of their arguments that together far exceed the L2 cache. A graph has enough
+# calls for its own launch not to matter.
+UNCACHED_BYTES, GRAPH_BYTES, MOST_CALLS = 2**28, 2**32, 64
 
 
 class Timing(NamedTuple):
@@ -43,19 +47,45 @@ def _tensors(values) -> list[torch.Tensor]:
     return [value for value in (values if isinstance(values, tuple) else [values]) if isinstance(value, torch.Tensor)]
 
 
-def _time(case: Case, tokens: int, dtype: str, rounds: int, timer) -> Timing:
+def _moved_bytes(case: Case) -> int:
     """Exits unless the rivals agree, to within what eager code loses in 16 bits."""
     results = _tensors(case.ours(*case.arguments))
     for ours, theirs in zip(results, _tensors(case.eager(*case.arguments))):
         if ours.shape != theirs.shape or (ours.float() - theirs).norm() > 0.02 * ours.float().norm():
             sys.exit(f"error: the eager code of `{case.name}` computes something else")
-    moved_bytes = sum(tensor.nbytes for tensor in _tensors(case.arguments) + results)
-    source, target = torch.zeros(2, moved_bytes // 8, device=results[0].device)
+    return sum(tensor.nbytes for tensor in _tensors(case.arguments) + results)
+
+
+def _rivals(case: Case) -> dict:
     torch.compiler.reset()
-    functions = {OURS: case.ours, EAGER: case.eager, COMPILED: torch.compile(case.eager, fullgraph=True, dynamic=False)}
-    tasks = {rival: functools.partial(function, *case.arguments) for rival, function in functions.items()}
+    peers = case.peers or {EAGER: case.eager, COMPILED: torch.compile(case.eager, fullgraph=True, dynamic=False)}
+    return {OURS: case.ours, **peers}
+
+
+def _time_on_cpu(case: Case, tokens: int, dtype: str, rounds: int) -> Timing:
+    moved_bytes = _moved_bytes(case)
+    source, target = torch.zeros(2, moved_bytes // 8)
+    tasks = {rival: functools.partial(function, *case.arguments) for rival, function in _rivals(case).items()}
     tasks[COPY] = functools.partial(target.copy_, source)
-    return Timing(case.name, tokens, dtype, case.targets, moved_bytes, interleave(tasks, rounds, timer=timer))
+    return Timing(case.name, tokens, dtype, case.targets, moved_bytes, interleave(tasks, rounds, timer=steady_time_s))
+
+
+def _time_on_gpu(case: Case, dtype: str, rounds: int) -> list[Row]:
+    moved_bytes = _moved_bytes(case) - case.unread_bytes
+    copies = [case.arguments]
+    while len(copies) * moved_bytes < UNCACHED_BYTES and len(copies) < MOST_CALLS:
+        copies.append([each.clone() if isinstance(each, torch.Tensor) else each for each in case.arguments])
+    calls = min(GRAPH_BYTES // moved_bytes + 1, MOST_CALLS)
+    graphs = {
+        rival: captured([functools.partial(function, *copies[call % len(copies)]) for call in range(calls)])
+        for rival, function in _rivals(case).items()
+    }
+    seconds = interleave(graphs, rounds, timer=lambda graph: gpu_time_s(graph, repeats=1) / calls)
+    ours = seconds.pop(OURS)
+    peers = {COPY: moved_bytes / copy_bytes_per_s(), **seconds}
+    return [
+        Row(f"{case.name}, {dtype}", peer, ours, peers[peer], case.targets.get(peer), moved_bytes) for peer in peers
+    ]
 
 
 def _each_case(make_cases, match: str):
@@ -69,7 +99,7 @@ def _each_case(make_cases, match: str):
 def cpu_timings(rounds: int, match: str = "") -> list[Timing]:
     keep_freed_memory()
     return [
-        _time(case, tokens, dtype, rounds, steady_time_s)
+        _time_on_cpu(case, tokens, dtype, rounds)
         for tokens in (1, MANY_TOKENS)
         for dtype, case in _each_case(functools.partial(cpu_cases, tokens=tokens), match)
     ]
@@ -95,12 +125,8 @@ def gpu_rows(rounds: int = 15, match: str = "") -> list[Row]:
     if not torch.cuda.is_available():
         print("no GPU is visible, so the GPU rows are left out", file=sys.stderr)
         return []
-    print(f"The GPU is {torch.cuda.get_device_name()}.\n")
-    rows = []
-    for dtype, case in _each_case(gpu_cases, match):
-        timing = _time(case, GPU_TOKENS, dtype, rounds, gpu_time_s)
-        rows += [timing.row(f"{case.name}, {dtype}", peer, case.targets.get(peer)) for peer in (COPY, EAGER, COMPILED)]
-    return rows
+    print(f"The GPU is {torch.cuda.get_device_name()}. A copy moves {rate(copy_bytes_per_s(), 1)} GB/s.\n")
+    return [row for dtype, case in _each_case(gpu_cases, match) for row in _time_on_gpu(case, dtype, rounds)]
 
 
 def print_timings(timings: list[Timing]) -> None:

@@ -11,9 +11,10 @@ import torch
 from torch.nn import functional
 
 EAGER, COMPILED, COPY = "torch eager", "torch.compile", "a copy"
+SDPA, CUDNN = "SDPA", "SDPA with cuDNN"
 HEAD_WIDTH, GROUP = 128, 128
 CONTEXT, LONGEST_PROMPT = 512, 2048  # the fewest and the most keys that a softmax has
-GPU_TOKENS = 8192
+GPU_TOKENS, VOCABULARY = 16384, 128256
 
 
 class Layer(NamedTuple):
@@ -34,6 +35,8 @@ class Case(NamedTuple):
     eager: Callable[..., Any]
     arguments: tuple
     targets: Any = None
+    peers: Any = None  # functions by name, to time in place of `eager` and its compiled form
+    unread_bytes: int = 0  # of the arguments; a GPU's share of a copy's speed leaves them out
 
 
 def _layer_norm(x, weight, bias, eps):
@@ -77,6 +80,10 @@ def _rotate_pairs(x, cos, sin, _interleaved):
     return torch.cat([part * cos + turned * sin, rest], -1)
 
 
+def _softmax(x, scale, _causal):
+    return (x * scale).softmax(-1)
+
+
 def _attention(query, keys, values, _lengths, scale):
     scores = query.view(*keys.shape[:2], -1, HEAD_WIDTH) @ keys.mT
     return ((scores * scale).softmax(-1) @ values).view(query.shape)
@@ -91,6 +98,11 @@ def _torch_grouped_attention(query, keys, values, _lengths, scale):
     return functional.scaled_dot_product_attention(query[:, :, None], keys, values, scale=scale, enable_gqa=True)[
         :, :, 0
     ]
+
+
+def _cudnn_attention(*arguments):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+        return _torch_grouped_attention(*arguments)
 
 
 def _quantize(x, bits, group_size):
@@ -136,25 +148,28 @@ def _softmax_cases(ops, layer, tokens, noise) -> list[Case]:
     """The eager code gets its masks and its ALiBi table ready made, as a model shares them between layers."""
     queries = min(tokens, LONGEST_PROMPT)
     keys, scale = max(queries, CONTEXT), HEAD_WIDTH**-0.5
-    scores, padding = noise(tokens // queries, layer.heads, queries, keys), noise(keys)
+    scores, padding = noise(1, layer.heads, queries, keys), noise(keys)
     slopes = 0.5 ** torch.linspace(0.5, 8, layer.heads, device=scores.device)
     positions = torch.arange(keys, device=scores.device)
     distances = positions[-queries:, None] - positions
     future = scores.new_zeros(queries, keys).masked_fill(distances < 0, -math.inf)
     alibi = (future - slopes[:, None, None] * distances).to(scores.dtype)
+    future_bytes = scores.nbytes * (queries - 1) // (2 * keys)
     return [
-        Case("softmax", ops.softmax, lambda x, scale, _: (x * scale).softmax(-1), (scores, scale, False)),
+        Case("softmax", ops.softmax, _softmax, (scores, scale, False)),
         Case(
             "softmax, causal",
             ops.softmax,
             lambda x, scale, _: torch.add(future, x, alpha=scale).softmax(-1),
             (scores, scale, True),
+            unread_bytes=future_bytes,
         ),
         Case(
             "softmax, causal, mask, ALiBi",
             ops.softmax,
             lambda x, scale, _, mask, __: (torch.add(alibi, x, alpha=scale) + mask).softmax(-1),
             (scores, scale, True, padding, slopes),
+            unread_bytes=future_bytes,
         ),
     ]
 
@@ -210,13 +225,19 @@ def gpu_cases(ops, dtype: torch.dtype) -> Iterator[Case]:
     noise = _noise(dtype, "cuda")
     for case in _row_cases(ops, EIGHT_BILLION, GPU_TOKENS, noise):
         yield case._replace(targets={COPY: 0.9, COMPILED: 1.0})
+    for rows, targets in [(512, {COPY: 0.9, COMPILED: 1.0}), (8, {COMPILED: 1.0})]:
+        arguments = (noise(rows, VOCABULARY), 1.25, False)
+        yield Case(f"softmax, {rows} rows of a vocabulary", ops.softmax, _softmax, arguments, targets)
+    peers = {SDPA: _torch_grouped_attention}
+    if dtype != torch.float32 and torch.cuda.get_device_capability() >= (8, 0):
+        peers[CUDNN] = _cudnn_attention
     for batch, keys in itertools.product([1, 32], [4096, 32768]):
-        name = f"decode_attention beside SDPA, batch {batch}, {keys} keys"
+        name = f"decode_attention, batch {batch}, {keys} keys"
         # SDPA may repeat the cache for each query head.
         needed_bytes = 2 * batch * keys * HEAD_WIDTH * dtype.itemsize * 2 * EIGHT_BILLION.heads
         if needed_bytes > torch.cuda.get_device_properties(0).total_memory:
             print(f"this GPU has too little memory for {name}", file=sys.stderr)
             continue
-        targets = {EAGER: 1.0, COPY: 0.8} if batch > 1 else {EAGER: 1.0}
+        targets = {SDPA: 1.0, CUDNN: 1.0, COPY: 0.8 if batch > 1 else None}
         arguments = _attention_arguments(EIGHT_BILLION, batch, keys, noise)
-        yield Case(name, ops.decode_attention, _torch_grouped_attention, arguments, targets)
+        yield Case(name, ops.decode_attention, _torch_grouped_attention, arguments, targets, peers)

@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from gpu_timing import copy_bytes_per_s, gpu_time_s
 from measure import Row, Task, interleave, keep_freed_memory, print_rows
 
 from opsbuild.optim import CPUAdagrad, CPUAdam, CPULion, FusedAdam, FusedLamb, FusedLion
@@ -148,23 +149,6 @@ def other_rows(rounds: int = 15) -> list[Row]:
     return rows
 
 
-def gpu_time_s(task: Task, repeats: int = 10) -> float:
-    """Calls are queued back to back, as in training, so the host's time counts only where the GPU waits for it."""
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    task()
-    start.record()
-    for _ in range(repeats):
-        task()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / repeats
-
-
-def _copy_task(total_bytes: int) -> Task:
-    source, target = torch.zeros(2, total_bytes // 8, device="cuda")
-    return lambda: target.copy_(source)
-
-
 def _prepare_state(optimizer, dtype) -> int:
     """Returns the bytes that a step reads and writes."""
     optimizer.step()
@@ -190,11 +174,12 @@ def gpu_rows(rounds: int = 15) -> list[Row]:
             ):
                 ours = cls(params, **SETTINGS)
                 moved_bytes = _prepare_state(ours, state_dtype)
-                tasks = {"ours": ours.step, COPY: _copy_task(moved_bytes)}
+                tasks = {"ours": ours.step}
                 if cls is FusedAdam and state_dtype == dtype:
                     tasks[TORCH] = torch.optim.AdamW(params, fused=True, **SETTINGS).step
                 measure = f"{cls.__name__}.step on the GPU, {dtype_name}, state in {state_dtype}, {model}"
-                rows += _rows(measure, interleave(tasks, rounds, timer=gpu_time_s), GPU_TARGETS, moved_bytes)
+                medians = {COPY: moved_bytes / copy_bytes_per_s(), **interleave(tasks, rounds, timer=gpu_time_s)}
+                rows += _rows(measure, medians, GPU_TARGETS, moved_bytes)
     return rows
 
 
