@@ -49,7 +49,7 @@ def test():
     # Each worker takes some of the GPU's memory, and the tests in gpu/ need most of it.
     workers = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
     failed = step("op tests", [*PYTEST, *workers, "-m", "not slow", TESTS / "ops"])
-    return failed + step("GPU tests", [*PYTEST, TESTS / "gpu"])
+    return failed + step("GPU tests", [*PYTEST, TESTS / "gpu/test_on_gpu.py"])
 
 
 def sanitize():
@@ -80,7 +80,11 @@ def deepspeed():
     return step("DeepSpeed's jobs", [*PYTEST, TESTS / "with_deepspeed/test_gpu_jobs.py"])
 
 
-STAGES = {stage.__name__: stage for stage in (verify, test, sanitize, benchmark, deepspeed)}
+def recorded():
+    return step("recorded jobs", [*PYTEST, "-n", "4", TESTS / "gpu/test_recorded_jobs.py"])
+
+
+STAGES = {stage.__name__: stage for stage in (verify, test, sanitize, benchmark, deepspeed, recorded)}
 
 
 def main():
