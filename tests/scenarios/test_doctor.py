@@ -8,6 +8,7 @@ import sys
 import venv
 
 import pytest
+from test_run_success import install_torch, other_torch
 from workshop import TORCH, plain_source
 
 LINK_TORCH = ["-Wl,--no-as-needed", f"-L{TORCH}/lib", "-lc10"]
@@ -37,6 +38,10 @@ def made(tmp_path_factory):
     link("later", 'extern "C" int aoti_torch_not_yet();\nint f() { return aoti_torch_not_yet(); }')
     old_string = "#include <string>\nnamespace c10 { void warn(const std::string&); }\nvoid f() { c10::warn({}); }"
     link("old_string", old_string, "-D_GLIBCXX_USE_CXX11_ABI=0", *LINK_TORCH)
+    key = 'const char* key() { return "__pybind11_internals_v3_gcc__"; }\n'
+    for owner in ("torch", "pybind11"):
+        header = f'#line 1 "/env/{owner}/include/pybind11/detail/internals.h"\n'
+        link(f"pybind11_of_{owner}", USES_TORCH + header + key, "-g", *LINK_TORCH)
     return folder
 
 
@@ -137,6 +142,44 @@ def test_libraries_that_a_package_can_do_without_are_no_alarm(image):
     image.install("two_modules", {"ext1.so": "good", "ext2.so": "old"})
     image.install("imported", {"a.so": "good", "b.so": "needs_libhelper.so.1"}, code="from . import a, b\n")
     assert image.broken() == {"only_cpu_left", "no_such_torch", "two_modules", "imported"}
+
+
+def test_the_pybind11_of_another_torch_gives_away_a_build_that_has_all_its_symbols(image):
+    image.install("compiled", {MODULE: "pybind11_of_torch"}, tag="linux")
+    image.install("with_its_own", {MODULE: "pybind11_of_pybind11"}, tag="linux")
+    image.install("published", {MODULE: "pybind11_of_torch"})
+    assert image.broken() == {"compiled"}
+    expect(image.verdicts()["compiled"], "torch-changed", "headers of another torch", "doctor --fix compiled")
+
+
+def test_what_installers_and_smaller_images_leave_is_no_alarm(image):
+    earlier = image.install("twice", {"gone.so": "good"})
+    os.utime(earlier / "RECORD", (0, 0))
+    image.install("twice", {MODULE: "good"}, version="2.0")
+    image.install("removed", {"gone.so": "good"}).rename(image.site / "~emoved-1.0.dist-info")
+    for file in image.site.glob("*/gone.so"):
+        file.unlink()
+    (image.install("pure", {}, requires="numpy") / "RECORD").unlink()
+    assert {name: (each["version"], each["status"]) for name, each in image.verdicts().items()} == {
+        "twice": ("2.0", "ready")
+    }
+
+
+def test_run_fails_only_for_what_its_command_has_broken(image, built_for_cuda, fake_driver):
+    def run(script, env):
+        return image.shop.run("run", "--python", image.root, "--", "sh", "-c", script, env=env)
+
+    shutil.copy(built_for_cuda.library(), image.made / "for_90")
+    install = f"touch {image.install('kernels', {MODULE: 'for_90'})}"
+    run(install, {"TORCH_CUDA_ARCH_LIST": "8.0;9.0", **fake_driver("9.0")}).succeeded()
+    run(install, {"TORCH_CUDA_ARCH_LIST": "8.0;9.0", **fake_driver("8.0")}).failed("no code for GPU 0", "--no-check")
+
+    shutil.rmtree(image.site / "kernels-1.0.dist-info")
+    image.install("lacking", {MODULE: "needs_libhelper.so.1"})
+    env = other_torch(image.shop)
+    run(install_torch(image.shop, "2.99.0"), env).succeeded("`lacking` was installed earlier")
+    image.install("old", {MODULE: "old"})
+    run(install_torch(image.shop, "2.100.0"), env).failed("and `old` cannot work with that", "doctor --fix")
 
 
 def test_a_sibling_that_is_loaded_first_supplies_its_name_and_its_symbols(image):

@@ -5,13 +5,14 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
 from installs import BACKEND
 from projects import MODULE, Project
 from test_run_success import install_torch, other_torch
-from workshop import KERNEL
+from workshop import KERNEL, wait_for
 
 slow = pytest.mark.slow
 
@@ -123,6 +124,8 @@ def test_a_repair_that_fails_changes_nothing(installs):
     installs.install()
     before = installs.files()
     installs.fix(library="crashing").failed(["`demo` 1.0 is left as it was", "SIGSEGV"], "")
+    (installs.project / "backend.py").write_text(BACKEND.replace("demo_two.so", "demo_two.txt"))
+    installs.fix().failed("the new build has no demo_two.so", "set the variable")
     (installs.project / "VERSION").write_text("1.1")
     installs.fix().failed("has version 1.1 by now, and not 1.0", "put that version back")
     assert installs.files() == before and not installs.litter()
@@ -136,14 +139,47 @@ def test_a_release_with_no_source_in_the_index_gets_a_way_to_replace_it(installs
     assert result.status == 1 and installs.has_library("old")
 
 
-@slow
+def as_if_editable(installs):
+    """Returns a library that lies among the sources."""
+    installs.install()
+    shutil.move(installs.site / "demo", installs.project)
+    info = installs.site / "demo-1.0.dist-info"
+    (installs.site / "demo.pth").write_text(str(installs.project))
+    (info / "RECORD").write_text("demo.pth,,\n")
+    origin = {"url": installs.project.as_uri(), "dir_info": {"editable": True}}
+    (info / "direct_url.json").write_text(json.dumps(origin))
+    return installs.project / "demo/libone.so"
+
+
 def test_libraries_that_an_editable_project_writes_over_are_put_back(installs):
-    project = Project(installs.shop, FOR_ANOTHER_TORCH, FILES)
-    installs.install("--no-build-isolation", "-e", project.folder, env=OLD)
-    (library,) = project.folder.glob("demo/*.so")
+    library, backend = as_if_editable(installs), installs.project / "backend.py"
     before = library.read_bytes()
-    (project.folder / "setup.py").write_text(f"open({str(library)!r}, 'w').close(); raise SystemExit(1)")
+    backend.write_text("open('demo/libone.so', 'w').close(); raise SystemExit(1)")
     assert installs.fix().said("is left as it was").status == 1 and library.read_bytes() == before
+
+    backend.write_text("import time; open('demo/libone.so', 'w').close(); time.sleep(600)")
+    argv = [installs.shop.command, "doctor", "--python", installs.python, "--fix", "--no-cuda", "demo"]
+    for kill in (os.kill, os.killpg):
+        repair = subprocess.Popen(argv, env=installs.shop.variables({}), start_new_session=True)
+        wait_for(lambda: library.stat().st_size == 0, "the build")
+        kill(repair.pid, signal.SIGKILL)
+        repair.wait()
+        wait_for(lambda: library.read_bytes() == before and not installs.litter(), "the old library")
+
+
+def test_an_editable_package_also_gets_its_libraries_that_do_not_use_torch(installs):
+    plain = as_if_editable(installs).with_name("libplain.so")
+    shutil.copy(installs.shop.shared_object("libplain.so", ""), plain)
+    (installs.project / "backend.py").write_text(BACKEND.replace("demo_two.so", "demo/libplain.so"))
+    installs.fix().succeeded("repaired `demo`")
+    assert plain.read_bytes() == (installs.libraries / "new.so").read_bytes()
+
+
+def test_a_package_in_a_target_folder_stays_inside_it(installs):
+    target = installs.shop.folder / "a/b/c/target"
+    installs.install("--target", target, installs.project)
+    installs.fix(env={"PYTHONPATH": f"{target}:{installs.shop.environment['PYTHONPATH']}"}).succeeded("repaired `demo`")
+    assert (target / "bin/demo").exists() and not (installs.shop.folder / "a/bin").exists()
 
 
 @slow

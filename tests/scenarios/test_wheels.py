@@ -185,6 +185,25 @@ def test_a_requirements_file_as_users_write_it(shop):
     assert builds(shop) == 5 and (shop.folder / "target/local/__init__.py").read_text() == "edited = True"
 
 
+def test_a_tag_makes_another_release_where_the_version_comes_from_git(shop):
+    project = quick_project(shop, "tagged")
+    shop.write(project / "setup.cfg", "[setuptools_scm]")
+    git = "git -C tagged -c user.name=A -c user.email=a@example.com"
+    shop.execute(["sh", "-ec", f"{git} init -q; {git} add .; {git} commit -qm one"]).succeeded()
+    add_wheels(shop, "--no-cuda", project).succeeded()
+    shop.execute(["sh", "-ec", f"{git} tag v2.0"]).succeeded()
+    add_wheels(shop, "--no-cuda", f"git+{project.as_uri()}@v2.0").succeeded("added tagged")
+    with_git = {"PATH": os.environ["PATH"]}
+    install(shop, "wheels", f"git+{project.as_uri()}@v2.0", tool="uv", env=with_git).succeeded("found tagged-1.0-2-")
+
+
+def test_a_package_that_has_left_out_its_only_extension_is_not_offered_to_a_gpu(shop, fake_driver):
+    shop.write(quick_project(shop, "shy") / "csrc/kernel.cu", "")
+    add_wheels(shop, "--no-cuda", "./shy").succeeded()
+    assert install(shop, "wheels", "shy", options=(), env=fake_driver("9.0")).said("does not fit").status == 1
+    install(shop, "wheels", "shy").succeeded()
+
+
 def test_libraries_that_were_not_compiled_here(shop):
     project = quick_project(shop, "fetcher", "from importlib.metadata import version\nparts = version(__name__)")
     shop.write(project / "setup.py", '"urlretrieve", "FETCHER_FORCE_BUILD"')
@@ -229,4 +248,8 @@ def test_mistakes(shop):
     shop.run("wheel", "-o", "wheels", "-r", "absent.txt").failed("does not exist", "check its name", status=2)
     add_wheels(shop, "--no-cuda", "absent").failed("pip could not get every wheel", "its own message")
     install(shop, "elsewhere", "demo").failed("elsewhere, does not exist", "opsbuild wheel -o")
+    unclear = install(shop, "http://me:s3cret@127.0.0.1:9/wheels@127.0.0.1:9", "demo").failed(
+        "not a folder's URL", "%40"
+    )
+    assert "s3cret" not in unclear.stderr
     shop.run("run", "--no-cuda", "--", "true", env={"OPSBUILD_WHEELS": "elsewhere"}).succeeded("warning: the folder")

@@ -18,7 +18,8 @@ std::string release_name(const InstalledPackage& package) {
 // A library with no note of its torch may have all its symbols, and still assume another torch's layouts.
 PackageVerdicts with_forced_repairs(PackageVerdicts verdicts, const Options& options) {
   for (PackageVerdict& verdict : verdicts) {
-    if (!options.force || verdict.problem) continue;
+    // A new build may well link the library that this machine has in place of the missing one.
+    if (!options.force || (verdict.problem && verdict.remedy != Remedy::change_the_rest)) continue;
     const bool is_ours_to_build = verdict.package.installer != "conda" && verdict.package.name != "torch";
     verdict.problem = {"--force is given", is_ours_to_build ? package_rebuild_command(verdict.package, "")
                                                             : "install it again with its own installer"};

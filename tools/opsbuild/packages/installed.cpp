@@ -106,6 +106,19 @@ Strings conda_list(std::string_view text, const std::string& key) {
   return items;
 }
 
+// For two records of one name, of which `earlier` comes first on the search path.
+bool is_better_record(const InstalledPackage& package, const InstalledPackage& earlier) {
+  // An installer's own record says more than the .egg-info that a build has left among the sources.
+  if (package.root != earlier.root) {
+    return package.origin.is_editable && earlier.origin.is_editable && package.info.extension() == ".dist-info" &&
+           earlier.info.extension() != ".dist-info";
+  }
+  // One release was installed over another, as by --ignore-installed or --target, and the files are the later one's.
+  std::error_code has_none;
+  return std::is_gt(fs::last_write_time(package.info / "RECORD", has_none) <=>
+                    fs::last_write_time(earlier.info / "RECORD", has_none));
+}
+
 using PackagesByName = std::map<std::string, InstalledPackage>;
 
 // conda's record has all of a package's files, also those outside site-packages, so it replaces the RECORD.
@@ -221,13 +234,10 @@ InstalledPackages find_installed_packages(const Python& python) {
     for (const fs::path& info : list_folder(folder)) {
       if (info.extension() != ".dist-info" && info.extension() != ".egg-info" && info.filename() != "EGG-INFO")
         continue;
+      if (info.filename().native().starts_with('~')) continue;  // pip was stopped while it removed this one
       InstalledPackage package = read_installed_package(info);
       const auto [place, is_new] = by_name.emplace(canonical_package_name(package.name), package);
-      // An installer's own record says more than the .egg-info that a build has left among the sources.
-      if (!is_new && package.origin.is_editable && place->second.origin.is_editable &&
-          info.extension() == ".dist-info" && place->second.info.extension() != ".dist-info") {
-        place->second = std::move(package);
-      }
+      if (!is_new && is_better_record(package, place->second)) place->second = std::move(package);
     }
   }
   Paths environments = {python.environment};

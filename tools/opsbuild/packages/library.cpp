@@ -48,6 +48,15 @@ bool is_torchs_symbol(const std::string& symbol) {
          has_text(symbol, "N3c10") || has_text(symbol, "N2at") || has_text(symbol, "THP");
 }
 
+// The number in the key under which pybind11 keeps its state, as in "v11"; empty if the library has no pybind11.
+std::string pybind11_abi_of(const OpenLibrary& library) {
+  constexpr std::string_view kStart = "__pybind11_internals_";
+  const std::string_view data = library.unreadable.empty() ? constant_data(library.file->bytes()) : "";
+  const size_t at = data.find(std::string(kStart) + "v");
+  const std::string_view rest = at == std::string_view::npos ? "" : data.substr(at + kStart.size(), 8);
+  return std::string(rest.substr(0, rest.find_first_not_of("v0123456789")));
+}
+
 // Of several copies, a package loads the one that lies nearest, or in a folder of the same name as the user's.
 fs::path nearest_copy(const std::multimap<std::string, fs::path>& files, const std::string& name,
                       const fs::path& user) {
@@ -97,6 +106,7 @@ LibraryJudge::LibraryJudge(const InstalledPackages& installed, const Platform& p
 
 void LibraryJudge::begin(const InstalledPackage& package, const std::string& rebuild) {
   rebuild_ = rebuild;
+  is_built_from_source_ = package.is_built_from_source;
   passing_.clear();
   symbol_faults_.clear();
   for (auto& [file, library] : lasting_) {
@@ -214,6 +224,19 @@ std::optional<LibraryFault> LibraryJudge::build_fault(const OpenLibrary& library
   if (use.shares_cuda) needs.cuda = use.cuda_major;
   needs.glibc = highest_needed_version(library.elf, "GLIBC_");
   return misfit_of(Weight::platform);
+}
+
+// Each torch has one pybind11 among its headers. A project may bring its own instead, so another number proves nothing
+// unless the library's debug information shows that it took torch's.
+std::optional<LibraryFault> LibraryJudge::headers_fault(const OpenLibrary& library) {
+  const std::string own = pybind11_abi_of(library);
+  const std::string torchs = own.empty() ? "" : pybind11_abi_of(open(platform_.torch.root / "lib/libtorch_python.so"));
+  if (torchs.empty() || own == torchs || !has_text(library.file->bytes(), "/torch/include/pybind11"))
+    return std::nullopt;
+  return LibraryFault{{fmt::format("it was compiled with the headers of another torch: their pybind11 has the ABI {}, "
+                                   "and that of torch {} has {}",
+                                   own, platform_.torch.version, torchs),
+                       "", Kind::torch_changed}};
 }
 
 LibraryFault LibraryJudge::missing_library_fault(const std::string& name) const {
@@ -349,6 +372,9 @@ std::optional<LibraryFault> LibraryJudge::fault_of(OpenLibrary& library, const L
     // Any other symbol may be one of the driver's.
     if (own && (!fault || own->weight == Weight::fatal)) return through(*user, library, *own);
   }
+  // Whoever publishes a wheel may have tried it with several torches.
+  const bool is_for_one_torch = is_built_from_source_ && use.torch_cxx && !use.note;
+  if (is_for_one_torch && !is_loaded_by_torch(library.path)) keep_heavier(fault, headers_fault(library));
   return fault;
 }
 

@@ -69,6 +69,7 @@ class LibraryJudge {
   Scope scope_of(OpenLibrary& library);
   const Scope& process_scope();
   std::optional<LibraryFault> build_fault(const OpenLibrary& library, const LibraryUse& use) const;
+  std::optional<LibraryFault> headers_fault(const OpenLibrary& library);
   LibraryFault missing_library_fault(const std::string& name) const;
   std::optional<LibraryFault> dependency_fault(OpenLibrary& library);
   std::optional<LibraryFault> symbol_fault(OpenLibrary& library);
@@ -85,6 +86,7 @@ class LibraryJudge {
   std::map<fs::path, std::optional<LibraryFault>> symbol_faults_;
   Scope process_scope_;
   std::string rebuild_;
+  bool is_built_from_source_ = false;
 };
 
 }  // namespace opsbuild

@@ -263,7 +263,9 @@ class PackageJudge {
       if (breaks_on_gpus(library)) return told_of(library, *library.gpu_fault);
     }
     const bool may_use_torch = !libraries_.empty() || requires_torch();
-    if (package_.record_fault.empty() || (!may_use_torch && has_plain_library_)) return std::nullopt;
+    // Images are made smaller by deleting every RECORD. A package needs none, and its folders have been searched.
+    const bool is_whole = has_plain_library_ || !is_taken(package_.info / "RECORD");
+    if (package_.record_fault.empty() || (!may_use_torch && is_whole)) return std::nullopt;
     return LibraryFault{
         {fmt::format("{} {}, so its files cannot be told", (package_.info / "RECORD").string(), package_.record_fault),
          ""},

@@ -48,7 +48,8 @@ std::string obstacle_to_repair(const PackageVerdict& verdict, const RepairPlan& 
   const bool has_record = is_file(package.info / "RECORD") || package.installer == "pip" || package.installer == "uv";
   if (canonical_package_name(package.name) == "torch") return "opsbuild never changes torch";
   if (package.installer == "conda") return "conda has installed it, and keeps its own account of the files";
-  if (verdict.remedy == Remedy::change_the_rest) return "another build of it would fail in the same way";
+  if (verdict.remedy == Remedy::change_the_rest)
+    return "another build would most likely fail in the same way, though --force tries one";
   if (!package.origin.is_editable && (package.info.extension() != ".dist-info" || !has_record))
     return "its installer has left no list of its files";
   if (plan.requirement.find_first_of("\r\n") != std::string::npos || plan.requirement.starts_with('-'))

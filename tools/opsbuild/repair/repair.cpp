@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "build/op_tests.hpp"
+#include "packages/alternatives.hpp"
 #include "packages/metadata.hpp"
 #include "pipeline/inspection.hpp"
 #include "repair/replacement.hpp"
@@ -41,6 +42,24 @@ Installer choose_installer(const InstalledPackage& package, const InstalledPacka
 
 bool has_code_for_gpus(const PackageVerdict& verdict) {
   return std::ranges::any_of(verdict.libraries, [](const LibraryVerdict& each) { return !each.gpu_archs.empty(); });
+}
+
+// The extensions of `old` that `fresh` lacks. A ready wheel also has copies of other projects' libraries, and one
+// extension for each CUDA or torch, which a build does not make.
+Strings lost_extensions(const PackageVerdict& old, const InstalledPackage& fresh, bool is_cuda_wanted) {
+  const auto family = [](const fs::path& file) {
+    const std::string name = file.filename();
+    return family_of_library(name.substr(0, name.find('.')));
+  };
+  Strings made;
+  for (const InstalledFile& file : fresh.libraries) made.push_back(family(file.path));
+  Strings lost;
+  for (const LibraryVerdict& library : old.libraries) {
+    const bool is_copy = library.path.extension() != ".so" || library.path.parent_path().extension() == ".libs";
+    if (!is_copy && (is_cuda_wanted || library.gpu_archs.empty()) && !has_item(made, family(library.path)))
+      append_new(lost, library.path.filename().string());
+  }
+  return lost;
 }
 
 // Call `run` once.
@@ -180,9 +199,15 @@ class Repairer {
                    fresh.problem->kind});
     // Many projects quietly leave out what they cannot build.
     const bool has_lost_gpus = machine.cuda_wanted && has_code_for_gpus(old_) && !has_code_for_gpus(fresh.verdict);
-    if (has_lost_gpus || (!old_.libraries.empty() && staged.libraries.empty())) {
-      throw Error({fmt::format("the new build has no {}, and the old one has", has_lost_gpus ? "GPU code" : "library"),
-                   "set the variable by which its own instructions turn that on, such as FORCE_CUDA=1, and try again"});
+    // Of an editable package, a library that is not built again stays.
+    const Strings lost = package.origin.is_editable ? Strings() : lost_extensions(old_, staged, machine.cuda_wanted);
+    const bool has_lost_all = !old_.libraries.empty() && staged.libraries.empty();
+    if (has_lost_gpus || has_lost_all || !lost.empty()) {
+      throw Error({fmt::format("the new build has no {}, and the old one has", has_lost_gpus  ? "GPU code"
+                                                                               : has_lost_all ? "library"
+                                                                                              : join_prose(lost, "or")),
+                   "set the variable by which its own instructions turn that on, such as FORCE_CUDA=1, and try again. "
+                   "To do without it, install the package again under `opsbuild run`"});
     }
   }
 

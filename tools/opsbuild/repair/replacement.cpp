@@ -1,11 +1,15 @@
 #include "repair/replacement.hpp"
 
 #include <fmt/format.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <set>
 
 #include "packages/metadata.hpp"
 #include "repair/swap.hpp"
+#include "support/process.hpp"
 
 namespace opsbuild {
 namespace {
@@ -48,13 +52,22 @@ fs::path source_of_bytecode(const fs::path& file) {
   return file.parent_path().parent_path() / (name.substr(0, name.find('.')) + ".py");
 }
 
+// The folder that has its `bin`: the one above lib/python3.N/site-packages, or the one that --target has named.
+fs::path environment_of(const InstalledPackage& package) {
+  const bool is_site = search("/lib[^/]*/(python|pypy)[^/]*/(site|dist)-packages$", package.root.string()).has_value();
+  return is_site ? package.root.parent_path().parent_path().parent_path() : package.root;
+}
+
 void prepare_all_files(const InstalledPackage& old, const InstalledPackage& staged, const InstalledPackages& installed,
                        Swap& swap) {
   copy_notes_of_origin(old, staged);
+  const fs::path environment = environment_of(old);
   FilesByPlace files;
   for (const fs::path& file : files_in_record(staged)) {
     const fs::path place = is_within(file, staged.info) ? old.info / file.lexically_relative(staged.info)
-                                                        : old.root / file.lexically_relative(staged.root);
+                           : is_within(file, staged.root)
+                               ? old.root / file.lexically_relative(staged.root)
+                               : environment / file.lexically_relative(environment_of(staged));
     if (is_file(file)) files[place.lexically_normal()] = file;
   }
   std::set<fs::path> dropped = files_in_record(old);
@@ -67,7 +80,6 @@ void prepare_all_files(const InstalledPackage& old, const InstalledPackage& stag
     }
   }
   write_if_different(files, swap);
-  const fs::path environment = old.root.parent_path().parent_path().parent_path();  // above lib/python3.N/site-packages
   for (const fs::path& file : dropped) {
     if (is_file(file) && is_within(file, environment)) swap.remove(file);
   }
@@ -84,13 +96,16 @@ size_t likeness_of_paths(fs::path one, fs::path other) {
 
 void prepare_libraries_in_place(const PackageVerdict& old, const InstalledPackage& staged, Swap& swap) {
   FilesByPlace files;
-  for (const LibraryVerdict& library : old.libraries) {
+  // Those that use neither torch nor CUDA are replaced too, since the others were tested with their new builds.
+  for (const InstalledFile& library : old.package.libraries) {
+    const auto judged = std::ranges::find(old.libraries, library.path, &LibraryVerdict::path);
+    const bool is_plain = judged == old.libraries.end();
     const auto likeness = [&](const InstalledFile& file) {
       return std::pair{likeness_of_paths(file.path, library.path), file.path.filename() == library.path.filename()};
     };
     const auto best = std::ranges::max_element(staged.libraries, {}, likeness);
-    if (best == staged.libraries.end() || likeness(*best).first == 0) {
-      if (!library.problem) continue;
+    if (best == staged.libraries.end() || likeness(*best).first < (is_plain ? 2U : 1U)) {
+      if (is_plain || !judged->problem) continue;
       throw Error({fmt::format("its build does not make {}", library.path.string()),
                    "if an earlier build has left that file behind, delete it"});
     }
@@ -120,6 +135,28 @@ KeptLibraries::KeptLibraries(const InstalledPackage& package, const fs::path& sc
     fs::copy_file(library.path, copy);
     copies_[library.path] = copy;
   }
+  if (copies_.empty()) return;
+  open_pipe(guards_end_, our_end_);
+  guard_ = fork();
+  if (guard_ == 0) guard();
+}
+
+KeptLibraries::~KeptLibraries() {
+  if (guard_ > 0 && write(our_end_.get(), "", 1) == 1) waitpid(guard_, nullptr, 0);
+}
+
+// The build's keeper has the pipe open too, so it ends only when no process of the build is left.
+void KeptLibraries::guard() {
+  setsid();
+  for (const int stop : {SIGINT, SIGTERM, SIGHUP}) std::signal(stop, SIG_DFL);
+  our_end_.reset();
+  char is_dismissed = 0;
+  try {
+    if (read(guards_end_.get(), &is_dismissed, 1) == 0) restore();
+  } catch (const std::exception&) {
+    _exit(1);
+  }
+  _exit(0);
 }
 
 void KeptLibraries::restore() const {

@@ -13,15 +13,24 @@ namespace opsbuild {
 void replace_package(const PackageVerdict& old, const InstalledPackage& staged, const InstalledPackages& installed);
 
 // Copies of an editable package's libraries. They lie among its sources, where its own build may write over them.
+// If we are killed while this exists, a process of its own puts them back.
 class KeptLibraries {
  public:
   KeptLibraries(const InstalledPackage& package, const fs::path& scratch);
+  KeptLibraries(const KeptLibraries&) = delete;
+  KeptLibraries& operator=(const KeptLibraries&) = delete;
+  ~KeptLibraries();
 
   void restore() const;
 
  private:
+  [[noreturn]] void guard();
+
   fs::path root_;
   std::map<fs::path, fs::path> copies_;  // by the library's place
+  Descriptor guards_end_;
+  Descriptor our_end_;
+  pid_t guard_ = -1;
 };
 
 }  // namespace opsbuild

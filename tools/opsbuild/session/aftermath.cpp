@@ -54,8 +54,15 @@ void judge_torches(const Platform& start, const Torch& found, Tally& tally) {
 Host host_meant_by(const Session& session, const Platform& platform) {
   const Request& request = session.setup().request;
   if (request.cuda == Cuda::left_out) return host_of(platform, Driver());
-  return request.targets.archs.empty() ? host_of(platform, session.machine().driver)
-                                       : host_with_gpus(platform, request.targets.archs);
+  const Archs& archs = request.targets.archs;
+  if (request.targets.archs_are_named && !archs.empty()) return host_with_gpus(platform, archs);
+  // An image often sets TORCH_CUDA_ARCH_LIST to all that a build might need, which few ready wheels cover.
+  Host host = host_of(platform, session.machine().driver);
+  std::erase_if(host.gpus, [&](int gpu) {
+    const auto serves_it = [&](const Arch& arch) { return arch.cubin_runs_on(gpu, platform.torch.cuda); };
+    return !archs.empty() && std::ranges::none_of(archs, serves_it);
+  });
+  return host;
 }
 
 bool is_built_against(const PackageVerdict& verdict, const Torch& torch) {
@@ -90,6 +97,13 @@ void warn_of_earlier_builds(const PackageVerdicts& verdicts, const InstallMarks&
        fmt::format("unless it was built for this very torch, run `opsbuild doctor --fix --force {}{}`",
                    shell_join(names), options),
        Kind::torch_changed});
+}
+
+// A package that is damaged, or lacks code for the GPU, was as broken with the earlier torch.
+bool is_at_odds_with_torch(const PackageVerdict& verdict) {
+  const Kind kind = verdict.problem.value_or(Problem()).kind;
+  return kind == Kind::torch_changed || kind == Kind::cxx11_abi || kind == Kind::cuda_major_mismatch ||
+         kind == Kind::torch_cpu_only;
 }
 
 // All that a change of torch has broken is one problem.
@@ -168,18 +182,21 @@ void judge_aftermath(const Session& session, const InstallMarks& before, const s
   if (has_new_torch) warn_of_earlier_builds(broken, fresh, options, tally);
   std::erase_if(broken, [](const PackageVerdict& verdict) { return !verdict.problem; });
 
-  const auto named = [](const Torch& torch) { return torch.version.empty() ? "nothing" : torch.version; };
-  if (has_new_torch && !broken.empty())
-    return tell_of_new_torch(broken, fmt::format("torch {} with {}", named(start.torch), named(now.torch)), options,
-                             tally);
+  PackageVerdicts broken_by_torch;
   for (const PackageVerdict& verdict : broken) {
-    if (was_idle) {
+    const bool is_fresh = fresh.contains(verdict.package.info);
+    if (has_new_torch && is_at_odds_with_torch(verdict) && !(is_fresh && start.torch.version.empty())) {
+      broken_by_torch.push_back(verdict);
+    } else if (is_fresh) {
+      tell_of_new_package(verdict, session, now.torch, options, tally);
+    } else {
       tally.warnings.push_back(verdict.problem.value_or(Problem()).after(
           fmt::format("`{}` was installed earlier, and cannot work here: ", verdict.package.name)));
-    } else {
-      tell_of_new_package(verdict, session, now.torch, options, tally);
     }
   }
+  const auto named = [](const Torch& torch) { return torch.version.empty() ? "nothing" : torch.version; };
+  const std::string change = fmt::format("torch {} with {}", named(start.torch), named(now.torch));
+  if (!broken_by_torch.empty()) tell_of_new_torch(broken_by_torch, change, options, tally);
 }
 
 }  // namespace opsbuild

@@ -223,8 +223,9 @@ struct DescribeWheel {
   Strings libraries;          // those files, which may be changed
   size_t earlier_events = 0;  // how many there were when its build began
   bool is_for_one_python = false;
+  bool has_cuda_sources = false;
 };
-OPSBUILD_MESSAGE(DescribeWheel, name, folder, libraries, earlier_events, is_for_one_python)
+OPSBUILD_MESSAGE(DescribeWheel, name, folder, libraries, earlier_events, is_for_one_python, has_cuda_sources)
 struct WheelDescription {
   std::string folder;
   std::string label = {};     // empty if it uses neither torch nor a GPU

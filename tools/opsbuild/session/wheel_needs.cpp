@@ -215,7 +215,7 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
       note_warning(session.folder(), {fmt::format("`{}` has no code for {}", request.name, arch.capability()),
                                       "see how the package chooses its GPU architectures", Kind::arch_not_built});
     }
-  } else if (uses_torch && !machine.torch.cuda.empty()) {
+  } else if ((uses_torch || request.has_cuda_sources) && !machine.torch.cuda.empty()) {
     // A package that sees no GPU may leave its CUDA code out, and say nothing.
     const bool saw_a_gpu = targets.archs_are_named || !machine.driver.gpus.empty();
     answer.cuda_left_out = !machine.cuda_wanted || machine.toolkit.problem || !saw_a_gpu;

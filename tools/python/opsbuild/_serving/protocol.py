@@ -139,6 +139,7 @@ class DescribeWheel(NamedTuple):
     libraries: list[str]
     earlier_events: int
     is_for_one_python: bool
+    has_cuda_sources: bool
 
 
 class WheelDescription(NamedTuple):

@@ -63,9 +63,13 @@ def _publish(requirement: Any, built: Path, earlier_events: int, drafts: Path) -
     project, name = Path(requirement.unpacked_source_directory), WheelName.of(built.name)
     unpacked = offer.scratch()
     libraries = labelling.unpack_libraries(built, unpacked)
-    is_for_one_python = not name.python.startswith("py")
     request = protocol.DescribeWheel(
-        name.package, str(unpacked), list(map(str, libraries.values())), earlier_events, is_for_one_python
+        name.package,
+        str(unpacked),
+        list(map(str, libraries.values())),
+        earlier_events,
+        is_for_one_python=not name.python.startswith("py"),
+        has_cuda_sources=any(file.endswith(".cu") for file in requirement.opsbuild_tree),
     )
     description = protocol.WheelDescription(**run.ask(request))
 

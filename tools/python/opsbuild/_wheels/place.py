@@ -40,8 +40,12 @@ class Place:
         self.is_remote = bool(re.match(r"https?://", text, re.IGNORECASE))
         if text.startswith("file://"):
             text = unquote(urlsplit(text).path)
-        if "://" in text and (not self.is_remote or re.search("[?#]", text)):
-            fix = "name a folder, or a URL with http or https and no query; in a password, write # as %23 and ? as %3F"
+        # With a / before an @, nothing tells the password from the server's name and the path.
+        if "://" in text and (not self.is_remote or re.search("[?#]|://.*/.*@", text)):
+            fix = (
+                "name a folder, or a URL with http or https and no query; write # as %23, ? as %3F and / as %2F in a "
+                "password, and @ as %40 in a path"
+            )
             raise WheelsError("the place of the wheels is not a folder's URL", fix)
         self.text = text.rstrip("/") if self.is_remote else os.path.abspath(os.path.expanduser(text))
         self.shown = without_secrets(self.text) if self.is_remote else self.text

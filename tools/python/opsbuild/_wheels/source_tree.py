@@ -21,6 +21,7 @@ Hashes = Dict[str, str]  # by a file's path from the project's folder
 _LITTER = re.compile(
     r"(.*/)?(\.[^/]+/|__pycache__/|[^/]+\.egg-info/|\.git$|[^/]+\.whl$)|(build/(lib|temp|bdist|scripts)\b[^/]*|dist)/|\.ok$"
 )
+_VERSION_FROM_GIT = re.compile(rb"[-_]scm\b|-vcs\b|versioneer|versioning|git\W+describe")
 _SIGNS_OF_OTHER_FOLDERS = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "opsbuild-wheels.json")
 
 
@@ -32,14 +33,18 @@ def file_hash(path: str | Path) -> str:
     return digest.hexdigest()
 
 
+def _git(project: Path, *words: str) -> str:
+    """Empty if it is no checkout, or there is no git."""
+    try:
+        return os.fsdecode(subprocess.check_output(["git", *words], cwd=project, stderr=subprocess.DEVNULL))
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
 def _not_ignored(project: Path) -> set[str] | None:
     """In a git checkout, the files that git does not ignore, with their folders. A submodule is one entry."""
-    try:
-        listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-        printed = subprocess.check_output(listing, cwd=project, stderr=subprocess.DEVNULL)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    names = {name.rstrip("/") for name in os.fsdecode(printed).split("\0") if name}
+    printed = _git(project, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    names = {name.rstrip("/") for name in printed.split("\0") if name}
     if not names & {"setup.py", "pyproject.toml"}:
         return None  # the project lies in an ignored folder of some other checkout
     return names | {str(parent) for name in names for parent in Path(name).parents}
@@ -69,8 +74,20 @@ def hashes_of(project: Path, names: Iterable[str]) -> Hashes:
     return {name: state(project / name) for name in names}
 
 
+def _tags_that_set_the_version(project: Path) -> str:
+    """With setuptools-scm and its like, a tag makes another release of the same files."""
+    scripts = (project / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    if (project / "PKG-INFO").exists() or not any(
+        _VERSION_FROM_GIT.search(script.read_bytes()) for script in scripts if script.is_file()
+    ):
+        return ""
+    return _git(project, "tag", "--points-at", "HEAD")
+
+
 def read_tree(project: Path) -> Hashes:
-    return hashes_of(project, _files(project, "", _not_ignored(project), (os.path.realpath(project),)))
+    tree = hashes_of(project, _files(project, "", _not_ignored(project), (os.path.realpath(project),)))
+    tags = _tags_that_set_the_version(project)
+    return {**tree, ".git/refs/tags": tags} if tags else tree
 
 
 def tree_key(files: Hashes, settings: Any) -> str:
