@@ -91,7 +91,7 @@ def _first_file(folders: Iterable[str], names: Sequence[str], is_file: Callable[
     if os.path.isabs(names[0]):
         paths: Iterable[str] = names
     else:  # os.path.join would take most of a search's time
-        paths = (f"{folder}/{name}" if folder else name for folder in folders for name in names)
+        paths = (f"{folder.rstrip('/')}/{name}" if folder else name for folder in folders for name in names)
     is_hidden = "%" in names[0]  # as the names that are guessed for the oldest builds can be
     return next(filter(is_file, map(Revealer().path, paths) if is_hidden else paths), "")
 
@@ -140,6 +140,8 @@ class Search:
     def _folders(self, lookup: Record, asker: str) -> list[str]:
         if lookup["is_library"]:
             return self._libraries
+        if os.path.isabs(lookup["names"][0]):
+            return []
         if self._places.is_as_built:
             return list(lookup["folders"])
         was_the_systems = lookup["hides"] and not lookup["found"]
