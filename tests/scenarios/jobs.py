@@ -52,8 +52,9 @@ class JobShop(Workshop):
 
     def job(self, *job, env=None, python=sys.executable, before=()):
         """With the hook, as opsbuild.pth starts it, and with the machine's compilers."""
-        hook = Path(find_spec("_opsbuild_hook").origin).parent
-        starts = [hook / "startup", hook] if (hook / "startup").is_dir() else []  # a checkout has no .pth file
+        hook = self.command.parents[1] / "share/opsbuild/python"
+        is_installed = python == sys.executable and Path(find_spec("_opsbuild_hook").origin).parent == TORCH.parent
+        starts = [] if is_installed else [hook / "startup", hook]  # a checkout or a bare node has no .pth file
         variables = {"XDG_CACHE_HOME": None, **self.fresh(env)}
         path = [*starts, variables.get("PYTHONPATH", self.environment.get("PYTHONPATH"))]
         variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, path))) or None

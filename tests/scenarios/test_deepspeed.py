@@ -290,7 +290,7 @@ def test_mistakes_get_their_cause_and_fix(prebuilt):
     prebuilt.run(*build, "cpu_adma", env=ON_CPU).failed("on its cpu accelerator", "`deepspeed.cpu_adam`", status=2)
     prebuilt.run(*build, env={"DS_ACCELERATOR": "xpu"}).failed("`xpu`", "unset it", status=2)
     prebuilt.run("build", "--substitute").failed("--from", "--help", status=2)
-    prebuilt.run("build", "--from", "apex").failed("takes `deepspeed` or", "run -- pip install apex", status=2)
+    prebuilt.run("build", "--from", "apex").failed("takes `deepspeed`, ", "run -- pip install apex", status=2)
 
     prebuilt.write(prebuilt.folder / "site/deepspeed/__init__.py", "raise ImportError('no module named pydantic')")
     broken = {"PYTHONPATH": prebuilt.folder / "site"}

@@ -228,7 +228,7 @@ def test_what_cannot_be_rebuilt_is_refused_with_a_way_to_replace_it(installs):
     (info / "direct_url.json").unlink()
     (info / "WHEEL").write_text("Tag: py3-none-manylinux_2_28_x86_64\n")
     (info / "METADATA").write_text("Name: demo\nVersion: 1.0\nRequires-Dist: torch==2.1.0\n")
-    installs.fix().failed("written for one torch", "--upgrade demo torch==")
+    installs.fix().failed("written for one torch", "install demo torch==")
     (info / "INSTALLER").write_text("conda")
     installs.fix().failed("conda has installed it", "conda update demo")
     assert installs.has_library("old")

@@ -18,8 +18,9 @@ def random_file(seed):
     def text(*more):
         return " ".join(choose.choices([*PIECES, *more], k=choose.randint(0, 4)))
 
+    once = choose.choice(["", "$depfile"])  # ninja 1.11 takes a second use for a cycle
     lines = ["# a comment", "name = n", "a = first", f"b = {text()}", f"c- = {text()}", ""]
-    lines += ["rule compile", f"  depfile = {text('$out')}", f"  command = cc {text('$depfile')} -c $in -o $out", ""]
+    lines += ["rule compile", f"  depfile = {text('$out')}", f"  command = cc {text()} {once} -c $in -o $out", ""]
     lines += ["rule link", f"  command = cc $in {text()} -o $out", f"b = {text()}"]
     objects = [f"{number}$ .o" for number in range(choose.randint(1, 3))]
     for name in objects:

@@ -119,7 +119,10 @@ std::string package_part(const fs::path& file) {
   const std::string folder = file.parent_path();
   const std::string_view include = "/include/";
   const size_t at = folder.find(include);
-  return at == std::string::npos ? folder : folder.substr(0, folder.find('/', at + include.size()));
+  if (at != std::string::npos) return folder.substr(0, folder.find('/', at + include.size()));
+  const std::string_view packages = "-packages/";
+  return has_text(folder, packages) ? folder.substr(0, folder.find('/', folder.find(packages) + packages.size()))
+                                    : folder;
 }
 
 // Many packages have a config.h. A bare name in quotes means the project's own, unless a package is named after it.

@@ -1,5 +1,6 @@
 #include "pipeline/verification.hpp"
 
+#include <fmt/format.h>
 #include "build/op_tests.hpp"
 #include "machine/child_result.hpp"
 #include "prefix/inputs.hpp"
@@ -76,7 +77,7 @@ GroupVerification verify_group(const GroupRow& row, const Platform& platform, co
     if (driver.library.empty() && error.starts_with("libcuda.so.1:")) {
       ++result.untested;
     } else {
-      result.problem = {library + " does not load: " + error,
+      result.problem = {fmt::format("{} does not load: {}", library, error),
                         "install what it lacks, or record it again on this system"};
     }
   }
