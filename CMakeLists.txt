@@ -24,6 +24,13 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_subdirectory(tools/opsbuild)
 
+add_library(opsbuild_front MODULE tools/front/front.cpp)
+target_compile_options(opsbuild_front PRIVATE -Wall -Wextra -O1 -fno-exceptions -fno-sanitize=all)
+target_link_options(opsbuild_front PRIVATE -nodefaultlibs -fno-sanitize=all)
+target_link_libraries(opsbuild_front PRIVATE c)
+set_target_properties(opsbuild_front PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/share/opsbuild)
+add_dependencies(opsbuild opsbuild_front)
+
 # The command finds its files at ../share/opsbuild. In the build folder those are links into the checkout.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/opsbuild)
 foreach(folder configs ops kernels templates tools/python)
@@ -33,14 +40,19 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS opsbuild DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(DIRECTORY tools/python/opsbuild DESTINATION . USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+  install(DIRECTORY tools/python/opsbuild DESTINATION . USE_SOURCE_PERMISSIONS REGEX "/(__pycache__|docs)$" EXCLUDE)
+  install(DIRECTORY docs DESTINATION opsbuild)
   install(FILES tools/python/_opsbuild_hook.py tools/python/opsbuild.pth tools/python/opsbuild.start DESTINATION .)
   set(share ${SKBUILD_DATA_DIR}/share/opsbuild)
 else()
   install(TARGETS opsbuild DESTINATION bin)
   set(share share/opsbuild)
 endif()
-install(DIRECTORY configs ops kernels templates tools/python DESTINATION ${share} USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+install(TARGETS opsbuild_front DESTINATION ${share})
+install(DIRECTORY configs ops kernels templates tools/python DESTINATION ${share} USE_SOURCE_PERMISSIONS
+        REGEX "/(__pycache__|docs)$" EXCLUDE)
+# Hints name the manual in the Python package. In the checkout that is a link.
+install(DIRECTORY docs DESTINATION ${share}/python/opsbuild)
 
 if(OPSBUILD_TESTS)
   enable_testing()

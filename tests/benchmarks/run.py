@@ -16,6 +16,7 @@ import doctor
 import entries
 import serving
 import wheel_hit
+import with_cmake
 import with_deepspeed
 import with_pip
 from measure import Row, print_rows
@@ -35,6 +36,7 @@ PARTS = [
     "deepspeed",
     "joining",
     "pip",
+    "cmake",
     "wheels",
     "calls",
     "steps",
@@ -77,6 +79,8 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return with_deepspeed.joining(scratch), []
     if part == "wheels":
         return wheel_hit.run(scratch, rounds=7), []
+    if part == "cmake":
+        return with_cmake.run(scratch, rounds=3)
     if part == "pip":
         return [], list(with_pip.run(scratch))
     commands.opsbuild(scratch, "build")

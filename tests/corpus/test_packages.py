@@ -3,6 +3,7 @@
 docs/run.md has the results. On a machine with a GPU, the packages' CUDA code is called too.
 """
 
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -152,6 +153,32 @@ def test_a_long_build_is_planned_and_a_few_files_are_compiled(site, name, versio
     assert sum(len(op["commands"]) for op in plan["ops"]) == files
     assert {arch[:3] for op in plan["ops"] for arch in op["gpu_archs"]} == {"9.0"}
     site.compile_a_few(plan, few)
+
+
+def test_xgrammar_builds_with_the_variable_that_the_hint_names(site):
+    """GCC 12 finds a fault when it links, also without opsbuild, and the project makes every warning an error."""
+    wheel = ["--", site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", "xgrammar", "xgrammar==0.2.9"]
+    first = site.run(*RUN, *wheel)
+    hint = re.search(r"hint: add (\S+) to the variable CXXFLAGS; with that", first.stderr)
+    (site.under_run(*wheel, env={"CXXFLAGS": hint[1]}) if hint else first).succeeded("built `xgrammar`")
+
+
+def test_mmcv_is_planned_with_the_option_that_the_hint_names(site):
+    wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", "mmcv", "mmcv==2.2.0"]
+    site.run(*RUN, "--", *wheel).said("--build-with 'setuptools<81'")
+    plan = site.under_run("--build-with", "setuptools<81", "--dry-run", "--json", "--", *wheel).json
+    assert len(plan["ops"][0]["commands"]) == 136
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "env"),
+    [("natten", "0.21.7", {}), ("llama-cpp-python", "0.3.38", {"CMAKE_ARGS": "-DGGML_CUDA=on"})],
+    ids=["natten", "llama-cpp-python"],
+)
+def test_a_long_build_with_cmake_is_stopped_after_a_few_files(site, name, version, env):
+    wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", name, f"{name}=={version}"]
+    result = site.run(*RUN, "--", *wheel, env={**NO_GPU, **env}, before=["timeout", "200"])
+    assert re.search(r"opsbuild: compiled \d+ files? of ", result.stderr) and "error: " not in result.stderr
 
 
 def test_exllamav2_is_planned_and_a_few_files_are_compiled(site):

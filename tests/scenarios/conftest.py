@@ -23,7 +23,7 @@ def _names_its_kind(request, monkeypatch):
     if kind in KINDS:
         monkeypatch.setattr(Workshop, "execute", execute_and_note)
     yield
-    signs = (f"kind: {kind} (see docs/troubleshooting.md)", f'"kind": "{kind}"')
+    signs = (f"kind: {kind} (see /", f'"kind": "{kind}"')
     assert kind not in KINDS or any(sign in text for sign in signs for text in printed)
 
 

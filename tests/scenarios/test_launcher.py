@@ -35,6 +35,7 @@ def test_a_rank_that_pdsh_starts_has_the_variables(shop, cluster):
     job = shop.script("job", "env | grep -e ^OPSBUILD_ -e ^DS_ > seen")
     odd = "it's $HOME 100%n"
     ours = {"OPSBUILD_PREFIX": f"{odd}:~/ops", "OPSBUILD_NO_JIT": "1", "OPSBUILD_DISABLE": "1", "OPSBUILD_RUN": "/gone"}
+    ours.update(OPSBUILD_FRONT="/gone", OPSBUILD_NO_INCIDENTAL=None)
     launcher = Path(sys.executable).with_name("deepspeed")
     shop.execute([launcher, *LAUNCH, "--no_python", "--no_local_rank", job], {**cluster, **ours}).succeeded()
     assert sorted((shop.folder / "seen").read_text().splitlines()) == [

@@ -43,7 +43,9 @@ def imported(file):
 
 def test_every_folder_and_part_has_its_place():
     assert sorted(FOLDERS) == sorted(path.name for path in COMMAND.iterdir() if path.is_dir())
-    assert sorted(PARTS) == sorted(p.stem for p in PACKAGE.iterdir() if p.name != "py.typed" and p.name[:2] != "__")
+    assert sorted(PARTS) == sorted(
+        p.stem for p in PACKAGE.iterdir() if p.name not in ("py.typed", "docs") and p.name[:2] != "__"
+    )
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
@@ -91,8 +93,9 @@ def test_only_the_table_of_options_knows_how_a_flag_is_spelled():
     compares = re.compile(
         rf"(starts_?with\(\(?|[=!]= |search\(|match\(|findall\(|has_(item|text)\([\w.]+, |erase\(\w+, ){flag}"
     )
-    # These read the arguments of pip, uv and Python, and a manifest's item that holds several words.
-    others = {"target.cpp", "list_reader.cpp"}
+    # These read the arguments of installers, build tools and Python, and a manifest's item that holds several words.
+    # depfile.cpp tells apart the options of one role.
+    others = {"target.cpp", "uv.cpp", "front.cpp", "build_tree.cpp", "depfile.cpp", "package.py", "list_reader.cpp"}
     files = [*COMMAND.rglob("*.?pp"), *PACKAGE.rglob("*.py")]
     lines = (
         (file.name, line.strip()) for file in files if file.name not in others for line in file.read_text().splitlines()

@@ -28,6 +28,12 @@ def test_the_loader_names_no_other_kinds():
     assert len(named) > 12 and named <= set(KINDS)
 
 
+def test_a_hint_names_a_page_that_is_installed(shop):
+    printed = shop.op().build(env={"CXX": "absent"}).stderr + shop.python("opsbuild._hint_lines('fix', 'stale-code')")
+    pages = {Path(page) for page in re.findall(r"kind: [a-z-]+ \(see (.*)\)", printed)}
+    assert pages and all("### `stale-code`" in page.read_text() and page.with_name("run.md").exists() for page in pages)
+
+
 def anchors(page):
     """As GitHub makes them from the headings."""
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)

@@ -124,15 +124,10 @@ def test_a_list_of_architectures_that_cannot_be_used_stops_nothing(shop, listed)
     assert [arch[:3] for arch in result.json["ops"][0]["gpu_archs"]] == ["7.5"]
 
 
-def test_a_system_toolkit_comes_before_nvidias_wheels(shop):
-    def cuda_home(**more):
-        printed = shop.run("run", "--", "sh", "-c", "realpath $CUDA_HOME/bin/ptxas", **more)
-        return printed.succeeded().stdout.splitlines()[-1]
-
-    if not list(Path("/usr/local").glob("cuda-13*/bin/nvcc")):
-        pytest.skip("there is no system toolkit")
-    assert cuda_home(env={"CUDA_HOME": None}).startswith("/usr/local/cuda")
-    assert "/nvidia/" in cuda_home(env={"CUDA_HOME": None}, before=shop.without_system_toolkits())
+def test_run_takes_the_toolkit_that_the_report_shows(shop):
+    env = {"CUDA_HOME": None}
+    used = shop.run("run", "--", "sh", "-c", "realpath $CUDA_HOME/bin/nvcc", env=env).succeeded().stdout.strip()
+    assert used == shop.report(cuda=True, env=env)["machine"]["cuda"]["nvcc"] and "/nvidia/" in used
 
 
 def test_a_symbol_that_a_required_package_may_supply_is_only_a_warning(shop):
@@ -255,21 +250,6 @@ def test_uv_is_asked_which_python_it_installs_for(shop):
     result.failed(f"torch is not installed for {shop.folder}/.venv", "install it")
 
 
-def test_cmake_gets_the_toolchain(shop):
-    project = """cmake_minimum_required(VERSION 3.18)
-project(demo CUDA)
-find_package(CUDAToolkit REQUIRED)
-add_library(demo SHARED kernel.cu)
-target_link_libraries(demo CUDA::cudart CUDA::cuda_driver)
-"""
-    shop.write("CMakeLists.txt", project), shop.write("kernel.cu", KERNEL)
-    code = "import subprocess; subprocess.check_call('cmake -G Ninja -S src -B b && cmake --build b', shell=True)"
-    options = {"env": {"CUDA_HOME": None, "LIBRARY_PATH": None}, "before": shop.without_system_toolkits()}
-    result = shop.run("run", "--arch", "8.6", "--", sys.executable, "-c", code, **options).succeeded()
-    assert result.stderr.count("the build with cmake ran as it would have") == 1
-    assert gpu_code_in(shop.folder / "b/libdemo.so") == ["sm_86"]
-
-
 # With no index, a build that asked for a torch of its own would fail. The user's comes with what it requires.
 ISOLATED = {
     "pyproject.toml": '[build-system]\nrequires = ["torch>=1"]\nbuild-backend = "backend"\nbackend-path = ["."]\n',
@@ -305,7 +285,7 @@ def test_an_isolated_build_gets_the_users_torch(shop, words):
 def test_an_isolated_build_cannot_import_the_users_other_packages(shop):
     project = Project(shop, files=ISOLATED, before="import einops")
     result = project.run("--", *PIP, "wheel", "--no-deps", "--no-index", "-w", "dist", ".")
-    assert result.said("No module named 'einops'", "`einops`, which is installed", "--no-build-isolation").status == 1
+    assert result.said("No module named 'einops'", "`einops`, which is installed", "--build-with einops").status == 1
 
 
 def test_a_project_that_does_not_require_torch_expects_the_users_packages(shop):

@@ -35,7 +35,8 @@ def test_a_command_that_replaces_the_torch_which_it_has_built_against_fails(shop
     inner = shop.shell_words("run", "--no-cuda", "--")
     there_and_back = [install_torch(shop, "2.16.200"), f"{inner} {BUILD}", install_torch(shop, "2.16.10")]
     run(*there_and_back).failed(["has replaced torch 2.16.200", "with 2.16.10"], "--force-reinstall")
-    assert "torch 2.16" not in run(BUILD, install_torch(shop, "2.16.3000"), BUILD).succeeded("`demo._C`").stderr
+    twice = run(BUILD, install_torch(shop, "2.16.3000"), BUILD).succeeded("`demo._C`", "used torch 2.16.3000")
+    assert twice.stderr.count("torch 2.16") == 1
     run(install_torch(shop, "2.16.4")).succeeded("no extension build was seen")
 
 

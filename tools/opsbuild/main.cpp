@@ -10,6 +10,7 @@
 #include "cli/commands.hpp"
 #include "cli/completions.hpp"
 #include "machine/driver.hpp"
+#include "session/front.hpp"
 #include "support/console.hpp"
 #include "support/signals.hpp"
 
@@ -257,13 +258,26 @@ class CommandLine {
   void add_run() {
     CLI::App& run = add("run", "Run a command, such as pip install, and do every extension build in it", run_run);
     add_words(run, "COMMAND", options_.command, "The command, after `--`")->required();
-    run.add_flag("--strict", options_.strict, "Exit 1 also if an optional build fails, or none is seen");
+    run.add_flag("--strict", options_.strict,
+                 "Exit 1 also if an optional build fails, none is seen, or a GPU gets no code");
     run.add_flag("--json", options_.json, "With --dry-run: print JSON");
     run.footer("The exit status is the command's, or 1 if an extension is missing or cannot work.");
     add_prefix(run);
     run.remove_option(run.get_option("--torch"));
     add_building(run, "Only warn of an extension that is missing or may not work");
+    add_package_options(run);
+    add_text(run, "-o,--output", "FILE", options_.output, "Write a JSON record of the run to FILE");
     add_wheels(run);
+  }
+
+  void add_package_options(CLI::App& command) {
+    command.add_flag("--repair", options_.repair,
+                     "Build old code from a private copy, with edits that keep its meaning");
+    command
+        .add_option("--build-with", options_.build_requirements,
+                    "A requirement for each isolated build; may be repeated")
+        ->type_name("REQUIREMENT")
+        ->allow_extra_args(false);
   }
 
   void add_wheels(CLI::App& command) {
@@ -286,6 +300,7 @@ class CommandLine {
     wheel.add_flag("--no-build-isolation", options_.no_build_isolation, "Build with the packages that each Python has");
     wheel.add_flag("--strict", options_.strict, "Exit 1 also if an optional build fails");
     add_building(wheel, "Publish a wheel even if an extension is missing or may not work");
+    add_package_options(wheel);
     wheel.add_flag("--json", options_.json, "With --dry-run: print JSON")->needs("--dry-run");
   }
 
@@ -314,6 +329,7 @@ class CommandLine {
         ->needs("PACKAGE");
     add_building(doctor, "");
     add_wheels(doctor);
+    add_package_options(doctor);
     doctor.remove_option(doctor.get_option("--no-check"));
     doctor.get_option("--arch")->description("The GPUs to judge and build for [the visible ones]");
     doctor.get_option("--dry-run")->description("Only say what would be rebuilt");
@@ -331,6 +347,8 @@ class CommandLine {
 int dispatch(const Strings& arguments) {
   // The command runs itself for the probes that may hang or crash. These names are not public.
   const std::string first = arguments.empty() ? "" : arguments[0];
+  unsetenv("OPSBUILD_FRONT");  // no compile of ours is a step of another `run`'s build
+  if (first == "__front" && arguments.size() > 2) return stand_in_front({arguments.begin() + 1, arguments.end()});
   if (first == "__driver") return print_driver();
   if (first == "__runtimes") return print_runtimes();
   if (first == "__load") return print_libtorch_load({arguments.begin() + 1, arguments.end()});

@@ -140,7 +140,8 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
                        .work = work->path(),
                        .jobs = options.jobs,
                        .verbose = options.verbose,
-                       .start = start},
+                       .start = start,
+                       .on_count = options.on_count},
                       plan.links, hashes);
       result.repairs = compile_candidates(candidates, place);
       std::ranges::for_each(result.repairs, print_warning);

@@ -6,6 +6,7 @@
 #include "build/candidate.hpp"
 #include "build/compile_commands.hpp"
 #include "build/test_runner.hpp"
+#include "compile/workplace.hpp"
 #include "experiment/inquiry.hpp"
 #include "plan/plan.hpp"
 #include "prefix/fit.hpp"
@@ -23,6 +24,7 @@ struct BuildOptions {
   bool wants_kernel_usage = false;
   ProjectCommands project_commands = ProjectCommands::refresh;
   std::function<TestRunner&()> runner = {};  // lends one that may have imported torch already
+  CountHandler on_count = CompileOptions().on_count;
 };
 
 struct BuildResult {

@@ -20,6 +20,6 @@ Exit run_remove(const Options& options);
 Exit run_prune(const Options& options);
 
 // The last lines of `run`, and of `wheel`. Returns whether a success of the command is one of ours too.
-bool announce_run(const Tally& tally, const Session& session, const Options& options, const Outcome& outcome);
+bool announce_run(Tally& tally, const Session& session, const Options& options, const Outcome& outcome);
 
 }  // namespace opsbuild

@@ -62,7 +62,8 @@ std::unique_ptr<Session> open_session(const Options& options, const Platform& pl
   request.build_dir = chosen_build_dir(options);
   return std::make_unique<Session>(
       SessionSetup{builds, request, chosen_build_options(options, request), chosen_prefix(options, platform),
-                   !options.prefix.empty(), options.dry_run, wheels, use == WheelsAre::added_to},
+                   !options.prefix.empty(), options.dry_run, wheels, use == WheelsAre::added_to, options.repair,
+                   options.build_requirements},
       platform);
 }
 

@@ -35,6 +35,7 @@ struct Options {
   std::string wheels;         // --wheels; without it, a session takes OPSBUILD_WHEELS
   Strings requirement_files;  // wheel
   Strings pythons;            // wheel
+  Strings build_requirements;
   std::optional<double> older_than_days;
   bool no_deps = false;
   bool no_build_isolation = false;
@@ -51,6 +52,7 @@ struct Options {
   bool compile_commands = false;
   bool no_diagnose = false;
   bool fix = false;
+  bool repair = false;
 
   Diagnose diagnose() const { return no_diagnose ? Diagnose::by_wording : Diagnose::by_experiment; }
 };

@@ -3,7 +3,11 @@
 #include "cli/commands.hpp"
 #include "cli/prebuild.hpp"
 #include "cli/report_output.hpp"
+#include "cli/run_record.hpp"
+#include "cli/uv_project.hpp"
 #include "session/aftermath.hpp"
+#include "session/suspicions.hpp"
+#include "support/clock.hpp"
 #include "support/console.hpp"
 #include "support/installation.hpp"
 #include "support/quoting.hpp"
@@ -25,6 +29,59 @@ void announce_nothing_seen(const Options& options, const Outcome& outcome) {
   options.strict ? print_error(problem) : print_warning(problem);
 }
 
+// For a command that has failed, where no compile has.
+void add_early_failures(Tally& tally) {
+  for (const PackageTally& package : tally.packages) {
+    if (!package.libraries.is_null()) continue;
+    const bool is_explained = !tally.failures.empty();
+    const bool has_own_fix = package.exception && !package.exception->fix.empty();
+    std::vector<Problem> suspicions = package.suspicions;
+    if (!is_explained && package.exception && (has_own_fix || suspicions.empty())) {
+      Problem problem = package.exception.value_or(Problem());
+      if (!has_own_fix) problem.fix = "the output above has more";
+      tally.failures.emplace_back(problem, package.name);
+    } else if (!is_explained && !suspicions.empty()) {
+      tally.failures.emplace_back(Problem{suspicions[0].cause, kUntried + suspicions[0].fix}, package.name);
+      suspicions.erase(suspicions.begin());
+    }
+    const auto is_told = [&](const Problem& suspicion) {
+      const auto tells_it = [&](const auto& failure) {
+        return has_text(failure.first.fix, "submodule") && has_text(suspicion.cause, "submodule");
+      };
+      return std::ranges::any_of(tally.failures, tells_it);
+    };
+    std::erase_if(suspicions, is_told);
+    append(tally.warnings, suspicions);
+    if (!is_explained && !tally.forcing_variables.empty() && package.files.planned == 0 && tally.failures.empty()) {
+      tally.failures.emplace_back(
+          Problem{"nothing was compiled, and its setup.py first tries to download a ready wheel",
+                  fmt::format("{}set {}=TRUE, so that it compiles", kUntried, join(tally.forcing_variables, "=TRUE "))},
+          package.name);
+    }
+  }
+}
+
+void announce_tools(const Tally& tally, const Session& session) {
+  const Machine& machine = session.machine();
+  if (!tally.has_built && !tally.has_served_a_tool && tally.failures.empty() && tally.plan.empty()) return;
+  const std::string torch = tally.torches.empty() ? machine.torch.version : tally.torches.begin()->second.version;
+  print_note(fmt::format("opsbuild: used torch {} and {}", torch,
+                         session.cuda_home().empty()
+                             ? "no nvcc"
+                             : fmt::format("nvcc {} from {}", machine.toolkit.version, machine.toolkit.home.string())));
+}
+
+void announce_end_of_dry_run(const Tally& tally) {
+  size_t commands = 0;
+  for (const Json& op : tally.plan) commands += op.at("commands").size();
+  print_note(fmt::format(
+      "opsbuild: this dry run has shown {} command{} and stopped there, so an error of the installer's or the build "
+      "tool's is expected. {}",
+      commands, commands == 1 ? "" : "s",
+      tally.unplanned.empty() ? "It does not show what the command would build after that"
+                              : "That is only a part: it does not show " + join_prose(tally.unplanned, "or")));
+}
+
 // Returns false if any of it is an error. Under a command that has succeeded, only what fails `run` is called one.
 bool announce_what_is_wrong(const Tally& tally, const Options& options, const Outcome& outcome) {
   bool is_good = true;
@@ -40,6 +97,7 @@ bool announce_what_is_wrong(const Tally& tally, const Options& options, const Ou
         std::ranges::any_of(names, [&](const std::string& name) { return has_item(tally.lost, name); });
     tell(problem.after(name_list(names) + " failed to build: "), is_lost, options.strict || !outcome.ok());
   }
+  for (const auto& [problem, package] : tally.lacking_gpus) tell(problem, false, options.strict);
   for (const Problem& problem : tally.bad_wheels) tell(problem, false, true);
   if (tally.replaced_torch) tell(*tally.replaced_torch, false, true);
   return is_good;
@@ -47,7 +105,9 @@ bool announce_what_is_wrong(const Tally& tally, const Options& options, const Ou
 
 }  // namespace
 
-bool announce_run(const Tally& tally, const Session& session, const Options& options, const Outcome& outcome) {
+bool announce_run(Tally& tally, const Session& session, const Options& options, const Outcome& outcome) {
+  if (!outcome.ok() && outcome.our_signal == 0 && tally.plan.empty() && tally.bad_wheels.empty())
+    add_early_failures(tally);
   const Machine& machine = session.machine();
   for (const std::string& repair : tally.repairs) print_note("note: " + repair);
   for (const Problem& warning : tally.warnings) print_warning(warning);
@@ -58,21 +118,33 @@ bool announce_run(const Tally& tally, const Session& session, const Options& opt
         "note: no GPU is visible, and no CUDA code was built; if the package has some, name your GPUs with --arch");
   }
   for (const std::string& line : tally.lines) print_note("opsbuild: " + line);
+  announce_tools(tally, session);
   if (const Strings& others = tally.other_compilers; !others.empty()) {
     print_note(fmt::format("opsbuild: this job also compiled with {}, and will still need {}", join_prose(others),
                            others.size() == 1 ? "it" : "them"));
   }
   // A build that was stopped has left no event.
-  const bool is_explained = !tally.defects.empty() && !options.strict;
+  const bool is_explained = (!tally.defects.empty() && !options.strict) || !tally.lacking_gpus.empty();
   if (tally.saw_nothing() && !is_explained && outcome.our_signal == 0 && !session.setup().adds_wheels)
     announce_nothing_seen(options, outcome);
   const bool is_whole = announce_what_is_wrong(tally, options, outcome);
+  if (!tally.plan.empty()) announce_end_of_dry_run(tally);
   return is_whole && !(options.strict && (tally.saw_nothing() || tally.has_failed_inner_run));
 }
 
 Exit run_run(const Options& options) {
   require_command(options, "opsbuild run -- pip install some-extension");
+  require_replaceable_output(options);
+  const double start_s = real_clock().now_s();
+  if (const std::optional<Exit> exit = give_uv_project_a_torch(options)) return *exit;
   std::unique_ptr<Session> session = chosen_session(options, Builds::taken_over);
+  // A build tool works on the current folder or on one that it is given. An installer's builds are examined later.
+  if (search("^(cmake|make|ninja|meson|(ba|da|z)?sh)$", fs::path(options.command[0]).filename().native())) {
+    note_suspicions(fs::current_path(), *session);
+    for (const std::string& word : options.command) {
+      if (is_folder(word) && resolved(word) != fs::current_path()) note_suspicions(resolved(word), *session);
+    }
+  }
   const InstallMarks before = read_install_marks(session->machine().python);
   const Outcome outcome = session->run({options.command}, options.dry_run ? Stdout::to_stderr : Stdout::ours);
   if (!outcome.start_error.empty())
@@ -92,11 +164,15 @@ Exit run_run(const Options& options) {
   session->finish(all);
   if (options.dry_run) show_planned(tally.plan, options);
   const bool is_content = announce_run(tally, *session, options, outcome);
+  Exit exit = outcome.ok() && !is_content ? Exit::failed : static_cast<Exit>(outcome.exit_status);
+  // A dry run stops the command at its first build.
+  if (options.dry_run && !tally.plan.empty()) exit = tally.failures.empty() ? Exit::good : Exit::failed;
+  if (outcome.signal != 0) exit = static_cast<Exit>(128 + outcome.signal);
+  if (!options.output.empty())
+    write_file(user_path(options.output), run_record(tally, *session, exit, real_clock().now_s() - start_s));
   session.reset();
   if (outcome.signal != 0) die_of(outcome.signal);
-  // A dry run stops the command at its first build.
-  if (options.dry_run && !tally.plan.empty()) return tally.failures.empty() ? Exit::good : Exit::failed;
-  return outcome.ok() && !is_content ? Exit::failed : static_cast<Exit>(outcome.exit_status);
+  return exit;
 }
 
 }  // namespace opsbuild

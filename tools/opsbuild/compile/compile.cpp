@@ -7,6 +7,7 @@
 #include "compile/precompiled.hpp"
 #include "compile/remarks.hpp"
 #include "compile/standard.hpp"
+#include "compile/turns.hpp"
 #include "diagnose/compile.hpp"
 #include "inputs/compile_inputs.hpp"
 #include "invocation/hidden_flags.hpp"
@@ -14,6 +15,7 @@
 #include "machine/compiler.hpp"
 #include "support/console.hpp"
 #include "support/parallel.hpp"
+#include "support/quoting.hpp"
 
 namespace opsbuild {
 namespace {
@@ -53,11 +55,16 @@ class ObjectMaker {
         remarks_(place.options.build_dir, place.observer.hashes()) {}
 
   void make(const std::vector<const Compile*>& compiles) {
+    if (compiles.empty()) return;
     std::set<std::string> seen;
     for (const Compile* compile : compiles) {
       if (seen.insert(compile->object).second && !take_kept(*compile))
         pending_.push_back({*compile, reuse_ != Reuse::not_even_tools});
     }
+    unfinished_ = static_cast<int>(pending_.size());
+    const int planned = static_cast<int>(seen.size());
+    owner_ = compiles[0]->owner;
+    place_.options.on_count(owner_, {.planned = planned, .cached = planned - unfinished_});
     // ninja starts steps in the order given, and the slow ones should not be left for last.
     std::stable_partition(pending_.begin(), pending_.end(), [](const Pending& each) {
       return each.compile.may_include_aten || each.compile.language == Language::cuda;
@@ -82,6 +89,7 @@ class ObjectMaker {
       }
       pending_ = std::move(again);
     }
+    place_.options.on_count(owner_, {.planned = -unfinished_, .is_last = true});
   }
 
  private:
@@ -89,8 +97,10 @@ class ObjectMaker {
     std::optional<KeptObject> kept =
         reuse_ == Reuse::kept_objects ? store_.take(compile, place_.options.work) : std::nullopt;
     if (!kept) return false;
-    place_.made[compile.object] = {
-        .ok = true, .inputs = std::move(kept->inputs), .has_raised_standard = kept->has_raised_standard};
+    place_.made[compile.object] = {.ok = true,
+                                   .inputs = std::move(kept->inputs),
+                                   .has_raised_standard = kept->has_raised_standard,
+                                   .listing = std::move(kept->listing)};
     return true;
   }
 
@@ -99,11 +109,14 @@ class ObjectMaker {
     each.has_raised_standard = true;
   }
 
+  bool shares_the_machine() const { return !place_.options.turns.empty(); }
+
   // Returns how many compiles may run here at once. An nvcc that would not fit even alone is given fewer threads.
   int fit_into_memory() {
     const bool is_heavy =
         std::ranges::any_of(pending_, [](const Pending& each) { return each.compile.may_include_aten; });
-    const int compilers = compilers_that_fit(machine_.resources, is_heavy ? Headers::aten : Headers::stable);
+    const Headers headers = is_heavy ? Headers::aten : Headers::stable;
+    const int compilers = compilers_that_fit(machine_.resources, headers);
     int widest = 1;
     bool has_lowered = false;
     for (Pending& each : pending_) {
@@ -115,6 +128,7 @@ class ObjectMaker {
     }
     if (has_lowered)
       place_.notes.insert(fmt::format("nvcc's --threads is lowered to {}, as the memory holds no more", compilers));
+    weight_ = widest * weight_of(headers);
     const int limit = place_.options.job_limit;
     return std::min({compilers / widest, machine_.resources.cores, limit > 0 ? limit : compilers});
   }
@@ -160,9 +174,13 @@ class ObjectMaker {
     std::map<std::string, Pending*> by_object;
     for (Pending& each : pending_) {
       by_object[each.compile.object] = &each;
-      if (each.takes_shortcuts && (each.compile.may_include_aten || each.compile.language == Language::cuda))
-        with_header.push_back(&each.compile);
+      const bool is_slow = each.compile.may_include_aten || each.compile.language == Language::cuda;
+      if (each.takes_shortcuts && is_slow && !shares_the_machine()) with_header.push_back(&each.compile);
     }
+    std::optional<CompilerTurn> turn;
+    if (shares_the_machine())
+      turn.emplace(place_.options.turns, machine_.resources, place_.options.jobs,
+                   runs_alone_ ? CompilerTurn::kAlone : weight_);
     PrecompiledHeaders headers(place_.options.build_dir / "headers", place_.observer);
     std::vector<Step> steps = headers.prepare(with_header, jobs);
     for (Pending& each : pending_) steps.push_back(step_for(each, headers.use_of(each.compile.object)));
@@ -185,9 +203,13 @@ class ObjectMaker {
     if (!made.ok) return made.output.clear();
     if (!each.launcher_failure.empty() && !std::exchange(has_warned_, true)) warn_of_launcher(each.launcher_failure);
     remarks_.keep(each.compile.object, made.output, found.inputs.own);
+    if (each.compile.keeps_listing)
+      made.listing = parse_depfile(try_read_file(place_.options.work / (each.compile.object + ".d")).value_or(""));
     if (found.inputs.may_be_kept())
-      store_.keep(each.compile, {"", found.inputs, each.has_raised_standard}, place_.options.work);
+      store_.keep(each.compile, {"", found.inputs, each.has_raised_standard, made.listing}, place_.options.work);
     made.inputs = std::move(found.inputs);
+    --unfinished_;
+    place_.options.on_count(owner_, {.compiled = 1});
   }
 
   bool prepare_another_try(Pending& each, int jobs) {
@@ -204,8 +226,10 @@ class ObjectMaker {
     }
     const Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, place_.options.work);
     const Kind kind = diagnose_output(output, facts).value_or(Guess()).finding.kind;
-    if (kind == Kind::out_of_memory && jobs > 1 && pending_.size() > 1) {
-      if (!std::exchange(runs_alone_, true))
+    if (kind == Kind::out_of_memory && (shares_the_machine() ? !runs_alone_ : jobs > 1 && pending_.size() > 1)) {
+      if (shares_the_machine())
+        place_.notes.insert("memory ran out, so a file was compiled again with no other beside it");
+      if (!std::exchange(runs_alone_, true) && !shares_the_machine())
         print_note("note: memory ran out, so the remaining files are compiled one at a time");
       return true;
     }
@@ -223,6 +247,9 @@ class ObjectMaker {
   Remarks remarks_;
   CompileInputFinder finder_{place_.observer};
   std::vector<Pending> pending_;
+  std::string owner_;
+  int unfinished_ = 0;
+  int weight_ = 1;
   bool runs_alone_ = false;
   bool has_warned_ = false;
 };

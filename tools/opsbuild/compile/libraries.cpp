@@ -2,6 +2,7 @@
 
 #include "compile/cache_limit.hpp"
 #include "compile/memory.hpp"
+#include "compile/source_repairs.hpp"
 #include "compile/standard.hpp"
 #include "experiment/failed_step.hpp"
 #include "machine/compiler.hpp"
@@ -25,6 +26,7 @@ void compile_and_link(const std::vector<Order>& orders, Workplace& place) {
         static_cast<size_t>(!order.commands->link.empty()) + static_cast<size_t>(!order.commands->device_link.empty());
   }
   for (const auto& [reuse, batch] : compiles) make_objects(batch, reuse, place);
+  if (!place.options.repairs.empty()) repair_sources(orders, place);
 
   std::vector<Step> steps;
   for (const Order& order : orders) {
@@ -103,6 +105,7 @@ class Summary {
         {stage, argv, made.output, place_.options.work, order_.project, made.jobs, compiles_}, place_.machine);
     work.links = place_.links;
     work.seconds = made.seconds;
+    if (made.is_from_edited_copy) work.guess.trust = Trust::all;  // experiments would meet the earlier error again
     if (!result_.failed_work) {
       result_.failed_work = std::move(work);
       return;
@@ -127,7 +130,7 @@ class Summary {
 std::vector<Fulfilment> carry_out(const std::vector<Order>& orders, Workplace& place) {
   compile_and_link(orders, place);
   repeat_without_launcher(orders, place);
-  trim_cache(place.options.build_dir, cache_limit_bytes());
+  if (place.options.turns.empty()) trim_cache(place.options.build_dir, cache_limit_bytes());
   std::vector<Fulfilment> results;
   results.reserve(orders.size());
   for (const Order& order : orders) results.push_back(Summary(order, place).write());

@@ -3,13 +3,24 @@
 #include "model/gpu_code.hpp"
 
 namespace opsbuild {
+namespace {
+
+constexpr uint64_t kMiB = 1 << 20;
+
+uint64_t bytes_for(Headers headers) {
+  return (headers == Headers::aten ? 2500 : 700) * kMiB;
+}
+
+}  // namespace
+
+int weight_of(Headers headers) {
+  return static_cast<int>((bytes_for(headers) - 1) / bytes_for(Headers::stable)) + 1;
+}
 
 int compilers_that_fit(const Resources& resources, Headers headers) {
-  constexpr uint64_t kMiB = 1 << 20;
   constexpr uint64_t kLoadTestBytes = 700 * kMiB;  // torch is imported while the compilers run
-  const uint64_t job_bytes = (headers == Headers::aten ? 2500 : 700) * kMiB;
   const uint64_t room = resources.memory_bytes - std::min(resources.memory_bytes, kLoadTestBytes);
-  return static_cast<int>(std::clamp<uint64_t>(room / job_bytes, 1, 1 << 16));
+  return static_cast<int>(std::clamp<uint64_t>(room / bytes_for(headers), 1, 1 << 16));
 }
 
 int compilers_at_once(const Invocation& command, const Resources& resources) {

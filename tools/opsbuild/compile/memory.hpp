@@ -11,6 +11,9 @@ enum class Headers { stable, aten };
 
 int compilers_that_fit(const Resources& resources, Headers headers);
 
+// How many compilers with the stable headers take as much as one with these.
+int weight_of(Headers headers);
+
 // With --threads, nvcc runs a compiler for each architecture at once.
 int compilers_at_once(const Invocation& command, const Resources& resources);
 

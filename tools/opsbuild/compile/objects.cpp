@@ -7,19 +7,25 @@
 
 namespace opsbuild {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs, has_raised_standard)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs, has_raised_standard, listing)
 
 namespace {
 
+constexpr char kStableMark = '\n';  // tells the folder that is named "." from a relative path
+
 // Where several folders hold a path, the deepest counts.
-void move_paths(const std::map<std::string, std::string>& new_places, StepInputs& inputs) {
-  for (Snapshot* snapshot : {&inputs.own, &inputs.system}) {
-    for (const auto& [path, state] : std::exchange(*snapshot, {})) {
-      const auto holds_it = [&file = path](const auto& place) { return file.starts_with(place.first + "/"); };
-      const auto place = std::find_if(new_places.rbegin(), new_places.rend(), holds_it);
-      (*snapshot)[place == new_places.rend() ? path : place->second + path.substr(place->first.size())] = state;
-    }
+void move_paths(const std::map<std::string, std::string>& new_places, KeptObject& kept) {
+  const auto moved = [&](const std::string& path) {
+    const auto holds_it = [&](const auto& place) {
+      return path.starts_with(place.first) && path[place.first.size()] == '/';
+    };
+    const auto place = std::find_if(new_places.rbegin(), new_places.rend(), holds_it);
+    return place == new_places.rend() ? path : place->second + path.substr(place->first.size());
+  };
+  for (Snapshot* snapshot : {&kept.inputs.own, &kept.inputs.system}) {
+    for (const auto& [path, state] : std::exchange(*snapshot, {})) (*snapshot)[moved(path)] = state;
   }
+  for (std::string& path : kept.listing) path = moved(path);
 }
 
 // A relative path may lead out of the folders, to a file that is another one once they have moved. So a file outside
@@ -60,7 +66,9 @@ fs::path ObjectStore::file_of(const Compile& compile) const {
 
 std::optional<KeptObject> ObjectStore::read(const Compile& compile) const {
   std::optional<KeptObject> kept = read_as<KeptObject>(file_of(compile).native() + ".json");
-  if (kept && !compile.movable.empty()) move_paths({compile.movable.begin(), compile.movable.end()}, kept->inputs);
+  std::map<std::string, std::string> places;
+  for (const auto& [stable_name, folder] : compile.movable) places[kStableMark + stable_name] = folder;
+  if (kept && !places.empty()) move_paths(places, *kept);
   return kept;
 }
 
@@ -93,8 +101,8 @@ void ObjectStore::keep(const Compile& compile, KeptObject kept, const fs::path& 
       fs::remove(folder_ / (pinned + ".json"));
       if (reaches_out(compile, kept.inputs)) name = pinned;
       std::map<std::string, std::string> places;
-      for (const auto& [stable_name, folder] : compile.movable) places[folder] = stable_name;
-      move_paths(places, kept.inputs);
+      for (const auto& [stable_name, folder] : compile.movable) places[folder] = kStableMark + stable_name;
+      move_paths(places, kept);
       kept.inputs.lookups = {};  // only a published build needs them
     }
     replace_file(folder_ / name, bytes);

@@ -17,6 +17,7 @@ struct KeptObject {
   std::string hash;
   StepInputs inputs;
   bool has_raised_standard = false;
+  Strings listing = {};
 };
 
 class ObjectStore {

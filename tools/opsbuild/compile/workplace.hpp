@@ -6,6 +6,15 @@
 
 namespace opsbuild {
 
+// A change in how far a build is.
+struct FileCounts {
+  int planned = 0;  // negative for files that have failed
+  int compiled = 0;
+  int cached = 0;
+  bool is_last = false;  // this process compiles no more for now
+};
+using CountHandler = std::function<void(const std::string& owner, const FileCounts&)>;
+
 struct CompileOptions {
   fs::path build_dir;  // keeps objects between builds
   fs::path work;       // new and private; all outputs are left here
@@ -13,6 +22,11 @@ struct CompileOptions {
   int job_limit = 0;   // if set, no more than this many where `jobs` is 0
   bool verbose = false;
   Observer::Time start;  // a file that was changed after this may have been read in either state
+  CountHandler on_count = [](const std::string&, const FileCounts&) {};
+  // Set where a build tool asks for its files one by one. Their compilers take turns through this file, and no header
+  // is precompiled.
+  fs::path turns = {};
+  fs::path repairs = {};  // for --repair: the folder that holds the private copies of the sources
 };
 
 // How an object or a library was made, or why it was not.
@@ -26,6 +40,8 @@ struct Made {
   // These are only for an object.
   StepInputs inputs = {};
   bool has_raised_standard = false;
+  bool is_from_edited_copy = false;
+  Strings listing = {};  // see `Compile::keeps_listing`
 };
 
 class Workplace {

@@ -25,7 +25,8 @@ std::optional<Guess> match_diagnosis(std::span<const Diagnosis> table, std::stri
       const Fix fix(row.change.action, split(filled(row.change.value), " "), filled(row.advice));
       return Guess{{filled(row.cause), fix, row.kind},
                    row.trust,
-                   {filled(row.rewrite.old_text), filled(row.rewrite.new_text), row.rewrite.header}};
+                   {filled(row.rewrite.old_text), filled(row.rewrite.new_text), row.rewrite.header, row.rewrite.meaning,
+                    row.rewrite.caller}};
     }
   }
   return std::nullopt;

@@ -28,6 +28,8 @@ struct Diagnosis {
     const char* old_text = "";
     const char* new_text = "";
     const char* header = "";
+    Meaning meaning = Meaning::may_change;
+    const char* caller = "";
   } rewrite = {};
 };
 

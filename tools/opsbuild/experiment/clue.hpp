@@ -59,6 +59,14 @@ struct Leads {
   std::optional<Finding> finding = {};
 };
 
+// A name that was not declared, and the likeliest headers for it: the standard ones, and those in `folders`.
+struct Undeclared {
+  std::string name = {};
+  bool is_standard = false;
+  Strings headers = {};
+};
+Undeclared find_undeclared(const Clue& clue, const Paths& folders);
+
 Leads leads_from_notes(const Clue& clue);      // notes.cpp
 Leads leads_for_header(const Clue& clue);      // headers.cpp
 Leads leads_for_undeclared(const Clue& clue);  // undeclared.cpp

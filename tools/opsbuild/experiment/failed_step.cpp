@@ -37,6 +37,12 @@ Guess guess_from_wording(const FailedStep& step, const Machine& machine) {
              Kind::abi_not_stable},
             Trust::cause};
   }
+  // A build tool's flags lie in files that the user would have to edit, but it takes CXXFLAGS too.
+  const auto warning = search("\\[-Werror(=|,-W)([a-z0-9+-]+)", first_error(step.output));
+  if (!known && warning && origin.defined_by == DefinedBy::project_file && tool_of(command) == Tool::cxx) {
+    return {{"the project makes errors of warnings, and this compiler has one more than its authors have seen",
+             {Action::add_cxx_flags, {"-Wno-error=" + (*warning)[2]}}}};
+  }
   if (!known) return {};
   Finding& finding = known->finding;
   if (finding.kind == Kind::cuda_headers_missing && step.project.is_built_without_cuda &&

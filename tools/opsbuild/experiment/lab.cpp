@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "diagnose/compile.hpp"
+#include "experiment/private_copy.hpp"
 #include "machine/compiler.hpp"
 #include "support/console.hpp"
 
@@ -12,23 +13,6 @@ namespace {
 // nvcc's temporary files go there, and it cannot quote their path.
 fs::path plain_temporary_root() {
   return is_plain(temporary_root().native()) ? temporary_root() : "/tmp";
-}
-
-// Makes `copy / file` a file of its own. All else under `copy` stays a link into `root`.
-void make_private(const fs::path& root, const fs::path& copy, const fs::path& file) {
-  fs::path inner;
-  for (const fs::path& part : file) {
-    if (!is_folder(copy / inner) || fs::is_symlink(copy / inner)) {
-      fs::remove(copy / inner);
-      fs::create_directories(copy / inner);
-      for (const fs::path& entry : list_folder(root / inner))
-        fs::create_symlink(entry, copy / inner / entry.filename());
-    }
-    inner /= part;
-  }
-  const std::string text = read_file(copy / file);
-  fs::remove(copy / file);
-  write_file(copy / file, text);
 }
 
 }  // namespace

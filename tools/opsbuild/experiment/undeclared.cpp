@@ -63,22 +63,28 @@ Strings headers_with(const Clue& clue, const std::string& name, const Paths& fol
 
 }  // namespace
 
-Leads leads_for_undeclared(const Clue& clue) {
+Undeclared find_undeclared(const Clue& clue, const Paths& folders) {
   if (clue.work.stage != Stage::compile || clue.guess.trust != Trust::none || !clue.own_place()) return {};
   // nvcc may first complain of what an unknown type has made of the rest of its line.
   const std::string name = undeclared_name(errors_on_first_line(clue));
   const bool is_standard = search("['\"]std['\":]", clue.error()).has_value();
   if (name.empty() || (name.size() < 4 && !is_standard)) return {};  // some header has every short name
   Strings headers = standard_header_with(clue, name);
-  if (!is_standard) append(headers, headers_with(clue, name, clue.include_folders()));
+  if (!is_standard) append(headers, headers_with(clue, name, folders));
+  constexpr size_t kTried = 3;
+  headers.resize(std::min(headers.size(), kTried));
+  return {name, is_standard, headers};
+}
+
+Leads leads_for_undeclared(const Clue& clue) {
+  const auto [name, is_standard, headers] = find_undeclared(clue, clue.include_folders());
+  if (name.empty()) return {};
   Leads leads;
   if (headers.empty() && !is_standard && !clue.deadline.has_passed() && clue.guess.finding.cause.empty()) {
     leads.finding = {
         fmt::format("no header on the include path has `{}`, so it is misspelled, or from another release", name),
         "correct it, or install the release of the library that the code was written for"};
   }
-  constexpr size_t kTried = 3;
-  headers.resize(std::min(headers.size(), kTried));
   for (const std::string& header : headers) {
     leads.changes.push_back(clue.including(header));
     leads.changes.back().cause = fmt::format("`{}` comes with {}", name, header);

@@ -235,7 +235,7 @@ Problem wrong_major(const Toolkit& toolkit, const std::string& who, const Platfo
           toolkit_advice(platform), Kind::cuda_major_mismatch};
 }
 
-Toolkit best_installed(const ToolkitTest& test, Wheels wheels, const Platform& platform, const Compiler& compiler,
+Toolkit best_installed(const ToolkitTest& test, const Platform& platform, const Compiler& compiler,
                        const fs::path& scratch) {
   std::vector<Toolkit> found;
   for (const fs::path& nvcc : installed_nvccs(platform.python)) {
@@ -246,8 +246,6 @@ Toolkit best_installed(const ToolkitTest& test, Wheels wheels, const Platform& p
   // With no torch to fit, as in a report on a broken machine, the first one is shown.
   const std::string wanted = platform.torch.cuda.empty() && !found.empty() ? found[0].version : platform.torch.cuda;
   std::vector<Toolkit> ranked = rank_toolkits(found, wanted);
-  const auto is_wheels = [](const Toolkit& toolkit) { return toolkit.home.parent_path().filename() == "nvidia"; };
-  if (wheels == Wheels::last) std::ranges::stable_sort(ranked, {}, is_wheels);
   for (Toolkit& toolkit : ranked) {
     test.complete(toolkit);
     if (!toolkit.problem) return toolkit;
@@ -270,7 +268,7 @@ Toolkit probe_toolkit(const ToolkitRequest& request, const Platform& platform, c
   write_file(scratch / "probe.cu", kKernelProbe);
   const ToolkitTest test(request, platform, compiler, scratch);
   const std::string named = request.home.empty() ? variable("CUDA_HOME") : request.home;
-  if (named.empty()) return best_installed(test, request.wheels, platform, compiler, scratch);
+  if (named.empty()) return best_installed(test, platform, compiler, scratch);
 
   const fs::path home = user_path(named);
   const std::string who =
@@ -287,7 +285,7 @@ Toolkit probe_toolkit(const ToolkitRequest& request, const Platform& platform, c
   test.complete(toolkit);
   if (!toolkit.problem || compiler.problem) return toolkit;
 
-  const Toolkit other = best_installed(test, request.wheels, platform, compiler, scratch);
+  const Toolkit other = best_installed(test, platform, compiler, scratch);
   if (!other.problem) {
     const std::string use =
         fmt::format("CUDA {} here fits: use it with `--cuda-home {}`", other.version, shell_quote(other.home.string()));

@@ -12,15 +12,10 @@ namespace opsbuild {
 // host compiler's last pass.
 enum class KernelTest { to_cubin, to_object };
 
-// NVIDIA's wheels lack libraries that a system toolkit has, such as nvJPEG and NPP. Another's project may need those,
-// or quietly leave a feature out, so for it the wheels come last.
-enum class Wheels { by_version, last };
-
 struct ToolkitRequest {
   std::string home;  // --cuda-home
   KernelTest test = KernelTest::to_cubin;
-  ProofFolder proofs = {};  // also for the C++ compiler
-  Wheels wheels = Wheels::by_version;
+  ProofFolder proofs = {};        // also for the C++ compiler
   bool keeps_nvccs_host = false;  // as under torch, CXX does not choose the host compiler
 };
 

@@ -26,11 +26,18 @@ struct Finding {
   Problem told(DefinedBy defined_by) const { return {cause, worded(fix, defined_by), kind}; }
 };
 
+// Whether an edit is known to leave what the code computes as it was, provided that the file then compiles.
+enum class Meaning { may_change, is_kept };
+
 // What replaces a removed API. It is tried in a copy of the source.
 struct Rewrite {
   std::string old_text = {};
   std::string new_text = {};
   std::string header = {};  // that the new text needs
+  Meaning meaning = Meaning::may_change;
+  std::string caller = {};  // if set, `meaning` holds only among the arguments of a macro with this in its name
+
+  bool operator==(const Rewrite&) const = default;
 };
 
 struct Guess {

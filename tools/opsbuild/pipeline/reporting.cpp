@@ -72,7 +72,9 @@ void store_report(const Report& report) {
   auto json = nlohmann::ordered_json::parse(report_json(report));
   make_fit_to_store(json, report);
   json["prefix"] = ".";
-  store(report.prefix / "report.txt", fit_to_store(report_text(report, Colours::off), report));
+  const std::string text =
+      replace_all(report_text(report, Colours::off), troubleshooting_page(), "docs/troubleshooting.md");
+  store(report.prefix / "report.txt", fit_to_store(text, report));
   store(report.prefix / "report.json", json.dump(2) + "\n");
 }
 

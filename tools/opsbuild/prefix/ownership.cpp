@@ -26,7 +26,8 @@ bool ends_in_hash(const std::string& name, size_t digits) {
 bool is_our_report(const fs::path& file) {
   const std::string text = try_read_stored(file, 256 << 20).value_or("");
   return (text.starts_with("-----") && has_text(text.substr(0, 200), "\nopsbuild ")) ||
-         (text.starts_with('{') && has_keys(file, {"schema", "opsbuild", "ops"}));
+         (text.starts_with('{') &&
+          (has_keys(file, {"schema", "opsbuild", "ops"}) || has_keys(file, {"schema", "opsbuild", "exit_status"})));
 }
 
 }  // namespace

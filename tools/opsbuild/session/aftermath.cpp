@@ -7,6 +7,8 @@
 #include "machine/platform.hpp"
 #include "machine/torch.hpp"
 #include "packages/fixes.hpp"
+#include "packages/metadata.hpp"
+#include "session/products.hpp"
 #include "support/quoting.hpp"
 
 namespace opsbuild {
@@ -99,13 +101,6 @@ void warn_of_earlier_builds(const PackageVerdicts& verdicts, const InstallMarks&
        Kind::torch_changed});
 }
 
-// A package that is damaged, or lacks code for the GPU, was as broken with the earlier torch.
-bool is_at_odds_with_torch(const PackageVerdict& verdict) {
-  const Kind kind = verdict.problem.value_or(Problem()).kind;
-  return kind == Kind::torch_changed || kind == Kind::cxx11_abi || kind == Kind::cuda_major_mismatch ||
-         kind == Kind::torch_cpu_only;
-}
-
 // All that a change of torch has broken is one problem.
 void tell_of_new_torch(const PackageVerdicts& broken, const std::string& change, const std::string& options,
                        Tally& tally) {
@@ -131,7 +126,14 @@ void tell_of_new_package(const PackageVerdict& verdict, const Session& session, 
   const InstalledPackage& package = verdict.package;
   Problem problem = verdict.problem.value_or(Problem()).after(
       fmt::format("the command has installed `{}` {}, which cannot work here: ", package.name, package.version));
-  if (tally.has_built && is_built_against(verdict, torch)) {
+  const auto is_its = [&](const auto& lack) {
+    return canonical_package_name(lack.second) == canonical_package_name(package.name);
+  };
+  if (const auto told = std::ranges::find_if(tally.lacking_gpus, is_its);
+      told != tally.lacking_gpus.end() && problem.kind == Kind::arch_not_built) {
+    problem.fix = told->first.fix;
+    std::erase_if(tally.lacking_gpus, is_its);
+  } else if ((tally.has_built || tally.has_served_a_tool) && is_built_against(verdict, torch)) {
     // The load test has told whether it loads, and GPUs that the user has named were checked against the build's flags.
     if (problem.kind != Kind::arch_not_built || !session.setup().request.targets.archs.empty()) return;
   } else if (!tally.forcing_variables.empty() && verdict.remedy == Remedy::rebuild &&
@@ -185,7 +187,8 @@ void judge_aftermath(const Session& session, const InstallMarks& before, const s
   PackageVerdicts broken_by_torch;
   for (const PackageVerdict& verdict : broken) {
     const bool is_fresh = fresh.contains(verdict.package.info);
-    if (has_new_torch && is_at_odds_with_torch(verdict) && !(is_fresh && start.torch.version.empty())) {
+    if (has_new_torch && is_at_odds_with_torch(verdict.problem.value_or(Problem())) &&
+        !(is_fresh && start.torch.version.empty())) {
       broken_by_torch.push_back(verdict);
     } else if (is_fresh) {
       tell_of_new_package(verdict, session, now.torch, options, tally);

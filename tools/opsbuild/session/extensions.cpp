@@ -47,7 +47,7 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
   Machine machine = worker.session.machine();  // the commands were read against its tools
   static_cast<Platform&>(machine) = worker.machine();
   const Targets targets = choose_targets(worker.session.setup().request.targets, machine);
-  ProjectBuild build(request, machine, targets, worker.session.cuda_home(), worker);
+  ProjectBuild build(request, machine, targets, worker.session.cuda_home(), worker, Author::setup_py);
   if (worker.session.setup().is_dry) {
     build.note_plan();
     return {};
@@ -60,8 +60,8 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
   for (size_t i = 0; i < results.size(); ++i) {
     std::optional<Problem>& failure = results[i].failure;
     deliver(build.outputs[i], request.extensions[i].places, build.place());
-    if (results[i].failed_work && !std::exchange(has_explained, true))
-      failure = worker.explained(*results[i].failed_work);
+    if (const auto& work = results[i].failed_work; work && !std::exchange(has_explained, true))
+      failure = worker.with_repair_hint(worker.explained(*work), *work, request.extensions[i].commands.at(0).folder);
     Strings left_out;
     for (const Problem& warning : build.warnings) left_out.push_back(warning.cause);
     if (failure && !left_out.empty())

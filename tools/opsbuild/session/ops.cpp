@@ -50,6 +50,7 @@ Record build_on_the_spot(const Source& source, const std::string& name, const st
 
   BuildOptions options = setup.build;
   options.checks = checks;
+  options.on_count = [&](const std::string&, const FileCounts& counts) { setup.build.on_count(shown, counts); };
   options.runner = [&]() -> TestRunner& { return worker.runner(); };
   if (options.jobs == 0) options.jobs = std::atoi(variable("MAX_JOBS").c_str());
   const BuildResult result = build_selection(source, resolution, prefix, options);

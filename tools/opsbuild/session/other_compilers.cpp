@@ -1,7 +1,5 @@
 #include "session/other_compilers.hpp"
 
-#include <fmt/format.h>
-
 #include "invocation/invocation.hpp"
 #include "support/signals.hpp"
 
@@ -10,20 +8,9 @@ namespace {
 
 constexpr int kLooksAtANewProcess = 4;
 
-Strings words_of(pid_t process, const char* file) {
-  return split(try_read_file(fmt::format("/proc/{}/{}", process, file)).value_or(""), std::string_view("\0", 1));
-}
-
 // What is compiled below such a process is no need of the job's, or is told of by other means.
 bool answers_for_its_compiles(const Strings& words) {
-  const auto builds_a_package = [](const std::string& word) {
-    // The last four are the functions by which every installer calls a project's build.
-    return fs::path(word).filename() == "setup.py" || has_text(word, "build_wheel") ||
-           has_text(word, "build_editable") || has_text(word, "get_requires_for_build") ||
-           has_text(word, "prepare_metadata_for_build");
-  };
-  return !words.empty() && (fs::path(words[0]).filename() == "opsbuild" || !compiler_in(words).empty() ||
-                            std::ranges::any_of(words, builds_a_package));
+  return !words.empty() && (fs::path(words[0]).filename() == "opsbuild" || !compiler_in(words).empty());
 }
 
 }  // namespace
@@ -57,12 +44,17 @@ void CompilerWatch::look(pid_t root) {
 void CompilerWatch::examine(pid_t process, pid_t root) {
   // A compiler may have taken the place of an older process, and is then found through the programs that it starts.
   for (const pid_t suspect : {process, parent_of(process)}) {
-    const std::string name = compiler_in(words_of(suspect, "cmdline"));
+    const std::string name = compiler_in(process_words(suspect, "cmdline"));
     if (name.empty() || has_item(names_, name)) continue;
-    const Strings variables = words_of(suspect, "environ");  // empty once it has ended
-    if (variables.empty() || has_item(variables, "OPSBUILD_KNOWN_COMPILE=1")) continue;
+    const Strings variables = process_words(suspect, "environ");  // empty once it has ended
+    const auto is_set = [&](const char* start) {
+      return std::ranges::any_of(variables, [&](const std::string& setting) { return setting.starts_with(start); });
+    };
+    if (variables.empty() || is_set("OPSBUILD_KNOWN_COMPILE=1") || is_set("OPSBUILD_RUN_PACKAGE={")) continue;
+    // It may be about to hand itself over to the front. One that does not is found through the programs that it starts.
+    if (suspect == process && is_set("OPSBUILD_FRONT=")) continue;
     pid_t ancestor = parent_of(suspect);
-    while (ancestor > 0 && ancestor != root && !answers_for_its_compiles(words_of(ancestor, "cmdline")))
+    while (ancestor > 0 && ancestor != root && !answers_for_its_compiles(process_words(ancestor, "cmdline")))
       ancestor = parent_of(ancestor);
     if (ancestor == root) names_.push_back(name);
   }

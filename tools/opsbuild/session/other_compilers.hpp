@@ -1,7 +1,7 @@
 // Notices the compilers that a job starts behind opsbuild's back, as DeepGEMM starts nvcc from its C++ code.
 //
-// No hook sees such a start, and a program may name its compiler by a full path. So this looks at each new process of
-// the machine. A compile that is over between two looks, within about 5 ms, is missed.
+// The front names those that it stands before. For any other, and for one that is started without our variables, this
+// looks at each new process of the machine. A compile that is over between two looks, within about 20 ms, is missed.
 #pragma once
 
 #include <sys/types.h>

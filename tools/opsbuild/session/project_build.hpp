@@ -1,4 +1,4 @@
-// One run of compile/ for commands that somebody else has written: a setup.py, or another tool's ninja file.
+// One run of compile/ for commands that somebody else has written: a setup.py, make, or another tool's ninja file.
 #pragma once
 
 #include "compile/libraries.hpp"
@@ -11,7 +11,7 @@ class ProjectBuild {
  public:
   // Reads the commands. All arguments must outlive it.
   ProjectBuild(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
-               const fs::path& cuda_home, Worker& worker);
+               const fs::path& cuda_home, Worker& worker, Author author, CountHandler on_count = {});
 
   // For a dry run, in place of `compile`.
   void note_plan();
@@ -20,6 +20,7 @@ class ProjectBuild {
   void note_repairs() const;
 
   const fs::path& work() const { return work_.path(); }
+  ProjectReader& reader() { return reader_; }
   Workplace& place() { return place_; }
 
   std::vector<Commands> commands;  // for each extension

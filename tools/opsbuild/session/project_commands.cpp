@@ -90,6 +90,11 @@ Invocation with_fixed_names(const Invocation& command, const fs::path& folder, c
   return command.with(flags_to_hide(only_renamable(names, command, folder), command.dialect()));
 }
 
+bool names_torchs_headers(const Invocation& command, const fs::path& folder) {
+  return std::ranges::any_of(command.values(kHeaderFolders),
+                             [&](const std::string& headers) { return is_folder(folder / headers / "ATen"); });
+}
+
 ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& machine, const fs::path& cuda_home) {
   const Invocation whole = Invocation::of_command(given.words).without(Role::launcher);
   const Invocation expanded = expand_option_files(whole, given.folder).invocation;
@@ -122,23 +127,27 @@ ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& mach
       !(compiles_one_file || whole.has(Role::device_link)))
     leave_it(fmt::format("it runs {} in a way that opsbuild does not know", fs::path(program).filename().string()));
   step.language = language.value_or(Language::cuda);
+  step.launcher = Invocation::of_command(given.words).values(Role::launcher);
 
   const fs::path found = find_program(has_text(program, "/") ? (fs::path(given.folder) / program).string() : program);
-  const bool is_ours = whole.dialect() == Dialect::nvcc
-                           ? !cuda_home.empty() && resolved(found) == resolved(cuda_home / "bin/nvcc")
-                       : found.empty() ? !has_text(program, "/") && !machine.compiler.problem
-                                       : is_probed_compiler(found, machine.compiler);
+  const bool is_ours =
+      whole.dialect() == Dialect::nvcc
+          ? !cuda_home.empty() &&
+                has_item(Paths{resolved(cuda_home / "bin/nvcc"), resolved(machine.toolkit.nvcc)}, resolved(found))
+      : found.empty() ? !has_text(program, "/") && !machine.compiler.problem
+                      : is_probed_compiler(found, machine.compiler);
   if (!is_ours) leave_it("it has a compiler of its own, " + program);
   return step;
 }
 
 ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
-                             fs::path cuda_home, Strings launcher)
+                             fs::path cuda_home, Strings launcher, Author author)
     : request_(request),
       machine_(machine),
       targets_(targets),
       cuda_home_(std::move(cuda_home)),
       launcher_(std::move(launcher)),
+      author_(author),
       root_(fs::current_path()),
       scope_(toolchain_variables()) {
   fs::path common = root_;
@@ -150,7 +159,7 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
       while (common.has_relative_path() && !is_within(file, common)) common = common.parent_path();
     }
   }
-  if (std::ranges::count(common.native(), '/') > 1) root_ = common;
+  if (author != Author::build_tool && std::ranges::count(common.native(), '/') > 1) root_ = common;
   append(scope_, {request.project, machine.compiler.identity, machine.torch.build_id, machine.python.version,
                   request.is_in_place ? "in place" : ""});
 }
@@ -158,7 +167,7 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
 Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& folder) {
   // Python's -g is not the project's choice, and costs a fifth of the time. CFLAGS may have replaced Python's flags.
   const Strings& pythons = request_.pythons_flags;
-  const bool has_only_pythons_debug_flags = step.language != Language::cuda &&
+  const bool has_only_pythons_debug_flags = step.language != Language::cuda && !pythons.empty() &&
                                             has_text(join(step.command.words(), " "), join(pythons, " ")) &&
                                             expand_option_files(step.command, folder).invocation.values(Role::debug) ==
                                                 Invocation(Dialect::cc, pythons).values(Role::debug);
@@ -183,8 +192,9 @@ Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& fold
     command = std::move(levelled);
   }
   if (step.language != Language::cuda) return command;
-  command = without_own_phase(command);
   const Invocation expanded = expand_option_files(command, folder).invocation;
+  // nvcc's own default has PTX, which every later GPU runs.
+  if (author_ == Author::build_tool && !targets_.gpus.are_named && !expanded.has(kGpuArchs)) return command;
   const Invocation usable = with_usable_archs(expanded, targets_.gpus, machine_, warnings);
   if (usable != expanded && archs_in(expanded).empty())
     append_new(notes,
@@ -200,7 +210,10 @@ Movable ProjectReader::movable_for(const Invocation& command, const fs::path& fo
   Movable movable = {{"opsbuild.isolated", request_.isolated}};
   const bool is_temporary =
       !request_.is_in_place || request_.build_temp.ends_with(".build-temp");  // as setuptools names it
-  if (is_temporary && !is_within(request_.build_temp, root_)) movable["opsbuild.temp"] = request_.build_temp;
+  // A build tool's folder may have any name, also inside the project.
+  const bool is_apart =
+      author_ == Author::build_tool ? request_.build_temp != root_ : !is_within(request_.build_temp, root_);
+  if (is_temporary && is_apart) movable["opsbuild.temp"] = request_.build_temp;
   if (!request_.is_in_place) {
     movable.insert({{".", root_},
                     {"opsbuild.packages", machine_.python.site_packages},
@@ -211,17 +224,25 @@ Movable ProjectReader::movable_for(const Invocation& command, const fs::path& fo
 }
 
 Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& folder, const std::string& owner) {
-  const Invocation command = repaired(step, folder);
+  const Invocation command =
+      step.language == Language::cuda ? without_own_phase(repaired(step, folder)) : repaired(step, folder);
+  const bool is_tools = author_ == Author::build_tool;
+  const bool may_use_torch = !is_tools || names_torchs_headers(command, folder);
+  const Strings& own_launcher = is_tools                          ? step.launcher
+                                : step.language == Language::cuda ? Strings()
+                                                                  : machine_.compiler.launcher;
   Compile compile{
       .source = tidied(folder / step.source),
       .language = step.language,
       .owner = owner,
-      .launcher = launcher_.empty() && step.language != Language::cuda ? machine_.compiler.launcher : launcher_,
+      .launcher = launcher_.empty() ? own_launcher : launcher_,
       .input = {"-c", step.source},
       .folder = folder,
       .root = root_,
       .movable = movable_for(command, folder),
-      .may_raise_standard = step.language == Language::cxx || step.language == Language::cuda};
+      .may_include_aten = may_use_torch || step.language == Language::cuda,
+      .may_raise_standard = may_use_torch && (step.language == Language::cxx || step.language == Language::cuda),
+      .keeps_listing = is_tools};
 
   if (step.language == Language::cuda)
     compile.gpu_intent.archs = archs_in(expand_option_files(step.command, folder).invocation);

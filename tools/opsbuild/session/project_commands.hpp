@@ -11,13 +11,20 @@
 
 namespace opsbuild {
 
+// Who has written the commands. A build tool, such as make, hands them over one at a time.
+enum class Author { setup_py, run_time_compiler, build_tool };
+
 // One command that compiles one file, or that links an extension's GPU code.
 struct ProjectStep {
   Invocation command;  // with no launcher, input or output
   std::string source;  // as the command names it; empty for a device link
   Language language = Language::cxx;
   fs::path output;
+  Strings launcher = {};
 };
+
+// Whether the command can reach torch's headers.
+bool names_torchs_headers(const Invocation& command, const fs::path& folder);
 
 // Throws an Error whose cause says why the command must run as it is.
 ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& machine, const fs::path& cuda_home);
@@ -30,17 +37,19 @@ class ProjectReader {
  public:
   // The project lies in the current folder.
   ProjectReader(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
-                fs::path cuda_home, Strings launcher);
+                fs::path cuda_home, Strings launcher, Author author);
 
   // `outputs` gets the name in the work folder of what each of the extension's commands makes.
   Commands read(const protocol::Extension& extension, Strings& outputs);
+
+  // The step's command with the repairs that need no trial.
+  Invocation repaired(const ProjectStep& step, const fs::path& folder);
 
   PlainPaths links;
   std::vector<Problem> warnings;
   Strings notes;
 
  private:
-  Invocation repaired(const ProjectStep& step, const fs::path& folder);
   Compile compile_for(const ProjectStep& step, const fs::path& folder, const std::string& owner);
   Movable movable_for(const Invocation& command, const fs::path& folder) const;
 
@@ -49,6 +58,7 @@ class ProjectReader {
   const Targets& targets_;
   fs::path cuda_home_;
   Strings launcher_;
+  Author author_;
   fs::path root_;  // holds the project and all its sources, unless that would be most of the machine
   Strings scope_;  // what decides an object besides its command
 };

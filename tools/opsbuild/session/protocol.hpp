@@ -42,12 +42,29 @@ struct Facts {
   bool pretends = false;
   std::vector<int> pretended_gpus;
   Strings cpu_flags = {};  // those of --cpu; empty without it
+  Strings build_requirements = {};
 };
 OPSBUILD_MESSAGE(Facts, takes_over, is_dry, python, torch, torch_version, hook_path, users_variables, cuda_home,
-                 hides_cuda, arch_list, arch_flags, pretends, pretended_gpus, cpu_flags)
+                 hides_cuda, arch_list, arch_flags, pretends, pretended_gpus, cpu_flags, build_requirements)
+
+// The hook puts this into OPSBUILD_RUN_PACKAGE, as JSON, in a Python that runs a step of a package's build.
+struct PackageBuild {
+  std::string name = {}, folder = {};
+  std::string isolated = {};  // the installer's temporary environment, if there is one
+  bool is_in_place = false;
+};
+OPSBUILD_MESSAGE(PackageBuild, name, folder, isolated, is_in_place)
 
 enum class Happening {
   unknown,
+  began,      // a Python has begun to make a package
+  counted,    // `text` is the JSON of `FileCounts`; `name` is the build tool, if one has asked for these files
+  made,       // a build tool has linked the library `name`, whose project lies in `text`
+  judged,     // `text` is the JSON of the libraries that a package's build has ended in
+  no_gpu,     // those have no code for a GPU of --arch
+  stopped,    // a package's script has ended in an exception
+  suspicion,  // something in a package's folder that may make its build fail
+  unplanned,  // a dry run has stopped before `text`
   built,      // `text` says so
   published,  // the same, and it is in the prefix
   recorded,   // a new entry of the group `name`, whose key is `text`
@@ -72,6 +89,14 @@ enum class Happening {
   bad_wheel,       // a wheel could not be made, or taken
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
+                                         {Happening::began, "began"},
+                                         {Happening::counted, "counted"},
+                                         {Happening::made, "made"},
+                                         {Happening::judged, "judged"},
+                                         {Happening::no_gpu, "no_gpu"},
+                                         {Happening::stopped, "stopped"},
+                                         {Happening::suspicion, "suspicion"},
+                                         {Happening::unplanned, "unplanned"},
                                          {Happening::built, "built"},
                                          {Happening::published, "published"},
                                          {Happening::recorded, "recorded"},
@@ -106,12 +131,17 @@ struct Event {
   std::string name = {}, text = {};
   Told problem = {};
   UsedTorch torch = {};
+  // Whoever writes it fills these in. `package` is that of OPSBUILD_RUN_PACKAGE, if that is set.
+  std::string package = {};
+  int process = 0;
+  double time_s = 0;
 };
-OPSBUILD_MESSAGE(Event, what, name, text, problem, torch)
+OPSBUILD_MESSAGE(Event, what, name, text, problem, torch, package, process, time_s)
 
 // The process that asks. Its request is served in its folder and with its variables.
 struct Caller {
-  std::string python, torch_version, folder;
+  std::string python, torch_version;  // empty if the request has nothing to do with its torch
+  std::string folder;
   Variables variables;
 };
 OPSBUILD_MESSAGE(Caller, python, torch_version, folder, variables)
@@ -215,6 +245,19 @@ struct TestLibraries {
   Variables libraries;  // by their extensions' names
 };
 OPSBUILD_MESSAGE(TestLibraries, libraries)
+
+// Looks for what is known to break a build, before the build changes it. It has no answer but events.
+struct ExamineSources {
+  std::string folder;
+};
+OPSBUILD_MESSAGE(ExamineSources, folder)
+
+// A wheel that the package's build has just written. It has no answer but events.
+struct JudgeWheel {
+  std::string folder;  // has its ELF files, laid out as in the wheel
+  bool has_cuda_sources = false;
+};
+OPSBUILD_MESSAGE(JudgeWheel, folder, has_cuda_sources)
 
 // Asks what a wheel needs of a machine. A problem says why it must not be published.
 struct DescribeWheel {

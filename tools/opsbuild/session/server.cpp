@@ -17,6 +17,24 @@
 #include "support/signals.hpp"
 
 namespace opsbuild {
+namespace {
+
+// `use` is bind or connect. A socket's path may have only 107 bytes.
+bool use_address_in(const fs::path& folder, int socket, int (*use)(int, const sockaddr*, socklen_t)) {
+  const Descriptor place(open(folder.c_str(), O_PATH | O_CLOEXEC));
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  fmt::format_to(address.sun_path, "/proc/self/fd/{}/socket", place.get());
+  return use(socket, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0;
+}
+
+}  // namespace
+
+int connect_to_server(const fs::path& folder) {
+  const int server = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (use_address_in(folder, server, connect)) return server;
+  close(server);
+  return -1;
+}
 
 bool Connection::wait(int timeout_ms) const {
   pollfd readable{socket_, POLLIN, 0};
@@ -56,13 +74,7 @@ void Connection::send(std::string_view line) const {
 
 Server::Server(const fs::path& folder, Handler handler)
     : handler_(std::move(handler)), listener_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-  // A socket's path may have only 107 bytes.
-  const Descriptor place(open(folder.c_str(), O_PATH | O_CLOEXEC));
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  fmt::format_to(address.sun_path, "/proc/self/fd/{}/socket", place.get());
-  if (bind(listener_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
-      listen(listener_.get(), SOMAXCONN) == 0)
-    return;
+  if (use_address_in(folder, listener_.get(), bind) && listen(listener_.get(), SOMAXCONN) == 0) return;
   print_warning({fmt::format("no build can be taken over, because {} cannot hold a socket: {}",
                              folder.parent_path().string(), std::strerror(errno)),
                  "set TMPDIR to a folder on a local disk"});
@@ -84,7 +96,7 @@ Server::~Server() {
 void Server::wait_for_callers() {
   std::vector<pollfd> watched = {{listener_.get(), POLLIN, 0}};
   for (const Worker& worker : workers_) watched.push_back({worker.socket.get(), POLLRDHUP, 0});
-  poll(watched.data(), watched.size(), 5);  // the caller also watches for compilers, which may be quick
+  poll(watched.data(), watched.size(), 20);
   auto event = watched.begin();
   for (Worker& worker : workers_) {
     if ((++event)->revents == 0) continue;

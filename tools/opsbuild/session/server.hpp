@@ -26,6 +26,9 @@ class Connection {
   int socket_;
 };
 
+// The socket to the server of that folder, or -1.
+int connect_to_server(const fs::path& folder);
+
 class Server {
  public:
   using Handler = std::function<void(Connection&)>;

@@ -2,12 +2,16 @@
 
 #include <fmt/format.h>
 
+#include "compile/cache_limit.hpp"
 #include "machine/compiler.hpp"
 #include "machine/platform.hpp"
 #include "machine/toolkit_view.hpp"
 #include "pipeline/reporting.hpp"
 #include "session/other_compilers.hpp"
+#include "session/products.hpp"
+#include "session/progress.hpp"
 #include "session/server.hpp"
+#include "session/uv.hpp"
 #include "session/wheel_offer.hpp"
 #include "session/worker.hpp"
 #include "support/console.hpp"
@@ -67,7 +71,12 @@ Session::Session(SessionSetup setup, const Platform& platform)
   set("OPSBUILD_RUN", folder());
   if (setup_.builds == Builds::taken_over) {
     for (const char* name : {"OPSBUILD_NO_JIT", "OPSBUILD_DISABLE"}) set(name, "");
-    lend_torch_to_uv(hook);
+    set("OPSBUILD_RUN_PACKAGE", "");
+    add_front();
+    write_build_constraints(hook);
+    setup_.build.on_count = [events = folder()](const std::string& owner, const FileCounts& counts) {
+      note_counts(events, owner, counts);
+    };
   }
   write_facts(gpus, hook);
 }
@@ -77,7 +86,6 @@ Machine Session::probe(const Platform& platform, const std::string& cuda_home) c
   const ToolkitRequest toolkit{.home = cuda_home,
                                .test = KernelTest::to_object,
                                .proofs = {build_dir / "probes", true},
-                               .wheels = setup_.builds == Builds::taken_over ? Wheels::last : Wheels::by_version,
                                .keeps_nvccs_host = true};
   return probe_machine(platform, {setup_.request.cuda, toolkit, build_dir});
 }
@@ -96,6 +104,11 @@ void Session::put_first(const char* name, const Paths& folders) {
   const std::string value = (environment_.contains(name) ? environment_[name] : value_now(name)).value_or("");
   if (!value.empty()) entries.push_back(value);
   set(name, join(entries, ":"));
+}
+
+void Session::put_last(const char* name, const std::string& entry) {
+  const std::string value = value_now(name).value_or("");
+  if (!has_item(split(value, ":"), entry)) set(name, value.empty() ? entry : value + ":" + entry);
 }
 
 void Session::take_hook_out() const {
@@ -123,8 +136,10 @@ void Session::add_toolkit(const Archs& named) {
   cuda_home_ = toolkit_view(machine_, setup_.request.build_dir);
   for (const char* name : {"CUDA_HOME", "CUDA_PATH"}) set(name, cuda_home_);
   if (find_program("nvcc") != cuda_home_ / "bin/nvcc") put_first("PATH", {cuda_home_ / "bin"});
-  if (machine_.driver.library.empty() && !has_item(variable_paths("LIBRARY_PATH"), cuda_home_ / "lib64/stubs")) {
-    put_first("LIBRARY_PATH", {cuda_home_ / "lib64/stubs"});
+  put_last("LIBRARY_PATH", cuda_home_ / "lib64/stubs");  // a driver often has no libcuda.so to link with
+  if (cuda_home_ != machine_.toolkit.home) {
+    put_last("CMAKE_INCLUDE_PATH", cuda_home_ / "include");
+    put_last("CMAKE_LIBRARY_PATH", cuda_home_ / "lib64");
   }
   const fs::path& host = machine_.toolkit.host_compiler;
   if (!is_on_path_as(host, "g++")) {
@@ -142,14 +157,27 @@ void Session::add_toolkit(const Archs& named) {
   set("CUDAARCHS", join(for_cmake, ";"));
 }
 
-void Session::lend_torch_to_uv(const fs::path& hook) {
-  set("UV_NO_CACHE", "1");  // uv cannot be told to pass over only the wheels that it has built
+void Session::add_front() {
+  // Blanks and colons separate the entries of LD_PRELOAD.
+  fs::path library = own_file("libopsbuild_front.so");
+  if (library.native().find_first_of(" :") != std::string::npos) {
+    replace_link(folder() / "front.so", library);
+    library = folder() / "front.so";
+  }
+  if (library.native().find_first_of(" :") != std::string::npos) return;
+  put_last("LD_PRELOAD", library);
+  set("OPSBUILD_FRONT", own_program());
+  if (setup_.build.jobs == 0) return;
+  set("MAX_JOBS", std::to_string(setup_.build.jobs));
+  if (variable("CMAKE_BUILD_PARALLEL_LEVEL").empty())
+    set("CMAKE_BUILD_PARALLEL_LEVEL", std::to_string(setup_.build.jobs));
+}
+
+void Session::write_build_constraints(const fs::path& hook) const {
   const Outcome stub = opsbuild::run(
-      {{machine_.python.executable, hook / "opsbuild/_scripts/torch_stub.py", folder(), machine_.torch.version}});
-  // uv separates the files with blanks.
-  const std::string constraint = folder() / "constraints.txt";
-  if (stub.ok() && !has_text(constraint, " "))
-    set("UV_BUILD_CONSTRAINT", trim(constraint + " " + variable("UV_BUILD_CONSTRAINT")));
+      {{machine_.python.executable, hook / "opsbuild/_run/torch_stub.py", folder(), machine_.torch.version}});
+  if (stub.ok())
+    write_file(folder() / "constraints.txt", last_line(stub.output) + "\n" + join(setup_.build_requirements, "\n"));
 }
 
 void Session::write_facts(const GpuTargets& gpus, const fs::path& hook) const {
@@ -172,6 +200,7 @@ void Session::write_facts(const GpuTargets& gpus, const fs::path& hook) const {
   for (const char* name : kHookVariables) facts.users_variables[name] = before_.at(name).value_or("");
   for (const Arch& arch : gpus.archs) append_new(facts.pretended_gpus, arch.number);
   facts.cpu_flags = choose_targets(setup_.request.targets, machine_).named_cpu_flags;
+  facts.build_requirements = setup_.build_requirements;
   fs::create_directory(folder() / "events");
   write_file(folder() / "session.json", stored_text(facts));
 }
@@ -192,19 +221,27 @@ Outcome Session::run(Command command, Stdout output) const {
   std::optional<WheelOffer> wheels;
   if (!setup_.wheels.empty()) wheels.emplace(*this, command.argv).add_to_uv(command);
   command.environment.insert(environment_.begin(), environment_.end());
+  std::optional<UvCache> uv_cache;
   std::optional<Server> server;
-  if (setup_.builds == Builds::taken_over)
+  if (setup_.builds == Builds::taken_over) {
+    uv_cache.emplace(command, machine_.python);
+    constrain_uv_builds(command, folder() / "constraints.txt");
     server.emplace(folder(), [&](Connection& connection) { serve(*this, connection); });
+  }
   Foreground how{output, folder()};
   CompilerWatch watch;
+  ProgressWatch progress(folder());
   if (server) {
     how.wait_a_moment = [&](pid_t keeper) {
       server->wait_for_callers();
       watch.look(keeper);
+      if (!setup_.is_dry) progress.look();
     };
   }
   Outcome outcome = run_in_foreground(command, how);
   for (const std::string& name : watch.names()) note_event(folder(), {protocol::Happening::other_compiler, name});
+  if (outcome.ok() && is_file(folder() / kTurnsFile)) judge_linked_libraries(*this);
+  if (is_file(folder() / kTurnsFile)) trim_cache(setup_.build.build_dir, cache_limit_bytes());
   if (wheels) wheels->note_outcome(outcome);
   if (may_need_no_tools()) announce_late_faults(outcome);
   return outcome;

@@ -9,6 +9,9 @@
 
 namespace opsbuild {
 
+// In the session's folder, for `CompileOptions::turns`.
+inline constexpr const char* kTurnsFile = "turns";
+
 enum class Builds { taken_over, left_to_torch };
 
 // What the user has asked for.
@@ -21,6 +24,8 @@ struct SessionSetup {
   bool is_dry = false;
   std::string wheels = {};   // a folder or a URL, whose fitting wheels are offered to the command's pip or uv
   bool adds_wheels = false;  // the command is that of `opsbuild wheel`
+  bool repairs_sources = false;
+  Strings build_requirements = {};
 };
 
 class Session {
@@ -56,7 +61,9 @@ class Session {
   void announce_late_faults(const Outcome& outcome) const;
   void add_compilers();
   void add_toolkit(const Archs& named);
-  void lend_torch_to_uv(const fs::path& hook);
+  void put_last(const char* name, const std::string& entry);
+  void add_front();
+  void write_build_constraints(const fs::path& hook) const;
   void write_facts(const GpuTargets& gpus, const fs::path& hook) const;
 
   SessionSetup setup_;

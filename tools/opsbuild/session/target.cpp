@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "session/uv.hpp"
 #include "support/process.hpp"
 
 namespace opsbuild {
@@ -37,6 +38,8 @@ std::string python_of_uv(const fs::path& uv, const Strings& command) {
 
 // The Python that an installer is going to install for; empty for any other command.
 std::string python_installed_for(const Strings& command) {
+  if (const auto project = uv_project_of(command); project && is_folder(project->environment))
+    return project->environment;
   const fs::path program = find_program(command[0]);
   const bool is_module = program.filename().string().starts_with("python") && command.size() > 2 && command[1] == "-m";
   const std::string name = is_module ? command[2] : program.filename().string();

@@ -199,7 +199,7 @@ protocol::BuiltLibraries build_libraries(const protocol::BuildLibraries& request
   Targets targets = choose_targets(worker.session.setup().request.targets, tools.machine);
   targets.gpus.are_named = false;  // the tool has been told of --arch, and knows which files suit which GPU
   const protocol::CompileExtensions extensions = as_extensions(request, tools);
-  ProjectBuild build(extensions, tools.machine, targets, tools.cuda_home, worker);
+  ProjectBuild build(extensions, tools.machine, targets, tools.cuda_home, worker, Author::run_time_compiler);
   std::vector<Project> projects;
   for (size_t i = 0; i < build.commands.size(); ++i) {
     for (Compile& compile : build.commands[i].compiles) compile.may_raise_standard = false;  // that is for torch

@@ -6,7 +6,6 @@
 
 #include "invocation/meaning.hpp"
 #include "machine/compiler.hpp"
-#include "packages/verdict.hpp"
 #include "session/wheel_offer.hpp"
 #include "support/version.hpp"
 
@@ -87,7 +86,7 @@ WheelBuild read_wheel_build(const fs::path& folder, size_t earlier_events) {
 Strings cpu_features_of(const WheelBuild& build, const Session& session) {
   const Machine& machine = session.machine();
   TargetRequest targets = session.setup().request.targets;
-  const bool is_unknown = build.was_left || !build.tally.has_built;
+  const bool is_unknown = build.was_left || !(build.tally.has_built || build.tally.has_served_a_tool);
   if (targets.cpu.empty() && is_unknown) targets.cpu = "native";
   const Strings allowed =
       targets.cpu.empty()
@@ -104,23 +103,10 @@ void require_whole_build(const WheelBuild& build, bool uses_torch) {
     throw Error({build.tally.lost.empty() ? "a library of it cannot work" : "it lacks " + name_list(build.tally.lost),
                  "mend the fault that is named above. To take the wheel as it is, add --no-check"});
   }
-  if (uses_torch && !build.tally.has_built && !build.was_left) {
+  if (uses_torch && !build.tally.has_built && !build.tally.has_served_a_tool && !build.was_left) {
     throw Error({"it has libraries that use torch, but nothing was compiled, so they may be for another torch",
                  "if its setup.py has downloaded them, set the package's own variable that makes it build. If they "
                  "are for this torch, add --no-check"});
-  }
-}
-
-// No load test has seen the libraries of a build that was not taken over.
-void require_fit_to_torch(const protocol::DescribeWheel& request, const Machine& machine) {
-  const InstalledPackage package{
-      .name = request.name, .root = request.folder, .libraries = libraries_below(request.folder)};
-  const PackageVerdict verdict =
-      judge_packages({package}, find_installed_packages(machine.python), machine, host_of(machine, Driver())).at(0);
-  if (verdict.problem && verdict.remedy != Remedy::change_the_rest) {
-    throw Error({verdict.problem->cause,
-                 "see which torch its build has found. To take the wheel as it is, add --no-check",
-                 verdict.problem->kind});
   }
 }
 
@@ -141,6 +127,13 @@ void note_facts_for_wheel(const std::string& extension, const Commands& commands
     append(features, probe_cpu_features(place.machine.compiler, flags, place.options.work));
   worker.note(
       {protocol::Happening::wheel_facts, extension, stored_text({{"cpu_features", features}, {"inputs", inputs}})});
+}
+
+void note_flags_for_wheel(const std::string& name, const Invocation& command, const fs::path& work,
+                          const Worker& worker) {
+  const Strings features = probe_cpu_features(worker.machine().compiler, instruction_set_flags(command), work);
+  worker.note(
+      {protocol::Happening::wheel_facts, name, stored_text({{"cpu_features", features}, {"inputs", Strings()}})});
 }
 
 std::string manylinux_glibc(const SymbolVersions& needed) {
@@ -183,10 +176,7 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
     return name.starts_with("libtorch") || name.starts_with("libc10");
   };
   const bool uses_torch = std::ranges::any_of(needed, is_of_torch) || build.tally.has_built;
-  if (session.setup().build.checks == Checks::run) {
-    require_whole_build(build, uses_torch);
-    if (build.was_left) require_fit_to_torch(request, machine);
-  }
+  if (session.setup().build.checks == Checks::run) require_whole_build(build, uses_torch);
 
   const TargetRequest& targets = session.setup().request.targets;
   const Archs asked = choose_targets(targets, machine).gpus.archs;
@@ -211,7 +201,7 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
     answer.label = answer.folder;
     for (const Arch& arch : served.archs) answer.label += fmt::format(".sm{}{}", arch.number, arch.suffix);
     for (const Arch& arch : asked) {
-      if (served.has(arch.number, machine.torch.cuda)) continue;
+      if (served.has(arch.number, machine.torch.cuda) || !build.tally.lacking_gpus.empty()) continue;
       note_warning(session.folder(), {fmt::format("`{}` has no code for {}", request.name, arch.capability()),
                                       "see how the package chooses its GPU architectures", Kind::arch_not_built});
     }

@@ -1,13 +1,17 @@
 #include "session/worker.hpp"
 
+#include "experiment/safe_edits.hpp"
 #include "machine/compiler.hpp"
 #include "pipeline/reporting.hpp"
+#include "session/build_steps.hpp"
 #include "session/entries.hpp"
 #include "session/explanations.hpp"
 #include "session/extensions.hpp"
 #include "session/load_tests.hpp"
 #include "session/ops.hpp"
 #include "session/prebuild.hpp"
+#include "session/products.hpp"
+#include "session/suspicions.hpp"
 #include "session/tool_builds.hpp"
 #include "session/wheel_needs.hpp"
 #include "support/console.hpp"
@@ -19,10 +23,11 @@ bool is_same_python(const fs::path& one, const fs::path& other) {
   return resolved(one.parent_path()) == resolved(other.parent_path()) && resolved(one) == resolved(other);
 }
 
-Json answer_to(const Json& message, Worker& worker) {
+Json answer_to(const Json& message, Worker& worker, const Connection& connection) {
   const std::string kind = message.at("kind");
   const Json& request = message.at("request");
   worker.adopt(message.at("caller"));
+  if (kind == "BuildStep") return serve_build_step(request, worker, connection);
   if (kind == "ReadCommands") return read_commands(request, worker);
   if (kind == "CompileExtensions") return compile_extensions(request, worker);
   if (kind == "BuildLibraries") return build_libraries(request, worker);
@@ -31,6 +36,8 @@ Json answer_to(const Json& message, Worker& worker) {
   if (kind == "ExplainCompile") throw Error(explain_compile(request, worker));
   if (kind == "DescribeWheel") return describe_wheel(request, worker);
   if (kind == "ReadCpuFeatures") return read_cpu_features(request, worker);
+  if (kind == "JudgeWheel") judge_wheel(request, worker);
+  if (kind == "ExamineSources") note_suspicions(request.get<protocol::ExamineSources>().folder, worker.session);
   if (kind == "AddTorchNote") add_torch_note(request, worker);
   if (kind == "TestLibraries") test_libraries(request, worker);
   if (kind == "PublishEntry") publish_tools_files(request, worker);
@@ -39,10 +46,10 @@ Json answer_to(const Json& message, Worker& worker) {
   return Json::object();
 }
 
-Json answer_or_problem(const std::string& line, Worker& worker) {
+Json answer_or_problem(const std::string& line, Worker& worker, const Connection& connection) {
   Problem problem;
   try {
-    return answer_to(parse_json(line), worker);
+    return answer_to(parse_json(line), worker, connection);
   } catch (const Error& error) {
     problem = error.problem();
   } catch (const fs::filesystem_error& error) {
@@ -60,6 +67,7 @@ void Worker::adopt(const protocol::Caller& caller) {
   for (const auto& [name, value] : caller.variables) setenv(name.c_str(), value.c_str(), 1);
   session.take_hook_out();
   fs::current_path(caller.folder);
+  if (caller.python.empty()) return;
   python_ = caller.python;
   if (!is_same_python(caller.python, machine_.python.executable) || caller.torch_version != machine_.torch.version)
     probe_platform_again();
@@ -115,6 +123,13 @@ Problem Worker::explained(const FailedWork& work) const {
   return investigate(work, machine_);
 }
 
+Problem Worker::with_repair_hint(Problem problem, const FailedWork& work, const fs::path& folder) const {
+  const bool is_worth_a_look = problem.is_tried || work.guess.rewrite.meaning == Meaning::is_kept;
+  if (is_worth_a_look && !session.setup().repairs_sources && !safe_edits_for(work, machine_, folder).empty())
+    problem.fix += ". With --repair, opsbuild makes such edits in a private copy, and saves the diff";
+  return problem;
+}
+
 void serve(const Session& session, Connection& connection) {
   // A job may go on for days after its last call, and an imported torch holds much memory.
   constexpr int kIdleMs = 10'000;
@@ -124,7 +139,7 @@ void serve(const Session& session, Connection& connection) {
     if (!connection.wait(kIdleMs)) worker.dismiss_runner();
     const std::optional<std::string> line = connection.receive();
     if (!line) return;
-    const std::string answer = stored_text(answer_or_problem(*line, worker));
+    const std::string answer = stored_text(answer_or_problem(*line, worker, connection));
     end_progress();
     connection.send(answer);
   }

@@ -11,8 +11,12 @@ inline fs::path own_program() {
   return program;
 }
 
+inline fs::path own_files() {
+  return own_program().parent_path().parent_path() / "share/opsbuild";
+}
+
 inline fs::path own_file(const fs::path& name) {
-  const fs::path file = own_program().parent_path().parent_path() / "share/opsbuild" / name;
+  const fs::path file = own_files() / name;
   if (!is_file(file)) {
     throw Error({"this installation of opsbuild lacks " + file.string(),
                  "install it again; the command cannot be copied away from its share/opsbuild folder"});

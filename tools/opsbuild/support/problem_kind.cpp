@@ -1,5 +1,6 @@
 #include "support/problem_kind.hpp"
 
+#include "support/installation.hpp"
 #include "support/text.hpp"
 
 namespace opsbuild {
@@ -22,8 +23,12 @@ Kind kind_named(std::string_view name) {
   return Kind::other;
 }
 
+std::string troubleshooting_page() {
+  return own_files() / "python/opsbuild/docs/troubleshooting.md";
+}
+
 std::string kind_reference(Kind kind) {
-  return kind_name(kind) + " (see docs/troubleshooting.md)";
+  return kind_name(kind) + " (see " + troubleshooting_page() + ")";
 }
 
 }  // namespace opsbuild

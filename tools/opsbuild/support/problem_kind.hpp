@@ -72,6 +72,9 @@ std::string kind_name(Kind kind);
 // `other` for a name that this release does not know.
 Kind kind_named(std::string_view name);
 
+// The path of this installation's copy.
+std::string troubleshooting_page();
+
 // The line that follows a problem's hint. `kind` is not `other`.
 std::string kind_reference(Kind kind);
 

@@ -59,6 +59,17 @@ std::string ninja_escape(std::string_view text) {
   return text.starts_with(' ') ? "$" + escaped : escaped;
 }
 
+std::string make_escape(std::string_view path) {
+  std::string escaped;
+  for (const char c : path) {
+    // Backslashes are special only before a blank.
+    if (c == ' ' || c == '\t') escaped.append(escaped.size() - (escaped.find_last_not_of('\\') + 1) + 1, '\\');
+    if (c == '#') escaped += '\\';
+    escaped.append(c == '$' ? 2 : 1, c);
+  }
+  return escaped;
+}
+
 Strings parse_depfile(std::string_view text) {
   Strings paths;
   std::string word;

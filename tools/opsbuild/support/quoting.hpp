@@ -22,6 +22,9 @@ std::string ninja_escape(std::string_view text);
 // The prerequisites in a depfile, as `-MD` writes it.
 Strings parse_depfile(std::string_view text);
 
+// One path in such a file.
+std::string make_escape(std::string_view path);
+
 // The words in a compiler's or linker's file of options. There a backslash escapes any character, even within quotes.
 Strings parse_option_file(std::string_view text);
 

@@ -27,6 +27,10 @@ std::vector<pid_t> all_processes() {
   return processes;
 }
 
+Strings process_words(pid_t process, const char* file) {
+  return split(try_read_file("/proc/" + std::to_string(process) + "/" + file).value_or(""), std::string_view("\0", 1));
+}
+
 pid_t parent_of(pid_t process) {
   const std::string status = try_read_file("/proc/" + std::to_string(process) + "/stat").value_or("");
   const Strings after_name = split(status.substr(status.rfind(')') + 1), " ");  // state, parent, ...

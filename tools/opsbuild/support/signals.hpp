@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <string>
 #include <vector>
 
 namespace opsbuild {
@@ -20,6 +21,8 @@ std::vector<pid_t> all_processes();
 // 0 for one that has ended.
 pid_t parent_of(pid_t process);
 std::vector<pid_t> own_children();
+// `file` is "cmdline" or "environ". Empty once the process has ended.
+std::vector<std::string> process_words(pid_t process, const char* file);
 // For a process that adopts its orphans, as one with our signal handling does.
 void kill_descendants();
 

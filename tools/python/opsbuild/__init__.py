@@ -16,7 +16,7 @@ __all__ = ["OpUnavailable", "load"]
 
 def _hint_lines(fix: str, kind: str | None) -> str:
     """What follows a cause, in an error or a warning."""
-    return f"\nhint: {fix}" + (f"\nkind: {kind} (see docs/troubleshooting.md)" if kind else "")
+    return f"\nhint: {fix}" + (f"\nkind: {kind} (see {__path__[0]}/docs/troubleshooting.md)" if kind else "")
 
 
 class OpUnavailable(ImportError):

@@ -15,7 +15,7 @@ from typing import Any
 from opsbuild._runtime.environment import named_prefixes, variable
 
 # These name folders that are private to a command on this machine.
-_LOCAL = ("OPSBUILD_RUN", "OPSBUILD_CAPTURE")
+_LOCAL = ("OPSBUILD_RUN", "OPSBUILD_FRONT", "OPSBUILD_CAPTURE")
 
 
 def _variables() -> dict[str, str]:

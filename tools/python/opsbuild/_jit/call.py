@@ -152,8 +152,13 @@ def _describe(arguments: Mapping[str, Any], sources: list[Source], cuda_home: st
     call = Call(arguments["name"], sources, bool(arguments.get("is_python_module", True)))
     call.extension_name, call.folder = call.name, folder
     call.with_cuda = call.has_gpu_code or bool(arguments.get("with_cuda"))
-    has_own_folder = cuda_home and cuda_home not in ("/usr", "/")
-    of_toolkit = [f"{cuda_home}/{part}" for part in ("include", "lib64", "targets")] if has_own_folder else []
+    # Under `run`, CUDA_HOME may be a folder of links into the toolkit that a job will have.
+    homes = (
+        {cuda_home, os.path.dirname(os.path.dirname(os.path.realpath(f"{cuda_home}/bin/nvcc")))} if cuda_home else set()
+    )
+    if os.path.realpath("/usr/local/cuda") in homes:
+        homes.add("/usr/local/cuda")
+    of_toolkit = [f"{home}/{part}" for home in homes - {"/usr", "/"} for part in ("include", "lib64", "targets")]
 
     def is_toolkits(path: str) -> bool:
         """Those are left to the build, which may well choose another toolkit."""

@@ -24,7 +24,7 @@ from unittest import mock
 from opsbuild._jit.hook import build_extension_class
 from opsbuild._run.commands import ninja_commands
 from opsbuild._run.isolation import isolated_folder
-from opsbuild._serving import protocol, session
+from opsbuild._serving import already_told, protocol, session
 from opsbuild._serving.protocol import CompiledExtension, ProjectCommand, Told
 from opsbuild._serving.session import Declined, Session
 
@@ -127,7 +127,7 @@ class _Takeover:
 
     def _note_ninja(self, original: Callable[..., None], build_directory: str, *args: Any, **kwargs: Any) -> None:
         if not self._note(original, lambda: ninja_commands(build_directory), build_directory):
-            with self._noting_failure():
+            with self._noting_failure(), already_told():
                 original(build_directory, *args, **kwargs)
 
     def _spawn(self, original: Callable[..., None], words: list[str], **kwargs: Any) -> None:
@@ -182,6 +182,10 @@ class _Takeover:
             pythons_flags=pythons_flags.split(),
             extensions=[protocol.Extension(e.definition.name, e.commands, self._places(e)) for e in extensions],
         )
+        known = {id(extension.definition) for extension in self._extensions}
+        later = [f"`{each.name}`" for each in builder.extensions if id(each) not in known]
+        if later and self._run.facts.is_dry:
+            self._run.note("unplanned", text=", ".join(later))
         try:
             answers = self._run.build(extensions[0].definition.name, request)["extensions"]
         except Declined as declined:

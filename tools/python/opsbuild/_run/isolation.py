@@ -1,8 +1,7 @@
 """Makes the isolated builds of pip, build and uv use the user's own torch.
 
-Isolation stays on, so a project's other build requirements are installed as usual. Only torch is taken off that list,
-and the isolated Python imports the user's, with the packages that torch requires. For uv, which is no Python program,
-_scripts/torch_stub.py does the first.
+Isolation stays on, so a project's other build requirements are installed as usual. Only torch is replaced, by the empty
+wheel of torch_stub.py, and the isolated Python imports the user's, with the packages that torch requires.
 """
 
 from __future__ import annotations
@@ -19,6 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable
 
+from opsbuild._run import torch_stub
 from opsbuild._runtime.packages import describe_torch
 from opsbuild._serving import session
 from opsbuild._serving.protocol import Told
@@ -27,6 +27,11 @@ _LENDER = "OPSBUILD_RUN_LENDER"  # the Python that pip or build runs in, if that
 _TORCH_NEEDS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_scripts/torch_needs.py")
 _ISOLATED = re.compile(r".*/((pip-)?build-env-[^/]+|builds-v[0-9]+/[^/]+)")
 _TORCH = re.compile(r"\s*torch\s*([\[(<>=!~;@]|$)", re.IGNORECASE)
+_OWN_MODULES = {
+    "setuptools",
+    "pkg_resources",
+    "_distutils_hack",
+}  # torch's bound on these is no reason to overrule a project's
 _BUILD_REQUIREMENTS = re.compile(r"""^\s*requires\s*=\s*\[((?:[^\]"'#]|#.*\n|"[^"]*"|'[^']*')*)\]""", re.MULTILINE)
 
 
@@ -68,6 +73,9 @@ def _without_torch(install: Callable[..., Any]) -> Callable[..., Any]:
         for requirement in filter(_TORCH.match, args[at]):
             _warn_unless_met(requirement, run)
         rest = [requirement for requirement in args[at] if not _TORCH.match(requirement)]
+        rest += run.facts.build_requirements
+        if rest:
+            rest.append(torch_stub.requirement(run.folder, describe_torch()["version"] or run.facts.torch_version))
         return install(*args[:at], rest, *args[at + 1 :], **kwargs)
 
     return install_the_rest
@@ -99,6 +107,12 @@ def _requires_torch() -> bool:
     return any(map(_TORCH.match, re.findall(r"""["']([^"'\n]*)""", listed[1] if listed else "")))
 
 
+def _installed(name: str | None, folders: list[str]) -> list[Any]:
+    from importlib.metadata import DistributionFinder, MetadataPathFinder
+
+    return list(MetadataPathFinder.find_distributions(DistributionFinder.Context(name=name, path=folders)))
+
+
 class _Borrower:
     """Finds torch in the lender's folders, and also what torch requires where the isolated environment lacks it.
 
@@ -117,8 +131,37 @@ class _Borrower:
         if not self._lender:
             self._lender = {"python": ""}  # starting the process may import modules
             printed = subprocess.check_output([self._run.python, _TORCH_NEEDS], env=self._run.users_environment())
+            importlib.import_module("importlib.metadata")
             self._lender = json.loads(printed.splitlines()[-1])
         return bool(self._lender["python"] == sys.implementation.cache_tag + sys.abiflags)
+
+    def _own_folders(self) -> list[str]:
+        """setuptools puts its own copies of some packages last on the path, and those may be too old for torch."""
+        return [folder for folder in sys.path if os.path.basename(folder) != "_vendor"]
+
+    def _is_too_old_for_torch(self, module: str) -> bool:
+        for name, modules in self._lender["modules"].items():
+            for own in (
+                _installed(name, self._own_folders())[:1] if module in modules and module not in _OWN_MODULES else []
+            ):
+                return bool(
+                    [int(part) for part in re.findall(r"\d+", own.version)] + [0, 0]
+                    < self._lender["lowest"].get(name, [])
+                )
+        return False
+
+    def _warn_of_other_releases(self) -> None:
+        """`uv sync` takes no constraints but the project's own, so it may have installed another torch."""
+        own, users = (_installed("torch", folders)[:1] for folders in (self._own_folders(), self._lender["folders"]))
+        if not own or not users or own[0].version.partition("+")[0] == users[0].version.partition("+")[0]:
+            return
+        for found in _installed(None, self._own_folders()):
+            if any(_TORCH.match(text) and "==" in text.partition(";")[0] for text in found.requires or []):
+                self._run.warn(
+                    f"the isolated build has `{found.metadata['Name']}` {found.version}, which is for torch "
+                    f"{own[0].version}, and is built with your {users[0].version}",
+                    f'if the build fails, add "torch=={users[0].version}" to tool.uv.build-constraint-dependencies',
+                )
 
     def _find_torch(self) -> ModuleSpec | None:
         if not self._ask_lender():
@@ -129,6 +172,13 @@ class _Borrower:
             self._run.note("failed", "the project", problem=Told(cause, fix))
             raise ImportError(cause)
         self._is_lending = True
+        needed = {module for modules in self._lender["modules"].values() for module in modules}
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in needed - _OWN_MODULES and "/_vendor/" in (
+                getattr(module, "__file__", "") or ""
+            ):
+                del sys.modules[name]
+        self._warn_of_other_releases()
         return PathFinder.find_spec("torch", self._lender["folders"])
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -142,45 +192,43 @@ class _Borrower:
         # A torch with no metadata does not say what it requires.
         if modules and self._is_meant_for_isolation and not any(name in names for names in modules.values()):
             return None
-        # setuptools adds its own copies of some packages to the end of the path, and those may be too old for torch.
-        own = [folder for folder in sys.path if os.path.basename(folder) != "_vendor"]
+        own = [] if self._is_too_old_for_torch(name) else self._own_folders()
         return PathFinder.find_spec(name, [*own, *folders])
 
     def find_distributions(self, context: Any) -> Any:
-        from importlib.metadata import DistributionFinder, MetadataPathFinder
-
-        def installed(name: str, folders: list[str]) -> list[Any]:
-            return list(MetadataPathFinder.find_distributions(DistributionFinder.Context(name=name, path=folders)))
-
         asked = re.sub(r"[-_.]+", "_", context.name or "").lower()
         if context.path != sys.path or not (self._is_lending or asked == "torch") or not self._ask_lender():
             return []
         names = (name for name in self._lender["modules"] if asked in ("", name))
-        lent = (name for name in names if name == "torch" or not installed(name, sys.path))
-        return [found for name in lent for found in installed(name, self._lender["folders"])[:1]]
+        lent = (name for name in names if name == "torch" or not _installed(name, sys.path))
+        return [found for name in lent for found in _installed(name, self._lender["folders"])[:1]]
 
-    def explain_missing_modules(self) -> None:
-        """Whoever has the module installed is puzzled that a build cannot import it."""
-        original = sys.excepthook
+    def has_module(self, name: str) -> bool:
+        return self._ask_lender() and PathFinder.find_spec(name, self._lender["folders"]) is not None
 
-        def explain(kind: Any, error: BaseException, traceback: Any) -> None:
-            name = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
-            if name and self._ask_lender() and PathFinder.find_spec(name, self._lender["folders"]):
-                self._run.warn(
-                    f"the isolated build imports `{name}`, which is installed but is not among its requirements",
-                    "add it to the project's build-system.requires, or add --no-build-isolation",
-                )
-            original(kind, error, traceback)
 
-        sys.excepthook = explain
+def missing_module_problem(name: str) -> Told | None:
+    """For a module that a package's script cannot import."""
+    borrower = next((finder for finder in sys.meta_path if isinstance(finder, _Borrower)), None)
+    if name == "pkg_resources":
+        fix = (
+            "add `--build-with 'setuptools<81'` to `opsbuild run`" if borrower else "run `pip install 'setuptools<81'`"
+        )
+        return Told("its script imports `pkg_resources`, which setuptools no longer has", fix)
+    if borrower is None:
+        return None
+    state = "is installed but is" if borrower.has_module(name) else "is"
+    return Told(
+        f"the isolated build imports `{name}`, which {state} not among its requirements",
+        f"with pip or build, add `--build-with {name}` to `opsbuild run`, or the name of the package that has it; "
+        "or install it, and give the installer --no-build-isolation",
+    )
 
 
 def borrow_torch_if_isolated(run: session.Session) -> None:
     if not isolated_folder() and not (_LENDER in os.environ and importlib.util.find_spec("torch") is None):
         return
     run.python = os.environ.get(_LENDER) or run.facts.python
-    borrower = _Borrower(run)
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), borrower)
-    borrower.explain_missing_modules()
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Borrower(run))
     # A CMake project would have found torch among the isolated environment's packages.
     os.environ.setdefault("Torch_DIR", os.path.join(run.facts.torch, "share/cmake/Torch"))

@@ -10,13 +10,14 @@ from typing import Any
 
 import _opsbuild_hook
 from opsbuild import _serving
-from opsbuild._run import isolation
+from opsbuild._run import isolation, package
 from opsbuild._run.ready_wheels import variables_that_force_a_build
 from opsbuild._serving import session
 from opsbuild._serving.callers import before_each_program
 from opsbuild._serving.invocation import Invocation
 
-_BUILD_TOOLS = ("cmake", "make", "meson", "bazel", "scons", "cargo")
+_SERVED_TOOLS = ("cmake", "make", "meson", "ninja")
+_OTHER_TOOLS = ("bazel", "scons", "cargo")
 _PATCHES = (
     ("torch", "pretence", "patch_torch"),
     ("torch.utils.cpp_extension", "pretence", "patch_cpp_extension"),
@@ -50,8 +51,11 @@ def _note_other_builds(words: list[str], _options: dict[str, Any]) -> None:
     run, program = session.building(), os.path.basename(words[0])
     if run is None or run.is_running_commands:
         return
-    if program in _BUILD_TOOLS and not {"--version", "-E", "--help"}.intersection(words):
-        run.note_left(f"the build with {program}", "opsbuild takes over only torch's own ways to build")
+    only_asks = bool({"--version", "-E", "--help"}.intersection(words))
+    if program in _SERVED_TOOLS and not only_asks and ("torch" in sys.modules or session.project_names_torch()):
+        run.note_torch(f"the build with {program}")
+    elif program in _OTHER_TOOLS and not only_asks:
+        run.note_left(f"the build with {program}", "opsbuild does not take over that tool's compiles")
     elif any(word.endswith("/torch/include") for word in words) and Invocation("cc", words[1:]).options("compile_only"):
         run.note_left(f"the build with {program}", "the project does not use torch's BuildExtension")
 
@@ -78,3 +82,4 @@ def start() -> None:
         if os.path.exists(os.path.join(run.folder, "wheels.json")):
             _offer_wheels(run)
         isolation.borrow_torch_if_isolated(run)
+        package.follow_if_building(run)

@@ -33,6 +33,15 @@ def _needed_by_torch() -> dict[str, metadata.Distribution]:
     return found
 
 
+def _lowest_versions(distributions: dict[str, metadata.Distribution]) -> dict[str, list[int]]:
+    lowest: dict[str, list[int]] = {}
+    for requirement in (text for found in distributions.values() for text in found.requires or []):
+        if "extra" not in requirement and (match := re.match(r"\s*([\w.-]+)[^;]*?[>=~]=\s*(\d+(\.\d+)*)", requirement)):
+            name = _normalized(match[1])
+            lowest[name] = max(lowest.get(name, []), [int(part) for part in match[2].split(".")])
+    return lowest
+
+
 def _modules_of(distribution: metadata.Distribution) -> list[str]:
     files = (distribution.read_text("RECORD") or "") + "\n" + (distribution.read_text("top_level.txt") or "")
     return sorted(set(re.findall(r"^(\w+)(?:/|\.py,|\.[\w.-]*so,|$)", files, re.MULTILINE)) - {"__pycache__"})
@@ -40,5 +49,7 @@ def _modules_of(distribution: metadata.Distribution) -> list[str]:
 
 if __name__ == "__main__":
     del sys.path[0]
-    modules = {name: _modules_of(found) or [name] for name, found in _needed_by_torch().items()}
-    print(json.dumps({"python": sys.implementation.cache_tag + sys.abiflags, "folders": sys.path, "modules": modules}))
+    needed = _needed_by_torch()
+    modules = {name: _modules_of(found) or [name] for name, found in needed.items()}
+    python = sys.implementation.cache_tag + sys.abiflags
+    print(json.dumps({"python": python, "folders": sys.path, "modules": modules, "lowest": _lowest_versions(needed)}))

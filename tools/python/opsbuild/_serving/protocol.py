@@ -26,6 +26,14 @@ class Facts(NamedTuple):
     pretends: bool
     pretended_gpus: list[int]
     cpu_flags: list[str]
+    build_requirements: list[str]
+
+
+class PackageBuild(NamedTuple):
+    name: str
+    folder: str
+    isolated: str
+    is_in_place: bool
 
 
 class UsedTorch(NamedTuple):
@@ -40,6 +48,9 @@ class Event(NamedTuple):
     text: str = ""
     problem: Told = Told()
     torch: UsedTorch = UsedTorch()
+    package: str = ""
+    process: int = 0
+    time_s: float = 0
 
 
 class Caller(NamedTuple):
@@ -131,6 +142,15 @@ class AddTorchNote(NamedTuple):
 
 class TestLibraries(NamedTuple):
     libraries: dict[str, str]
+
+
+class ExamineSources(NamedTuple):
+    folder: str
+
+
+class JudgeWheel(NamedTuple):
+    folder: str
+    has_cuda_sources: bool
 
 
 class DescribeWheel(NamedTuple):

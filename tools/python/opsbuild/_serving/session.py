@@ -62,10 +62,8 @@ def encoded(message: Any) -> bytes:
 
 def project_names_torch() -> bool:
     """An installer runs each step of a build in the project's folder."""
-    try:
-        return b"torch" in Path("pyproject.toml").read_bytes().lower()
-    except OSError:
-        return False
+    files = filter(Path.is_file, map(Path, ("pyproject.toml", "setup.py", "setup.cfg", "CMakeLists.txt")))
+    return any(b"torch" in file.read_bytes().lower() for file in files)
 
 
 def _used_torch() -> UsedTorch:
@@ -93,10 +91,12 @@ class Session:
         self._write(Event(what, name, text, problem or Told()))
 
     def _write(self, event: Event) -> None:
+        package = parse_stored(os.fsencode(os.environ.get("OPSBUILD_RUN_PACKAGE") or "{}")).get("name", "")
+        event = event._replace(package=package, process=os.getpid(), time_s=time.time())
         with contextlib.suppress(OSError):  # a process may outlive the command
             Path(self.folder, "events", f"{time.time_ns()}-{os.getpid()}.json").write_bytes(encoded(event))
 
-    def _note_torch(self, name: str) -> None:
+    def note_torch(self, name: str) -> None:
         """`run` checks at its end that the build called `name` still has this torch."""
         with contextlib.suppress(ImportError):  # torch cannot be lent to this Python
             if (torch := _used_torch()).version:
@@ -111,7 +111,7 @@ class Session:
         if self.facts.is_dry:
             raise DryRunEnd
         if "torch" in sys.modules or project_names_torch():
-            self._note_torch(what)
+            self.note_torch(what)
 
     def users_environment(self) -> dict[str, str]:
         """For a Python that must have neither the hook nor an installer's isolation."""
@@ -170,14 +170,16 @@ class Session:
         except FileNotFoundError:
             return self.folder
 
-    def ask(self, request: Any) -> Record:
+    def ask(self, request: Any, is_about_torch: bool = True) -> Record:
         """Sends one of the requests of protocol.py, and waits for the keys of its answer. Raises Declined."""
         with contextlib.suppress(AttributeError, ValueError, OSError):  # a program may have replaced or closed it
             sys.stdout.flush()
         with self._lock:
             try:
-                torch = getattr(sys.modules.get("torch"), "__version__", "") or describe_torch()["version"]
-                caller = Caller(self.python, str(torch), self._working_folder(), dict(os.environ))
+                caller = Caller("", "", self._working_folder(), dict(os.environ))
+                if is_about_torch:
+                    torch = getattr(sys.modules.get("torch"), "__version__", "") or describe_torch()["version"]
+                    caller = caller._replace(python=self.python, torch_version=str(torch))
                 message = {"kind": type(request).__name__, "caller": caller, "request": request}
                 answer: Record = parse_stored(self._exchange(encoded(message)))
             except BaseException as error:
@@ -192,7 +194,7 @@ class Session:
 
     def build(self, name: str, request: Any) -> Record:
         """The same for a request to build, at which a dry run ends."""
-        self._note_torch(name)
+        self.note_torch(name)
         try:
             answer = self.ask(request)
         except Declined as declined:

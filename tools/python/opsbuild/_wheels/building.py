@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from opsbuild._run.package import unpack_libraries
 from opsbuild._run.ready_wheels import variables_that_force_a_build
 from opsbuild._serving import protocol
 from opsbuild._serving.protocol import Told
@@ -62,7 +63,7 @@ def _publish(requirement: Any, built: Path, earlier_events: int, drafts: Path) -
     run, offer = opened()
     project, name = Path(requirement.unpacked_source_directory), WheelName.of(built.name)
     unpacked = offer.scratch()
-    libraries = labelling.unpack_libraries(built, unpacked)
+    libraries = unpack_libraries(built, unpacked)
     request = protocol.DescribeWheel(
         name.package,
         str(unpacked),

@@ -34,16 +34,6 @@ def public_source(origin: dict[str, Any]) -> dict[str, str]:
     return {key: value for key, value in source.items() if value}
 
 
-def unpack_libraries(wheel: Path, folder: Path) -> dict[str, Path]:
-    libraries = {}
-    with zipfile.ZipFile(wheel) as archive:
-        for entry in archive.infolist():
-            with archive.open(entry) as file:
-                if file.read(4) == b"\x7fELF":
-                    libraries[entry.filename] = Path(archive.extract(entry, folder))
-    return libraries
-
-
 def _reads_its_own_version(archive: zipfile.ZipFile, package: str) -> bool:
     """Code such as `int(version(__name__).split(".")[2])` would fail on a label."""
     spelled = "[-_.]".join(map(re.escape, canonical(package).split("-")))

@@ -1,0 +1,112 @@
+"""What `opsbuild run` does for the isolated builds of pip and uv, with no index but a folder of small wheels."""
+
+import importlib.metadata
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from projects import PIP
+from test_run_build_tools import Tree
+from workshop import TORCH
+
+UV = str(Path(sys.executable).with_name("uv"))
+VERSION = importlib.metadata.version("torch")
+BUILDS = {"pip": [*PIP, "wheel", "--no-deps", "."], "uv": [UV, "build", "--wheel"]}
+
+WRITES_A_WHEEL = """
+def build_wheel(folder, *_, **__):
+    import zipfile
+    with zipfile.ZipFile(f"{folder}/demo-1-py3-none-any.whl", "w") as wheel:
+        metadata = "Metadata-Version: 2.1\\nName: demo\\nVersion: 1\\nRequires-Dist: torch\\n"
+        wheel.writestr("demo-1.dist-info/METADATA", metadata)
+        wheel.writestr("demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("demo-1.dist-info/RECORD", "")
+    return "demo-1-py3-none-any.whl"
+build_editable = build_wheel
+"""
+
+
+def add_wheel(shop, name, version, files, requires=()):
+    (shop.folder / "index").mkdir(exist_ok=True)
+    with zipfile.ZipFile(shop.folder / f"index/{name}-{version}-py3-none-any.whl", "w") as wheel:
+        needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+        info = f"{name}-{version}.dist-info"
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "".join(f"{file},,\n" for file in files))
+        for file, text in files.items():
+            wheel.writestr(file, text)
+
+
+def project(shop, requires, code, more=""):
+    (shop.folder / "index").mkdir(exist_ok=True)
+    shop.write(shop.folder / "uv.toml", f"no-index = true\nfind-links = ['{shop.folder}/index']\n")
+    shop.environment.update(
+        PIP_NO_INDEX="1", PIP_FIND_LINKS=shop.folder / "index", UV_CONFIG_FILE=shop.folder / "uv.toml"
+    )
+    shop.environment["UV_PYTHON"] = sys.executable
+    system = f'[build-system]\nrequires = {requires}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    return Tree(shop, {"pyproject.toml": system + more, "backend.py": code + WRITES_A_WHEEL})
+
+
+@pytest.mark.parametrize("installer", BUILDS)
+def test_a_build_requirement_comes_in_the_release_for_the_users_torch(shop, installer):
+    add_wheel(shop, "torch", "99.0", {"torch/__init__.py": "raise ImportError"})
+    for release, torch in (("1", VERSION), ("2", "99.0")):
+        add_wheel(shop, "companion", release, {"companion.py": f"release = {release}"}, [f"torch=={torch}"])
+    add_wheel(shop, "typing_extensions", "3.0", {"typing_extensions.py": "raise ImportError('too old for torch')"})
+    code = "import typing_extensions, companion, torch\nassert companion.release == 1\n"
+    tree = project(shop, [f"torch=={VERSION}", "companion", "typing_extensions"], code)
+    tree.run(BUILDS[installer], "--no-cuda").succeeded()
+
+
+def test_the_users_packages_are_there_from_the_first_line_of_setup_py(shop):
+    tree = project(shop, [], "exec(open('setup.py').read())\n")
+    tree.write("setup.py", "import einops, typing_extensions\nimport torch\n")
+    tree.run(BUILDS["pip"], "--no-cuda").succeeded()
+
+
+@pytest.mark.parametrize("installer", BUILDS)
+def test_a_missing_pkg_resources_gets_a_fix_that_works(shop, installer):
+    add_wheel(shop, "setuptools", "80.0", {"pkg_resources.py": ""})
+    add_wheel(shop, "setuptools", "84.0", {"nothing.py": ""})
+    tree = project(shop, ["setuptools"], "def get_requires_for_build_wheel(*_):\n import pkg_resources\n return []\n")
+    result = tree.run(BUILDS[installer], "--no-cuda")
+    assert result.status != 0 and "no extension build was seen" not in result.stderr
+    result.said("error: `demo` failed to build: its script imports `pkg_resources`", "--build-with 'setuptools<81'")
+    tree.run(BUILDS[installer], "--no-cuda", "--build-with", "setuptools<81").succeeded()
+
+
+def test_any_other_exception_of_the_script_is_the_cause(shop):
+    result = project(shop, [], "raise RuntimeError('CUDA 12 is needed')\n").run(BUILDS["pip"], "--no-cuda")
+    result.said("error: `demo` failed to build: its script has raised RuntimeError: CUDA 12 is needed\n")
+
+
+def test_a_download_that_fails_names_the_variable_that_builds(shop):
+    tree = project(shop, [], "raise SystemExit('error: <urlopen error>')\n")
+    tree.write("setup.py", "os.getenv('DEMO_FORCE_BUILD') or urlretrieve(URL)")
+    tree.run(BUILDS["pip"], "--no-cuda").said("tries to download a ready wheel", "set DEMO_FORCE_BUILD=TRUE")
+
+
+def test_uv_keeps_its_downloads_and_none_of_our_builds(shop):
+    add_wheel(shop, "ready", "1", {"ready.py": ""})
+    tree, cache = project(shop, ["ready"], ""), shop.folder / "cache/uv"
+    tree.run(
+        [UV, "pip", "install", "--no-deps", "--target", "out", "."], "--no-cuda", env={"UV_LINK_MODE": "symlink"}
+    ).succeeded()
+    assert list(cache.glob("archive-*/*/ready.py")) and not list(cache.glob("sdists-*/*/*")) + list(
+        cache.glob("opsbuild*")
+    )
+    assert (tree.folder / "out/demo-1.dist-info/METADATA").read_text()
+
+
+@pytest.mark.parametrize(("action", "is_static"), [("sync", True), ("sync", False), ("lock", False)])
+def test_uv_works_in_a_fresh_checkout(shop, action, is_static):
+    """The index's torch is a path to the real one."""
+    add_wheel(shop, "torch", VERSION, {"torch.pth": str(TORCH.parent)})
+    static = 'version = "1"\ndependencies = ["torch"]\n' if is_static else 'dynamic = ["version", "dependencies"]\n'
+    tree = project(shop, [], "import torch\n", f'[project]\nname = "demo"\nrequires-python = ">=3.8"\n{static}')
+    tree.run([UV, action], "--no-cuda").succeeded("not ready for a build")
+    assert 'name = "torch"' in (tree.folder / "uv.lock").read_text()
+    assert bool(list(tree.folder.glob(".venv/lib/*/site-packages/demo-1.dist-info"))) == (action == "sync")

@@ -1,0 +1,16 @@
+// Judges the libraries that a build has ended in, as `doctor` would once they are installed.
+#pragma once
+
+#include "session/worker.hpp"
+
+namespace opsbuild {
+
+void judge_wheel(const protocol::JudgeWheel& request, const Worker& worker);
+
+// For the libraries of build tools that have gone into no wheel. Call it when the command has succeeded.
+void judge_linked_libraries(const Session& session);
+
+// A package that is damaged, or lacks code for the GPU, is not.
+bool is_at_odds_with_torch(const Problem& problem);
+
+}  // namespace opsbuild
