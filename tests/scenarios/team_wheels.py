@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 from projects import PIP, Project
-from workshop import KERNEL
+from workshop import KERNEL, TORCH
 
 UV = [Path(sys.executable).with_name("uv"), "pip"]
 OFFLINE = {"PIP_NO_INDEX": "1", "UV_NO_INDEX": "1", "PIP_FIND_LINKS": None}
@@ -40,6 +40,26 @@ def cuda_project(shop):
     extension = """[CUDAExtension("demo._C", ["module.cpp", "kernel.cu"],
                                   extra_compile_args={"cxx": ["-mavx2", "-include", os.path.abspath("../value.h")]})]"""
     return Project(shop, extension, {"kernel.cu": KERNEL, "../value.h": "#define ANSWER 42\n"})
+
+
+def cmake_project(shop, code="int call() { return 1; }"):
+    """The package `demo`, of scikit-build-core. It links torch, has a file for AVX2, and keeps its build tree."""
+    files = {
+        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "scikit_build_core.build"\n'
+        '[project]\nname = "demo"\nversion = "1.0"\n[tool.scikit-build]\nbuild-dir = "tree"\n',
+        "CMakeLists.txt": f"""cmake_minimum_required(VERSION 3.18)
+project(demo CXX)
+add_library(one SHARED call.cpp fast.cpp)
+set_source_files_properties(fast.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+target_link_libraries(one -Wl,--no-as-needed {TORCH}/lib/libc10.so)
+install(TARGETS one DESTINATION demo)
+""",
+        "call.cpp": code,
+        "fast.cpp": "",
+    }
+    for file, text in files.items():
+        shop.write(shop.folder / "project" / file, text)
+    return shop.folder / "project"
 
 
 def quick_project(shop, name, code="", version="1.0"):

@@ -16,6 +16,7 @@ from team_wheels import (
     OFFLINE,
     add_wheels,
     builds,
+    cmake_project,
     cuda_project,
     info,
     install,
@@ -218,6 +219,19 @@ def test_libraries_that_were_not_compiled_here(shop):
     file = add_wheels(shop, "--no-cuda", "--no-check", project).succeeded().stdout
     assert re.search(r"/fetcher-1\.0-1\.torch[0-9.]+cu[0-9]+-py3-none-linux_x86_64\.whl\n", file)
     install(shop, "wheels", "fetcher==1.0", tool="uv").succeeded()
+
+
+def cpu_features(shop, result):
+    return json.loads(info(shop.folder / result.stdout.strip(), "opsbuild.json"))["needs"]["cpu_features"]
+
+
+def test_a_cmake_project_is_built_once_and_never_from_earlier_objects(shop):
+    project = cmake_project(shop)
+    features = cpu_features(shop, add_wheels(shop, "--no-cuda", project).succeeded("added demo-1.0+torch"))
+    assert "avx2" in features and "bmi2" not in features
+    assert "Building wheel" not in add_wheels(shop, "--no-cuda", project).succeeded("found demo-1.0+torch").stderr
+    shop.write(project / "call.cpp", "int call() { return 2; }")
+    add_wheels(shop, "--no-cuda", project).failed(f"an earlier build in {project}/tree", "delete that folder")
 
 
 def test_two_builders_at_once_and_a_killed_one(shop):

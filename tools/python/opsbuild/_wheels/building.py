@@ -62,6 +62,12 @@ def _switches_to_compile(project: Path, name: str) -> dict[str, str]:
 def _publish(requirement: Any, built: Path, earlier_events: int, drafts: Path) -> str:
     run, offer = opened()
     project, name = Path(requirement.unpacked_source_directory), WheelName.of(built.name)
+    if tree := source_tree.reused_build_tree(project, requirement.opsbuild_start_ns):
+        what = "its CMakeCache.txt and CMakeFiles" if tree == project else "that folder"
+        raise WheelsError(
+            f"it has reused the objects of an earlier build in {tree}, which may be for another torch, GPU or CPU",
+            f"delete {what}, or name the project as git+file://FOLDER, which is built in a fresh copy",
+        )
     unpacked = offer.scratch()
     libraries = unpack_libraries(built, unpacked)
     request = protocol.DescribeWheel(

@@ -95,6 +95,24 @@ def tree_key(files: Hashes, settings: Any) -> str:
     return hashlib.sha256(json.dumps([files, settings or {}], sort_keys=True).encode()).hexdigest()
 
 
+def reused_build_tree(project: Path, start_ns: int) -> Path | None:
+    """A tree of CMake's or meson's in which a build has worked since `start_ns`, and which has objects from before."""
+
+    def is_new(file: Path) -> bool:
+        return file.lstat().st_ctime_ns >= start_ns
+
+    for folder, inner, _ in os.walk(project):
+        marks = (Path(folder, name) for name in ("CMakeFiles/cmake.check_cache", ".ninja_log"))
+        is_tree = any(os.path.exists(f"{folder}/{name}") for name in ("CMakeCache.txt", "meson-private"))
+        if is_tree and any(mark.exists() and is_new(mark) for mark in marks):
+            # Sources that CMake has fetched may come with objects. Its own are in TARGET.dir, and meson's in TARGET.p.
+            objects = (file for file in Path(folder).rglob("*.o") if re.search(r"\.(dir|p)/", str(file)))
+            if not all(map(is_new, objects)):
+                return Path(folder)
+        inner[:] = [name for name in inner if name not in (".git", "site-packages")]
+    return None
+
+
 def other_inputs(project: Path, tree: Hashes, inputs: Iterable[str], start_ns: int) -> list[str]:
     """Those of the compilers' inputs that belong to the source although the tree lacks them, as ../common/x.h does."""
     found, root = set(), os.path.realpath(project)
