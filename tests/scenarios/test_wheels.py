@@ -56,6 +56,7 @@ def test_a_wheel_says_what_it_is_for(team):
     assert f"Requires-Dist: torch=={RELEASE}\n" in info(team.wheel, "METADATA")
     record = json.loads(info(team.wheel, "opsbuild.json"))
     assert record["needs"]["gpu_archs"] == ["8.0", "9.0+PTX"] and "avx2" in record["needs"]["cpu_features"]
+    assert "bmi2" not in record["needs"]["cpu_features"]
     assert (record["source"], record["inputs"]) == ({"kind": "folder"}, ["../value.h"])
 
     with zipfile.ZipFile(team.wheel) as archive:
@@ -232,6 +233,14 @@ def test_a_cmake_project_is_built_once_and_never_from_earlier_objects(shop):
     assert "Building wheel" not in add_wheels(shop, "--no-cuda", project).succeeded("found demo-1.0+torch").stderr
     shop.write(project / "call.cpp", "int call() { return 2; }")
     add_wheels(shop, "--no-cuda", project).failed(f"an earlier build in {project}/tree", "delete that folder")
+
+
+def test_one_library_whose_flags_were_not_seen_needs_the_builders_cpu(shop):
+    project = quick_project(shop, "mixed")
+    shop.write(project / "Makefile", "all:\n\tcc -shared empty.c -o mixed/libseen.so\n")
+    shop.write(project / "empty.c", "")
+    env = {"BEFORE": "make && cc -march=native -shared empty.c -o mixed/libunseen.so"}
+    assert "avx2" in cpu_features(shop, add_wheels(shop, "--no-cuda", project, env=env).succeeded("built `mixed`"))
 
 
 def test_two_builders_at_once_and_a_killed_one(shop):

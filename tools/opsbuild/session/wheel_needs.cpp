@@ -59,12 +59,19 @@ void drop_builders_run_paths(const fs::path& library, const Elf& elf, const Mach
   write_file(library, replace_all(read_file(library), before + '\0', after + '\0'));
 }
 
+// A build may add Python's suffix or a version to a library's name.
+std::string library_stem(const fs::path& file) {
+  const std::string name = file.filename();
+  return name.substr(0, name.find('.'));
+}
+
 // What the events of a wheel's build say.
 struct WheelBuild {
   Tally tally;
   Strings cpu_features;
   Strings inputs;
-  bool was_left = false;  // some of it ran as it would have, with flags that opsbuild has not seen
+  Strings library_stems = {};  // of those that it was seen to make
+  bool was_left = false;       // some of it ran as it would have, with flags that opsbuild has not seen
 };
 
 WheelBuild read_wheel_build(const fs::path& folder, size_t earlier_events) {
@@ -73,6 +80,9 @@ WheelBuild read_wheel_build(const fs::path& folder, size_t earlier_events) {
   WheelBuild build{add_up(events), {}, {}};
   for (const protocol::Event& event : events) {
     build.was_left |= event.what == protocol::Happening::left;
+    if (event.what == protocol::Happening::made) build.library_stems.push_back(library_stem(event.name));
+    if (event.what == protocol::Happening::built)
+      build.library_stems.push_back(library_stem(replace_all(event.name, ".", "/")));
     if (event.what != protocol::Happening::wheel_facts) continue;
     const Json facts = parse_json(event.text);
     for (const std::string& name : facts.at("cpu_features").get<Strings>()) append_new(build.cpu_features, name);
@@ -83,10 +93,12 @@ WheelBuild read_wheel_build(const fs::path& folder, size_t earlier_events) {
 
 // A project chooses at run time among files for several instruction sets, so what the builder lacks is not required.
 // Flags that were not seen may be -march=native, unless the user says otherwise with --cpu.
-Strings cpu_features_of(const WheelBuild& build, const Session& session) {
+Strings cpu_features_of(const WheelBuild& build, const Strings& library_stems, const Session& session) {
   const Machine& machine = session.machine();
   TargetRequest targets = session.setup().request.targets;
-  const bool is_unknown = build.was_left || !(build.tally.has_built || build.tally.has_served_a_tool);
+  const auto was_seen = [&](const std::string& stem) { return has_item(build.library_stems, stem); };
+  const bool is_unknown = build.was_left || !(build.tally.has_built || build.tally.has_served_a_tool) ||
+                          !std::ranges::all_of(library_stems, was_seen);
   if (targets.cpu.empty() && is_unknown) targets.cpu = "native";
   const Strings allowed =
       targets.cpu.empty()
@@ -160,11 +172,13 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
   needs.family = machine.cpu.family;
   Strings needed;
   Strings own;
+  Strings library_stems;
   GpuFiles gpu_files;
   for (const std::string& library : request.libraries) {
     const std::optional<Elf> elf = try_read_elf(library, Symbols::read);
     if (!elf || elf->family != needs.family) continue;  // such as a GPU's own code
     append(own, {fs::path(library).filename(), elf->soname});
+    if (!elf->is_program) library_stems.push_back(library_stem(library));
     append(needed, elf->needed);
     for (const auto& [name, versions] : elf->needed_versions) {
       for (const std::string& version : versions) append_new(needs.versions[name], version);
@@ -211,7 +225,7 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
     answer.cuda_left_out = !machine.cuda_wanted || machine.toolkit.problem || !saw_a_gpu;
   }
   if (!own.empty()) {
-    needs.cpu_features = cpu_features_of(build, session);
+    needs.cpu_features = cpu_features_of(build, library_stems, session);
     const auto is_everywhere = [&](const std::string& name) {
       return is_on_every_manylinux(name) || has_item(own, name) || comes_with_torch(name, machine.torch);
     };
