@@ -14,6 +14,7 @@ import zipfile
 import pytest
 from team_wheels import (
     OFFLINE,
+    UV,
     add_wheels,
     builds,
     cmake_project,
@@ -241,6 +242,19 @@ def test_one_library_whose_flags_were_not_seen_needs_the_builders_cpu(shop):
     shop.write(project / "empty.c", "")
     env = {"BEFORE": "make && cc -march=native -shared empty.c -o mixed/libunseen.so"}
     assert "avx2" in cpu_features(shop, add_wheels(shop, "--no-cuda", project, env=env).succeeded("built `mixed`"))
+
+
+def test_uv_sync_takes_a_wheel_and_keeps_its_lock(shop):
+    project = quick_project(shop, "plain")
+    shop.shared_object("plain/plain/_C.so", "", "-Wl,--no-as-needed", f"-L{TORCH}/lib", "-lc10")
+    add_wheels(shop, "--no-cuda", "--no-check", project).succeeded("added plain-1.0+torch")
+    app = f'[project]\nname = "app"\nversion = "1"\ndependencies = ["plain @ {project.as_uri()}"]\n'
+    shop.write(shop.folder / "app/pyproject.toml", app)
+    env = {"UV_PROJECT_ENVIRONMENT": shop.torch_only_environment(), "UV_OFFLINE": "1", "VIRTUAL_ENV": None}
+    shop.execute([UV[0], "lock", "--project", "app"], env).succeeded()
+    sync = [UV[0], "sync", "--inexact", "--locked", "--project", "app"]
+    shop.run("run", "--no-cuda", "--wheels", "wheels", "--", *sync, env=env).succeeded("found plain-1.0+torch")
+    assert builds(shop) == 1
 
 
 def test_two_builders_at_once_and_a_killed_one(shop):

@@ -48,7 +48,14 @@ def _hooks(run: session.Session, offer: Offer, wheel: Wheel) -> dict[str, Any]:
     def prepare_metadata(folder: str, *_args: Any) -> str:
         scratch = offer.scratch()
         with zipfile.ZipFile(scratch / build_wheel(str(scratch))) as archive:
-            return os.path.basename(os.path.dirname(archive.extract(info_file(archive, "METADATA"), folder)))
+            metadata = Path(archive.extract(info_file(archive, "METADATA"), folder))
+        if wheel["needs"][
+            "torch"
+        ]:  # a lock file has the source's own requirements, and not the pin that ends the fields
+            metadata.write_bytes(
+                re.sub(rb"\nRequires-Dist: torch==\S+(?=\n\n|\n\Z)", b"", metadata.read_bytes(), count=1)
+            )
+        return metadata.parent.name
 
     return {
         "get_requires_for_build_wheel": lambda *_args: [],
