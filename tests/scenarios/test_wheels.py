@@ -257,6 +257,12 @@ def test_uv_sync_takes_a_wheel_and_keeps_its_lock(shop):
     assert builds(shop) == 1
 
 
+def test_a_dry_run_names_a_package_that_compiles_nothing(shop):
+    result = add_wheels(shop, "--no-cuda", "--dry-run", quick_project(shop, "plain"))
+    assert "ready wheel already" not in result.succeeded("would add a wheel of `plain`").stderr
+    assert not (shop.folder / "wheels").exists()
+
+
 def test_two_builders_at_once_and_a_killed_one(shop):
     projects = [quick_project(shop, name) for name in ("first", "second")]
 

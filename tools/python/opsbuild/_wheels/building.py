@@ -106,6 +106,8 @@ def _publish_each_build(builder: Any, drafts: Path) -> None:
             os.environ, _switches_to_compile(Path(requirement.unpacked_source_directory), requirement.name)
         ):
             built = original(requirement, *args, **named)
+        if built is not None and run.facts.is_dry:
+            run.note("left", text=f"would add a wheel of `{requirement.name}`")
         if built is None or run.facts.is_dry:
             return built
         try:
