@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import json
+import ssl
 import sys
 import threading
 import zipfile
@@ -105,8 +106,8 @@ def info(wheel, name):
 
 
 @contextlib.contextmanager
-def web_server(folder, authorization=None):
-    """Python's own static server, on loopback. Yields its URL."""
+def web_server(folder, authorization=None, certificate=()):
+    """Python's own static server, on loopback. Yields its URL. `certificate` is that file and its key, for HTTPS."""
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_head(self):
@@ -117,8 +118,12 @@ def web_server(folder, authorization=None):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if certificate else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

@@ -263,6 +263,18 @@ def test_a_dry_run_names_a_package_that_compiles_nothing(shop):
     assert not (shop.folder / "wheels").exists()
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it makes the certificate")
+def test_a_server_with_a_private_certificate(shop):
+    add_wheels(shop, "--no-cuda", quick_project(shop, "plain")).succeeded()
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out cert"
+    shop.execute([*request.split(), "-subj", "/CN=team", "-addext", "subjectAltName=IP:127.0.0.1"]).succeeded()
+    only_pips = {"PIP_CERT": "cert", "REQUESTS_CA_BUNDLE": None, "CURL_CA_BUNDLE": None}
+    with web_server(shop.folder / "wheels", certificate=(shop.folder / "cert", shop.folder / "key")) as url:
+        install(shop, url, "plain").failed(["certificate", "is refused"], ["SSL_CERT_FILE", "PIP_CERT"])
+        install(shop, url, "plain", env={"PIP_CERT": "absent"}).failed("PIP_CERT names absent", "PEM file")
+        install(shop, url, "plain", env=only_pips).succeeded("found plain")
+
+
 def test_two_builders_at_once_and_a_killed_one(shop):
     projects = [quick_project(shop, name) for name in ("first", "second")]
 

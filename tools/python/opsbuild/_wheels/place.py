@@ -8,11 +8,14 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import IO, Iterator
+from typing import IO, TYPE_CHECKING, Iterator
 from urllib.parse import quote, unquote, urlsplit
 
 from opsbuild._wheels.folder import INDEX, Folder, Wheel, WheelsError, parse_index
 from opsbuild._wheels.source_tree import file_hash
+
+if TYPE_CHECKING:
+    import ssl
 
 _TIMEOUT_S = 15
 _DO_WITHOUT = "To build without it, leave out --wheels and OPSBUILD_WHEELS"
@@ -33,6 +36,20 @@ def _credentials(url: str) -> str:
         if found := netrc.netrc(os.environ.get("NETRC")).authenticators(parts.hostname or ""):
             return f"{found[0]}:{found[2]}"
     return ""
+
+
+def _trusted_authorities() -> ssl.SSLContext:
+    import ssl
+
+    context = ssl.create_default_context()
+    for variable in filter(os.environ.get, ("PIP_CERT", "REQUESTS_CA_BUNDLE")):
+        path = os.environ[variable]
+        try:
+            context.load_verify_locations(capath=path) if os.path.isdir(path) else context.load_verify_locations(path)
+        except OSError as error:
+            cause = f"{variable} names {path}, from which no certificate can be read: {error.strerror}"
+            raise WheelsError(cause, "name a PEM file there, or unset it") from None
+    return context
 
 
 class Place:
@@ -64,11 +81,7 @@ class Place:
                 request.add_unredirected_header(
                     "Authorization", f"Basic {base64.b64encode(credentials.encode()).decode()}"
                 )
-            context = None
-            if self.text.lower().startswith("https"):
-                context = ssl.create_default_context()
-                for authorities in filter(None, map(os.environ.get, ("PIP_CERT", "REQUESTS_CA_BUNDLE"))):
-                    context.load_verify_locations(authorities)
+            context = _trusted_authorities() if self.text.lower().startswith("https") else None
             with urllib.request.urlopen(request, timeout=_TIMEOUT_S, context=context) as response:
                 yield response
         except urllib.error.HTTPError as error:
@@ -79,6 +92,12 @@ class Place:
             raise WheelsError(cause, f"{'try again later' if error.code >= 500 else fix}. {_DO_WITHOUT}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             reason = getattr(error, "reason", error)
+            if isinstance(reason, ssl.SSLCertVerificationError):
+                cause = (
+                    f"the certificate of the server of the wheels, {self.shown}, is refused: {reason.verify_message}"
+                )
+                fix = "if its authority is a private one, name that one's PEM file in both SSL_CERT_FILE and PIP_CERT"
+                raise WheelsError(cause, f"{fix}. {_DO_WITHOUT}") from None
             said = "the URL is not valid" if isinstance(error, (ValueError, http.client.InvalidURL)) else reason
             cause = f"the server of the wheels, {self.shown}, cannot be reached: {said}"
             raise WheelsError(cause, f"check the URL, and that the server is up. {_DO_WITHOUT}") from None
