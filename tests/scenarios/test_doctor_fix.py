@@ -199,6 +199,7 @@ def test_an_earlier_build_with_no_note_is_named_when_torch_changes_and_can_be_fo
     env = other_torch(installs.shop)
     result = installs.shop.run("run", "--no-cuda", "--", "sh", "-c", install_torch(installs.shop, "2.99.0"), env=env)
     result.succeeded("`demo` had been built from source before that", "opsbuild doctor --fix --force demo")
+    installs.fix("--force").failed("the same libraries again", f"an earlier build has left in {installs.project}")
     installs.fix("--force", library="old").failed(["does not work either", "long_gone"], "opsbuild run")
     assert installs.has_library("new")
 

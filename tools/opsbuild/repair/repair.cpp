@@ -9,6 +9,7 @@
 #include "repair/replacement.hpp"
 #include "support/console.hpp"
 #include "support/glob.hpp"
+#include "support/hash.hpp"
 #include "support/signals.hpp"
 
 namespace opsbuild {
@@ -62,6 +63,14 @@ Strings lost_extensions(const PackageVerdict& old, const InstalledPackage& fresh
   return lost;
 }
 
+Strings hashes_of_libraries(const InstalledPackage& package) {
+  Strings hashes;
+  for (const InstalledFile& library : package.libraries) {
+    if (is_file(library.path)) hashes.push_back(hash_file(library.path));
+  }
+  return hashes;
+}
+
 // Call `run` once.
 class Repairer {
  public:
@@ -72,6 +81,7 @@ class Repairer {
         platform_(platform),
         host_(host),
         open_session_(open_session),
+        old_hashes_(hashes_of_libraries(old.package)),
         installed_(find_installed_packages(platform.python)),
         scratch_(temporary_root()) {}
 
@@ -134,6 +144,7 @@ class Repairer {
     if (result_.stop_signal != 0) return std::nullopt;
     require_success(outcome);
     InstalledPackage staged = staged_package();
+    require_new_libraries(staged);
     test(staged);
     return staged;
   }
@@ -183,6 +194,18 @@ class Repairer {
     return staged;
   }
 
+  // A build tool that finds its earlier tree may see nothing to do. Under --force, no test would tell.
+  void require_new_libraries(const InstalledPackage& staged) const {
+    if (old_.remedy == Remedy::reinstall || !result_.tally.saw_nothing() || staged.libraries.empty()) return;
+    const auto is_old = [&](const std::string& hash) { return has_item(old_hashes_, hash); };
+    if (!std::ranges::all_of(hashes_of_libraries(staged), is_old)) return;
+    const fs::path local = old_.package.origin.local_path();
+    throw Error({"its build has compiled nothing, and has given the same libraries again",
+                 is_folder(local)
+                     ? fmt::format("delete what an earlier build has left in {}, and try again", local.string())
+                     : how_to_replace(old_, platform_)});
+  }
+
   void test(const InstalledPackage& staged) const {
     const InstalledPackage& package = old_.package;
     if (!package.origin.is_editable && public_version(staged.version) != public_version(package.version)) {
@@ -218,6 +241,7 @@ class Repairer {
   const Platform& platform_;
   const Host& host_;
   const std::function<std::unique_ptr<Session>()>& open_session_;
+  Strings old_hashes_;  // from before the build, which may write over an editable package's libraries
   InstalledPackages installed_;
   ScratchFolder scratch_;
   Installer installer_;
