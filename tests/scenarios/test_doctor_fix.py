@@ -230,6 +230,9 @@ def test_what_cannot_be_rebuilt_is_refused_with_a_way_to_replace_it(installs):
     (info / "WHEEL").write_text("Tag: py3-none-manylinux_2_28_x86_64\n")
     (info / "METADATA").write_text("Name: demo\nVersion: 1.0\nRequires-Dist: torch==2.1.0\n")
     installs.fix().failed("written for one torch", "install demo torch==")
+    (info / "opsbuild.json").write_text("{}")  # the pin is that of `opsbuild wheel`
+    assert "doctor --fix demo" in installs.doctor("demo").stdout
+    assert "would rebuild `demo` 1.0 from the index" in installs.fix("--dry-run").succeeded().stdout
     (info / "INSTALLER").write_text("conda")
     installs.fix().failed("conda has installed it", "conda update demo")
     assert installs.has_library("old")

@@ -33,7 +33,9 @@ std::string package_fix(const PackageVerdict& verdict, const std::string& pinned
   // The installer finds the release that goes with a torch only where each release names its torch. Some that do are
   // published with the tag of a build from source.
   const bool names_its_torch = required_versions(package.requirements, "torch").value_or("").starts_with("==");
-  const bool has_source = package.origin.url.empty() ? package.is_built_from_source && !names_its_torch
+  // `opsbuild wheel` has added the pin of its own, to a source that may do for any torch.
+  const bool is_a_teams = !is_damaged && is_file(package.info / "opsbuild.json");
+  const bool has_source = package.origin.url.empty() ? is_a_teams || (package.is_built_from_source && !names_its_torch)
                                                      : !package.origin.url.ends_with(".whl");
   if (is_torch && kind == Kind::arch_not_built) return "install a torch that is built with a CUDA for that GPU";
   if (is_torch || (is_damaged && !has_source)) {
