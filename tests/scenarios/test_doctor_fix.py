@@ -66,7 +66,7 @@ def committed(installs):
     script = f"cd {repository}; git init -q; git add .; {git} commit -qm one"
     installs.shop.execute(["sh", "-ec", script]).succeeded()
     later = f"cd {repository}; printf 2.0 > inner/VERSION; {git} commit -qam two"
-    return [f"demo @ git+{repository.as_uri()}#subdirectory=inner"], later
+    return [f"git+{repository.as_uri()}#subdirectory=inner"], later
 
 
 def in_the_index(installs):
@@ -80,7 +80,7 @@ ORIGINS = {
     "index": in_the_index,
     "commit": committed,
 }
-IN_CI = [("commit", "uv"), ("index", "pip")]
+IN_CI = [("commit", "uv"), ("commit", "pip"), ("index", "pip")]
 
 
 @pytest.mark.parametrize(

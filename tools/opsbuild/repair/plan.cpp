@@ -29,7 +29,9 @@ std::string requirement_of(const InstalledPackage& package, bool is_same_file) {
   Strings fragment;
   if (!origin.hash.empty()) fragment.push_back(origin.hash);
   if (!origin.subdirectory.empty()) fragment.push_back("subdirectory=" + origin.subdirectory);
-  return fmt::format("{} @ {}{}{}", package.name, url, fragment.empty() ? "" : "#", join(fragment, "&"));
+  if (!fragment.empty()) url += "#" + join(fragment, "&");
+  // After a name, pip 23 takes no repository's URL that lacks a host.
+  return url.starts_with(origin.vcs + "+file:") ? url : package.name + " @ " + url;
 }
 
 // Its code is written for that torch, as torchvision's is. A wheel of `opsbuild wheel` names its torch in its label.
