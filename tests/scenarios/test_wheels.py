@@ -275,6 +275,17 @@ def test_a_server_with_a_private_certificate(shop):
         install(shop, url, "plain", env=only_pips).succeeded("found plain")
 
 
+def test_a_run_path_into_the_project_is_taken_out(shop):
+    project = quick_project(shop, "linked")
+    shop.write(project / "Makefile", "all:\n\tcc -shared a.c -Wl,-rpath,$(CURDIR)/lib:/opt/kept -o linked/liba.so\n")
+    shop.write(project / "a.c", "")
+    (shop.folder / "tmp").mkdir()  # any run path into the temporary folder goes in any case
+    result = add_wheels(shop, "--no-cuda", project, env={"BEFORE": "make", "TMPDIR": shop.folder / "tmp"}).succeeded()
+    with zipfile.ZipFile(shop.folder / result.stdout.strip()) as archive:
+        library = archive.read("linked/liba.so")
+    assert b"/opt/kept" in library and os.fsencode(shop.folder) not in library
+
+
 def test_two_builders_at_once_and_a_killed_one(shop):
     projects = [quick_project(shop, name) for name in ("first", "second")]
 

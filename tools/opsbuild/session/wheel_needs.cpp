@@ -34,13 +34,20 @@ bool comes_with_torch(const std::string& library, const Torch& torch) {
          std::ranges::any_of(torch.nvidia_dirs, [&](const fs::path& folder) { return has_it(folder / "lib"); });
 }
 
-// Python and torch add their own folders to a link, which mean nothing on another machine and name this one's.
-void drop_builders_run_paths(const fs::path& library, const Elf& elf, const Machine& machine) {
+// Python, torch and CMake add their own folders to a link, which mean nothing on another machine and name this one's.
+Paths builders_folders(const Session& session, const Tally& tally) {
+  const Machine& machine = session.machine();
+  Paths folders = {machine.python.environment, machine.python.base_environment,
+                   temporary_root(),           variable("HOME"),
+                   machine.torch.root,         machine.toolkit.home,
+                   session.cuda_home()};
+  for (const PackageTally& package : tally.packages) folders.emplace_back(package.root);
+  return folders;
+}
+
+void drop_builders_run_paths(const fs::path& library, const Elf& elf, const Paths& builders) {
   Strings kept = elf.run_paths;
   std::erase_if(kept, [&](const std::string& folder) {
-    const Paths builders = {machine.python.environment, machine.python.base_environment,
-                            temporary_root(),           variable("HOME"),
-                            machine.torch.root,         machine.toolkit.home};
     return std::ranges::any_of(builders, [&](const fs::path& own) {
       return own.has_relative_path() && own != "/usr" && own != "/usr/local" && is_within(folder, own);
     });
@@ -184,7 +191,7 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
       for (const std::string& version : versions) append_new(needs.versions[name], version);
     }
     append(gpu_files, with_intents(try_read_fatbins(library), {}));
-    drop_builders_run_paths(library, *elf, machine);
+    drop_builders_run_paths(library, *elf, builders_folders(session, build.tally));
   }
   const auto is_of_torch = [](const std::string& name) {
     return name.starts_with("libtorch") || name.starts_with("libc10");
