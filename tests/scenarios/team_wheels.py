@@ -43,7 +43,7 @@ def cuda_project(shop):
     return Project(shop, extension, {"kernel.cu": KERNEL, "../value.h": "#define ANSWER 42\n"})
 
 
-def cmake_project(shop, code="int call() { return 1; }"):
+def cmake_project(shop, code):
     """The package `demo`, of scikit-build-core. It links torch, has a file for AVX2, and keeps its build tree."""
     files = {
         "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "scikit_build_core.build"\n'

@@ -228,11 +228,12 @@ def cpu_features(shop, result):
 
 
 def test_a_cmake_project_is_built_once_and_never_from_earlier_objects(shop):
-    project = cmake_project(shop)
+    project = cmake_project(shop, '#include "../value.h"')
+    shop.write(shop.folder / "value.h", "int value = 1;")
     features = cpu_features(shop, add_wheels(shop, "--no-cuda", project).succeeded("added demo-1.0+torch"))
     assert "avx2" in features and "bmi2" not in features
     assert "Building wheel" not in add_wheels(shop, "--no-cuda", project).succeeded("found demo-1.0+torch").stderr
-    shop.write(project / "call.cpp", "int call() { return 2; }")
+    shop.write(shop.folder / "value.h", "int value = 2;")
     add_wheels(shop, "--no-cuda", project).failed(f"an earlier build in {project}/tree", "delete that folder")
 
 

@@ -135,10 +135,11 @@ void note_facts_for_wheel(const std::string& extension, const Commands& commands
                           const Worker& worker) {
   std::set<Strings> levels;
   std::set<std::string> inputs;
+  const fs::path toolkit = worker.session.cuda_home();
   for (const Compile& compile : commands.compiles) {
     levels.insert(instruction_set_flags(compile.command));
     for (const auto& [file, state] : place.made.at(compile.object).inputs.own) {
-      if (is_content_hash(state) && !is_within(file, worker.session.cuda_home())) inputs.insert(file);
+      if (is_content_hash(state) && (toolkit.empty() || !is_within(file, toolkit))) inputs.insert(file);
     }
   }
   Strings features;
