@@ -159,8 +159,8 @@ def test_xgrammar_builds_with_the_variable_that_the_hint_names(site):
     """GCC 12 finds a fault when it links, also without opsbuild, and the project makes every warning an error."""
     wheel = ["--", site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", "xgrammar", "xgrammar==0.2.9"]
     first = site.run(*RUN, *wheel)
-    hint = re.search(r"hint: add (\S+) to the variable CXXFLAGS; with that", first.stderr)
-    (site.under_run(*wheel, env={"CXXFLAGS": hint[1]}) if hint else first).succeeded("built `xgrammar`")
+    hint = re.search(r"hint: add (\S+) to the variable (\w+); with that", first.stderr)
+    (site.under_run(*wheel, env={hint[2]: hint[1]}) if hint else first).succeeded("built `xgrammar`")
 
 
 def test_mmcv_is_planned_with_the_option_that_the_hint_names(site):

@@ -196,9 +196,9 @@ def test_a_failed_compile_and_a_failed_link_get_their_hints(shop):
 
 def test_a_warning_that_the_project_makes_an_error_gets_a_variable_that_works(shop):
     tree = Tree(shop, {"a.cpp": "void f() { int unused; }", **rule("c++ -Wall -Werror $(CXXFLAGS) -c a.cpp")})
-    fix = "add -Wno-error=unused-variable to the variable CXXFLAGS; with that, the file compiles"
+    fix = "add -Wno-error to the variable CXXFLAGS; with that, the file compiles"
     tree.make("--no-cuda").failed("unused variable", fix, status=2)
-    tree.make("--no-cuda", env={"CXXFLAGS": "-Wno-error=unused-variable"}).succeeded("warning: unused variable")
+    tree.make("--no-cuda", env={"CXXFLAGS": "-Wno-error"}).succeeded("warning: unused variable")
 
 
 def test_a_library_for_another_torch_fails(shop):

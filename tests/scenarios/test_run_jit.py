@@ -92,3 +92,16 @@ def test_sources_in_torchs_cache_are_kept_with_the_manifest(shop):
     shutil.rmtree(shop.folder / "jit")
     shop.run("build", "--manifest", "ops.toml", "--no-cuda").succeeded()
     assert shop.python("opsbuild.load('copied').answer()[0]") == 4
+
+
+def test_a_program_can_import_what_it_has_loaded(shop):
+    """Like pybind11 3, the module is made in two steps, so Python does not keep it by itself."""
+    in_two_steps = MODULE.replace("nullptr, -1,", "nullptr, 0,").replace("PyModule_Create", "PyModuleDef_Init")
+    shop.write(shop.folder / "module.cpp", in_two_steps)
+    code = """from torch.utils.cpp_extension import load
+loaded = load("plugin", ["module.cpp"], extra_cflags=["-DANSWER=42"])
+import plugin
+assert plugin is loaded and plugin.answer()[0] == 42
+"""
+    shop.run("run", "--no-cuda", "--", sys.executable, "-c", code).succeeded("`import plugin` gets the module")
+    shop.execute([sys.executable, "-c", code], {"OPSBUILD_NO_JIT": "1"}).succeeded("plugin is served")

@@ -38,10 +38,10 @@ Guess guess_from_wording(const FailedStep& step, const Machine& machine) {
             Trust::cause};
   }
   // A build tool's flags lie in files that the user would have to edit, but it takes CXXFLAGS too.
-  const auto warning = search("\\[-Werror(=|,-W)([a-z0-9+-]+)", first_error(step.output));
-  if (!known && warning && origin.defined_by == DefinedBy::project_file && tool_of(command) == Tool::cxx) {
-    return {{"the project makes errors of warnings, and this compiler has one more than its authors have seen",
-             {Action::add_cxx_flags, {"-Wno-error=" + (*warning)[2]}}}};
+  const bool is_a_warning = has_text(first_error(step.output), "[-Werror");
+  if (!known && is_a_warning && origin.defined_by == DefinedBy::project_file && tool_of(command) == Tool::cxx) {
+    return {{"the project makes errors of warnings, and this compiler has more of them than its authors have seen",
+             {Action::add_cxx_flags, {"-Wno-error"}}}};
   }
   if (!known) return {};
   Finding& finding = known->finding;

@@ -13,7 +13,7 @@ from typing import Any, Callable, Mapping
 
 from _opsbuild_hook import is_on
 from opsbuild import OpUnavailable, _serving
-from opsbuild._jit import build_folder, matching, notes, on_the_spot
+from opsbuild._jit import build_folder, by_name, matching, notes, on_the_spot
 from opsbuild._jit.call import Call, describe_load, describe_load_inline, digest
 from opsbuild._runtime import loader, native, records
 from opsbuild._runtime.environment import searched_prefixes, variable
@@ -120,6 +120,8 @@ def _serve(call: Call, opened: loader.OpenBuild) -> Any:
     opened.op.__name__, opened.op.__file__ = call.extension_name, path
     if opened.op.__spec__.name in native.self_registered:
         sys.modules[call.extension_name] = opened.op  # some programs go on to import it
+    else:
+        by_name.offer(call.extension_name, opened.op)
     return opened.op
 
 
