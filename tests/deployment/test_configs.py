@@ -27,7 +27,8 @@ class Stages:
             subprocess.run(["cp", "-al", self.shop.folder / base, self.image], check=True)
         self.name = name
         system = ":/usr/bin:/usr/sbin:/sbin" if name != "run" else ""  # the last stage has no compiler
-        self.variables = {"PATH": f"{self.image}/bin{system}", "OPSBUILD_PREFIX": None, "VIRTUAL_ENV": None}
+        unset = dict.fromkeys(["OPSBUILD_PREFIX", "OPSBUILD_NO_INCIDENTAL", "VIRTUAL_ENV"])
+        self.variables = {"PATH": f"{self.image}/bin{system}", **unset}
 
     def do_workdir(self, path):
         self.workdir = self.image / path.lstrip("/")
