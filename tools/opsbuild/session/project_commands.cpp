@@ -250,6 +250,9 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
   Strings key = scope_;
   if (step.language == Language::cuda) key.push_back(machine_.toolkit.identity);
   if (follows_this_cpu(expand_option_files(command, folder).invocation)) append(key, machine_.cpu.features);
+  // The build folder may have another name, but ".." must lead to the same part of the project.
+  if (compile.movable.contains("opsbuild.temp") && is_within(request_.build_temp, root_))
+    key.push_back(fs::path(request_.build_temp).parent_path().lexically_relative(root_));
   const auto name_stably = [&](Option& option) {
     if (Roles{kSearchFolders, kForcedFiles, Role::option_file, Role::input}.has(option.role))
       option.value = with_stable_name(option.value, compile.movable);
