@@ -44,6 +44,15 @@ void prepare_for_launcher(const Compile& compile, Environment& environment) {
     environment["CCACHE_BASEDIR"] = compile.movable.at(".");
 }
 
+// ccache turns whole paths into relative ones, which from another build folder would lead to other files.
+Strings listing_of(const Compile& compile, const fs::path& work) {
+  Strings listing = parse_depfile(try_read_file(work / (compile.object + ".d")).value_or(""));
+  if (compile.input.back().starts_with('/') && !listing.empty() && !listing[0].starts_with('/')) {
+    for (std::string& file : listing) file = tidied(compile.folder / file);
+  }
+  return listing;
+}
+
 // One call of `make_objects`. It runs ninja in rounds: first all that the store lacks, then what is worth another try.
 class ObjectMaker {
  public:
@@ -70,10 +79,9 @@ class ObjectMaker {
       return each.compile.may_include_aten || each.compile.language == Language::cuda;
     });
     for_each_in_parallel(pending_, machine_.resources.cores, [&](Pending& each) {
-      if (has_standard_to_raise(each.compile, machine_.torch) &&
-          is_refused_by_torch(each.compile, machine_.torch, place_.options.work)) {
-        raise(each);
-      }
+      if (!has_standard_to_raise(each.compile, machine_.torch)) return;
+      const std::optional<CompilerTurn> turn = wait_for_turn(1);
+      if (is_refused_by_torch(each.compile, machine_.torch, place_.options.work)) raise(each);
     });
     for (bool is_first = true; !pending_.empty(); is_first = false) {
       const int local_jobs = fit_into_memory();
@@ -110,6 +118,11 @@ class ObjectMaker {
   }
 
   bool shares_the_machine() const { return !place_.options.turns.empty(); }
+
+  std::optional<CompilerTurn> wait_for_turn(int weight) const {
+    if (!shares_the_machine()) return std::nullopt;
+    return std::make_optional<CompilerTurn>(place_.options.turns, machine_.resources, place_.options.jobs, weight);
+  }
 
   // Returns how many compiles may run here at once. An nvcc that would not fit even alone is given fewer threads.
   int fit_into_memory() {
@@ -177,10 +190,7 @@ class ObjectMaker {
       const bool is_slow = each.compile.may_include_aten || each.compile.language == Language::cuda;
       if (each.takes_shortcuts && is_slow && !shares_the_machine()) with_header.push_back(&each.compile);
     }
-    std::optional<CompilerTurn> turn;
-    if (shares_the_machine())
-      turn.emplace(place_.options.turns, machine_.resources, place_.options.jobs,
-                   runs_alone_ ? CompilerTurn::kAlone : weight_);
+    const std::optional<CompilerTurn> turn = wait_for_turn(runs_alone_ ? CompilerTurn::kAlone : weight_);
     PrecompiledHeaders headers(place_.options.build_dir / "headers", place_.observer);
     std::vector<Step> steps = headers.prepare(with_header, jobs);
     for (Pending& each : pending_) steps.push_back(step_for(each, headers.use_of(each.compile.object)));
@@ -203,8 +213,7 @@ class ObjectMaker {
     if (!made.ok) return made.output.clear();
     if (!each.launcher_failure.empty() && !std::exchange(has_warned_, true)) warn_of_launcher(each.launcher_failure);
     remarks_.keep(each.compile.object, made.output, found.inputs.own);
-    if (each.compile.keeps_listing)
-      made.listing = parse_depfile(try_read_file(place_.options.work / (each.compile.object + ".d")).value_or(""));
+    if (each.compile.keeps_listing) made.listing = listing_of(each.compile, place_.options.work);
     if (found.inputs.may_be_kept())
       store_.keep(each.compile, {"", found.inputs, each.has_raised_standard, made.listing}, place_.options.work);
     made.inputs = std::move(found.inputs);
