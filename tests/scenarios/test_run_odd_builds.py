@@ -29,3 +29,20 @@ def test_headers_that_ccache_has_listed_are_found_from_another_folder(shop):
     second.write("include/value.h", "#define VALUE 7\n")
     second.plain("make -C ../../two", env).succeeded()
     assert second.answer("../../two/libdemo.so") == 7
+
+
+@pytest.mark.parametrize("jobs", ["-j1", "-j4"])
+def test_a_question_of_a_makefile_gets_the_answer_that_it_would_have_got(shop, jobs):
+    asks = "HAS := $(shell cc -c probe.c >/dev/null 2>&1 && echo 1 || echo 0)\n"
+    builds = "libdemo.so:\n\t+c++ -DVALUE=$(HAS) -fPIC -c a.cpp && c++ -shared a.o -o $@\n"
+    files = {"probe.c": "#ifndef __SSE4_2__\n#error\n#endif\n", "a.cpp": ANSWER, "value.h": ""}
+    tree = Tree(shop, {**files, "Makefile": asks + builds})
+    tree.run(["make", jobs], "--no-cuda", "--strict", "--cpu", "x86-64-v2").succeeded("1 of 1 file compiled")
+    assert tree.answer() == 0
+
+
+def test_a_makefile_may_give_its_shell_options(shop):
+    makefile = "SHELL = bash\n.SHELLFLAGS = -eu -o pipefail -c\nlibdemo.so:\n\tc++ -shared a.cpp -o $@; true\n"
+    tree = Tree(shop, {"a.cpp": LEVEL, "Makefile": makefile})
+    tree.make("--no-cuda", "--cpu", "x86-64-v2").succeeded()
+    assert tree.answer() == 2

@@ -31,7 +31,9 @@ bool only_starts_programs(const Strings& words) {
   const std::string name = program_named_by(words);
   const auto has = [&](const char* word) { return has_item(words, word); };
   if (name == "cmake") return std::ranges::any_of(std::array{"--build", "-E", "-P"}, has);
-  return name.ends_with("sh") && words.size() > 2 && words[1].starts_with('-') && words[1].ends_with('c');
+  const auto takes_a_line = [](const std::string& word) { return word.starts_with('-') && word.ends_with('c'); };
+  return name.ends_with("sh") && words.size() > 2 && words[1].starts_with('-') &&
+         std::ranges::any_of(words, takes_a_line);
 }
 
 // A cache would keep a repaired object under the key of the command as it was.
@@ -62,6 +64,31 @@ std::vector<Ancestor> own_ancestors() {
     ancestors.push_back({process, process_words(process, "cmdline")});
   }
   return ancestors;
+}
+
+// Those of which the process has the end for reading, or the end for writing.
+Paths open_pipes(pid_t process, fs::perms end) {
+  Paths pipes;
+  std::error_code closed;
+  for (const fs::path& link : list_folder(fmt::format("/proc/{}/fd", process))) {
+    const fs::path name = fs::read_symlink(link, closed);
+    if (name.native().starts_with("pipe:") && (fs::symlink_status(link, closed).permissions() & end) == end)
+      pipes.push_back(name);
+  }
+  return pipes;
+}
+
+// A Makefile's configure tests are in $(shell ...), whose output make reads from a pipe. A recipe shares no pipe with
+// make but the jobserver's, of which it has both ends.
+bool is_a_question_of_make(const std::vector<Ancestor>& ancestors) {
+  const auto make =
+      std::ranges::find_if(ancestors, [](const Ancestor& a) { return !build_tool_name(a.words).empty(); });
+  if (make == ancestors.end() || build_tool_name(make->words) != "make") return false;
+  const pid_t shell = make == ancestors.begin() ? getpid() : make[-1].process;
+  return std::ranges::any_of(open_pipes(shell, fs::perms::owner_write), [&](const fs::path& pipe) {
+    return has_item(open_pipes(make->process, fs::perms::owner_read), pipe) &&
+           !has_item(open_pipes(shell, fs::perms::owner_read), pipe);
+  });
 }
 
 [[noreturn]] void become(const std::string& path, Strings words) {
@@ -133,7 +160,7 @@ int stand_in_front(const Strings& arguments) {
   if (!compiler.empty() && current_package().name.empty() && is_part_of_a_job(ancestors))
     note_event(variable("OPSBUILD_RUN"), {protocol::Happening::other_compiler, compiler});
   std::optional<int> status;
-  if (const Ancestor* tool = build_tool_among(ancestors, words)) {
+  if (const Ancestor* tool = build_tool_among(ancestors, words); tool != nullptr && !is_a_question_of_make(ancestors)) {
     std::error_code unreadable;
     const fs::path folder = fs::read_symlink(fmt::format("/proc/{}/cwd", tool->process), unreadable);
     if (!unreadable) status = pass_to_session({words, tool->words, folder, tool->process});
