@@ -41,8 +41,39 @@ def test_a_question_of_a_makefile_gets_the_answer_that_it_would_have_got(shop, j
     assert tree.answer() == 0
 
 
+def test_a_compiler_keeps_its_streams_and_its_side_files(shop):
+    commands = [
+        "echo '#define VALUE 5' | c++ -include /dev/stdin -fPIC -c a.cpp",
+        "cc -Wa,-al -c other.c > listing",
+        "cc -O2 -fopt-info-all=remarks -c other.c",
+        "c++ -shared a.o -o $@",
+    ]
+    tree = Tree(
+        shop,
+        {
+            **FILES,
+            "a.cpp": ANSWER,
+            "value.h": "#ifndef VALUE\n#define VALUE 0\n#endif\n",
+            **rule(" && ".join(commands)),
+        },
+    )
+    for _ in range(2):
+        tree.run("rm -f listing remarks; make -B", "--no-cuda").succeeded()
+        assert tree.answer() == 5 and (tree.folder / "listing").read_text() and (tree.folder / "remarks").exists()
+
+
 def test_a_makefile_may_give_its_shell_options(shop):
     makefile = "SHELL = bash\n.SHELLFLAGS = -eu -o pipefail -c\nlibdemo.so:\n\tc++ -shared a.cpp -o $@; true\n"
     tree = Tree(shop, {"a.cpp": LEVEL, "Makefile": makefile})
     tree.make("--no-cuda", "--cpu", "x86-64-v2").succeeded()
     assert tree.answer() == 2
+
+
+def test_findcuda_lists_its_headers_with_the_repairs(shop):
+    cmake = f"""{START}project(demo CXX)
+find_package(CUDA REQUIRED)
+cuda_add_library(demo SHARED kernel.cu OPTIONS -gencode arch=compute_35,code=sm_35)
+"""
+    tree = Tree(shop, {"CMakeLists.txt": cmake, "kernel.cu": KERNEL})
+    tree.run("cmake -B b; make -C b", "--arch", "9.0", "--strict").succeeded("1 of 1 file compiled, for GPUs 9.0")
+    assert gpu_code_in(tree.folder / "b/libdemo.so") == ["sm_90"]

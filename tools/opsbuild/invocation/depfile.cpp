@@ -31,6 +31,12 @@ std::optional<DepfileRequest> depfile_request(const Invocation& compile) {
   return is_asked_for ? std::optional(request) : std::nullopt;
 }
 
+bool only_lists_headers(const Invocation& command) {
+  return std::ranges::any_of(command.options(Role::other_phase), [](const Option& option) {
+    return option.lead.back().starts_with("-M") || option.lead.back().ends_with("-dependencies");
+  });
+}
+
 std::string depfile_text(const DepfileRequest& request, const Strings& read) {
   std::string text = request.targets + ":";
   for (const std::string& file : read) text += " \\\n " + make_escape(file);

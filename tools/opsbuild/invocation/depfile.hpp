@@ -15,6 +15,9 @@ struct DepfileRequest {
 // Empty if the command, which names its output, asks for none.
 std::optional<DepfileRequest> depfile_request(const Invocation& compile);
 
+// As with -M, which compiles nothing.
+bool only_lists_headers(const Invocation& command);
+
 // `read` begins with the source.
 std::string depfile_text(const DepfileRequest& request, const Strings& read);
 

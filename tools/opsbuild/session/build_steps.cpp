@@ -28,6 +28,15 @@ Invocation spelled_out(const Strings& words, const fs::path& folder) {
   return command.with({"-o", source_of(command).filename().replace_extension(".o")});
 }
 
+// Such a name means something else in each process.
+bool names_a_stream(const Strings& words) {
+  const Strings files = Invocation::of_command(words).values(
+      {Role::input, Role::other, Role::output, Role::depfile, Role::option_file, kForcedFiles});
+  return std::ranges::any_of(files, [](const std::string& file) {
+    return file == "-" || is_within(file, "/proc") || (is_within(file, "/dev") && !is_within(file, "/dev/shm"));
+  });
+}
+
 // Call `serve` once.
 class StepServer {
  public:
@@ -42,8 +51,8 @@ class StepServer {
 
   protocol::StepWords serve() {
     const auto is_a_file = [&](const std::string& input) { return is_file(input); };
-    if (command_.has(Role::other_phase) || std::ranges::none_of(command_.values(Role::input), is_a_file) ||
-        is_within(command_.last(Role::output).value_or(""), "/dev")) {
+    if ((command_.has(Role::other_phase) && !only_lists_headers(command_)) ||
+        std::ranges::none_of(command_.values(Role::input), is_a_file) || names_a_stream(step_.words)) {
       throw Error({"it only asks the compiler something", ""});
     }
     count({.planned = is_first_of("counted") ? count_planned_files(step_, worker_.machine()) : 0});
@@ -204,6 +213,7 @@ class StepServer {
       build.warnings.push_back(old_standard_warning(spelled(*old), torch));
     }
     if (!is_made && is_repaired && (is_made = run_in_front(step_.words))) warn_of_own_flags("it failed");
+    if (only_lists_headers(command_)) return "";  // FindCUDA does so before each compile, with the compile's flags
     const fs::path output = folder_ / command_.last(Role::output).value_or("a.out");
     if (!is_made) note_failure(output, [&] { return explain_again(command.words()); });
     if (is_made && has_a_source()) count({.compiled = 1});
