@@ -62,6 +62,13 @@ def test_a_compiler_keeps_its_streams_and_its_side_files(shop):
         assert tree.answer() == 5 and (tree.folder / "listing").read_text() and (tree.folder / "remarks").exists()
 
 
+def test_a_program_whose_name_only_ends_like_a_compilers_runs_once(shop):
+    tree = Tree(shop, {"a.c": "", **rule("! ./test_acc -c 'echo ran >> log; exit 1' a.c")})
+    shutil.copy("/bin/sh", tree.folder / "test_acc")
+    assert "failed to build" not in tree.make("--no-cuda").succeeded().stderr
+    assert (tree.folder / "log").read_text() == "ran\n"
+
+
 def test_a_makefile_may_give_its_shell_options(shop):
     makefile = "SHELL = bash\n.SHELLFLAGS = -eu -o pipefail -c\nlibdemo.so:\n\tc++ -shared a.cpp -o $@; true\n"
     tree = Tree(shop, {"a.cpp": LEVEL, "Makefile": makefile})

@@ -7,6 +7,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <string_view>
 
@@ -27,7 +29,10 @@ std::string_view file_name(const char* path) {
 // Launchers count too, or ccache would keep a repaired object under the key of the command as it was.
 bool may_be_a_compiler(std::string_view name) {
   name.remove_suffix(name.size() - (name.find_last_not_of("-.0123456789") + 1));
-  return name.ends_with("cc") || name.ends_with("++") || name.ends_with("clang") || name.ends_with("ccache");
+  name.remove_prefix(name.rfind('-') + 1);  // as in x86_64-linux-gnu-gcc
+  constexpr std::array kNames = {"cc",    "c++",   "gcc",    "g++",     "clang",  "clang++", "nvcc",
+                                 "nvc++", "hipcc", "ccache", "sccache", "distcc", "icecc"};
+  return std::find(kNames.begin(), kNames.end(), name) != kNames.end();
 }
 
 // Only glibc gives a constructor these arguments.
