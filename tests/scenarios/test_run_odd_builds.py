@@ -84,3 +84,10 @@ cuda_add_library(demo SHARED kernel.cu OPTIONS -gencode arch=compute_35,code=sm_
     tree = Tree(shop, {"CMakeLists.txt": cmake, "kernel.cu": KERNEL})
     tree.run("cmake -B b; make -C b", "--arch", "9.0", "--strict").succeeded("1 of 1 file compiled, for GPUs 9.0")
     assert gpu_code_in(tree.folder / "b/libdemo.so") == ["sm_90"]
+
+
+def test_gpu_code_outside_the_libraries_that_were_linked_counts(shop):
+    makefile = "all: kernel.o libdemo.so\nkernel.o:\n\tnvcc -c kernel.cu\nlibdemo.so:\n\tcc -shared other.c -o $@\n"
+    tree = Tree(shop, {**FILES, "kernel.cu": KERNEL, "Makefile": makefile})
+    tree.run("make libdemo.so", "--arch", "9.0", "--strict").failed("no GPU code", "turn its CUDA code on")
+    tree.run("make -B", "--arch", "9.0", "--strict").succeeded()

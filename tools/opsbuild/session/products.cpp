@@ -16,6 +16,7 @@ struct Product {
   fs::path sources;
   bool ships_cuda_sources = false;
   bool is_ours_to_judge = true;  // not if it has had a load test, or was not compiled here
+  Paths build_folders = {};      // none for a wheel, which is judged whole
 };
 
 // From configs/switches.txt; empty if the package is not there.
@@ -30,20 +31,32 @@ std::string switch_of(const std::string& package, const Archs& archs) {
   return "";
 }
 
-bool has_cuda_sources(const fs::path& folder) {
+// Folders whose names match `passed_over` are not searched.
+bool has_file_below(const fs::path& folder, const char* passed_over, bool (*is_it)(const fs::path&)) {
   std::error_code unreadable;
   for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, unreadable), end;
        entry != end; entry.increment(unreadable)) {
-    const fs::path& path = entry->path();
-    if (path.extension() == ".cu") return true;
-    // What a project has taken from others, and what tries it out, need not be part of it.
-    const bool is_foreign =
-        search("^(\\.|CMakeFiles$|site-packages$|(third|3rd)[-_]?party$|extern|tests?$|examples?$|benchmarks?$)",
-               path.filename().native())
-            .has_value();
-    if (is_foreign) entry.disable_recursion_pending();
+    if (is_it(entry->path())) return true;
+    if (search(passed_over, entry->path().filename().native())) entry.disable_recursion_pending();
   }
   return false;
+}
+
+// What a project has taken from others, and what tries it out, need not be part of it.
+bool has_cuda_sources(const fs::path& folder) {
+  return has_file_below(
+      folder, "^(\\.|CMakeFiles$|site-packages$|(third|3rd)[-_]?party$|extern|tests?$|examples?$|benchmarks?$)",
+      [](const fs::path& file) { return file.extension() == ".cu"; });
+}
+
+// A tree's GPU code may be in a program, in a static library, or in a library that was up to date.
+bool has_gpu_objects(const Product& product) {
+  const auto is_one = [](const fs::path& file) {
+    return file.extension() == ".o" && has_text(try_read_file(file).value_or(""), "nv_fatbin");
+  };
+  return std::ranges::any_of(product.build_folders, [&](const fs::path& folder) {
+    return has_file_below(folder, "^(\\.|CompilerId|site-packages$)", is_one);
+  });
 }
 
 // It could have had GPU code, and does not compile that as it runs.
@@ -82,7 +95,8 @@ void judge_product(const Product& product, const Session& session, const Machine
   const auto or_switch = [&](const char* advice) {
     return own_switch.empty() ? advice : fmt::format("build it with `{}`", own_switch);
   };
-  if (are_gpus_named && !has_gpu_code && (!own_switch.empty() || has_left_cuda_out(product))) {
+  if (are_gpus_named && !has_gpu_code && (!own_switch.empty() || has_left_cuda_out(product)) &&
+      !has_gpu_objects(product)) {
     note(Happening::no_gpu,
          {fmt::format("`{}` was built with no GPU code, although --arch is given", name),
           or_switch("turn its CUDA code on, with the variable or option that its own instructions name"),
@@ -128,7 +142,9 @@ void judge_wheel(const protocol::JudgeWheel& request, const Worker& worker) {
 void judge_linked_libraries(const Session& session) {
   for (const PackageTally& package : add_up(read_events(session.folder())).packages) {
     Product product{{.name = package.name, .root = package.root}, package.root};
+    product.build_folders = {package.root};
     for (const fs::path& library : package.linked) {
+      append_new(product.build_folders, library.parent_path());
       if (is_file(library)) product.package.libraries.push_back({library});
     }
     if (product.package.libraries.empty()) product.sources.clear();
