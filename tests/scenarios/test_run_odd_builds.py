@@ -62,6 +62,12 @@ def test_a_compiler_keeps_its_streams_and_its_side_files(shop):
         assert tree.answer() == 5 and (tree.folder / "listing").read_text() and (tree.folder / "remarks").exists()
 
 
+def test_objects_with_no_link_are_said_to_come_from_the_cache(shop):
+    tree = Tree(shop, {**FILES, **rule("cc -c other.c")})
+    tree.make("--no-cuda").succeeded("1 of 1 file compiled")
+    tree.make("--no-cuda").succeeded("took `demo` from the cache")
+
+
 def test_a_program_whose_name_only_ends_like_a_compilers_runs_once(shop):
     tree = Tree(shop, {"a.c": "", **rule("! ./test_acc -c 'echo ran >> log; exit 1' a.c")})
     shutil.copy("/bin/sh", tree.folder / "test_acc")

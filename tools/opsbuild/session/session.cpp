@@ -240,7 +240,7 @@ Outcome Session::run(Command command, Stdout output) const {
   }
   Outcome outcome = run_in_foreground(command, how);
   for (const std::string& name : watch.names()) note_event(folder(), {protocol::Happening::other_compiler, name});
-  if (outcome.ok() && is_file(folder() / kTurnsFile)) judge_linked_libraries(*this);
+  if (outcome.ok()) judge_linked_libraries(*this);
   if (is_file(folder() / kTurnsFile)) trim_cache(setup_.build.build_dir, cache_limit_bytes());
   if (wheels) wheels->note_outcome(outcome);
   if (may_need_no_tools()) announce_late_faults(outcome);
