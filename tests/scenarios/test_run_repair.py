@@ -77,3 +77,14 @@ extern "C" int answer() {
     tree = Tree(shop, {"a.cpp": source, **rule(f"c++ {flags} -c a.cpp && c++ -shared a.o {link} -o $@")})
     tree.make("--repair").succeeded("private copy of a.cpp")
     assert shop.python(f"ctypes.CDLL('{tree.folder}/libdemo.so').answer()") == 3
+
+
+def test_an_added_header_sees_the_macros_that_a_file_begins_with(shop):
+    source = """// A file that chooses its strings.
+#define _GLIBCXX_USE_CXX11_ABI \\
+  0
+extern "C" int answer() { return sizeof(std::string); }
+"""
+    tree = Tree(shop, {"a.cpp": source, **rule("c++ -fPIC -c a.cpp && c++ -shared a.o -o $@")})
+    tree.make("--no-cuda", "--repair").succeeded("private copy of a.cpp")
+    assert tree.answer() == 8

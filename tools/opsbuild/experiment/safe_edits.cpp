@@ -50,6 +50,29 @@ SourceTokens source_tokens(std::string_view text) {
   return tokens;
 }
 
+// Where an #include may be added: after the macros with which a file begins, since those are often settings for
+// headers.
+size_t place_for_include(std::string_view source) {
+  size_t place = source.starts_with("\xEF\xBB\xBF") ? 3 : 0;  // a byte order mark
+  std::string line;                                           // so far, without blanks and comments
+  bool is_continued = false;
+  for (size_t at = place; at < source.size();) {
+    const std::string_view token = source.substr(at, token_length(source.substr(at)));
+    at += token.size();
+    if (token == "\n" && !is_continued) {
+      if (line.starts_with("#define") || line.starts_with("#undef")) {
+        place = at;
+      } else if (!line.empty() && line != "#pragmaonce") {
+        break;
+      }
+      line.clear();
+    }
+    is_continued = token == "\\" || (is_continued && token == "\r");
+    if (!has_text(kBlanks, token.substr(0, 1)) && !token.starts_with("//") && !token.starts_with("/*")) line += token;
+  }
+  return place;
+}
+
 // A compiler names a file as its command does.
 std::string with_absolute_places(const std::string& output, const fs::path& folder) {
   Strings lines = split(output, "\n");
@@ -84,8 +107,7 @@ std::string edited(std::string_view source, const Rewrite& rewrite) {
   }
   result.append(copied_to, source.end());
   if (rewrite.header.empty() || (!wanted.empty() && result == source)) return result;
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  return result.insert(result.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0,
+  return result.insert(place_for_include(result),
                        fmt::format("#include <{}>{}", rewrite.header, has_text(source, "\r\n") ? "\r\n" : "\n"));
 }
 
