@@ -25,7 +25,7 @@ _NAMES = (
     ("setup.cfg", r"^name *= *([\w.-]+)"),
     (
         "setup.py",
-        r"""^\s*(?:(?:setuptools\.)?setup\(\s*(?:#.*\s*)*|package_|PACKAGE_)?(?:name|NAME) *= *["']([\w-]+)["']""",
+        r"""^\s*(?:(?:setuptools\.)?setup\(\s*(?:#.*\n\s*)*|package_|PACKAGE_)?(?:name|NAME) *= *["']([\w-]+)["']""",
     ),
 )
 
