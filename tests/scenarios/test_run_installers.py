@@ -99,6 +99,8 @@ def test_uv_keeps_its_downloads_and_none_of_our_builds(shop):
         cache.glob("opsbuild*")
     )
     assert (tree.folder / "out/demo-1.dist-info/METADATA").read_text()
+    tree.run([UV, "cache", "prune"], "--no-cuda").succeeded()
+    assert (cache / "CACHEDIR.TAG").is_file()
 
 
 @pytest.mark.parametrize(("action", "is_static"), [("sync", True), ("sync", False), ("lock", False)])
@@ -110,3 +112,16 @@ def test_uv_works_in_a_fresh_checkout(shop, action, is_static):
     tree.run([UV, action], "--no-cuda").succeeded("not ready for a build")
     assert 'name = "torch"' in (tree.folder / "uv.lock").read_text()
     assert bool(list(tree.folder.glob(".venv/lib/*/site-packages/demo-1.dist-info"))) == (action == "sync")
+
+
+def test_a_line_of_hashes_in_setup_py_costs_no_time(shop):
+    tree = project(shop, [], "")
+    tree.write("setup.py", f"setup(\n    {'#' * 80}\n    version='1',\n)\n")
+    tree.run(["timeout", "60", *BUILDS["uv"]], "--no-cuda").succeeded()
+
+
+@pytest.mark.parametrize("words", ["run --frozen true", "run --no-sync true", "sync --dry-run", "sync --help"])
+def test_uv_writes_no_lock_where_it_would_not_have(shop, words):
+    tree = project(shop, [], "", '[project]\nname = "demo"\nversion = "1"\nrequires-python = ">=3.8"\n')
+    tree.run([UV, *words.split()], "--no-cuda")
+    assert not (tree.folder / "uv.lock").exists()

@@ -53,6 +53,7 @@ std::optional<Exit> give_uv_project_a_torch(const Options& options) {
     }
   }
   Strings ready = project->subcommand == "sync" ? options.command : uv({"sync", "--inexact"});
+  if (project->subcommand != "sync") append(ready, project->limits);
   append(ready, options_to_build_nothing(try_read_file(project->root / "uv.lock").value_or("")));
   if (const Outcome outcome = run_aloud(ready, "installs all that needs no build"); !outcome.ok())
     return exit_after(outcome);

@@ -22,7 +22,8 @@ std::string take_option(Strings& words, const std::string& name) {
 }
 
 bool holds_builds(const fs::path& bucket) {
-  return search("^(sdists|builds|built-wheels)-v|^opsbuild-|^\\.tmp", bucket.filename().native()).has_value();
+  return search("^(sdists|builds|built-wheels|environments)-v|^opsbuild-|^\\.tmp", bucket.filename().native())
+      .has_value();
 }
 
 fs::path cache_of_uv(const Strings& command, const Python& python) {
@@ -50,7 +51,12 @@ UvCache::UvCache(Command& command, const Python& python) {
       ScratchFolder::remove_abandoned(cache);
       view_.emplace(cache);
       for (const fs::path& bucket : list_folder(cache)) {
-        if (!holds_builds(bucket)) fs::create_symlink(bucket, view_->path() / bucket.filename());
+        const fs::path link = view_->path() / bucket.filename();
+        if (bucket.filename() == "CACHEDIR.TAG") {
+          fs::copy_file(bucket, link);  // `uv cache prune` takes no link for it
+        } else if (!holds_builds(bucket)) {
+          fs::create_symlink(bucket, link);
+        }
       }
     }
   } catch (const fs::filesystem_error&) {
@@ -92,8 +98,19 @@ std::optional<UvProject> uv_project_of(const Strings& command) {
   }
   const auto subcommand = std::ranges::find_if(rest, [](const std::string& word) { return !word.starts_with('-'); });
   if (subcommand == rest.end() || !search("^(sync|lock|add|run)$", *subcommand)) return std::nullopt;
-  if (has_item(rest, "--no-project") || has_item(rest, "--script")) return std::nullopt;
   project.subcommand = *subcommand;
+  const auto changes_no_project = [](const std::string& word) {
+    return search("^(--(no-project|script|isolated|no-sync|dry-run|check|check-exists|help)|-h)$", word).has_value();
+  };
+  // The words after a script or a module of `uv run` are its own.
+  const auto program = std::find_if(subcommand + 1, rest.end(), [](const std::string& word) {
+    return word.ends_with(".py") || word == "-m" || word == "--";
+  });
+  if (*subcommand == "run") rest.erase(program, rest.end());
+  if (std::ranges::any_of(rest, changes_no_project)) return std::nullopt;
+  for (const char* limit : {"--frozen", "--locked", "--offline", "--active"}) {
+    if (has_item(rest, limit)) project.limits.emplace_back(limit);
+  }
   for (; folder.has_relative_path(); folder = folder.parent_path()) {
     const std::optional<std::string> text = try_read_file(folder / "pyproject.toml");
     if (text && (project.root.empty() || has_text(*text, "[tool.uv.workspace]"))) project.root = folder;

@@ -27,6 +27,7 @@ struct UvProject {
   std::string subcommand;  // "sync", "lock", "add" or "run"
   fs::path root;           // has uv.lock, or is going to
   fs::path environment;    // need not exist
+  Strings limits = {};     // options such as --frozen, which an added `uv sync` must keep to
 };
 std::optional<UvProject> uv_project_of(const Strings& command);
 
