@@ -23,7 +23,7 @@ using protocol::Happening;
 
 // CMake keeps folders in files of options, where the cache could not tell that they have only moved.
 Invocation spelled_out(const Strings& words, const fs::path& folder) {
-  const Invocation command = expand_option_files(Invocation::of_command(words), folder).invocation;
+  Invocation command = expand_option_files(Invocation::of_command(words), folder).invocation;
   if (!command.has({Role::compile_only, Role::device_compile}) || command.has(Role::output)) return command;
   return command.with({"-o", source_of(command).filename().replace_extension(".o")});
 }
