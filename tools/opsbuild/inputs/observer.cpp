@@ -7,6 +7,7 @@
 
 #include "machine/compiler.hpp"
 #include "machine/search_path.hpp"
+#include "support/process.hpp"
 
 namespace opsbuild {
 namespace {
@@ -69,31 +70,45 @@ const std::optional<Observer::FileId>& Observer::id_of(const std::string& path) 
   return entry->second;
 }
 
+std::string Observer::ask(Command command) const {
+  command.timeout_s = 0;  // the step itself has no time limit either
+  if (shared_answers_.empty()) return run(command).output;
+  Strings key = toolchain_variables();
+  append(key, command.argv);
+  append(key, {command.folder, variable("PATH")});
+  // The answer says which folders exist, and a build makes some as it goes.
+  for (const std::string& folder : Invocation::of_command(command.argv).values(kHeaderFolders))
+    key.push_back(is_folder(command.folder / folder) ? resolved(command.folder / folder) : "");
+  for (std::string& word : key) word = replace_all(word, work_.native(), "");
+  const fs::path file = shared_answers_ / hash_words(key);
+  if (const std::optional<std::string> answer = try_read_file(file)) return *answer;
+  const Outcome outcome = run(command);
+  if (outcome.ok()) replace_file(file, outcome.output);
+  return outcome.output;
+}
+
 const std::string& Observer::output_of(const Strings& argv, const fs::path& folder) {
   const auto [entry, is_new] = outputs_.try_emplace({argv, folder});
   if (!is_new) return entry->second;
-  Command command = compiler_command(argv, work_, folder);
-  command.timeout_s = 0;  // the step itself has no time limit either
-  return entry->second = run(command).output;
+  return entry->second = ask(compiler_command(argv, work_, folder));
 }
 
 void Observer::learn_folders_of(const Strings& compiler) {
   if (!known_compilers_.insert(compiler).second) return;
-  const auto ask = [&](const Strings& arguments) {
+  const auto answer_to = [&](const Strings& arguments) {
     // CXX may have flags after the compiler's name, and the folders in those are the user's.
     Command command =
         compiler_command(Invocation::of_command(Dialect::cc, compiler).without(kSearchFolders).words(), work_);
-    command.timeout_s = 0;
     append(command.argv, arguments);
     for (const char* name : kFolderVariables) command.environment[name] = "";
-    return run(command).output;
+    return ask(command);
   };
-  const IncludePath path = parse_include_path(ask({"-E", "-v", "-x", "c++", "/dev/null"}));
+  const IncludePath path = parse_include_path(answer_to({"-E", "-v", "-x", "c++", "/dev/null"}));
   for (const Strings& folders : {path.angled, path.passed_over}) {
     for (const std::string& folder : folders) system_include_folders_.insert(resolved(work_ / folder));
   }
   for (const std::string& folder :
-       parse_linker_command(ask({"-###", "-shared", "/dev/null"})).values(Role::library_folder)) {
+       parse_linker_command(answer_to({"-###", "-shared", "/dev/null"})).values(Role::library_folder)) {
     system_library_folders_.insert(resolved(work_ / folder));
   }
 }

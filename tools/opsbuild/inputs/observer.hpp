@@ -7,6 +7,7 @@
 
 #include "invocation/paths.hpp"
 #include "prefix/inputs.hpp"
+#include "support/process.hpp"
 
 namespace opsbuild {
 
@@ -42,6 +43,9 @@ class Observer {
 
   // `start` is no later than the first use of `hashes`.
   Observer(const PlainPaths& links, const Machine& machine, fs::path work, FileHashes& hashes, Time start);
+
+  // Processes that each compile one file then ask a compiler each question only once, and keep its answers there.
+  void share_answers_in(fs::path folder) { shared_answers_ = std::move(folder); }
 
   const Machine& machine() const { return machine_; }
   const fs::path& work() const { return work_; }
@@ -81,6 +85,7 @@ class Observer {
   void add_named_files(const Invocation& command, const fs::path& folder, StepInputs& inputs);
 
  private:
+  std::string ask(Command command) const;
   void add_files_of_script(const fs::path& program, StepInputs& inputs);
 
   const PlainPaths& links_;
@@ -88,6 +93,7 @@ class Observer {
   fs::path work_;
   FileHashes& hashes_;
   Time start_;
+  fs::path shared_answers_;
   std::set<fs::path> system_include_folders_;
   std::set<fs::path> system_library_folders_;
   std::set<Strings> known_compilers_;

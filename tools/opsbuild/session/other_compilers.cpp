@@ -1,6 +1,7 @@
 #include "session/other_compilers.hpp"
 
 #include "invocation/invocation.hpp"
+#include "support/clock.hpp"
 #include "support/signals.hpp"
 
 namespace opsbuild {
@@ -25,6 +26,8 @@ std::string compiler_in(const Strings& words) {
 }
 
 void CompilerWatch::look(pid_t root) {
+  if (real_clock().now_s() < next_look_s_) return;
+  next_look_s_ = real_clock().now_s() + 0.02;
   // The file ends with the number of the newest process, so most looks cost one small read.
   const std::string load = try_read_file("/proc/loadavg").value_or("");
   const std::string last_pid = trim(load.substr(load.rfind(' ') + 1));

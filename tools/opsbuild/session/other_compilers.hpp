@@ -25,6 +25,7 @@ class CompilerWatch {
  private:
   void examine(pid_t process, pid_t root);
 
+  double next_look_s_ = 0;
   std::string last_pid_;
   std::map<pid_t, int> looks_left_;  // for each process there is; a new one may not have started its program yet
   Strings names_;

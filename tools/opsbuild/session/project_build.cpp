@@ -31,6 +31,7 @@ ProjectBuild::ProjectBuild(const protocol::CompileExtensions& request, const Mac
       place_(machine, options_of_session(worker.session, work_.path(), author, std::move(on_count)), reader_.links,
              hashes_) {
   if (machine.ninja.problem) throw Error(*machine.ninja.problem);
+  if (author == Author::build_tool) place_.observer.share_answers_in(worker.session.folder() / "answers");
   if (author != Author::build_tool) ScratchFolder::remove_abandoned(work().parent_path());
   for (const protocol::Extension& extension : request.extensions)
     commands.push_back(reader_.read(extension, outputs.emplace_back()));

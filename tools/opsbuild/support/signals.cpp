@@ -38,6 +38,7 @@ pid_t parent_of(pid_t process) {
 }
 
 std::vector<pid_t> own_children() {
+  if (siginfo_t any; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 && errno == ECHILD) return {};
   std::vector<pid_t> children = all_processes();
   std::erase_if(children, [](pid_t process) { return parent_of(process) != getpid(); });
   return children;

@@ -103,13 +103,13 @@ def reused_build_tree(project: Path, start_ns: int) -> Path | None:
 
     for folder, inner, _ in os.walk(project):
         marks = (Path(folder, name) for name in ("CMakeFiles/cmake.check_cache", ".ninja_log"))
-        is_tree = any(os.path.exists(f"{folder}/{name}") for name in ("CMakeCache.txt", "meson-private"))
+        is_tree = any(os.path.exists(f"{folder}/{name}") for name in ["CMakeCache.txt", "meson-private"])
         if is_tree and any(mark.exists() and is_new(mark) for mark in marks):
             # Sources that CMake has fetched may come with objects. Its own are in TARGET.dir, and meson's in TARGET.p.
             objects = (file for file in Path(folder).rglob("*.o") if re.search(r"\.(dir|p)/", str(file)))
             if not all(map(is_new, objects)):
                 return Path(folder)
-        inner[:] = [name for name in inner if name not in (".git", "site-packages")]
+        inner[:] = [name for name in inner if name not in {".git", "site-packages"}]
     return None
 
 
