@@ -199,6 +199,11 @@ def test_a_build_that_works_only_as_the_project_runs_it(shop):
     assert project.answer() == 9
 
 
+def test_a_source_that_the_package_lacks_is_named(shop):
+    result = Project(shop, '[CppExtension("demo._C", ["absent.cpp"])]').in_place("--no-cuda")
+    assert result.said("absent.cpp does not exist").status == 1
+
+
 def test_a_replaced_compiler_runs_as_it_would_have(shop):
     driver = shop.script("driver", f'touch {shop.folder}/was-run\nexec c++ "$@"')
     project = Project(shop, before=f"os.environ['CXX'] = '{driver}'")

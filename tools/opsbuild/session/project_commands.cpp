@@ -119,6 +119,9 @@ ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& mach
     return !(is_input && !whole.has(Role::device_link)) &&
            !Roles{Role::output, Role::compile_only, Role::depfile}.has(option.role);
   });
+  for (const std::string& input : inputs == 0 ? whole.values(Role::input) : Strings()) {
+    if (language_of(input, "", whole)) leave_it(fmt::format("its source {} does not exist", input));
+  }
   const std::optional<Language> language = language_of(step.source, named_language, whole);
   const bool compiles_one_file = inputs == 1 && language && whole.has({Role::compile_only, Role::device_compile});
   const bool hides_something =
