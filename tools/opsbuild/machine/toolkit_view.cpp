@@ -28,7 +28,7 @@ bool is_a_whole_toolkit(const Toolkit& toolkit) {
 }
 
 // "libnccl" for libnccl.so.2 and libnccl_static.a.
-std::string library_stem(const fs::path& library) {
+std::string cuda_library_stem(const fs::path& library) {
   const std::string name = library.filename();
   return name.substr(0, std::min(name.find('.'), name.find("_static")));
 }
@@ -98,11 +98,11 @@ class ToolkitFiller {
   bool fill_from(const fs::path& home) {
     std::set<std::string> stems;
     for (const auto& [name, target] : links_) {
-      if (name.parent_path() == "lib64") stems.insert(library_stem(name));
+      if (name.parent_path() == "lib64") stems.insert(cuda_library_stem(name));
     }
     bool has_added = false;
     for (const fs::path& library : list_folder(is_folder(home / "lib64") ? home / "lib64" : home / "lib")) {
-      const std::string stem = library_stem(library);
+      const std::string stem = cuda_library_stem(library);
       if (!is_cudas_library(library) || stems.contains(stem) || !first_with(library_folders_, stem + ".so").empty())
         continue;
       link_library(library, links_);

@@ -7,7 +7,8 @@
 namespace opsbuild {
 namespace {
 
-CompileOptions options_of_session(const Session& session, const fs::path& work, Author author, CountHandler on_count) {
+CompileOptions options_of_session(const Session& session, const fs::path& work, Author author,
+                                  const CountHandler& on_count) {
   const SessionSetup& setup = session.setup();
   return {.build_dir = setup.build.build_dir,
           .work = work,
@@ -15,7 +16,7 @@ CompileOptions options_of_session(const Session& session, const fs::path& work, 
           .job_limit = std::atoi(variable("MAX_JOBS").c_str()),
           .verbose = setup.build.verbose,
           .start = std::chrono::system_clock::now(),
-          .on_count = on_count ? std::move(on_count) : setup.build.on_count,
+          .on_count = on_count ? on_count : setup.build.on_count,
           .turns = author == Author::build_tool ? session.folder() / kTurnsFile : "",
           .repairs = setup.repairs_sources && author != Author::run_time_compiler ? session.folder() / "repairs" : ""};
 }
@@ -23,13 +24,12 @@ CompileOptions options_of_session(const Session& session, const fs::path& work, 
 }  // namespace
 
 ProjectBuild::ProjectBuild(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
-                           const fs::path& cuda_home, Worker& worker, Author author, CountHandler on_count)
+                           const fs::path& cuda_home, Worker& worker, Author author, const CountHandler& on_count)
     : request_(request),
       worker_(worker),
       reader_(request, machine, targets, cuda_home, worker.session.setup().request.launcher, author),
       work_(folder_for_nvcc(worker.session.setup().build.build_dir)),
-      place_(machine, options_of_session(worker.session, work_.path(), author, std::move(on_count)), reader_.links,
-             hashes_) {
+      place_(machine, options_of_session(worker.session, work_.path(), author, on_count), reader_.links, hashes_) {
   if (machine.ninja.problem) throw Error(*machine.ninja.problem);
   if (author == Author::build_tool) place_.observer.share_answers_in(worker.session.folder() / "answers");
   if (author != Author::build_tool) ScratchFolder::remove_abandoned(work().parent_path());

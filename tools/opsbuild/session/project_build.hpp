@@ -11,7 +11,7 @@ class ProjectBuild {
  public:
   // Reads the commands. All arguments must outlive it.
   ProjectBuild(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
-               const fs::path& cuda_home, Worker& worker, Author author, CountHandler on_count = {});
+               const fs::path& cuda_home, Worker& worker, Author author, const CountHandler& on_count = {});
 
   // For a dry run, in place of `compile`.
   void note_plan();
