@@ -39,6 +39,8 @@ class JobShop(Workshop):
     def __init__(self, command, folder):
         super().__init__(command, folder, real_torch=True)
         self._programs = 0
+        for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):  # Inductor sets these in a test that imports it
+            self.environment.pop(name, None)
 
     def fresh(self, env=None):
         self._programs += 1

@@ -142,7 +142,8 @@ def test_a_bare_build_builds_it_unasked_once(shop):
     share = shop.folder / "share/opsbuild"
     share.mkdir(parents=True)
     (share / "configs").symlink_to(bundled)
-    (share / "python").symlink_to(shop.command.resolve().parents[1] / "share/opsbuild/python")
+    for name in ("python", "libopsbuild_front.so"):
+        (share / name).symlink_to(shop.command.resolve().parents[1] / "share/opsbuild" / name)
     (shop.folder / "bin").mkdir()
     shop.command = shutil.copy(shop.command, shop.folder / "bin")
     for words in (["--dry-run"], ["demo"], ["--manifest", shop.manifest], ["--no-cuda"]):

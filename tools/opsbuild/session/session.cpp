@@ -15,6 +15,7 @@
 #include "session/wheel_offer.hpp"
 #include "session/worker.hpp"
 #include "support/console.hpp"
+#include "support/hash.hpp"
 #include "support/installation.hpp"
 
 namespace opsbuild {
@@ -128,8 +129,13 @@ void Session::add_compilers() {
   const bool is_usual = is_on_path_as(compiler.path, "c++") && !find_program("g++").empty();
   if (!compiler.problem && variable("CXX").empty() && !is_usual) set("CXX", compiler.path);
   if (machine_.ninja.problem || is_on_path_as(machine_.ninja.path, "ninja")) return;
-  replace_link(folder() / "bin/ninja", machine_.ninja.path);
-  put_first("PATH", {folder() / "bin"});
+  // CMake remembers the path of its ninja, so one that works stays, and a link must outlast the session.
+  const fs::path own = find_program("ninja");
+  if (!own.empty() && opsbuild::run({{own, "--version"}}).ok()) return;
+  const fs::path links =
+      setup_.request.build_dir / "toolkits" / ("ninja-" + hash_text(machine_.ninja.path.native()).substr(0, 16));
+  replace_link(links / "ninja", machine_.ninja.path);
+  put_first("PATH", {links});
 }
 
 void Session::add_toolkit(const Archs& named) {
