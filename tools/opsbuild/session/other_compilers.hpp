@@ -17,7 +17,7 @@ std::string compiler_in(const Strings& words);
 
 class CompilerWatch {
  public:
-  // Call it every few milliseconds. `root` is the process that all of the command's descend from.
+  // Call it often. `root` is the process that all of the command's descend from.
   void look(pid_t root);
 
   const Strings& names() const { return names_; }

@@ -16,7 +16,7 @@ class Session;
 // The folder for a torch's wheels, which also begins their label: "torch2.16.cu132".
 std::string torch_label(const Torch& torch);
 
-// The GPUs that a build under this session is for, if it knows of any: those that are named, or else the visible ones.
+// The GPUs that a build under this `run` is for, if it knows of any: those that are named, or else the visible ones.
 Archs wanted_gpus(const TargetRequest& targets, const Machine& machine);
 
 class WheelOffer {
