@@ -98,19 +98,36 @@ def is_for_a_build() -> bool:
     return _LENDER in os.environ
 
 
-def _requires_torch() -> bool:
+def _projects_requirements_on_torch() -> list[str]:
     """An installer runs each step of a build in the project's folder."""
     try:
         listed = _BUILD_REQUIREMENTS.search(Path("pyproject.toml").read_text(errors="replace"))
     except OSError:
-        return False
-    return any(map(_TORCH.match, re.findall(r"""["']([^"'\n]*)""", listed[1] if listed else "")))
+        return []
+    return list(filter(_TORCH.match, re.findall(r"""["']([^"'\n]*)""", listed[1] if listed else "")))
+
+
+def project_pins_torch() -> bool:
+    return any("==" in text.partition(";")[0] for text in _projects_requirements_on_torch())
 
 
 def _installed(name: str | None, folders: list[str]) -> list[Any]:
     from importlib.metadata import DistributionFinder, MetadataPathFinder
 
     return list(MetadataPathFinder.find_distributions(DistributionFinder.Context(name=name, path=folders)))
+
+
+def releases_for_another_torch(version: str, bound: str = "[<>=]") -> list[Any]:
+    """The packages that this environment has got beside a torch of another version, and that put such a bound on it."""
+    own = _installed("torch", sys.path)[:1]
+    if not own or own[0].version.partition("+")[0] == version.partition("+")[0]:
+        return []
+
+    def is_bound(text: str) -> bool:
+        wanted, _, marker = text.partition(";")
+        return bool(_TORCH.match(wanted) and re.search(bound, wanted)) and "extra" not in marker
+
+    return [found for found in _installed(None, sys.path) if any(map(is_bound, found.requires or []))]
 
 
 class _Borrower:
@@ -123,7 +140,7 @@ class _Borrower:
     def __init__(self, run: session.Session) -> None:
         self._run = run
         self._is_lending = session.project_names_torch()
-        self._is_meant_for_isolation = _requires_torch()
+        self._is_meant_for_isolation = bool(_projects_requirements_on_torch())
         self._lender: dict[str, Any] = {}  # the answer of _scripts/torch_needs.py
 
     def _ask_lender(self) -> bool:
@@ -151,17 +168,14 @@ class _Borrower:
         return False
 
     def _warn_of_other_releases(self) -> None:
-        """`uv sync` takes no constraints but the project's own, so it may have installed another torch."""
-        own, users = (_installed("torch", folders)[:1] for folders in (self._own_folders(), self._lender["folders"]))
-        if not own or not users or own[0].version.partition("+")[0] == users[0].version.partition("+")[0]:
-            return
-        for found in _installed(None, self._own_folders()):
-            if any(_TORCH.match(text) and "==" in text.partition(";")[0] for text in found.requires or []):
-                self._run.warn(
-                    f"the isolated build has `{found.metadata['Name']}` {found.version}, which is for torch "
-                    f"{own[0].version}, and is built with your {users[0].version}",
-                    f'if the build fails, add "torch=={users[0].version}" to tool.uv.build-constraint-dependencies',
-                )
+        """uv_requirements.py cannot replace those that the project pins, or that only its backend asks for."""
+        version = self._run.facts.torch_version
+        for found in [] if is_for_a_build() else releases_for_another_torch(version, "=="):
+            self._run.warn(
+                f"the isolated build has `{found.metadata['Name']}` {found.version}, which is for another torch than "
+                f"your {version}",
+                "if the build fails, install the release for your torch, and give uv --no-build-isolation",
+            )
 
     def _find_torch(self) -> ModuleSpec | None:
         if not self._ask_lender():
@@ -220,7 +234,7 @@ def missing_module_problem(name: str) -> Told | None:
     state = "is installed but is" if borrower.has_module(name) else "is"
     return Told(
         f"the isolated build imports `{name}`, which {state} not among its requirements",
-        f"with pip or build, add `--build-with {name}` to `opsbuild run`, or the name of the package that has it; "
+        f"add `--build-with {name}` to `opsbuild run`, or the name of the package that has it; "
         "or install it, and give the installer --no-build-isolation",
     )
 
@@ -232,3 +246,7 @@ def borrow_torch_if_isolated(run: session.Session) -> None:
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Borrower(run))
     # A CMake project would have found torch among the isolated environment's packages.
     os.environ.setdefault("Torch_DIR", os.path.join(run.facts.torch, "share/cmake/Torch"))
+
+
+def stop_borrowing() -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Borrower)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import _opsbuild_hook
 from opsbuild import _serving
-from opsbuild._run import isolation, package
+from opsbuild._run import isolation, package, uv_requirements
 from opsbuild._run.ready_wheels import variables_that_force_a_build
 from opsbuild._serving import session
 from opsbuild._serving.callers import before_each_program
@@ -83,3 +83,4 @@ def start() -> None:
             _offer_wheels(run)
         isolation.borrow_torch_if_isolated(run)
         package.follow_if_building(run)
+        uv_requirements.add_if_asked(run)
