@@ -4,6 +4,7 @@ import ctypes
 import json
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -274,3 +275,61 @@ def test_a_program_with_a_sanitizer_runs_and_a_job_that_runs_make_still_needs_a_
 def test_a_run_inside_make_is_not_taken_for_a_step(shop):
     tree = Tree(shop, {**FILES, **rule(shop.shell_words("run", "--no-cuda", "--", "cc", "-c", "other.c"))})
     assert "opsbuild: built" not in tree.plain("make").succeeded("also compiled with cc").stderr
+
+
+def test_a_run_inside_a_run_builds_with_its_own_options(shop):
+    level = 'extern "C" int answer() {\n#ifdef __SSE4_2__\nreturn 2;\n#endif\nreturn 1; }\n'
+    tree = Tree(shop, {**FILES, "answer.cpp": level, "CMakeLists.txt": CMAKE})
+    inner = shop.shell_words("run", "--no-cuda", "--cpu", "x86-64-v2", "--", "sh", "-c", "cmake -B b; make -C b")
+    result = tree.run(inner, "--no-cuda", "--strict").succeeded("built `demo`: 2 of 2 files compiled")
+    assert result.stderr.count("opsbuild: built") == 1 and "warning" not in result.stderr
+    assert "also compiled" not in result.stderr and tree.answer("b/libdemo.so") == 2
+
+
+def test_two_runs_at_once_share_the_cache(shop):
+    """Each compiler waits until the other run has one too."""
+    meet = shop.script(
+        "meet", f'touch {shop.folder}/$ME.here\nuntil [ -e {shop.folder}/$OTHER.here ]; do sleep 0.02; done\n"$@"'
+    )
+    trees = {name: Tree(shop, {**FILES, "CMakeLists.txt": CMAKE}, f"{name}/demo") for name in "abc"}
+    trees["b"].write("include/value.h", "#define VALUE 2\n")
+
+    def build(name, other):
+        script = "cmake -G Ninja -B b; timeout 60 ninja -C b"
+        return trees[name].run(script, "--no-cuda", "--launcher", meet, env={"ME": name, "OTHER": other})
+
+    with ThreadPoolExecutor() as pool:
+        for result in pool.map(build, "ab", "ba"):
+            result.succeeded("built `demo`")
+    build("c", "a").succeeded("took `demo` from the cache")
+    assert [tree.answer("b/libdemo.so") for tree in trees.values()] == [1, 2, 1]
+
+
+RESPONSE_FILES = {
+    "ninja": "-G Ninja -DCMAKE_NINJA_FORCE_RESPONSE_FILE=ON",
+    "make": " ".join(f"-DCMAKE_CXX_USE_RESPONSE_FILE_FOR_{what}=ON" for what in ("INCLUDES", "OBJECTS", "LIBRARIES")),
+}
+
+
+@pytest.mark.parametrize("tool", RESPONSE_FILES)
+def test_flags_in_response_files_are_cached_and_repaired(shop, tool):
+    links_torch = f"""target_include_directories(demo PRIVATE {TORCH}/include)
+target_link_libraries(demo -Wl,--no-as-needed {TORCH}/lib/libc10.so)
+set_target_properties(demo PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
+"""
+    files = {**FILES, "answer.cpp": CUDA_FILES["answer.cpp"] + ANSWER, "CMakeLists.txt": CMAKE + links_torch}
+    first, second = (Tree(shop, files, name) for name in ("a/demo", "second folder/demo"))
+    script = f"cmake {RESPONSE_FILES[tool]} -B b; cmake --build b -v"
+    result = first.run(script, "--no-cuda", "--strict").succeeded("2 of 2 files compiled", "-std=c++17 is left out")
+    assert " @" in result.stdout and b".note.opsbuild" in (first.folder / "b/libdemo.so").read_bytes()
+    second.run(script, "--no-cuda").succeeded("took `demo` from the cache")
+    second.write("include/value.h", "#define VALUE 7\n")
+    second.run("cmake --build b", "--no-cuda").succeeded("1 of 1 file compiled")
+    assert (first.answer("b/libdemo.so"), second.answer("b/libdemo.so")) == (1, 7)
+
+
+def test_a_name_that_only_the_raised_standard_has_taken_gets_its_cause(shop):
+    source = "#include <math.h>\ninline float lerp(float a, float b, float t) { return a + t * (b - a); }\n"
+    files = {"helper_math.h": source, "a.cpp": CUDA_FILES["answer.cpp"] + '#include "helper_math.h"\n'}
+    tree = Tree(shop, {**files, **rule(f"c++ -std=c++17 -I{TORCH}/include -c a.cpp")})
+    tree.make("--no-cuda").failed(["lerp", "since C++20"], ["rename `lerp`", "with that, the file compiles"], status=2)

@@ -73,7 +73,8 @@ size_t place_for_include(std::string_view source) {
   return place;
 }
 
-// A compiler names a file as its command does.
+}  // namespace
+
 std::string with_absolute_places(const std::string& output, const fs::path& folder) {
   Strings lines = split(output, "\n");
   for (std::string& line : lines) {
@@ -82,8 +83,6 @@ std::string with_absolute_places(const std::string& output, const fs::path& fold
   }
   return join(lines, "\n");
 }
-
-}  // namespace
 
 std::string edited(std::string_view source, const Rewrite& rewrite) {
   const SourceTokens tokens = source_tokens(source);

@@ -15,6 +15,9 @@ struct SafeEdit {
   bool operator==(const SafeEdit&) const = default;
 };
 
+// A compiler names a file as its command does. `folder` is where it ran.
+std::string with_absolute_places(const std::string& output, const fs::path& folder);
+
 // Those that may get past the compile's first error, the likeliest first. `folder` is where the compiler ran.
 std::vector<SafeEdit> safe_edits_for(const FailedWork& work, const Machine& machine, const fs::path& folder);
 

@@ -174,8 +174,7 @@ class StepServer {
     }
     note_failure(compile.source, [&] {
       const std::optional<FailedWork>& work = result.failed_work;
-      return work ? worker_.with_repair_hint(worker_.explained(*work), *work, folder_)
-                  : result.failure.value_or(Problem());
+      return work ? worker_.explained_compile(*work, folder_) : result.failure.value_or(Problem());
     });
     return "";
   }

@@ -61,7 +61,7 @@ protocol::CompiledExtensions compile_extensions(const protocol::CompileExtension
     std::optional<Problem>& failure = results[i].failure;
     deliver(build.outputs[i], request.extensions[i].places, build.place());
     if (const auto& work = results[i].failed_work; work && !std::exchange(has_explained, true))
-      failure = worker.with_repair_hint(worker.explained(*work), *work, request.extensions[i].commands.at(0).folder);
+      failure = worker.explained_compile(*work, request.extensions[i].commands.at(0).folder);
     Strings left_out;
     for (const Problem& warning : build.warnings) left_out.push_back(warning.cause);
     if (failure && !left_out.empty())

@@ -123,7 +123,9 @@ Problem Worker::explained(const FailedWork& work) const {
   return investigate(work, machine_);
 }
 
-Problem Worker::with_repair_hint(Problem problem, const FailedWork& work, const fs::path& folder) const {
+Problem Worker::explained_compile(FailedWork work, const fs::path& folder) const {
+  work.output = with_absolute_places(work.output, folder);  // or no experiment could edit a copy of those files
+  Problem problem = explained(work);
   const bool is_worth_a_look = problem.is_tried || work.guess.rewrite.meaning == Meaning::is_kept;
   if (is_worth_a_look && !session.setup().repairs_sources && !safe_edits_for(work, machine_, folder).empty())
     problem.fix += ". With --repair, opsbuild makes such edits in a private copy, and saves the diff";

@@ -27,8 +27,8 @@ class Worker {
   // Says the error at once, since pip shows the hook's own message only when the experiments have ended.
   Problem explained(const FailedWork& work) const;
   void note(const protocol::Event& event) const { note_event(session.folder(), event); }
-  // Adds to the problem of a failed compile that --repair would get past it, if that is so. It ran in `folder`.
-  Problem with_repair_hint(Problem problem, const FailedWork& work, const fs::path& folder) const;
+  // The same for a project's compile, which ran in `folder`. It also says if --repair would get past the error.
+  Problem explained_compile(FailedWork work, const fs::path& folder) const;
   void note_gpus_of(const std::string& extension, const GpuFiles& files) const;
 
   const Session& session;
