@@ -61,6 +61,65 @@ def test_a_build_requirement_comes_in_the_release_for_the_users_torch(shop, inst
     tree.run(BUILDS[installer], "--no-cuda").succeeded()
 
 
+UV_PROJECT = '[project]\nname = "demo"\nversion = "1"\nrequires-python = ">=3.8"\ndependencies = ["torch<99"]\n'
+ASKS_FOR_MORE = """import companion, importlib.util, sys
+is_borrowed = not importlib.util.find_spec("torch").origin.startswith(sys.prefix)
+assert is_borrowed == (companion.torch != "99.0")
+def get_requires_for_build_editable(*_):
+    return ["more"]
+if "get_requires" not in open("/proc/self/cmdline").read():
+    import more
+    assert is_borrowed
+"""
+
+
+def add_two_torches(shop):
+    """The older is a path to the real one."""
+    add_wheel(shop, "torch", VERSION, {"torch.pth": str(TORCH.parent)})
+    add_wheel(shop, "torch", "99.0", {"torch/__init__.py": ""})
+    for release, torch in (("1", VERSION), ("2", "99.0")):
+        add_wheel(shop, "companion", release, {"companion.py": f"torch = {torch!r}"}, [f"torch=={torch}"])
+
+
+@pytest.mark.real_torch  # the lazy one would come before the borrowed one
+@pytest.mark.parametrize("has_source", [False, True])
+def test_uv_sync_gets_that_release_too_and_keeps_no_trace_of_it(shop, has_source):
+    add_two_torches(shop)
+    add_wheel(shop, "more", "1", {"more.py": ""})
+    index = f'[[tool.uv.index]]\nname = "own"\nurl = "{shop.folder}/index"\nformat = "flat"\nexplicit = true\n'
+    source = index + '[tool.uv.sources]\ntorch = {index = "own"}\n'
+    tree = project(shop, ["torch", "companion<3"], ASKS_FOR_MORE, UV_PROJECT + source * has_source)
+    shop.write(shop.folder / "uv.toml", "")
+    shop.environment.update(UV_OFFLINE="1", UV_FIND_LINKS=shop.folder / "index")
+    tree.plain(f"{UV} sync --no-install-project").succeeded()
+    lock = (tree.folder / "uv.lock").read_text()
+    assert "for another torch" not in tree.run([UV, "sync"], "--no-cuda").succeeded("+ demo").stderr
+    assert (tree.folder / "uv.lock").read_text() == lock
+    tree.plain(f"{UV} sync --check").succeeded()
+
+
+@pytest.mark.real_torch
+def test_uv_sync_goes_on_with_a_release_that_the_project_pins(shop):
+    add_two_torches(shop)
+    tree = project(shop, ["torch==99.0", "companion"], "import importlib.util as u\nu.find_spec('torch')\n", UV_PROJECT)
+    tree.run([UV, "sync"], "--no-cuda").succeeded("`companion` 2, which is for another torch")
+
+
+def test_uv_sync_takes_build_with(shop):
+    add_two_torches(shop)
+    add_wheel(shop, "setuptools", "80.0", {"pkg_resources.py": ""})
+    add_wheel(shop, "setuptools", "84.0", {"nothing.py": ""})
+    tree = project(shop, ["setuptools"], "import pkg_resources\n", UV_PROJECT)
+    result = tree.run([UV, "sync"], "--no-cuda", "--build-with", "companion")
+    assert result.said("its script imports `pkg_resources`", "--build-with 'setuptools<81'").status != 0
+    tree.run([UV, "sync"], "--no-cuda", "--build-with", "setuptools<81").succeeded()
+
+
+def test_uv_stops_at_a_pin_of_another_torch_and_the_hint_says_what_to_add(shop):
+    result = project(shop, ["torch==1.13"], "").run(BUILDS["uv"], "--no-cuda")
+    assert result.said("requirement on torch, add --no-build-isolation").status != 0
+
+
 def test_the_users_packages_are_there_from_the_first_line_of_setup_py(shop):
     tree = project(shop, [], "exec(open('setup.py').read())\n")
     tree.write("setup.py", "import einops, typing_extensions\nimport torch\n")

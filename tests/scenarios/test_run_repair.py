@@ -1,6 +1,7 @@
 """`opsbuild run --repair` builds old code from a private copy."""
 
 import re
+import sys
 
 import pytest
 from projects import MODULE, Project
@@ -88,3 +89,10 @@ extern "C" int answer() { return sizeof(std::string); }
     tree = Tree(shop, {"a.cpp": source, **rule("c++ -fPIC -c a.cpp && c++ -shared a.o -o $@")})
     tree.make("--no-cuda", "--repair").succeeded("private copy of a.cpp")
     assert tree.answer() == 8
+
+
+def test_a_call_is_not_repaired_and_a_note_says_why(shop):
+    source = shop.write(shop.folder / "a.cpp", "uint32_t value;\n")
+    job = f"from torch.utils.cpp_extension import load\nload('old', [{str(source)!r}], is_python_module=False)"
+    result = shop.run("run", "--no-cuda", "--no-diagnose", "--repair", "--", sys.executable, "-c", job)
+    assert result.said("--repair has not edited `old`, because it is compiled just in time").status == 1

@@ -26,6 +26,7 @@ from team_wheels import (
     web_server,
     wheel_command,
 )
+from test_run_installers import add_wheel
 from workshop import TORCH, Workshop, wait_for
 
 INDEX = "opsbuild-wheels.json"
@@ -58,7 +59,7 @@ def test_a_wheel_says_what_it_is_for(team):
     record = json.loads(info(team.wheel, "opsbuild.json"))
     assert record["needs"]["gpu_archs"] == ["8.0", "9.0+PTX"] and "avx2" in record["needs"]["cpu_features"]
     assert "bmi2" not in record["needs"]["cpu_features"]
-    assert (record["source"], record["inputs"]) == ({"kind": "folder"}, ["../value.h"])
+    assert (record["source"], record["inputs"]) == ({"kind": "folder"}, ["../value.h"]) and "repaired" not in record
 
     with zipfile.ZipFile(team.wheel) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
@@ -152,6 +153,27 @@ def test_a_changed_wheel_is_refused_and_then_replaced(shop):
         )
         assert result.status != 0 and not (shop.folder / "target/plain").exists()
     add_wheels(shop, "--no-cuda", project).succeeded("has changed since it was built", "added plain-1.0-2-py3")
+
+
+@pytest.mark.parametrize("tool", ["pip", "uv"])
+def test_a_download_that_fails_is_not_blamed_on_the_tools(shop, tool):
+    """The command does not name the package, which is only another's requirement."""
+    wheel = shop.folder / add_wheels(shop, "--no-cuda", quick_project(shop, "plain")).succeeded().stdout.strip()
+    wheel.unlink()
+    add_wheel(shop, "app", "1", {"app.py": ""}, ["plain"])
+    words = [word for word in installer(tool, "-f", "index", "app") if word != "--no-deps"]
+    with web_server(shop.folder / "wheels") as url:
+        result = shop.run("run", "--wheels", url, "--", *words, env={**OFFLINE, "PATH": "/nonexistent"})
+    assert result.said("404", "its own message above has the cause").status != 0
+    assert "compiler" not in result.stderr and "--no-build-isolation" not in result.stderr
+
+
+def test_the_record_names_the_files_that_were_repaired(shop):
+    project = quick_project(shop, "old")
+    shop.write(project / "Makefile", "all:\n\tc++ -fPIC -c src/a.cpp && c++ -shared a.o -o old/liba.so\n")
+    shop.write(project / "src/a.cpp", "uint32_t value;\n")
+    result = add_wheels(shop, "--no-cuda", "--repair", project, env={"BEFORE": "make"}).succeeded()
+    assert json.loads(info(shop.folder / result.stdout.strip(), "opsbuild.json"))["repaired"] == ["src/a.cpp"]
 
 
 def test_a_requirements_file_as_users_write_it(shop):

@@ -16,14 +16,14 @@
 namespace opsbuild {
 namespace {
 
-void announce_nothing_seen(const Options& options, const Outcome& outcome) {
-  const bool is_uv = fs::path(options.command[0]).filename() == "uv";
-  const std::string fix = outcome.ok()
-                              ? "it may have taken a ready wheel, found the package installed, or used a build tool "
-                                "that opsbuild cannot take over; to make pip build from source, add `--no-binary NAME "
-                                "--force-reinstall --no-deps`, or what the package's own instructions say"
-                          : is_uv ? "if uv could not meet the project's requirement on torch, add --no-build-isolation"
-                                  : "its own message above has the cause";
+void announce_nothing_seen(const Tally& tally, const Options& options, const Outcome& outcome) {
+  const bool may_be_about_torch = fs::path(options.command[0]).filename() == "uv" && !tally.uv_built_nothing;
+  const std::string fix =
+      outcome.ok()         ? "it may have taken a ready wheel, found the package installed, or used a build tool "
+                             "that opsbuild cannot take over; to make pip build from source, add `--no-binary NAME "
+                             "--force-reinstall --no-deps`, or what the package's own instructions say"
+      : may_be_about_torch ? "if uv could not meet the project's requirement on torch, add --no-build-isolation"
+                           : "its own message above has the cause";
   const Problem problem{fmt::format("no extension build was seen, and `{}` {}", options.command[0], outcome.ending()),
                         fix};
   options.strict ? print_error(problem) : print_warning(problem);
@@ -126,7 +126,7 @@ bool announce_run(Tally& tally, const Session& session, const Options& options, 
   // A build that was stopped has left no event.
   const bool is_explained = (!tally.defects.empty() && !options.strict) || !tally.lacking_gpus.empty();
   if (tally.saw_nothing() && !is_explained && outcome.our_signal == 0 && !session.setup().adds_wheels)
-    announce_nothing_seen(options, outcome);
+    announce_nothing_seen(tally, options, outcome);
   const bool is_whole = announce_what_is_wrong(tally, options, outcome);
   if (!tally.plan.empty()) announce_end_of_dry_run(tally);
   return is_whole && !(options.strict && (tally.saw_nothing() || tally.has_failed_inner_run));

@@ -17,6 +17,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SafeEdit, file, rewrite)
 
 namespace {
 
+std::vector<SafeEdit> edits_in(const fs::path& folder) {
+  return read_as<std::vector<SafeEdit>>(folder / "edits.json").value_or(std::vector<SafeEdit>());
+}
+
 // The copy of the file /a/b is FOLDER/tree/a/b, and FOLDER/edits.json lists the edits. One process at a time has it.
 class EditedCopy {
  public:
@@ -25,7 +29,7 @@ class EditedCopy {
         folder_(folder / hash_text(root_.native()).substr(0, 16)),
         tree_(folder_ / "tree"),
         lock_((fs::create_directories(folder_), folder_ / "lock")),
-        edits_(read_as<std::vector<SafeEdit>>(folder_ / "edits.json").value_or(std::vector<SafeEdit>())) {}
+        edits_(edits_in(folder_)) {}
 
   const fs::path& root() const { return root_; }
 
@@ -182,6 +186,16 @@ void repair_sources(const std::vector<Order>& orders, Workplace& place) {
   constexpr int kMostRounds = 30;
   for (int round = 0; round < kMostRounds && !failed.empty(); ++round) failed = try_one_more_edit(failed, copy, place);
   for (const std::string& note : copy.save_diff(place.options.build_dir / "repairs")) place.notes.insert(note);
+}
+
+Strings edited_among(const Strings& files, const fs::path& repairs) {
+  std::set<std::string> found;
+  for (const fs::path& folder : list_folder(repairs)) {
+    for (const SafeEdit& edit : edits_in(folder)) {
+      if (has_item(files, edit.file.native())) found.insert(edit.file);
+    }
+  }
+  return {found.begin(), found.end()};
 }
 
 }  // namespace opsbuild

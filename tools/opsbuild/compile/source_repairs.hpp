@@ -13,4 +13,7 @@ namespace opsbuild {
 // Replaces the entry in `place.made`, and the object, of each failed compile for which there is such an edit.
 void repair_sources(const std::vector<Order>& orders, Workplace& place);
 
+// Which of `files` have an edited copy in that folder, which is `CompileOptions::repairs`. No compile may be under way.
+Strings edited_among(const Strings& files, const fs::path& repairs);
+
 }  // namespace opsbuild

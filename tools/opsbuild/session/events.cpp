@@ -167,6 +167,7 @@ Tally add_up(const std::vector<protocol::Event>& events) {
     if (what == Happening::added_wheel) lines.push_back({event.name, "added " + event.name});
     if (what == Happening::took_wheel) lines.push_back({event.name, "found " + event.name});
     if (what == Happening::bad_wheel) append_new(tally.bad_wheels, problem);
+    tally.uv_built_nothing |= what == Happening::uv_built_nothing;
     tally.has_taken_wheel |= what == Happening::took_wheel;
     const auto latest = std::find_if(lines.rbegin(), lines.rend(), is_its_line);
     if (what == Happening::gpu_code && latest != lines.rend())

@@ -61,6 +61,7 @@ struct Tally {
   bool has_served_a_tool = false;
   bool has_gpu_code = false;
   bool has_taken_wheel = false;
+  bool uv_built_nothing = false;  // also false where that is not known
   bool has_published = false;
   bool has_inner_build = false;
   bool has_failed_inner_run = false;

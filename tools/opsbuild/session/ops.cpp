@@ -1,5 +1,7 @@
 #include "session/ops.hpp"
 
+#include <fmt/format.h>
+
 #include "compile/standard.hpp"
 #include "invocation/meaning.hpp"
 #include "invocation/paths.hpp"
@@ -56,6 +58,12 @@ Record build_on_the_spot(const Source& source, const std::string& name, const st
   const BuildResult result = build_selection(source, resolution, prefix, options);
   for (const Problem& warning : result.repairs) note_warning(worker.session.folder(), warning);
   const auto record = std::ranges::find(result.records, name, &Record::name);
+  if (record == result.records.end() && setup.repairs_sources) {
+    worker.note({Happening::repaired, "",
+                 fmt::format("--repair has not edited `{}`, because it is compiled just in time and would later be "
+                             "served to jobs that have not asked for edits",
+                             shown)});
+  }
   if (record == result.records.end())
     throw Error(prefix.read_failure(name).value_or(Failure{{"it failed", "see above"}, {}}).problem);
   note_built(worker.session.folder(), Happening::published, shown, op, std::min(result.compiled, op.compiles.size()));

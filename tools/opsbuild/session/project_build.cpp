@@ -10,15 +10,16 @@ namespace {
 CompileOptions options_of_session(const Session& session, const fs::path& work, Author author,
                                   const CountHandler& on_count) {
   const SessionSetup& setup = session.setup();
-  return {.build_dir = setup.build.build_dir,
-          .work = work,
-          .jobs = setup.build.jobs,
-          .job_limit = std::atoi(variable("MAX_JOBS").c_str()),
-          .verbose = setup.build.verbose,
-          .start = std::chrono::system_clock::now(),
-          .on_count = on_count ? on_count : setup.build.on_count,
-          .turns = author == Author::build_tool ? session.folder() / kTurnsFile : "",
-          .repairs = setup.repairs_sources && author != Author::run_time_compiler ? session.folder() / "repairs" : ""};
+  return {
+      .build_dir = setup.build.build_dir,
+      .work = work,
+      .jobs = setup.build.jobs,
+      .job_limit = std::atoi(variable("MAX_JOBS").c_str()),
+      .verbose = setup.build.verbose,
+      .start = std::chrono::system_clock::now(),
+      .on_count = on_count ? on_count : setup.build.on_count,
+      .turns = author == Author::build_tool ? session.folder() / kTurnsFile : "",
+      .repairs = setup.repairs_sources && author != Author::run_time_compiler ? session.folder() / kRepairsFolder : ""};
 }
 
 }  // namespace

@@ -75,18 +75,19 @@ enum class Happening {
   left,      // a build was not taken over, and `text` says why
   repaired,  // `text` says what was changed, which needs no more than a note
   warning,
-  unfit,           // a library cannot load, whatever prepares the process
-  made_up,         // a warning that a number of a pretended GPU was read
-  used_torch,      // `torch` is what a build is about to use
-  may_fetch,       // a setup.py may download a ready wheel, unless the variable `name` is TRUE
-  planned,         // in a dry run; `text` is the JSON of the plan
-  gpu_code,        // some was built, and `text` says for which GPUs
-  other_compiler,  // the job has compiled with `name` by itself
-  inner_run,       // another `run` in the command has seen a build, and has told its story itself
-  wheel_facts,     // `text` is the JSON of what `opsbuild wheel` must know of the extension `name`
-  added_wheel,     // `name` is its file's
-  took_wheel,      // the same, for one that was there
-  bad_wheel,       // a wheel could not be made, or taken
+  unfit,             // a library cannot load, whatever prepares the process
+  made_up,           // a warning that a number of a pretended GPU was read
+  used_torch,        // `torch` is what a build is about to use
+  may_fetch,         // a setup.py may download a ready wheel, unless the variable `name` is TRUE
+  planned,           // in a dry run; `text` is the JSON of the plan
+  gpu_code,          // some was built, and `text` says for which GPUs
+  other_compiler,    // the job has compiled with `name` by itself
+  inner_run,         // another `run` in the command has seen a build, and has told its story itself
+  wheel_facts,       // `text` is the JSON of what `opsbuild wheel` must know of the extension `name`
+  added_wheel,       // `name` is its file's
+  took_wheel,        // the same, for one that was there
+  bad_wheel,         // a wheel could not be made, or taken
+  uv_built_nothing,  // uv has run, and has not even set up a build
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::began, "began"},
@@ -118,7 +119,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::wheel_facts, "wheel_facts"},
                                          {Happening::added_wheel, "added_wheel"},
                                          {Happening::took_wheel, "took_wheel"},
-                                         {Happening::bad_wheel, "bad_wheel"}})
+                                         {Happening::bad_wheel, "bad_wheel"},
+                                         {Happening::uv_built_nothing, "uv_built_nothing"}})
 
 struct UsedTorch {
   std::string root, version;
@@ -277,8 +279,9 @@ struct WheelDescription {
   bool cuda_left_out = false;
   Strings asked_archs = {};
   Strings inputs = {};  // the files that its compiles have read, less those of the system
+  Strings edited = {};  // those of which they have read a copy that --repair has edited
 };
-OPSBUILD_MESSAGE(WheelDescription, folder, label, platform, needs, cuda_left_out, asked_archs, inputs)
+OPSBUILD_MESSAGE(WheelDescription, folder, label, platform, needs, cuda_left_out, asked_archs, inputs, edited)
 
 struct BuildCall {
   std::string notes;      // the folder that _jit/notes.py has written for it

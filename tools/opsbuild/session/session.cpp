@@ -211,10 +211,12 @@ void Session::write_facts(const GpuTargets& gpus, const fs::path& hook) const {
   write_file(folder() / "session.json", stored_text(facts));
 }
 
-void Session::announce_late_faults(const Outcome& outcome) const {
+void Session::announce_late_faults(const Strings& command, const Outcome& outcome) const {
   const Tally tally = add_up(read_events(folder()));
   const bool has_failed = !outcome.ok() && outcome.our_signal == 0 && tally.bad_wheels.empty();
-  if (!has_failed && tally.torches.empty()) return;
+  // An installer that has begun no package's build has failed for another reason, such as a download.
+  const bool needed_no_tools = tally.packages.empty() && names_an_installer(command);
+  if ((!has_failed || needed_no_tools) && tally.torches.empty()) return;
   try {
     announce_faults(machine_, choose_targets(setup_.request.targets, machine_).gpus, setup_.request.targets);
   } catch (const Error& error) {
@@ -246,10 +248,11 @@ Outcome Session::run(Command command, Stdout output) const {
   }
   Outcome outcome = run_in_foreground(command, how);
   for (const std::string& name : watch.names()) note_event(folder(), {protocol::Happening::other_compiler, name});
+  if (uv_cache && uv_cache->shows_no_build()) note_event(folder(), {protocol::Happening::uv_built_nothing});
   if (outcome.ok()) judge_linked_libraries(*this);
   if (is_file(folder() / kTurnsFile)) trim_cache(setup_.build.build_dir, cache_limit_bytes());
   if (wheels) wheels->note_outcome(outcome);
-  if (may_need_no_tools()) announce_late_faults(outcome);
+  if (may_need_no_tools()) announce_late_faults(command.argv, outcome);
   return outcome;
 }
 

@@ -11,6 +11,8 @@ namespace opsbuild {
 
 // In the session's folder, for `CompileOptions::turns`.
 inline constexpr const char* kTurnsFile = "turns";
+// The same, for `CompileOptions::repairs`.
+inline constexpr const char* kRepairsFolder = "repairs";
 
 enum class Builds { taken_over, left_to_torch };
 
@@ -58,7 +60,7 @@ class Session {
   void set(const std::string& name, const std::string& value);
   void put_first(const char* name, const Paths& folders);
   bool may_need_no_tools() const { return !setup_.wheels.empty() && !setup_.adds_wheels; }
-  void announce_late_faults(const Outcome& outcome) const;
+  void announce_late_faults(const Strings& command, const Outcome& outcome) const;
   void add_compilers();
   void add_toolkit(const Archs& named);
   void put_last(const char* name, const std::string& entry);

@@ -74,6 +74,15 @@ UvCache::~UvCache() {
   }
 }
 
+bool UvCache::shows_no_build() const {
+  const auto has_bucket = [&](const char* name) {
+    return std::ranges::any_of(list_folder(view_->path()),
+                               [&](const fs::path& bucket) { return bucket.filename().native().starts_with(name); });
+  };
+  // uv makes the first whenever it opens a cache.
+  return view_ && has_bucket("sdists-v") && !has_bucket("builds-v");
+}
+
 void constrain_uv_builds(Command& command, const fs::path& file) {
   if (!is_file(file) || has_text(file.native(), " ")) return;  // uv separates the files with blanks
   command.environment["UV_BUILD_CONSTRAINT"] = trim(file.native() + " " + variable("UV_BUILD_CONSTRAINT"));

@@ -14,6 +14,9 @@ class UvCache {
   UvCache& operator=(const UvCache&) = delete;
   ~UvCache();
 
+  // Whether uv has used this cache, and has made no environment for a build in it.
+  bool shows_no_build() const;
+
  private:
   std::optional<ScratchFolder> view_;
 };

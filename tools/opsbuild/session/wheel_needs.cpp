@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "compile/source_repairs.hpp"
 #include "invocation/meaning.hpp"
 #include "machine/compiler.hpp"
 #include "session/wheel_offer.hpp"
@@ -202,7 +203,9 @@ protocol::WheelDescription describe_wheel(const protocol::DescribeWheel& request
 
   const TargetRequest& targets = session.setup().request.targets;
   const Archs asked = choose_targets(targets, machine).gpus.archs;
-  protocol::WheelDescription answer{.folder = torch_label(machine.torch), .inputs = build.inputs};
+  protocol::WheelDescription answer{.folder = torch_label(machine.torch),
+                                    .inputs = build.inputs,
+                                    .edited = edited_among(build.inputs, session.folder() / kRepairsFolder)};
   if (request.is_for_one_python) {
     needs.python = Version(machine.python.version).two_parts();
     needs.abiflags = machine.python.abiflags;

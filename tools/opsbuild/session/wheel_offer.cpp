@@ -88,6 +88,10 @@ Json ask_wheel_index(const Session& session, const char* action, const Json& ord
 
 }  // namespace
 
+bool names_an_installer(const Strings& command) {
+  return names_program(command, "^(pip[0-9.]*|uv)$");
+}
+
 std::string torch_label(const Torch& torch) {
   std::string release = torch.version.substr(0, torch.version.find('+'));
   if (const auto plain = search("^([0-9]+[.][0-9]+)[.]0$", release)) release = (*plain)[1];
@@ -112,7 +116,7 @@ WheelOffer::WheelOffer(const Session& session, const Strings& command)
         session, changes_folder ? "refresh" : "read",
         {{"place", setup.wheels}, {"folder", folder}, {"command", command}, {"may_be_absent", setup.adds_wheels}});
   } catch (const Error& error) {
-    if (setup.adds_wheels || names_program(command, "^(pip[0-9.]*|uv)$")) throw;
+    if (setup.adds_wheels || names_an_installer(command)) throw;
     print_warning(error.problem());
     return;
   }

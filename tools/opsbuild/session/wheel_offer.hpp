@@ -13,6 +13,9 @@ namespace opsbuild {
 
 class Session;
 
+// Whether pip or uv is among the words.
+bool names_an_installer(const Strings& command);
+
 // The folder for a torch's wheels, which also begins their label: "torch2.16.cu132".
 std::string torch_label(const Torch& torch);
 

@@ -170,6 +170,7 @@ class WheelDescription(NamedTuple):
     cuda_left_out: bool
     asked_archs: list[str]
     inputs: list[str]
+    edited: list[str]
 
 
 class BuildCall(NamedTuple):

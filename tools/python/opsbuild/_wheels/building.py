@@ -93,6 +93,8 @@ def _publish(requirement: Any, built: Path, earlier_events: int, drafts: Path) -
         "inputs": inputs,
         "trees": [source_tree.tree_key({**tree, **others}, requirement.config_settings) for tree in trees],
     }
+    if description.edited:
+        origin["repaired"] = [os.path.relpath(os.path.realpath(file), project.resolve()) for file in description.edited]
     return labelling.publish(run, built, libraries, description, origin, Folder(Path(offer.place.text)), drafts)
 
 
