@@ -4,6 +4,32 @@
 #include "prefix/publish.hpp"
 
 namespace opsbuild {
+namespace {
+
+// A runner, with all that it refers to.
+struct EarlyRunner {
+  EarlyRunner(Platform given, const fs::path& build_dir)
+      : platform(std::move(given)), scratch(folder_for_nvcc(build_dir)), runner(platform, scratch.path()) {}
+
+  Platform platform;
+  ScratchFolder scratch;
+  TestRunner runner;
+};
+
+}  // namespace
+
+std::function<TestRunner&()> start_runner_early(const Platform& platform, const Prefix& prefix,
+                                                const Request& request) {
+  const Strings present = prefix.ops();
+  const auto is_present = [&](const std::string& op) { return has_item(present, op); };
+  if (!present.empty() && std::ranges::all_of(request.ops, is_present)) return {};
+  try {
+    const auto early = std::make_shared<EarlyRunner>(platform, request.build_dir);
+    return [early]() -> TestRunner& { return early->runner; };
+  } catch (const fs::filesystem_error&) {
+    return {};  // the probes meet the same fault, and explain it
+  }
+}
 
 BuildResult build_selection(const Source& source, const Resolution& resolution, const Prefix& prefix,
                             const BuildOptions& options) {

@@ -13,6 +13,11 @@ struct FinishedBuild {
   Report report;
 };
 
+// Starts the import of torch that the load tests need, so that it overlaps the probes, which leave a core free. Returns
+// a value for `BuildOptions::runner`. That is empty unless the prefix lacks one of the requested ops, because a build
+// with nothing to do must not import torch.
+std::function<TestRunner&()> start_runner_early(const Platform& platform, const Prefix& prefix, const Request& request);
+
 // Builds and publishes the planned ops. The caller holds the prefix's lock.
 BuildResult build_selection(const Source& source, const Resolution& resolution, const Prefix& prefix,
                             const BuildOptions& options);

@@ -10,6 +10,7 @@ below. The command's build/test_runner.hpp describes them.
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import importlib.util
 import itertools
@@ -224,12 +225,23 @@ def run_jobs(jobs_file: str, timeout_s: float, cores: int, native: Any, known_op
     return [results[index] for index in range(len(jobs))]
 
 
+def import_torch() -> None:
+    """The import makes next to no garbage, and looking for it takes a tenth of the time.
+
+    Its objects are then frozen, because a child that searched them would have to copy every page that they are on.
+    """
+    gc.disable()
+    importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
     folder, timeout_s, cores = sys.argv[1], float(sys.argv[2]), int(sys.argv[3])
     native = import_own_package()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, timeout_s)
-    importlib.import_module("torch")
+    import_torch()
     signal.setitimer(signal.ITIMER_REAL, 0)
     known_operators = native.registered_operators()
     loaded = [os.fsencode(path).decode(errors="replace") for path in native.mapped_files()]
