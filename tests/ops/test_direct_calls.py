@@ -1,9 +1,13 @@
-"""With the op `direct_calls`, a call that needs no gradient runs no Python, and gradients stay as they are."""
+"""After a plain build, a call that needs no gradient runs no Python. Without `direct_calls`, only its speed differs."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 PYTHON_FRAMES = """
 import sys, torch, opsbuild
@@ -19,15 +23,29 @@ for mode, given in [(torch.no_grad, weight), (torch.enable_grad, x), (torch.enab
 """
 
 
-def test_only_a_call_that_needs_a_gradient_runs_python(command, bundled_prefix, tmp_path):
-    def run(prefix, *argv):
-        variables = {**os.environ, "OPSBUILD_PREFIX": prefix, "OPSBUILD_TEST_PREFIX": prefix}
-        result = subprocess.run(argv, env=variables, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout.splitlines()
+def run_python(prefix, *argv):
+    variables = {**os.environ, "OPSBUILD_PREFIX": str(prefix), "OPSBUILD_TEST_PREFIX": str(prefix)}
+    result = subprocess.run([sys.executable, *argv], env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.splitlines()
 
-    run(str(tmp_path), command, "build", "direct_calls", "--python", sys.executable, "--build-dir", tmp_path / "build")
-    both = f"{tmp_path}:{bundled_prefix}"
-    assert run(both, sys.executable, "-c", PYTHON_FRAMES) == ["False False", "False False", "True True"]
+
+@pytest.fixture
+def prefix_of_another_torch(bundled_prefix, tmp_path):
+    prefix = shutil.copytree(bundled_prefix, tmp_path / "prefix", symlinks=True)
+    for file in prefix.glob("records/direct_calls/*.json"):
+        record = json.loads(file.read_text())
+        record["needs"]["torch"] = "1.13.0"
+        file.write_text(json.dumps(record))
+    return prefix
+
+
+def test_only_a_call_that_needs_a_gradient_runs_python(bundled_prefix):
+    assert run_python(bundled_prefix, "-c", PYTHON_FRAMES) == ["False False", "False False", "True True"]
+
+
+def test_with_another_torch_python_decides(prefix_of_another_torch):
+    printed = run_python(prefix_of_another_torch, "-c", PYTHON_FRAMES)
+    assert printed == ["True False", "True False", "True True"]
     tests = [Path(__file__).with_name("test_autograd.py"), "-k", "not step and not norm and not gelu", "-m", "not slow"]
-    run(both, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
+    run_python(prefix_of_another_torch, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)

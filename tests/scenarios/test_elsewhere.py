@@ -66,6 +66,20 @@ def test_a_pack_after_any_change_has_a_higher_version(shop):
     assert Version("0.1.0") < first < second < packed_version()
 
 
+def test_a_dispensable_op_ties_nothing_to_its_torch(shop):
+    extra = '[op.extra]\nversion = "1.0.0"\nabi = "torch"\nsources = "demo.cpp"\ndispensable = true'
+    shop.op(tables=extra).build().succeeded()
+    with zipfile.ZipFile(shop.run("pack", "-o", "wheels").succeeded("torch>=2.10").stdout.strip()) as wheel:
+        assert any(name.startswith("opsbuild_prefix/records/extra/") for name in wheel.namelist())
+
+    later = shop.fake_torch("2.99.0")
+    row = shop.row("extra", env=later)
+    assert (row["status"], row["dispensable"]) == ("mismatch", True)
+    assert "mismatch, and jobs run without it" in shop.run("report", "--strict", env=later).succeeded().stdout
+    shop.run("report", "--strict", "extra", env=later).failed("`extra` is not ready", "the report gives")
+    assert "extra" not in shop.run("doctor", "--json", env=later).stdout
+
+
 def test_only_whole_and_current_builds_are_packed(built):
     assert "-py3-none-" in built.run("pack", "-o", "wheels").succeeded("torch>=2.10").stdout
     built.write("demo.cpp", plain_source(1))

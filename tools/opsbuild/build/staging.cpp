@@ -140,6 +140,7 @@ void Stager::stage(Candidate& candidate) {
   record.module = plan.abi == Abi::python ? op.module : "";
   record.import_name = op.import_name;
   record.jit_package = op.jit_package;
+  record.is_dispensable = op.is_dispensable;
   record.manifest = op.origin.recorded_manifest;
   record.build = op.name + "-" + hash_words(hashes);
   record.library = plan.library;

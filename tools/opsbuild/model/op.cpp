@@ -102,6 +102,7 @@ std::string entry_hash(const Op& op) {
   add("no_cuda", op.no_cuda.as_typed.empty() ? "" : hash_words(op.no_cuda.as_typed));
   add("import_name", op.import_name);
   add("jit_package", op.jit_package);
+  add("dispensable", op.is_dispensable ? "true" : "");
   return hash_words(words);
 }
 

@@ -122,6 +122,7 @@ struct Op {
   bool is_placeholder = false;      // it has a name and an obstacle, but no code for this kind of machine
   bool is_optional = false;         // lacking a dependency is only a warning, unless it is named or --strict is set
   bool only_if_named = false;       // a command that names no op passes it over
+  bool is_dispensable = false;      // jobs run without it, so a machine that its builds do not fit lacks nothing
   bool needs_cuda = false;          // even with no .cu file
 
   // How it is built.

@@ -39,7 +39,9 @@ void add_prefix_items(const NamedPrefix& where, const Platform& platform, Checku
     }
   };
   // With no definitions, since reading those may run a package's code.
-  for (const Row& row : judge({where.prefix.ops(), {}}, where, platform, checkup.host)) add(row);
+  for (const Row& row : judge({where.prefix.ops(), {}}, where, platform, checkup.host)) {
+    if (!row.is_done_without()) add(row);
+  }
   for (const GroupRow& group : judge_groups(entry_groups(where.prefix), where, platform, checkup.host)) {
     if (!group.is_incidental) add(group);
   }

@@ -59,6 +59,7 @@ Report make_report(const Resolution& resolution, const NamedPrefix& where) {
   report.groups = judge_groups(entry_groups(where.prefix), where, machine, resolution.host);
   add_compatibility(report.rows, listing.ops, {machine, resolution.targets, resolution.libraries});
   mark_unrequested(resolution, report.rows);
+  for (Row& row : report.rows) row.applies &= !row.is_done_without();
   if (request.purpose == Purpose::report) point_to_other_prefixes(report);
   return report;
 }

@@ -145,6 +145,7 @@ std::string record_text(Record record) {
   json["needs"] = needs_json(record.needs);
   if (!record.inherited.empty()) json["inherited"] = record.inherited;
   if (record.skipped_checks) json["skipped_checks"] = true;
+  if (record.is_dispensable) json["dispensable"] = true;
   if (!record.import_name.empty()) json["import_name"] = record.import_name;
   if (!record.jit_package.empty()) json["jit_package"] = record.jit_package;
   if (!record.built_on.empty()) json["built_on"] = record.built_on;
@@ -162,6 +163,7 @@ ParsedRecord parse_record(std::string_view text) {
     record.needs = read_needs(json["needs"]);
     record.inherited = json.value("inherited", Strings());
     record.skipped_checks = json.value("skipped_checks", false);
+    record.is_dispensable = json.value("dispensable", false);
     record.import_name = json.value("import_name", "");
     record.jit_package = json.value("jit_package", "");
     record.built_on = json.value("built_on", "");

@@ -91,6 +91,7 @@ struct Record {
   std::optional<Checksum> on_load = {};         // of the build's on_load.py, if it has one
   Strings inherited = {};                       // those of `operators` that come from a library which it links
   bool skipped_checks = false;                  // it was built with --no-check, or with no Python to run its check
+  bool is_dispensable = false;                  // as in Op; its key is `dispensable`
 
   std::string import_name = {};    // `import` finds the op by this dotted name
   std::string jit_package = {};    // the package whose call it answers

@@ -80,6 +80,7 @@ Object row_json(const Row& row) {
                                      row.problem);
   if (row.orphan) json["orphan"] = true;
   if (row.is_unrequested) json["unrequested"] = true;
+  if (shown.is_dispensable) json["dispensable"] = true;
   json["last_failure"] = nullptr;
   if (row.last_failure)
     json["last_failure"] = with_problem<Object>({{"log", or_null(row.last_failure->log)}}, row.last_failure->problem);

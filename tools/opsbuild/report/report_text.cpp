@@ -42,6 +42,7 @@ class TextReport {
   }
 
   static std::string details(const Row& row) {
+    if (row.is_done_without()) return ", and jobs run without it";
     if (row.library.empty()) return "";
     const Record& record = *row.record;
     const std::string archs = record.needs.gpu_archs.empty() ? "" : " " + join(record.needs.gpu_archs, " ");

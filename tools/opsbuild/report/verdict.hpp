@@ -29,6 +29,9 @@ struct Row {
   bool applies = true;
   bool is_unrequested = false;      // a bundled op that nobody has named or tried to build
   std::optional<Problem> obstacle;  // why it is not compatible
+
+  // A dispensable op that was built for other machines. That is a fault only to someone who names the op.
+  bool is_done_without() const { return status == Status::mismatch && record && record->is_dispensable; }
 };
 
 // The ops that get a row.

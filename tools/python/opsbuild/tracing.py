@@ -193,8 +193,10 @@ def _register(name: str, direct_calls: Any) -> Any:
 
 def register_loaded_operators() -> None:
     """Completes each bundled operator that is loaded by now. Builds in users' prefixes call it by this name."""
-    direct_calls = _direct_calls()
+    loaded = [name for name in (*_OPERATORS, "unflatten") if torch._C._dispatch_has_kernel(f"opsbuild::{name}")]
+    has_formulas = any(formula for name, (_, formula) in _OPERATORS.items() if name in loaded)
+    direct_calls = _direct_calls() if has_formulas else None
     with _lock:
-        for name in (*_OPERATORS, "unflatten"):
-            if name not in _libraries and torch._C._dispatch_has_kernel(f"opsbuild::{name}"):
+        for name in loaded:
+            if name not in _libraries:
                 _libraries[name] = _register(name, direct_calls)

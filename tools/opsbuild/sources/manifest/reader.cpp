@@ -14,7 +14,8 @@ namespace {
 
 Strings op_keys() {
   return with_list_keys({"version", "abi", "module", "jit_name", "min_torch", "fallback_abi", "runtime_dispatch",
-                         "only_if_named", "check", "on_load", "jit_package", "cuda", "no_cuda", "group"});
+                         "only_if_named", "dispensable", "check", "on_load", "jit_package", "cuda", "no_cuda",
+                         "group"});
 }
 
 // Checks a parsed manifest key by key, and turns it into ops. Call `read` once. It stops at the first fault, so an op
@@ -164,6 +165,7 @@ class ManifestReader : ListReader {
     op.jit_package = read_text(table, "jit_package", "^[A-Za-z_][A-Za-z0-9_]*$", "my_package");
     op.runtime_dispatch = read_switch(table, "runtime_dispatch");
     op.only_if_named = read_switch(table, "only_if_named");
+    op.is_dispensable = read_switch(table, "dispensable");
     op.check = read_script(table, "check");
     op.on_load = read_script(table, "on_load");
     if (!op.on_load.empty()) op.extra_inputs.push_back(tidied(op.on_load));

@@ -114,8 +114,10 @@ def _write_wheel(name: str, contents: dict[str, bytes], record_file: str) -> Non
 
 
 def pack(order: dict[str, Any]) -> dict[str, str]:
-    # An entry that needs no one torch, such as Triton's library, is only passed over where it does not fit.
-    records = [*order["records"].values(), *(entry for entry in order["entries"].values() if entry["needs"]["torch"])]
+    # A dispensable op is only passed over where it does not fit. So is an entry that needs no one torch, such as
+    # Triton's library.
+    records = [record for record in order["records"].values() if not record.get("dispensable")]
+    records += [entry for entry in order["entries"].values() if entry["needs"]["torch"]]
     requirement, pythons = torch_requirement(records), python_tags(records)
     oldest_of_each = (min((needs["glibc"] for needs in variants), key=version) for variants in _by_op(records))
     glibc = max(map(version, [order["glibc"], "2.17", *oldest_of_each]))
