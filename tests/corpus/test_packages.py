@@ -39,6 +39,20 @@ class Site(Workshop):
         print(result.stderr[-1200:])
         return result.succeeded()
 
+    def stopped_after_a_file(self, *words, env):
+        """Returns what `run` has said. How long the first file takes depends on the machine."""
+        argv, said = ["timeout", "3600", self.command, *RUN, *words], ""
+        variables = self.variables({**NO_TOOLKIT, **NO_GPU, **env})
+        with subprocess.Popen(argv, env=variables, cwd=self.folder, stderr=subprocess.PIPE, text=True) as run:
+            for line in run.stderr:
+                said += line
+                if re.search(r"from source: [1-9]\d* (of \d+ )?files? done", line):
+                    run.terminate()
+                    break
+            said += run.stderr.read()
+        print(said[-1200:])
+        return said
+
     def on_node(self, package, code, env=None):
         bare = {"PATH": "/nonexistent", "OPSBUILD_PREFIX": None, "OPSBUILD_NO_JIT": "1", **(env or {})}
         python = [*self.without_system_toolkits(), self.node]
@@ -177,8 +191,8 @@ def test_mmcv_is_planned_with_the_option_that_the_hint_names(site):
 )
 def test_a_long_build_with_cmake_is_stopped_after_a_few_files(site, name, version, env):
     wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", name, f"{name}=={version}"]
-    result = site.run(*RUN, "--", *wheel, env={**NO_GPU, **env}, before=["timeout", "200"])
-    assert re.search(r"opsbuild: compiled \d+ files? of ", result.stderr) and "error: " not in result.stderr
+    said = site.stopped_after_a_file("--", *wheel, env=env)
+    assert re.search(r"opsbuild: compiled \d+ files? of ", said) and "error: " not in said, said
 
 
 def test_exllamav2_is_planned_and_a_few_files_are_compiled(site):
