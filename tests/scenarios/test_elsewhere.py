@@ -79,6 +79,11 @@ def test_a_dispensable_op_ties_nothing_to_its_torch(shop):
     shop.run("report", "--strict", "extra", env=later).failed("`extra` is not ready", "the report gives")
     assert "extra" not in shop.run("doctor", "--json", env=later).stdout
 
+    (record,) = shop.prefix.glob("records/extra/*.json")
+    record.write_text(record.read_text().replace(torch.__version__, "1.13.0"))
+    assert [row["name"] for row in shop.run("verify", "--json").succeeded().json["ops"]] == ["demo"]
+    shop.run("verify", "extra").failed("1.13.0", "opsbuild build extra")
+
 
 def test_only_whole_and_current_builds_are_packed(built):
     assert "-py3-none-" in built.run("pack", "-o", "wheels").succeeded("torch>=2.10").stdout

@@ -136,6 +136,7 @@ Exit run_build(const Options& options) {
   request.build_dir = how.build_dir = chosen_build_dir(options);
   const FileLock turn(where.prefix.root() / ".build.lock",
                       [] { print_note("waiting for another build of this prefix"); });
+  how.runner = start_runner_early(platform, where.prefix, request);
   const Resolution resolution = resolve(*source, platform, where.prefix, request);
   if (resolution.source_problem) {
     store_report(make_report(resolution, where));

@@ -53,6 +53,7 @@ Exit run_verify(const Options& options) {
   }
   std::vector<Verification> verifications;
   for (const Row& row : judge(listing, where, platform, host)) {
+    if (takes_all && row.is_done_without()) continue;
     verifications.push_back(
         {.row = row, .problem = row.status == Status::stale && !row.library.empty() ? std::nullopt : row.problem});
   }
