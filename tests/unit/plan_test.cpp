@@ -219,13 +219,14 @@ TEST_CASE("toolkits rank by torch's minor, then older, then newer") {
 
 TEST_CASE("the memory limits how many compilers run") {
   constexpr uint64_t kGiB = 1 << 30;
-  CHECK(compilers_that_fit({64, 8 * kGiB, 0}, Headers::aten) == 2);
-  CHECK(compilers_that_fit({64, 8 * kGiB, 0}, Headers::stable) == 10);
-  CHECK(compilers_that_fit({4, 0, 0}, Headers::aten) == 1);
+  CHECK(most_jobs({4, 8 * kGiB, 0}, 0) == 4);
+  CHECK(most_jobs({64, 2 * kGiB, 0}, 0) == 4);
+  CHECK(most_jobs({4, 0, 0}, 0) == 1);
+  CHECK(most_jobs({4, 0, 0}, 9) == 9);
   const Invocation nvcc(Dialect::nvcc, gencode_flags(parse_arch_list("8.0 8.6 9.0+PTX", "")));
-  CHECK(compilers_at_once(nvcc, {64, 0, 0}) == 1);
-  CHECK(compilers_at_once(nvcc.with({"-t8"}), {64, 0, 0}) == 3);
-  CHECK(compilers_at_once(nvcc.with({"--threads", "0"}), {2, 0, 0}) == 2);
+  CHECK(compilers_at_once(nvcc, 64) == 1);
+  CHECK(compilers_at_once(nvcc.with({"-t8"}), 64) == 3);
+  CHECK(compilers_at_once(nvcc.with({"--threads", "0"}), 2) == 2);
 }
 
 }  // namespace opsbuild

@@ -1,4 +1,3 @@
-#include "inputs/preamble.hpp"
 #include "plan/project_archs.hpp"
 #include "testing.hpp"
 
@@ -93,27 +92,6 @@ TEST_CASE("narrowing serves every named GPU, and leaves other flags alone") {
       RC_ASSERT(std::ranges::any_of(kept, [&](const Arch& arch) { return arch.cubin_runs_on(gpu.number, "13.0"); }));
     }
     for (const Arch& arch : archs_of_group(own, targets.archs, usual_machine())) RC_ASSERT(has_item(own, arch));
-  }));
-}
-
-TEST_CASE("a preamble ends at the first code of the file's own") {
-  const std::string big = std::string(3 << 20, 'x') + "\n";
-  const auto is_system = [](const std::string& file) { return file.starts_with("/sys"); };
-  const auto include = [](const std::string& name, const std::string& code) {
-    return "#include <" + name + ">\n# 1 \"/sys/" + name + "\" 1 3\n" + code + "# 3 \"a.cpp\" 2\n";
-  };
-  const std::string text = include("small", "int a;\n") + include("big", big) + include("tiny", "int b;\n") +
-                           "int own;\n" + include("late", big);
-  const std::vector<PreambleCut> cuts = read_preprocessed(text, is_system).cuts;
-  REQUIRE(cuts.size() == 1);
-  CHECK(cuts[0].includes == "#include <small>\n#include <big>\n");
-  CHECK(cuts[0].files == Strings{"/sys/small", "/sys/big"});
-
-  CHECK(rc::check([&] {
-    const std::string code = *text_of("ab;\n ");
-    RC_ASSERT(read_preprocessed(include("x", code + "\n"), is_system).code_hash ==
-              read_preprocessed(code, is_system).code_hash);
-    RC_ASSERT(read_preprocessed(*text_of("# \"12\n<>include"), is_system).cuts.empty());
   }));
 }
 

@@ -3,13 +3,23 @@ include(dependencies.cmake)
 # A folder may include only those before it in this list; tests/scenarios/test_layers.py holds it to that.
 # Each is one translation unit, because most of a file's compile time goes on the libraries' headers.
 add_library(opsbuild_core STATIC)
-foreach(stage support invocation model diagnose machine prefix plan inputs sources experiment compile build packages report pipeline session repair cli)
+foreach(stage support invocation model diagnose machine prefix plan inputs sources experiment lean compile build packages report pipeline session repair cli)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.cpp)
+  if(stage STREQUAL lean)
+    set(lean_sources ${sources})
+    continue()
+  endif()
   target_sources(opsbuild_core PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${stage})
 endforeach()
 # A build with nothing to do spends its time in these two.
 set_source_files_properties(support/hash.cpp support/json.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# Every compile has lean/ read some three million tokens, several times under nvcc.
+add_library(opsbuild_lean OBJECT ${lean_sources})
+target_include_directories(opsbuild_lean PRIVATE .)
+target_compile_options(opsbuild_lean PRIVATE -Wall -Wextra -O2)
+set_target_properties(opsbuild_lean PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(opsbuild_core PRIVATE opsbuild_lean)
 set_target_properties(opsbuild_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(opsbuild_core PUBLIC .)
 # The hook reads the same table of options, so it lies in the Python package.

@@ -9,6 +9,8 @@
 #include "cli/arguments.hpp"
 #include "cli/commands.hpp"
 #include "cli/completions.hpp"
+#include "compile/lean_step.hpp"
+#include "compile/watch.hpp"
 #include "machine/driver.hpp"
 #include "session/front.hpp"
 #include "support/console.hpp"
@@ -230,6 +232,8 @@ class CommandLine {
     add_text(command, "-j,--jobs", "N", options_.jobs, "Compilers at once [MAX_JOBS, as cores and memory allow]");
     add_text(command, "--launcher", "CMD", options_.launcher, "Put before each compile, as ccache [none]");
     add_text(command, "--build-dir", "DIR", options_.build_dir, "Where objects are kept [~/.cache/opsbuild]");
+    command.add_flag("--full-headers", options_.full_headers,
+                     "Compile also the parts of torch's headers that a file cannot reach");
     command.add_flag("--no-check", options_.no_check, no_check_help);
     command.add_flag("--dry-run", options_.dry_run, "Print the commands, and build nothing");
     command.add_flag("-v,--verbose", options_.verbose, "Print each command and its output");
@@ -349,6 +353,8 @@ int dispatch(const Strings& arguments) {
   const std::string first = arguments.empty() ? "" : arguments[0];
   unsetenv("OPSBUILD_FRONT");  // no compile of ours is a step of another `run`'s build
   if (first == "__front" && arguments.size() > 2) return stand_in_front({arguments.begin() + 1, arguments.end()});
+  if (first == "__lean" && arguments.size() > 2) return stand_in_for_compiler({arguments.begin() + 1, arguments.end()});
+  if (first == "__watch" && arguments.size() > 2) return watch_compile({arguments.begin() + 1, arguments.end()});
   if (first == "__driver") return print_driver();
   if (first == "__runtimes") return print_runtimes();
   if (first == "__load") return print_libtorch_load({arguments.begin() + 1, arguments.end()});

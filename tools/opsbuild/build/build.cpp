@@ -140,6 +140,7 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
                        .work = work->path(),
                        .jobs = options.jobs,
                        .verbose = options.verbose,
+                       .headers = options.headers,
                        .start = start,
                        .on_count = options.on_count},
                       plan.links, hashes);
@@ -180,7 +181,7 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
 std::vector<OpPlan> pending_work(const Plan& plan, const Machine& machine, const Prefix& prefix,
                                  const BuildOptions& options) {
   FileHashes hashes;
-  ObjectStore store(options.build_dir / "objects", hashes);
+  ObjectStore store(options.build_dir / "objects", hashes, machine);
   std::set<std::string> listed;  // ops may share an object
   std::vector<OpPlan> pending;
   for (const Candidate& candidate :

@@ -18,6 +18,7 @@ struct BuildOptions {
   fs::path build_dir;
   int jobs = 0;
   bool verbose = false;
+  Headers headers = Headers::lean;
   Checks checks = Checks::run;
   Diagnose diagnose = Diagnose::by_experiment;
   bool is_forced = false;

@@ -233,6 +233,7 @@ BuildOptions chosen_build_options(const Options& options, const Request& request
   return {.build_dir = request.build_dir,
           .jobs = chosen_jobs(options),
           .verbose = options.verbose,
+          .headers = options.full_headers ? Headers::full : Headers::lean,
           .checks = options.no_check ? Checks::skip : Checks::run,
           .diagnose = options.diagnose(),
           .is_forced = options.force,

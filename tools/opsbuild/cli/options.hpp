@@ -51,6 +51,7 @@ struct Options {
   bool kernel_usage = false;
   bool compile_commands = false;
   bool no_diagnose = false;
+  bool full_headers = false;
   bool fix = false;
   bool repair = false;
 

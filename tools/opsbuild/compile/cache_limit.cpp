@@ -20,8 +20,7 @@ uint64_t cache_limit_bytes() {
 void trim_cache(const fs::path& build_dir, uint64_t limit_bytes) {
   std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
   std::error_code gone;
-  for (const auto& [folder, own_names] : {std::pair{"objects", "-[0-9a-f]{20}\\.o(\\.json|\\.remarks)?$"},
-                                          {"headers", "^header-[0-9a-f]{32}\\.h\\.(gch|json)$"},
+  for (const auto& [folder, own_names] : {std::pair{"objects", "-[0-9a-f]{20}\\.o(\\.json|\\.remarks|\\.experience)?$"},
                                           {"logs", "-[0-9a-f]{20}\\.log$"}}) {
     for (const fs::path& file : list_folder(build_dir / folder)) {
       if (search(own_names, file.filename().string())) newest_first.emplace(fs::last_write_time(file, gone), file);

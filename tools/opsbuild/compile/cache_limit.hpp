@@ -1,4 +1,4 @@
-// Keeps the objects and precompiled headers in the build folder within a size.
+// Keeps the objects in the build folder within a size.
 #pragma once
 
 #include <cstdint>

@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 
+#include "compile/experience.hpp"
+#include "compile/lean_step.hpp"
 #include "compile/memory.hpp"
 #include "compile/objects.hpp"
-#include "compile/precompiled.hpp"
 #include "compile/remarks.hpp"
 #include "compile/standard.hpp"
-#include "compile/turns.hpp"
+#include "compile/watch.hpp"
 #include "diagnose/compile.hpp"
 #include "inputs/compile_inputs.hpp"
 #include "invocation/hidden_flags.hpp"
@@ -26,13 +27,20 @@ enum class CacheLookup { by_files, in_doubt, by_preprocessed_text };
 // A compile that is still to run, as it will be tried next.
 struct Pending {
   Compile compile;
-  bool takes_shortcuts = true;  // a launcher and a precompiled header
+  Experience experience;
+  bool may_be_launched = true;
+  Environment lean = {};  // empty for the full headers
+  bool has_failed_lean = false;
   bool has_raised_standard = false;
-  bool has_used_header = false;
   CacheLookup lookup = CacheLookup::by_files;
   std::string launcher_failure = {};
 
-  bool is_launched() const { return takes_shortcuts && !compile.launcher.empty(); }
+  bool is_launched() const { return may_be_launched && !compile.launcher.empty(); }
+
+  double expected_s() const {
+    if (experience.seconds > 0) return experience.seconds;
+    return (compile.language == Language::cuda ? 3 : 1) * (compile.may_include_aten ? 10 : 2);
+  }
 };
 
 void prepare_for_launcher(const Compile& compile, Environment& environment) {
@@ -60,31 +68,29 @@ class ObjectMaker {
       : reuse_(reuse),
         place_(place),
         machine_(place.machine),
-        store_(place.options.build_dir / "objects", place.observer.hashes()),
+        store_(place.options.build_dir / "objects", place.observer.hashes(), place.machine),
         remarks_(place.options.build_dir, place.observer.hashes()) {}
 
   void make(const std::vector<const Compile*>& compiles) {
     if (compiles.empty()) return;
     std::set<std::string> seen;
     for (const Compile* compile : compiles) {
-      if (seen.insert(compile->object).second && !take_kept(*compile))
-        pending_.push_back({*compile, reuse_ != Reuse::not_even_tools});
+      if (seen.insert(compile->object).second && !take_kept(*compile)) pending_.push_back(first_try(*compile));
     }
     unfinished_ = static_cast<int>(pending_.size());
     const int planned = static_cast<int>(seen.size());
     owner_ = compiles[0]->owner;
     place_.options.on_count(owner_, {.planned = planned, .cached = planned - unfinished_});
     // ninja starts steps in the order given, and the slow ones should not be left for last.
-    std::stable_partition(pending_.begin(), pending_.end(), [](const Pending& each) {
-      return each.compile.may_include_aten || each.compile.language == Language::cuda;
-    });
+    std::ranges::stable_sort(pending_, std::greater(), &Pending::expected_s);
     for_each_in_parallel(pending_, machine_.resources.cores, [&](Pending& each) {
       if (!has_standard_to_raise(each.compile, machine_.torch)) return;
-      const std::optional<CompilerTurn> turn = wait_for_turn(1);
+      const CompilerTurn turn(room(most_jobs(machine_.resources, place_.options.jobs)), {});
       if (is_refused_by_torch(each.compile, machine_.torch, place_.options.work)) raise(each);
     });
     for (bool is_first = true; !pending_.empty(); is_first = false) {
-      const int local_jobs = fit_into_memory();
+      const int limit = place_.options.job_limit;
+      const int local_jobs = std::min(most_jobs(machine_.resources, 0), limit > 0 ? limit : machine_.resources.cores);
       const int asked = place_.options.jobs > 0 ? place_.options.jobs : local_jobs;
       // -j may count on a launcher's workers.
       const int jobs = runs_alone_                                   ? 1
@@ -104,12 +110,20 @@ class ObjectMaker {
   bool take_kept(const Compile& compile) {
     std::optional<KeptObject> kept =
         reuse_ == Reuse::kept_objects ? store_.take(compile, place_.options.work) : std::nullopt;
-    if (!kept) return false;
+    if (!kept || (kept->is_lean && place_.options.headers == Headers::full)) return false;
     place_.made[compile.object] = {.ok = true,
                                    .inputs = std::move(kept->inputs),
                                    .has_raised_standard = kept->has_raised_standard,
                                    .listing = std::move(kept->listing)};
     return true;
+  }
+
+  Pending first_try(const Compile& compile) const {
+    Pending each{compile, recall_experience(place_.options.build_dir, compile), reuse_ != Reuse::not_even_tools};
+    if (place_.options.headers == Headers::lean && reuse_ != Reuse::not_even_tools &&
+        each.experience.needs_full_headers != OPSBUILD_VERSION)
+      each.lean = lean_variables(compile, machine_.torch, place_.options.work);
+    return each;
   }
 
   void raise(Pending& each) const {
@@ -119,44 +133,37 @@ class ObjectMaker {
 
   bool shares_the_machine() const { return !place_.options.turns.empty(); }
 
-  std::optional<CompilerTurn> wait_for_turn(int weight) const {
-    if (!shares_the_machine()) return std::nullopt;
-    return std::make_optional<CompilerTurn>(place_.options.turns, machine_.resources, place_.options.jobs, weight);
+  Room room(int jobs) const {
+    return {shares_the_machine() ? place_.options.turns : place_.options.work / "turns", jobs,
+            memory_for_compilers(machine_.resources)};
   }
 
-  // Returns how many compiles may run here at once. An nvcc that would not fit even alone is given fewer threads.
-  int fit_into_memory() {
-    const bool is_heavy =
-        std::ranges::any_of(pending_, [](const Pending& each) { return each.compile.may_include_aten; });
-    const Headers headers = is_heavy ? Headers::aten : Headers::stable;
-    const int compilers = compilers_that_fit(machine_.resources, headers);
-    int widest = 1;
-    bool has_lowered = false;
-    for (Pending& each : pending_) {
-      Invocation& command = each.compile.command;
-      const int width = compilers_at_once(command, machine_.resources);
-      if (width > compilers) command = command.without(Role::threads).with({fmt::format("--threads={}", compilers)});
-      has_lowered |= width > compilers;
-      widest = std::max(widest, std::min(width, compilers));
-    }
-    if (has_lowered)
-      place_.notes.insert(fmt::format("nvcc's --threads is lowered to {}, as the memory holds no more", compilers));
-    weight_ = widest * weight_of(headers);
-    const int limit = place_.options.job_limit;
-    return std::min({compilers / widest, machine_.resources.cores, limit > 0 ? limit : compilers});
+  fs::path cost_file(const Compile& compile) const { return place_.options.work / (compile.object + ".cost"); }
+
+  Watch watch_for(const Pending& each, int jobs) const {
+    const Compile& compile = each.compile;
+    const int compilers = compilers_at_once(compile.command, machine_.resources.cores);
+    const uint64_t guess = first_guess_bytes(compile.may_include_aten);
+    Watch watch{room(jobs), {each.experience.peak_bytes, "", compilers}, 0, cost_file(compile)};
+    if (each.experience.peak_bytes == 0)
+      watch.need = {guess, fmt::format("{}-{}", static_cast<int>(compile.language), compile.may_include_aten),
+                    compilers};
+    if (each.is_launched() && place_.options.jobs > 0) watch.need.bytes = 0;  // -j may count on its workers
+    if (each.is_launched() && place_.options.jobs == 0) watch.least_bytes = guess;
+    if (runs_alone_) watch.need = {watch.room.memory_bytes + 1, "", compilers};
+    return watch;
   }
 
-  Step step_for(Pending& each, const HeaderUse* header) {
+  Step step_for(Pending& each, int jobs) {
     const Compile& compile = each.compile;
     const std::string object = place_.observer.output_path(compile.object, compile.folder);
     Strings argv = each.is_launched() ? compile.launcher : Strings();
     append(argv,
            without_anywhere(compile.command, Role::depfile, place_.observer.folder_or_work(compile.folder)).words());
-    each.has_used_header = header != nullptr;
-    if (header != nullptr) append(argv, {"-include", place_.observer.output_path(header->name, compile.folder)});
+    // It changes nothing, but a compiler cache then tells a lean object from a full one.
+    if (!each.lean.empty() && goes_through_a_cache(each)) argv.emplace_back("-UOPSBUILD_LEAN_HEADERS");
     append(argv, compile.input);
-    append(argv, {"-o", object});
-    if (header == nullptr) append(argv, {"-MD", "-MF", object + ".d"});
+    append(argv, {"-o", object, "-MD", "-MF", object + ".d"});
 
     const std::string name =
         fs::path(compile.source).filename().string() + (compile.joined.empty() ? "" : " and others");
@@ -164,8 +171,9 @@ class ObjectMaker {
               {},
               compiler_command(argv, place_.options.work, compile.folder),
               name + " for " + compile.owner};
-    if (header != nullptr && !header->awaited.empty()) step.inputs = {header->awaited};
+    step.lead = watch_words(watch_for(each, jobs));
     Environment& environment = step.command.environment;
+    environment.insert(each.lean.begin(), each.lean.end());
     if (each.is_launched()) prepare_for_launcher(compile, environment);
     if (reuse_ != Reuse::kept_objects || store_.has_other_surroundings(compile))
       environment["CCACHE_RECACHE"] = environment["SCCACHE_RECACHE"] = "1";
@@ -183,21 +191,30 @@ class ObjectMaker {
   }
 
   void run_round(int jobs) {
-    std::vector<const Compile*> with_header;
     std::map<std::string, Pending*> by_object;
+    std::vector<Step> steps;
     for (Pending& each : pending_) {
       by_object[each.compile.object] = &each;
-      const bool is_slow = each.compile.may_include_aten || each.compile.language == Language::cuda;
-      if (each.takes_shortcuts && is_slow && !shares_the_machine()) with_header.push_back(&each.compile);
+      steps.push_back(step_for(each, jobs));
     }
-    const std::optional<CompilerTurn> turn = wait_for_turn(runs_alone_ ? CompilerTurn::kAlone : weight_);
-    PrecompiledHeaders headers(place_.options.build_dir / "headers", place_.observer);
-    std::vector<Step> steps = headers.prepare(with_header, jobs);
-    for (Pending& each : pending_) steps.push_back(step_for(each, headers.use_of(each.compile.object)));
-    place_.run(steps, jobs, [&](const Step& step, Made& made) {
-      if (step.kind == StepKind::compile) take_result(*by_object.at(step.output), made);
-      if (step.kind == StepKind::header && made.ok) headers.keep(step);
-    });
+    place_.run(steps, jobs, [&](const Step& step, Made& made) { take_result(*by_object.at(step.output), made); });
+  }
+
+  void learn_from(Pending& each) {
+    const Cost cost = read_cost(cost_file(each.compile)).value_or(Cost());
+    if (cost.lowered_threads > 0)
+      place_.notes.insert(
+          fmt::format("nvcc's --threads is lowered to {}, as the memory holds no more", cost.lowered_threads));
+    Experience& known = each.experience;
+    // A launcher's cache may have spared it the work.
+    known.peak_bytes = std::max(cost.peak_bytes, each.is_launched() ? known.peak_bytes : 0);
+    known.seconds = std::max(cost.seconds, each.is_launched() ? known.seconds : 0);
+    if (each.has_failed_lean) {
+      known.needs_full_headers = OPSBUILD_VERSION;
+      place_.notes.insert(fmt::format("{} did not compile with lean headers, so it gets torch's full ones",
+                                      fs::path(each.compile.source).filename().string()));
+    }
+    keep_experience(place_.options.build_dir, each.compile, known);
   }
 
   void take_result(Pending& each, Made& made) {
@@ -212,10 +229,12 @@ class ObjectMaker {
     made.ok = each.lookup != CacheLookup::in_doubt && (trusts_launcher || !each.is_launched());
     if (!made.ok) return made.output.clear();
     if (!each.launcher_failure.empty() && !std::exchange(has_warned_, true)) warn_of_launcher(each.launcher_failure);
+    learn_from(each);
     remarks_.keep(each.compile.object, made.output, found.inputs.own);
     if (each.compile.keeps_listing) made.listing = listing_of(each.compile, place_.options.work);
     if (found.inputs.may_be_kept())
-      store_.keep(each.compile, {"", found.inputs, each.has_raised_standard, made.listing}, place_.options.work);
+      store_.keep(each.compile, {"", found.inputs, each.has_raised_standard, made.listing, !each.lean.empty()},
+                  place_.options.work);
     made.inputs = std::move(found.inputs);
     --unfinished_;
     place_.options.on_count(owner_, {.compiled = 1});
@@ -226,15 +245,19 @@ class ObjectMaker {
     if (made == place_.made.end() || made->second.ok) return false;
     if (each.lookup == CacheLookup::in_doubt) return true;
     const std::string& output = made->second.output;
-    // A cache or a worker that is down must only cost time.
-    if (each.is_launched() ||
-        (each.has_used_header && search("error: .*(PCH|precompiled header)|internal compiler error", output))) {
-      if (each.is_launched()) each.launcher_failure = output;
-      each.takes_shortcuts = false;
-      return true;
-    }
     const Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, place_.options.work);
     const Kind kind = diagnose_output(output, facts).value_or(Guess()).finding.kind;
+    if (!each.lean.empty() && kind != Kind::out_of_memory) {
+      each.lean.clear();
+      each.has_failed_lean = kind != Kind::disk_full;
+      return true;
+    }
+    // A cache or a worker that is down must only cost time.
+    if (each.is_launched()) {
+      each.launcher_failure = output;
+      each.may_be_launched = each.has_failed_lean = false;
+      return true;
+    }
     if (kind == Kind::out_of_memory && (shares_the_machine() ? !runs_alone_ : jobs > 1 && pending_.size() > 1)) {
       if (shares_the_machine())
         place_.notes.insert("memory ran out, so a file was compiled again with no other beside it");
@@ -246,6 +269,12 @@ class ObjectMaker {
       return false;
     each.launcher_failure.clear();
     raise(each);
+    return try_lean_again(each);
+  }
+
+  // The full headers have failed too, so the lean ones were not the cause.
+  bool try_lean_again(Pending& each) const {
+    if (std::exchange(each.has_failed_lean, false)) each.lean = first_try(each.compile).lean;
     return true;
   }
 
@@ -258,7 +287,6 @@ class ObjectMaker {
   std::vector<Pending> pending_;
   std::string owner_;
   int unfinished_ = 0;
-  int weight_ = 1;
   bool runs_alone_ = false;
   bool has_warned_ = false;
 };

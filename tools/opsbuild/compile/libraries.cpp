@@ -43,7 +43,7 @@ void compile_and_link(const std::vector<Order>& orders, Workplace& place) {
   place.progress.later = 0;
   const Resources& resources = place.machine.resources;
   const int asked = place.options.jobs > 0 ? place.options.jobs : place.options.job_limit;
-  const int jobs = std::min(compilers_that_fit(resources, Headers::stable), resources.cores);
+  const int jobs = most_jobs(resources, 0);
   place.run(steps, asked > 0 ? std::min(asked, jobs) : jobs);
 }
 

@@ -7,27 +7,29 @@ namespace {
 
 constexpr uint64_t kMiB = 1 << 20;
 
-uint64_t bytes_for(Headers headers) {
-  return (headers == Headers::aten ? 2500 : 700) * kMiB;
-}
-
 }  // namespace
 
-int weight_of(Headers headers) {
-  return static_cast<int>((bytes_for(headers) - 1) / bytes_for(Headers::stable)) + 1;
-}
-
-int compilers_that_fit(const Resources& resources, Headers headers) {
+uint64_t memory_for_compilers(const Resources& resources) {
   constexpr uint64_t kLoadTestBytes = 700 * kMiB;  // torch is imported while the compilers run
-  const uint64_t room = resources.memory_bytes - std::min(resources.memory_bytes, kLoadTestBytes);
-  return static_cast<int>(std::clamp<uint64_t>(room / bytes_for(headers), 1, 1 << 16));
+  // A twentieth is for what they take between two measurements.
+  return (resources.memory_bytes - std::min(resources.memory_bytes, kLoadTestBytes)) / 20 * 19;
 }
 
-int compilers_at_once(const Invocation& command, const Resources& resources) {
+int most_jobs(const Resources& resources, int asked) {
+  if (asked > 0) return asked;
+  return static_cast<int>(
+      std::clamp<uint64_t>(memory_for_compilers(resources) / first_guess_bytes(false), 1, resources.cores));
+}
+
+uint64_t first_guess_bytes(bool may_include_aten) {
+  return (may_include_aten ? 1200 : 300) * kMiB;
+}
+
+int compilers_at_once(const Invocation& command, int cores) {
   const std::string threads = command.last(Role::threads).value_or("");
   if (!search("^[0-9]{1,4}$", threads)) return 1;
   const int asked = std::stoi(threads);
-  return std::max(1, std::min(asked == 0 ? resources.cores : asked, static_cast<int>(archs_in(command).size())));
+  return std::max(1, std::min(asked == 0 ? cores : asked, static_cast<int>(archs_in(command).size())));
 }
 
 }  // namespace opsbuild

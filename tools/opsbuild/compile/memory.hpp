@@ -1,4 +1,5 @@
-// How many compilers the memory holds. Pure: it reads only its arguments.
+// How much memory compilers may take, and what to expect of one that has never been measured. Pure: it reads only its
+// arguments.
 #pragma once
 
 #include "invocation/invocation.hpp"
@@ -6,15 +7,16 @@
 
 namespace opsbuild {
 
-// The heaviest of torch's headers that a build includes. They decide how much memory a compiler takes.
-enum class Headers { stable, aten };
+// What is left for all compilers together.
+uint64_t memory_for_compilers(const Resources& resources);
 
-int compilers_that_fit(const Resources& resources, Headers headers);
+// How many may run at once if they are all small. `asked` is 0 to follow the machine.
+int most_jobs(const Resources& resources, int asked);
 
-// How many compilers with the stable headers take as much as one with these.
-int weight_of(Headers headers);
+// For the first files of a build, until one of their kind has been measured.
+uint64_t first_guess_bytes(bool may_include_aten);
 
 // With --threads, nvcc runs a compiler for each architecture at once.
-int compilers_at_once(const Invocation& command, const Resources& resources);
+int compilers_at_once(const Invocation& command, int cores);
 
 }  // namespace opsbuild

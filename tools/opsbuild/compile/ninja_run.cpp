@@ -12,19 +12,16 @@
 namespace opsbuild {
 namespace {
 
-// ELF, Clang's bitcode for LTO, or a precompiled header. The linker takes anything else for a script, and an empty one
-// passes.
+// ELF, or Clang's bitcode for LTO. The linker takes anything else for a script, and an empty one passes.
 bool is_compiled_code(const fs::path& file) {
   std::string start(4, ' ');
   std::ifstream(file, std::ios::binary).read(start.data(), 4);
-  return start == "\177ELF" || start == "BC\xC0\xDE" || start == "gpch";
+  return start == "\177ELF" || start == "BC\xC0\xDE";
 }
 
 // ninja names a step before it says that the step failed, so this goes by what the step left.
 std::string progress_text(const Step& step, const fs::path& folder) {
-  const std::string verb = step.kind == StepKind::link     ? "link"
-                           : step.kind == StepKind::header ? "precompile"
-                                                           : "compile";
+  const std::string verb = step.kind == StepKind::link ? "link" : "compile";
   if (!is_compiled_code(folder / step.output)) return fmt::format("could not {} {}", verb, step.subject);
   return fmt::format("{}{} {}", verb, verb.ends_with('e') ? "d" : "ed", step.subject);
 }
@@ -85,10 +82,10 @@ std::string ninja_file(const std::vector<Step>& steps, const fs::path& folder) {
     std::string command;
     for (const auto& [name, value] : step.command.environment)
       command += name + "=" + shell_quote(value.value_or("")) + " ";
+    if (!step.lead.empty()) command += shell_join(step.lead) + " ";
     command += shell_join(step.command.argv);
     if (step.command.folder != folder)
       command = fmt::format("(cd -P {} && {})", shell_quote(step.command.folder.native()), command);
-    if (step.kind == StepKind::header) command += " || rm -f " + step.output;
     text += fmt::format("\nbuild {}: run {}\n  argv = {}\n  step = {}\n", step.output, join(step.inputs, " "),
                         ninja_escape(command), index);
   }

@@ -10,11 +10,7 @@
 
 namespace opsbuild {
 
-enum class StepKind {
-  compile,
-  header,  // precompiles one. If that fails, it leaves no output, and the steps that wait for it run all the same
-  link,
-};
+enum class StepKind { compile, link };
 
 // Outputs and inputs are names that we made, with no character that ninja reads specially.
 struct Step {
@@ -23,6 +19,7 @@ struct Step {
   Command command;
   std::string subject;  // what is compiled or linked, for the progress line
   StepKind kind = StepKind::compile;
+  Strings lead = {};  // words before the command that are not shown
 };
 
 struct StepResult {

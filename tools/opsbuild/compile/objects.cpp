@@ -7,7 +7,7 @@
 
 namespace opsbuild {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs, has_raised_standard, listing)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs, has_raised_standard, listing, is_lean, setting)
 
 namespace {
 
@@ -59,51 +59,71 @@ std::string place_mark(const Movable& movable) {
 
 }  // namespace
 
+ObjectStore::ObjectStore(fs::path folder, FileHashes& hashes, const Machine& machine)
+    : folder_(std::move(folder)),
+      hashes_(hashes),
+      setting_(hash_words({machine.torch.build_id, machine.python.version}).substr(0, 8)) {}
+
+fs::path ObjectStore::set_aside(const fs::path& file, const std::string& setting) const {
+  return folder_ / (setting + "-" + file.filename().native());
+}
+
 fs::path ObjectStore::file_of(const Compile& compile) const {
   const std::string pinned = compile.movable.empty() ? "" : place_mark(compile.movable) + compile.object;
   return folder_ / (!pinned.empty() && is_file(folder_ / (pinned + ".json")) ? pinned : compile.object);
 }
 
-std::optional<KeptObject> ObjectStore::read(const Compile& compile) const {
-  std::optional<KeptObject> kept = read_as<KeptObject>(file_of(compile).native() + ".json");
+std::optional<KeptObject> ObjectStore::read(const Compile& compile, const fs::path& file) {
+  std::optional<KeptObject> kept = read_as<KeptObject>(file.native() + ".json");
   std::map<std::string, std::string> places;
   for (const auto& [stable_name, folder] : compile.movable) places[kStableMark + stable_name] = folder;
   if (kept && !places.empty()) move_paths(places, *kept);
   return kept;
 }
 
-std::optional<KeptObject> ObjectStore::find(const Compile& compile) {
-  std::optional<KeptObject> kept = read(compile);
-  const bool is_current = kept && hashes_.unchanged(kept->inputs.own) && hashes_.unchanged(kept->inputs.system) &&
-                          hash_file(file_of(compile)) == kept->hash;
-  return is_current ? std::move(kept) : std::nullopt;
+std::optional<std::pair<fs::path, KeptObject>> ObjectStore::find(const Compile& compile) {
+  const fs::path newest = file_of(compile);
+  for (const fs::path& file : {newest, set_aside(newest, setting_)}) {
+    std::optional<KeptObject> kept = read(compile, file);
+    if (kept && hashes_.unchanged(kept->inputs.own) && hashes_.unchanged(kept->inputs.system) &&
+        hash_file(file) == kept->hash)
+      return std::pair(file, std::move(*kept));
+  }
+  return std::nullopt;
 }
 
 std::optional<KeptObject> ObjectStore::take(const Compile& compile, const fs::path& work) {
-  std::optional<KeptObject> kept = find(compile);
-  const std::string file = file_of(compile);
-  const std::string bytes = kept ? try_read_file(file).value_or("") : "";
-  if (!kept || hash_text(bytes) != kept->hash) return std::nullopt;  // another build may just have replaced it
+  auto found = find(compile);
+  if (!found) return std::nullopt;
+  const std::string file = found->first;
+  const std::string bytes = try_read_file(file).value_or("");
+  if (hash_text(bytes) != found->second.hash) return std::nullopt;  // another build may just have replaced it
   write_file(work / compile.object, bytes);
   std::error_code another_users;
   for (const std::string& used : {file, file + ".json"})
     fs::last_write_time(used, fs::file_time_type::clock::now(), another_users);
-  return kept;
+  return std::move(found->second);
 }
 
 void ObjectStore::keep(const Compile& compile, KeptObject kept, const fs::path& work) {
   const std::string bytes = read_file(work / compile.object);
   kept.hash = hash_text(bytes);
+  kept.setting = setting_;
   std::string name = compile.object;
   try {
     if (!compile.movable.empty()) {
       const std::string pinned = place_mark(compile.movable) + name;
-      fs::remove(folder_ / (pinned + ".json"));
       if (reaches_out(compile, kept.inputs)) name = pinned;
+      if (name != pinned) fs::remove(folder_ / (pinned + ".json"));
       std::map<std::string, std::string> places;
       for (const auto& [stable_name, folder] : compile.movable) places[folder] = kStableMark + stable_name;
       move_paths(places, kept);
       kept.inputs.lookups = {};  // only a published build needs them
+    }
+    if (const auto earlier = read_as<KeptObject>(folder_ / (name + ".json")); earlier && earlier->setting != setting_) {
+      std::error_code gone;
+      for (const std::string& file : {name, name + ".json"})
+        fs::rename(folder_ / file, set_aside(file, earlier->setting), gone);
     }
     replace_file(folder_ / name, bytes);
     replace_file(folder_ / (name + ".json"), stored_text(kept));
@@ -113,7 +133,7 @@ void ObjectStore::keep(const Compile& compile, KeptObject kept, const fs::path& 
 }
 
 bool ObjectStore::has_other_surroundings(const Compile& compile) {
-  const KeptObject kept = read(compile).value_or(KeptObject());
+  const KeptObject kept = read(compile, file_of(compile)).value_or(KeptObject());
   const auto differs = [&](const auto& entry) {
     return !is_content_hash(entry.second) && !hashes_.holds(entry.first, entry.second);
   };

@@ -18,11 +18,14 @@ struct KeptObject {
   StepInputs inputs;
   bool has_raised_standard = false;
   Strings listing = {};
+  bool is_lean = false;
+  std::string setting = {};
 };
 
 class ObjectStore {
  public:
-  ObjectStore(fs::path folder, FileHashes& hashes) : folder_(std::move(folder)), hashes_(hashes) {}
+  // Objects serve any torch and Python under which their inputs are the same. Where they are not, each keeps its own.
+  ObjectStore(fs::path folder, FileHashes& hashes, const Machine& machine);
 
   // Puts the object into `work`, if its inputs are unchanged.
   std::optional<KeptObject> take(const Compile& compile, const fs::path& work);
@@ -36,11 +39,13 @@ class ObjectStore {
 
  private:
   fs::path file_of(const Compile& compile) const;
-  std::optional<KeptObject> read(const Compile& compile) const;
-  std::optional<KeptObject> find(const Compile& compile);
+  fs::path set_aside(const fs::path& file, const std::string& setting) const;
+  static std::optional<KeptObject> read(const Compile& compile, const fs::path& file);
+  std::optional<std::pair<fs::path, KeptObject>> find(const Compile& compile);
 
   fs::path folder_;
   FileHashes& hashes_;
+  std::string setting_;  // stands for the torch and the Python
 };
 
 }  // namespace opsbuild

@@ -15,16 +15,18 @@ struct FileCounts {
 };
 using CountHandler = std::function<void(const std::string& owner, const FileCounts&)>;
 
+enum class Headers { lean, full };  // of torch's; see lean/reach.hpp
+
 struct CompileOptions {
   fs::path build_dir;  // keeps objects between builds
   fs::path work;       // new and private; all outputs are left here
   int jobs = 0;        // 0 to follow the cores and the memory
   int job_limit = 0;   // if set, no more than this many where `jobs` is 0
   bool verbose = false;
+  Headers headers = Headers::lean;
   Observer::Time start;  // a file that was changed after this may have been read in either state
   CountHandler on_count = [](const std::string&, const FileCounts&) {};
-  // Set where a build tool asks for its files one by one. Their compilers take turns through this file, and no header
-  // is precompiled.
+  // Set where a build tool asks for its files one by one. Their compilers take turns through this folder.
   fs::path turns = {};
   fs::path repairs = {};  // for --repair: the folder that holds the private copies of the sources
 };

@@ -44,6 +44,16 @@ Invocation without_own_phase(const Invocation& nvcc) {
   return nvcc.has(Role::device_compile) ? nvcc.without(Role::device_compile).with({"-rdc=true"}) : nvcc;
 }
 
+bool only_preprocesses(const Invocation& invocation) {
+  const std::vector<Option> phases = invocation.options(Role::other_phase);
+  return phases.size() == 1 && has_item(Strings{"-E", "--preprocess"}, spelled(phases[0]));
+}
+
+bool uses_clangs_precompiled_header(const Invocation& invocation) {
+  return std::ranges::any_of(invocation.options(),
+                             [](const Option& option) { return has_text(spelled(option), "include-pch"); });
+}
+
 bool makes_debug_information(const Invocation& invocation) {
   return invocation.last(Role::debug).value_or("0") != "0";
 }

@@ -22,6 +22,10 @@ bool makes_relocatable_device_code(const Invocation& invocation);
 // -dc stands for -rdc=true and -c, and nvcc takes only one of its phases.
 Invocation without_own_phase(const Invocation& nvcc);
 
+bool only_preprocesses(const Invocation& invocation);
+
+bool uses_clangs_precompiled_header(const Invocation& invocation);
+
 bool makes_debug_information(const Invocation& invocation);
 
 // "NAME" for the value "NAME(x)=1" of a -D.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "build/staging.hpp"
+#include "compile/memory.hpp"
 #include "compile/turns.hpp"
 #include "experiment/attempt.hpp"
 #include "experiment/failed_step.hpp"
@@ -133,8 +134,10 @@ class StepServer {
     const Resources& resources = worker_.machine().resources;
     const bool is_heavy =
         has_a_source() && (command_.dialect() == Dialect::nvcc || names_torchs_headers(command_, folder_));
-    return {worker_.session.folder() / kTurnsFile, resources, worker_.session.setup().build.jobs,
-            weight_of(is_heavy ? Headers::aten : Headers::stable) * compilers_at_once(command_, resources)};
+    return {{worker_.session.folder() / kTurnsFolder, most_jobs(resources, worker_.session.setup().build.jobs),
+             memory_for_compilers(resources)},
+            // Its headers are not lean, and nobody watches it.
+            {2 * first_guess_bytes(is_heavy), "", compilers_at_once(command_, resources.cores)}};
   }
 
   Project project() const { return {{.defined_by = DefinedBy::project_file, .file = tree_.description}, tree_.root}; }

@@ -1,15 +1,13 @@
 #include "session/front.hpp"
 
 #include <fmt/format.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-#include <cstring>
 
 #include "invocation/invocation.hpp"
 #include "session/events.hpp"
 #include "session/other_compilers.hpp"
 #include "session/server.hpp"
+#include "support/child.hpp"
 #include "support/process.hpp"
 #include "support/signals.hpp"
 
@@ -91,21 +89,6 @@ bool is_a_question_of_make(const std::vector<Ancestor>& ancestors) {
   });
 }
 
-[[noreturn]] void become(const std::string& path, Strings words) {
-  execv(path.c_str(), c_array(words).data());
-  fmt::print(stderr, "opsbuild: cannot run {}: {}\n", path, std::strerror(errno));
-  _exit(127);
-}
-
-// Returns the status as `waitpid` gives it.
-int run_as_child(const Strings& words) {
-  const pid_t child = fork();
-  if (child == 0) become(words[0], words);
-  int status = W_EXITCODE(127, 0);
-  if (child > 0) waitpid(child, &status, 0);
-  return status;
-}
-
 protocol::Caller this_caller() {
   protocol::Caller caller{"", "", fs::current_path(), {}};
   for (const std::string& setting : child_environment({}))
@@ -124,7 +107,7 @@ std::optional<int> pass_to_session(const protocol::BuildStep& step) {
     if (!answer) return status;
     std::fwrite(answer->output.data(), 1, answer->output.size(), stderr);
     if (answer->words.empty()) return status.value_or(0);
-    status = run_as_child(answer->words);
+    status = wait_for_child(start_child(answer->words[0], answer->words));
     session.send(stored_text(status == 0));
   }
 }
@@ -153,7 +136,7 @@ int stand_in_front(const Strings& arguments) {
   const Strings as_given(arguments.begin() + 1, arguments.end());
   Strings words = as_given;
   words.at(0) = arguments[0];
-  if (!variable("OPSBUILD_KNOWN_COMPILE").empty()) become(arguments[0], as_given);
+  if (!variable("OPSBUILD_KNOWN_COMPILE").empty()) become_program(arguments[0], as_given);
   setenv("OPSBUILD_KNOWN_COMPILE", "1", 1);
   const std::vector<Ancestor> ancestors = own_ancestors();
   const std::string compiler = compiler_in(Invocation::of_command(words).without(Role::launcher).words());
@@ -165,9 +148,8 @@ int stand_in_front(const Strings& arguments) {
     const fs::path folder = fs::read_symlink(fmt::format("/proc/{}/cwd", tool->process), unreadable);
     if (!unreadable) status = pass_to_session({words, tool->words, folder, tool->process});
   }
-  if (!status) become(arguments[0], as_given);
-  if (WIFSIGNALED(*status)) die_of(WTERMSIG(*status));
-  return WEXITSTATUS(*status);
+  if (!status) become_program(arguments[0], as_given);
+  return pass_on_status(*status);
 }
 
 }  // namespace opsbuild

@@ -16,9 +16,10 @@ CompileOptions options_of_session(const Session& session, const fs::path& work, 
       .jobs = setup.build.jobs,
       .job_limit = std::atoi(variable("MAX_JOBS").c_str()),
       .verbose = setup.build.verbose,
+      .headers = setup.build.headers,
       .start = std::chrono::system_clock::now(),
       .on_count = on_count ? on_count : setup.build.on_count,
-      .turns = author == Author::build_tool ? session.folder() / kTurnsFile : "",
+      .turns = author == Author::build_tool ? session.folder() / kTurnsFolder : "",
       .repairs = setup.repairs_sources && author != Author::run_time_compiler ? session.folder() / kRepairsFolder : ""};
 }
 

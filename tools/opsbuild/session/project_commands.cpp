@@ -163,8 +163,7 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
     }
   }
   if (author != Author::build_tool && std::ranges::count(common.native(), '/') > 1) root_ = common;
-  append(scope_, {request.project, machine.compiler.identity, machine.torch.build_id, machine.python.version,
-                  request.is_in_place ? "in place" : ""});
+  append(scope_, {request.project, machine.compiler.identity, request.is_in_place ? "in place" : ""});
 }
 
 Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& folder) {
@@ -220,6 +219,7 @@ Movable ProjectReader::movable_for(const Invocation& command, const fs::path& fo
   if (!request_.is_in_place) {
     movable.insert({{".", root_},
                     {"opsbuild.packages", machine_.python.site_packages},
+                    {"opsbuild.environment", machine_.python.environment / "include"},
                     {"opsbuild.python", machine_.python.include_dir},
                     {"opsbuild.cuda", cuda_home_}});
   }

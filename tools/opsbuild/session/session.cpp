@@ -164,13 +164,8 @@ void Session::add_toolkit(const Archs& named) {
 }
 
 void Session::add_front() {
-  // Blanks and colons separate the entries of LD_PRELOAD.
-  fs::path library = own_file("libopsbuild_front.so");
-  if (library.native().find_first_of(" :") != std::string::npos) {
-    replace_link(folder() / "front.so", library);
-    library = folder() / "front.so";
-  }
-  if (library.native().find_first_of(" :") != std::string::npos) return;
+  const std::string library = front_library(folder());
+  if (library.empty()) return;
   put_last("LD_PRELOAD", library);
   set("OPSBUILD_FRONT", own_program());
   if (setup_.build.jobs == 0) return;
@@ -250,7 +245,7 @@ Outcome Session::run(Command command, Stdout output) const {
   for (const std::string& name : watch.names()) note_event(folder(), {protocol::Happening::other_compiler, name});
   if (uv_cache && uv_cache->shows_no_build()) note_event(folder(), {protocol::Happening::uv_built_nothing});
   if (outcome.ok()) judge_linked_libraries(*this);
-  if (is_file(folder() / kTurnsFile)) trim_cache(setup_.build.build_dir, cache_limit_bytes());
+  if (is_folder(folder() / kTurnsFolder)) trim_cache(setup_.build.build_dir, cache_limit_bytes());
   if (wheels) wheels->note_outcome(outcome);
   if (may_need_no_tools()) announce_late_faults(command.argv, outcome);
   return outcome;

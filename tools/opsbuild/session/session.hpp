@@ -10,7 +10,7 @@
 namespace opsbuild {
 
 // In the session's folder, for `CompileOptions::turns`.
-inline constexpr const char* kTurnsFile = "turns";
+inline constexpr const char* kTurnsFolder = "turns";
 // The same, for `CompileOptions::repairs`.
 inline constexpr const char* kRepairsFolder = "repairs";
 

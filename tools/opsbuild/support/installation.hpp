@@ -24,4 +24,15 @@ inline fs::path own_file(const fs::path& name) {
   return resolved(file);
 }
 
+// tools/front/front.cpp, by a path that LD_PRELOAD can hold, or else empty. That may be a link in `folder`.
+inline std::string front_library(const fs::path& folder) {
+  const auto can_be_listed = [](const fs::path& path) {
+    return path.native().find_first_of(" :") == std::string::npos;
+  };
+  const fs::path library = own_file("libopsbuild_front.so");
+  if (can_be_listed(library)) return library;
+  replace_link(folder / "front.so", library);
+  return can_be_listed(folder) ? folder / "front.so" : "";
+}
+
 }  // namespace opsbuild

@@ -1,0 +1,124 @@
+#include "compile/lean_step.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "invocation/meaning.hpp"
+#include "invocation/paths.hpp"
+#include "lean/reach.hpp"
+#include "support/child.hpp"
+#include "support/installation.hpp"
+
+namespace opsbuild {
+namespace {
+
+constexpr const char* kLeanProgram = "OPSBUILD_LEAN";
+constexpr const char* kLeanFolders = "OPSBUILD_LEAN_FOLDERS";
+constexpr const char* kLeanSource = "OPSBUILD_LEAN_SOURCE";  // empty for nvcc, which asks for the preprocessor itself
+
+class StandIn {
+ public:
+  explicit StandIn(const Strings& arguments)
+      : path_(arguments.at(0)),
+        words_(arguments.begin() + 1, arguments.end()),
+        command_(expand_option_files(Invocation::of_command(Dialect::cc, words_), ".").invocation) {}
+
+  // As `waitpid` gives it. Empty if the compiler should run as it was called.
+  std::optional<int> run() const {
+    if (only_preprocesses(command_)) return preprocess();
+    const Strings inputs = command_.values(Role::input);
+    if (inputs.size() != 1 || fs::path(inputs[0]).filename() != variable(kLeanSource) ||
+        !command_.has(Role::compile_only) || command_.has(Role::other_phase) || !command_.has(Role::output))
+      return std::nullopt;
+    return compile(inputs[0]);
+  }
+
+  [[noreturn]] void step_aside() const { become_program(path_, words_); }
+
+ private:
+  int run_compiler(const Invocation& command, int output = STDOUT_FILENO) const {
+    return wait_for_child(start_child(path_, command.words(), output));
+  }
+
+  static std::string lean(std::string_view text) {
+    if (!has_text(text, "/ATen/")) return std::string(text);
+    const Paths folders = variable_paths(kLeanFolders);
+    std::map<std::string_view, bool> known;
+    return without_unreachable(text, [&](std::string_view file) {
+      const auto [folder, is_new] = known.try_emplace(file.substr(0, file.rfind('/')));
+      const auto holds_it = [&](const fs::path& root) { return is_within(resolved(folder->first), root); };
+      if (is_new) folder->second = std::ranges::any_of(folders, holds_it);
+      return folder->second;
+    });
+  }
+
+  int preprocess() const {
+    const std::string output = command_.last(Role::output).value_or("-");
+    if (output != "-") {
+      const int status = run_compiler(command_);
+      if (status == 0 && is_file(output)) write_file(fs::absolute(output), lean(MappedFile(output).bytes()));
+      return status;
+    }
+    const ScratchFolder scratch(temporary_root());
+    const fs::path file = scratch.path() / "output";
+    const int status = run_compiler(command_, Descriptor(creat(file.c_str(), 0600)).get());
+    const std::string text = lean(read_file(file));
+    return std::fwrite(text.data(), 1, text.size(), stdout) == text.size() ? status : W_EXITCODE(1, 0);
+  }
+
+  std::optional<int> compile(const std::string& source) const {
+    const ScratchFolder scratch(temporary_root());
+    const fs::path file = scratch.path() / fs::path(source).filename().replace_extension(".ii");
+    const bool is_clang = has_text(resolved(path_).filename().native(), "clang");
+    // Clang would warn of the flags that are meant for the other half.
+    const Invocation whole = command_.with(is_clang ? Strings{"-Qunused-arguments"} : Strings());
+    Invocation first = whole.without({Role::compile_only, Role::output}).with({"-E", "-o", file});
+    if (!is_clang) first = first.with({"-fpch-preprocess"});
+    if (const int status = run_compiler(first); status != 0) return status;
+    if (needs_its_source(MappedFile(file).bytes())) return std::nullopt;
+    write_file(file, lean(MappedFile(file).bytes()));
+    // The comments that mark a fall from one case to the next are gone.
+    return run_compiler(whole.without({Role::input, Role::language, Role::depfile, kForcedFiles})
+                            .with({"-Wno-implicit-fallthrough", file}));
+  }
+
+  // Part of the code may lie in a precompiled header. And the preprocessor keeps each token's line, but not its column.
+  static bool needs_its_source(std::string_view text) {
+    if (has_text(text, "#pragma GCC pch_preprocess") || has_text(text, "__builtin_COLUMN")) return true;
+    return has_text(text, "source_location") && (has_text(text, ".column()") || has_text(text, "->column()"));
+  }
+
+  std::string path_;
+  Strings words_;
+  Invocation command_;
+};
+
+}  // namespace
+
+Environment lean_variables(const Compile& compile, const Torch& torch, const fs::path& work) {
+  const bool is_cuda = compile.language == Language::cuda;
+  if (!compile.may_include_aten || !(is_cuda || compile.language == Language::cxx)) return {};
+  const Invocation command = expand_option_files(compile.command, compile.folder).invocation;
+  const std::string library = front_library(work);
+  if (library.empty() || uses_clangs_precompiled_header(command)) return {};
+  Strings folders;  // conda makes links of those below the first
+  for (const fs::path& folder : torch.include_dirs) {
+    for (const char* part : {".", "ATen", "c10", "torch"}) append_new(folders, resolved(folder / part));
+  }
+  const std::string others = variable("LD_PRELOAD");
+  return {{"LD_PRELOAD", has_text(others, library) ? others : trim(others + " " + library)},
+          {kLeanProgram, own_program()},
+          {kLeanFolders, join(folders, ":")},
+          {kLeanSource, is_cuda ? "" : fs::path(compile.input.back()).filename()}};
+}
+
+int stand_in_for_compiler(const Strings& arguments) {
+  unsetenv(kLeanProgram);
+  const StandIn stand_in(arguments);
+  const std::optional<int> status = stand_in.run();
+  if (!status) stand_in.step_aside();
+  return pass_on_status(*status);
+}
+
+}  // namespace opsbuild

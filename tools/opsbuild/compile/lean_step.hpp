@@ -1,0 +1,19 @@
+// Puts the lean pass between a host compiler's preprocessor and the rest of it, with no change to the command.
+//
+// tools/front/front.cpp hands over each start of GCC or Clang in a step that has these variables. So the pass also
+// works below nvcc, which runs the host's preprocessor once for the host and once for each GPU, and below a launcher.
+#pragma once
+
+#include "model/commands.hpp"
+#include "model/machine.hpp"
+#include "support/process.hpp"
+
+namespace opsbuild {
+
+// Empty if the compile has nothing to gain. `work` is a folder that lasts as long as the step.
+Environment lean_variables(const Compile& compile, const Torch& torch, const fs::path& work);
+
+// `opsbuild __lean PATH WORDS...`, where the words are the compiler's own command line.
+int stand_in_for_compiler(const Strings& arguments);
+
+}  // namespace opsbuild

@@ -1,0 +1,72 @@
+// What the code that is kept does, and what a declaration waits for. lean/reach.cpp matches the two.
+#pragma once
+
+#include "lean/scopes.hpp"
+
+namespace opsbuild {
+
+struct Fact {
+  enum class Kind : uint8_t {
+    sought_in_space,      // `name` is looked up in that namespace
+    sought_in_class,      // or in the classes that are named `scope`
+    sought_in_any_class,  // as in `x.name` and `T::name`
+    sought_by_arguments,  // as in `name(x)`
+    sought_anywhere,      // by code that is not understood
+    space_has_a_type,     // so that the functions of that namespace may be found by their arguments
+    called_loosely,       // `name` is given a list in braces or template arguments
+    only_declared,        // `name` is a class that is needed, but not its definition
+    befriended,           // the same, where no code gets a value of it. It is for the namespace `space`
+    type_is_kept,
+    type_is_kept_in_space,
+    member_is_kept,        // `name`, of a class that is named `scope`
+    name_is_kept,          // any declaration of `name`
+    instantiated,          // `name` stands in an explicit instantiation, which makes all the members of a class
+    converts_to_anything,  // there is a `template <class T> operator T()`
+    converts_to_any_reference,
+  };
+
+  Kind kind;
+  std::string_view name = {};
+  std::string_view scope = {};
+  size_t space = 0;
+
+  bool operator==(const Fact&) const = default;
+
+  struct Hash {
+    size_t operator()(const Fact& fact) const {
+      const std::hash<std::string_view> hash;
+      return hash(fact.name) + 31 * (fact.scope.empty() ? fact.space : hash(fact.scope)) +
+             1021 * static_cast<size_t>(fact.kind);
+    }
+  };
+};
+
+// A file that has been read.
+struct ReadFile {
+  explicit ReadFile(const std::vector<Token>& tokens)
+      : code(tokens), declarations(read_declarations(tokens)), scopes(code, declarations) {}
+
+  // Calls `visit` with the index of each token that is the declaration's own, and not a member's.
+  template <typename Visit>
+  void for_each_own_token(size_t index, const Visit& visit) const {
+    const std::vector<Declaration>& all = declarations.list;
+    size_t at = all[index].begin;
+    for (size_t member = index + 1; member < all[index].members_end; member = all[member].members_end) {
+      for (; at < all[member].begin; ++at) visit(at);
+      at = all[member].end;
+    }
+    for (; at < all[index].end; ++at) visit(at);
+  }
+
+  const Syntax code;
+  const Declarations declarations;
+  const Scopes scopes;
+};
+
+// All that follows from keeping the declaration with that index. Lookups of words that `matter` lacks are left out.
+std::vector<Fact> facts_of(size_t index, const ReadFile& file, const WordSet& matter);
+
+// Other code can use the declaration only if one fact of each list holds.
+std::vector<std::vector<Fact>> conditions_of(size_t index, const ReadFile& file);
+
+}  // namespace opsbuild

@@ -1,0 +1,14 @@
+// Takes the declarations that a file cannot reach out of its preprocessed text. docs/lean-headers.md has the rule, and
+// why it keeps the meaning.
+#pragma once
+
+#include <string>
+
+#include "lean/tokens.hpp"
+
+namespace opsbuild {
+
+// Only a library's declarations are left out. Every line keeps its number, and every line marker stays.
+std::string without_unreachable(std::string_view preprocessed, const LibraryTest& is_library);
+
+}  // namespace opsbuild

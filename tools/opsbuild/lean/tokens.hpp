@@ -1,0 +1,30 @@
+// Splits what a C++ preprocessor wrote into tokens, and pairs their brackets.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+namespace opsbuild {
+
+enum class TokenKind : uint8_t { word, literal, sign, pragma };
+
+struct Token {
+  std::string_view text;  // a pragma's is its whole line
+  uint32_t closer = 0;    // for "(", "[" and "{", the index of the other bracket
+  TokenKind kind = TokenKind::sign;
+  bool is_in_library = false;
+
+  bool is_word() const { return kind == TokenKind::word; }
+  bool operator==(std::string_view other) const { return text == other; }
+};
+
+// Is given a file's name as the preprocessor spells it.
+using LibraryTest = std::function<bool(std::string_view file)>;
+
+// Line markers, comments and the pragmas that only turn warnings on or off give no token. The result is empty if the
+// brackets do not pair, or there are other directives.
+std::vector<Token> read_tokens(std::string_view text, const LibraryTest& is_library);
+
+}  // namespace opsbuild
