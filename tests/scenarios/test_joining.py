@@ -1,11 +1,6 @@
 """DeepSpeed's sources are compiled as one file only where the compiler has shown that the code is the same."""
 
-import sys
-from pathlib import Path
-
 import pytest
-
-sys.path.append(str(Path(__file__).parents[1] / "with_deepspeed"))
 from same_code import FLAGS, differences
 
 ALIKE = """#include <cstdio>

@@ -15,10 +15,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from propose_join import join
-from same_code import FLAGS, differences
 
 from opsbuild._deepspeed import joining
 from opsbuild._runtime import installed_deepspeed
+
+sys.path.append(str(Path(__file__).parents[1] / "scenarios"))
+from same_code import FLAGS, differences
 
 ROOT = installed_deepspeed.folder()
 

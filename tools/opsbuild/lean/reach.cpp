@@ -36,6 +36,11 @@ class Reachable {
       : file_(tokens), all_(file_.declarations.list), is_kept_(all_.size()) {
     std::vector<size_t> staying;
     for (size_t index = 0; index < all_.size(); ++index) {
+      // Any code that names such a variable has it initialised, even code that never runs.
+      if (all_[index].acts_when_named && file_.code[all_[index].begin].is_in_library) {
+        is_kept_.assign(all_.size(), true);
+        return;
+      }
       if (must_stay(index)) {
         staying.push_back(index);
       } else {

@@ -1,0 +1,39 @@
+"""Compilers run as far in parallel as their measured memory allows."""
+
+import re
+import sys
+
+# Plays a compiler that takes that many MB, and notes when it starts and ends.
+HUNGRY = """import sys, time
+name, megabytes, log = sys.argv[1:]
+print("+" + name, file=open(log, "a"))
+held = b"x" * (int(megabytes) << 20)
+time.sleep(0.6 if name == "slow" else 0.4)
+print("-" + name, file=open(log, "a"))
+"""
+LIMIT = (700 + 650) << 20  # the load test gets the first part
+
+
+def build_with(shop, megabytes, *options):
+    """Returns the starts and ends, in order."""
+    log = shop.folder / "log"
+    log.write_text("")
+    shop.write(shop.folder / "hungry.py", HUNGRY)
+    eat = f'{sys.executable} -S {shop.folder}/hungry.py "$(basename "$word" .cpp)" "$(cat {shop.folder}/size)" {log}'
+    env = shop.compiler(f'case "$*" in *" -c "*) for word; do case $word in *hungry/*.cpp) {eat};; esac; done;; esac')
+    shop.write(shop.folder / "size", str(megabytes))
+    shop.op(
+        files={f"hungry/{name}.cpp": f"int {name};" for name in ("first", "slow")}, sources=["demo.cpp", "hungry/*.cpp"]
+    )
+    limited = shop.private_mounts(f"mount -t tmpfs none /sys/fs/cgroup; echo {LIMIT} > /sys/fs/cgroup/memory.max")
+    shop.build("--force", "--jobs", "2", *options, env=env, before=limited).succeeded()
+    return " ".join(log.read_text().split())
+
+
+def test_small_compilers_run_together(quick):
+    assert re.fullmatch(r"\+\w+ \+\w+ -\w+ -\w+", build_with(quick, 10))
+
+
+def test_a_compiler_gives_way_when_the_guess_was_too_low_and_the_next_build_knows_better(quick):
+    assert re.fullmatch(r"\+\w+ \+\w+ -\w+ \+(\w+) -\1", build_with(quick, 400))
+    assert build_with(quick, 400) == "+slow -slow +first -first"
