@@ -1,6 +1,7 @@
 """Compilers run as far in parallel as their measured memory allows."""
 
 import re
+import shutil
 import sys
 
 # Plays a compiler that takes that many MB, and notes when it starts and ends.
@@ -20,7 +21,8 @@ def build_with(shop, megabytes, *options):
     log.write_text("")
     shop.write(shop.folder / "hungry.py", HUNGRY)
     eat = f'{sys.executable} -S {shop.folder}/hungry.py "$(basename "$word" .cpp)" "$(cat {shop.folder}/size)" {log}'
-    env = shop.compiler(f'case "$*" in *" -c "*) for word; do case $word in *hungry/*.cpp) {eat};; esac; done;; esac')
+    body = f'for word; do case $word in *hungry/*.cpp) {eat};; esac; done\nexec {shutil.which("c++")} "$@"'
+    env = {"CXX": str(shop.script("fake/c++", body))}
     shop.write(shop.folder / "size", str(megabytes))
     shop.op(
         files={f"hungry/{name}.cpp": f"int {name};" for name in ("first", "slow")}, sources=["demo.cpp", "hungry/*.cpp"]
