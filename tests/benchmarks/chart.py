@@ -1,4 +1,4 @@
-"""Draws the kernel benchmark's results."""
+"""Draws the results for the kernels and for first builds."""
 
 from __future__ import annotations
 
@@ -36,5 +36,26 @@ def draw_speedups(timings, peers: list[str], path: str) -> None:
     panels[0].set_xlim(min(1, *speedups) / 1.4, max(speedups) * 1.4)
     figure.suptitle(f"Speed-up of the kernels on the CPU, at {timings[0].tokens} tokens")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(peers), frameon=False)
+    _save(figure, path)
+
+
+def draw_first_builds(seconds: dict[str, tuple[float, float]], path: str) -> None:
+    """`seconds` has our time and plain pip's for each package."""
+    figure = Figure(figsize=(8, 1 + 0.45 * len(seconds)), layout="constrained", facecolor="white")
+    axes = figure.subplots()
+    ours, plain = zip(*seconds.values())
+    lines = range(len(seconds))
+    axes.barh([line - BAR / 2 for line in lines], plain, BAR, color="#b0b0b0", label="pip")
+    bars = axes.barh([line + BAR / 2 for line in lines], ours, BAR, color=COLOURS[0], label="opsbuild run -- pip")
+    axes.bar_label(bars, [f"{theirs / mine:.1f}x" for mine, theirs in seconds.values()], padding=3)
+    axes.set_yticks(lines, list(seconds))
+    axes.invert_yaxis()
+    axes.set_xlabel("Seconds for a first build, with empty caches, on two cores")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: str) -> None:
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opsbuild"}):
         figure.savefig(path, metadata={"Date": None})

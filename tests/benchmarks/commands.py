@@ -65,7 +65,7 @@ def cold_build(scratch: Path, rounds: int) -> tuple[list[Row], list[str]]:
         ),
     }
     times = interleave(tasks, rounds, warmups=0)
-    row = Row("cold `opsbuild build cpu_adam`", "DeepSpeed's JIT", times["ours"], times["theirs"], 6)
+    row = Row("cold `opsbuild build cpu_adam`", "DeepSpeed's JIT", times["ours"], times["theirs"], 7)
     return [row], [
         f"Largest process of that build: {peaks['ours']:.0f} MB (at most 700); JIT: {peaks['theirs']:.0f} MB"
     ]

@@ -16,20 +16,21 @@ from measure import Row
 sys.path.append(str(Path(__file__).parents[1] / "scenarios"))
 from downloads import source_distribution
 
-# A CUDA file of each includes torch/extension.h or torch/torch.h.
+# A CUDA file of each includes torch/extension.h, torch/types.h or ATen/ATen.h.
 WITH_UMBRELLAS = {
-    "spatial-correlation-sampler": "0.5.0",
     "chamferdist": "1.0.3",
-    "torch-linear-assignment": "0.1.0rc0",
-    "torch-spline-conv": "1.2.2",
     "grouped-gemm": "0.3.0",
-    "depthwise-conv3d": "0.0.0",
+    "spatial-correlation-sampler": "0.5.0",
+    "torch-discounted-cumsum": "1.1.0",
+    "torch-linear-assignment": "0.1.0rc0",
+    "torchsort": "0.1.9",
 }
 # Only their bindings do.
 WITH_PLAIN_KERNELS = {"diso": "0.1.4"}
 PIP = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-cache-dir", "-w", "dist"]
 SETTINGS = {
     "FORCE_CUDA": "1",
+    "TLA_BUILD_LEGACY_CUDA": "1",
     "TORCH_CUDA_ARCH_LIST": "9.0",
     "TORCH_NO_COMPILER_WRAPPER": "1",
     "MAX_JOBS": str(len(os.sched_getaffinity(0))),

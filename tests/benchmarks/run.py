@@ -14,6 +14,7 @@ import commands
 import compiled_start
 import doctor
 import entries
+import first_builds
 import serving
 import wheel_hit
 import with_cmake
@@ -33,6 +34,9 @@ PARTS = [
     "serving",
     "compiled",
     "entries",
+    "first",
+    "deepspeed-cpu",
+    "deepspeed-cuda",
     "deepspeed",
     "joining",
     "pip",
@@ -48,9 +52,10 @@ PARTS = [
 def call_costs(scratch: Path):
     """A process decides once whether it uses `direct_calls`, so each table has its own."""
     commands.opsbuild(scratch, "build", "--manifest", HERE / "empty_operators.toml")
-    for title in ("Without direct_calls:", "With direct_calls:"):
+    for title in ("After a plain build:", "Without direct_calls:"):
         yield f"{title}\n\n" + subprocess.check_output([sys.executable, HERE / "calls.py"], text=True)
-        commands.opsbuild(scratch, "build", "direct_calls")
+        if title.startswith("After"):
+            commands.opsbuild(scratch, "remove", "direct_calls")
 
 
 def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[list[Row], list[str]]:
@@ -73,6 +78,12 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
         return compiled_start.run(scratch, rounds=5), []
     if part == "entries":
         return entries.run(scratch, rounds=9)
+    if part == "first":
+        return first_builds.run(
+            scratch, commands.BIN / "opsbuild", arguments.charts and f"{arguments.charts}/first-builds.svg"
+        )
+    if part in ("deepspeed-cpu", "deepspeed-cuda"):
+        return [with_deepspeed.first_build(scratch, part.partition("-")[2])], []
     if part == "deepspeed":
         return with_deepspeed.run(scratch)
     if part == "joining":
@@ -91,7 +102,9 @@ def measure(part: str, scratch: Path, arguments: argparse.Namespace) -> tuple[li
     import steps
 
     if part == "kernels":
-        return inference.cpu_rows(chart=arguments.chart) + inference.gpu_rows(), []
+        return inference.cpu_rows(
+            chart=arguments.charts and f"{arguments.charts}/kernels.svg"
+        ) + inference.gpu_rows(), []
     return steps.cpu_rows() + steps.gpu_rows() if part == "steps" else steps.other_rows(), []
 
 
@@ -99,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="may be repeated (default: all)")
     parser.add_argument("--cold-rounds", type=int, default=3, help="cold builds of cpu_adam by each (default: 3)")
-    parser.add_argument("--chart", metavar="FILE", help="draw the kernels' results, as in docs/kernels.svg")
+    parser.add_argument("--charts", metavar="DIR", help="draw the charts there that docs/ has")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for part in (part for part in PARTS if part in (arguments.only or PARTS)):

@@ -16,6 +16,10 @@ sys.path.append(str(SCENARIOS))
 import servers  # noqa: E402
 from workshop import Workshop  # noqa: E402
 
+FIRST_OPS = {
+    "cpu": ["cpu_adam", "cpu_adagrad", "cpu_lion", "fused_adam", "pin_memory", "async_io"],
+    "cuda": ["fused_adam", "fused_lamb", "fused_lion", "fp_quantizer", "spatial_inference"],
+}
 JIT_ALL = """
 import sys
 from deepspeed.ops.op_builder.all_ops import ALL_OPS
@@ -87,12 +91,22 @@ def builds(scratch: Path) -> tuple[list[Row], list[str]]:
     ]
 
 
+def first_build(scratch: Path, accelerator: str) -> Row:
+    """With no launcher. Each of the two compiles for one GPU, and has both cores."""
+    names = FIRST_OPS[accelerator]
+    folder = scratch / f"first-{accelerator}"
+    settings = {"DS_ACCELERATOR": accelerator, "TORCH_CUDA_ARCH_LIST": "9.0"}
+    ours_s = wall_time_s(lambda: opsbuild(folder, "build", "--from", "deepspeed", *names, **settings))
+    jit_s = wall_time_s(lambda: execute(sys.executable, "-c", JIT_ALL, *names, **_jit(folder), **settings))
+    return Row(f"cold build of {', '.join(names)}", "DeepSpeed's JIT", ours_s, jit_s, 3 if accelerator == "cpu" else 2)
+
+
 def joining(scratch: Path) -> list[Row]:
     def cold_build_s(name: str, **variables: str) -> float:
         return wall_time_s(lambda: opsbuild(scratch / name, "build", "--from", "deepspeed", **variables))
 
     joined_s, separate_s = cold_build_s("joined"), cold_build_s("separate", OPSBUILD_NO_JOIN="1")
-    return [Row("cold build of DeepSpeed's CPU ops", "the same with `OPSBUILD_NO_JOIN=1`", joined_s, separate_s, 1.3)]
+    return [Row("cold build of DeepSpeed's CPU ops", "the same with `OPSBUILD_NO_JOIN=1`", joined_s, separate_s, 1.2)]
 
 
 def first_step(scratch: Path, rounds: int) -> Row:

@@ -13,12 +13,6 @@ from downloads import source_distribution
 
 # With no GPU and no --arch it builds its seven C++ files, and leaves out its CUDA code.
 FIRST = ("torch-scatter", "2.1.2")
-# As it ships, it compiles its one file just in time. That begins with torch/extension.h.
-OTHER = "torchac==0.9.3"
-OTHER_SETUP = """from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CppExtension
-setup(name="{0}", ext_modules=[CppExtension("{0}", {1})], cmdclass=dict(build_ext=BuildExtension))
-"""
 
 
 def timed(argv, folder):
@@ -53,17 +47,6 @@ def measure(command, folder):
     with open(edited / "csrc/cpu/scatter_cpu.cpp", "a") as file:
         file.write("int edited;\n")
     yield "one source edited", timed([*run, *pip, edited], folder), plain
-
-    subprocess.run([*pip[:3], "install", "-q", "--no-deps", "--target", folder / "other", OTHER], check=True)
-    (source,) = (folder / "other").rglob("*.cpp")
-    earlier = dict.fromkeys(["a.cpp", "b.cpp", "c.cpp"], "#include <torch/extension.h>\n")
-    for name, files in (("earlier", earlier), ("another", {source.name: source.read_text()})):
-        (folder / name).mkdir()
-        for file, text in {**files, "setup.py": OTHER_SETUP.format(name, list(files))}.items():
-            (folder / name / file).write_text(text)
-    timed([*run, *pip, "./earlier"], folder)
-    plain = timed([*pip, "./another"], folder)
-    yield "another package, with the header kept", timed([*run, *pip, "./another"], folder), plain
 
 
 def run(scratch):
