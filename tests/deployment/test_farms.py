@@ -4,10 +4,12 @@ import contextlib
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 import servers
 from downloads import conda_environment
+from quick_workshop import QuickWorkshop, make_tools
 from workshop import KERNEL, Workshop, plain_source, stable_source, wait_for
 
 NAMES = [f"op{number}" for number in range(12)]
@@ -90,3 +92,21 @@ def test_workers_that_die_in_a_build(shop, farm, own_fallback):
     said = build.communicate()[1]
     assert build.returncode == 0 and sum(compiled()) < len(NAMES), said
     assert ("launcher failed" in said) == (not own_fallback)
+
+
+@pytest.mark.parametrize("launcher", ["ccache", "sccache", "distcc"])
+def test_headers_are_lean_under_a_launcher(command, tmp_path, launcher):
+    """The header compiles only if what cannot be reached is left out."""
+    shop = QuickWorkshop(command, tmp_path, make_tools(tmp_path / "libtorch"))
+    shop.write(shop.tools / "include/ATen/one.h", "inline int one() { return 1; }\ninline int unused() { return no; }")
+    program = conda_environment("sccache") / "bin/sccache" if launcher == "sccache" else shutil.which(launcher)
+    shop.op('#include <ATen/one.h>\nextern "C" int answer() { return one(); }\n', abi="torch")
+    with servers.distcc_worker(subprocess.DEVNULL) as worker:
+        env = {"DISTCC_HOSTS": f"127.0.0.1:{worker.port}", "DISTCC_DIR": tmp_path, "DISTCC_FALLBACK": 0}
+        env.update(
+            CCACHE_DIR=tmp_path / "cache", SCCACHE_DIR=tmp_path / "cache", SCCACHE_SERVER_PORT=servers.free_port()
+        )
+        result = shop.build("--launcher", program, env=env)
+        if launcher == "sccache":
+            shop.execute([program, "--stop-server"], env)
+    assert "launcher failed" not in result.succeeded().stderr and shop.answer() == 1

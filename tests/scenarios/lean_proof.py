@@ -21,6 +21,8 @@ KEEP_ASSEMBLY = '#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\ncp "$3" "$2"\n
 # With the last, GCC does not drop a handler because it has already seen that a function never throws. That depends on
 # the order in which templates are instantiated.
 HOST_FLAGS = ["-O0", "-g0", "-fno-lto", "-ffunction-sections", "-fdata-sections", "-fnon-call-exceptions"]
+# In __PRETTY_FUNCTION__, GCC spells a type as the file first did, with or without its default arguments.
+SPELT_ARGUMENTS = re.compile(r'(?<= \[with ).*(?=\]"$)', re.MULTILINE)
 PROCESS_ID = re.compile(r"tmpxft_[0-9a-f]{8}")  # in nvcc's names
 
 
@@ -57,7 +59,7 @@ def without_idle_steps(assembly):
 
 def reachable(assembly):
     """The text of all that the file exports or runs when it loads, and of all that this names in turn."""
-    assembly = PROCESS_ID.sub("tmpxft", without_idle_steps(assembly))
+    assembly = PROCESS_ID.sub("tmpxft", SPELT_ARGUMENTS.sub("", without_idle_steps(assembly)))
     defined, texts = definitions(assembly), {}
     for name, _, text in defined:
         texts[name] = texts.get(name, "") + text

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -301,7 +302,8 @@ def test_two_runs_at_once_share_the_cache(shop):
     with ThreadPoolExecutor() as pool:
         for result in pool.map(build, "ab", "ba"):
             result.succeeded("built `demo`")
-    build("c", "a").succeeded("took `demo` from the cache")
+    # For the file that reads the edited header, the cache has the object of the run that ended last.
+    assert re.search("took `demo` from the cache|1 of 2 files compiled", build("c", "a").succeeded().stderr)
     assert [tree.answer("b/libdemo.so") for tree in trees.values()] == [1, 2, 1]
 
 

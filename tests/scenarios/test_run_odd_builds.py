@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from projects import gpu_code_in
+from projects import Project, gpu_code_in
 from test_run_build_tools import ANSWER, CMAKE, FILES, START, Tree, rule
 from workshop import KERNEL
 
@@ -97,3 +97,11 @@ def test_gpu_code_outside_the_libraries_that_were_linked_counts(shop):
     tree = Tree(shop, {**FILES, "kernel.cu": KERNEL, "Makefile": makefile})
     tree.run("make libdemo.so", "--arch", "9.0", "--strict").failed("no GPU code", "turn its CUDA code on")
     tree.run("make -B", "--arch", "9.0", "--strict").succeeded()
+
+
+def test_another_environment_folder_compiles_nothing(shop):
+    project = Project(shop, '[CppExtension("demo._C", ["module.cpp", "plain.cpp"], define_macros=[("ANSWER", "1")])]')
+    shop.write(project.folder / "plain.cpp", "int plain;")
+    for name, told in (("first", "2 of 2 files compiled"), ("second", "took `demo._C` from the cache")):
+        python = shop.torch_only_environment(name) / "bin/python"
+        project.run("--", python, "setup.py", "-q", "build", "-f", "--build-lib", "out").succeeded(told)

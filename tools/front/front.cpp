@@ -20,6 +20,11 @@ extern "C" const char* __asan_default_options() {  // NOLINT(bugprone-reserved-i
   return "verify_asan_link_order=0";
 }
 
+// A library needs this to be loaded through LD_AUDIT.
+extern "C" unsigned int la_version(unsigned int version) {
+  return version;
+}
+
 namespace {
 
 std::string_view file_name(const char* path) {

@@ -106,8 +106,10 @@ Environment lean_variables(const Compile& compile, const Torch& torch, const fs:
   for (const fs::path& folder : torch.include_dirs) {
     for (const char* part : {".", "ATen", "c10", "torch"}) append_new(folders, resolved(folder / part));
   }
-  const std::string others = variable("LD_PRELOAD");
-  return {{"LD_PRELOAD", has_text(others, library) ? others : trim(others + " " + library)},
+  // sccache does not pass LD_PRELOAD on to its server. The other way slows programs down before glibc 2.35.
+  const char* loader = has_text(join(compile.launcher, " "), "sccache") ? "LD_AUDIT" : "LD_PRELOAD";
+  const std::string others = variable(loader);
+  return {{loader, has_text(others, library) ? others : others + (others.empty() ? "" : ":") + library},
           {kLeanProgram, own_program()},
           {kLeanFolders, join(folders, ":")},
           {kLeanSource, is_cuda ? "" : fs::path(compile.input.back()).filename()}};

@@ -17,7 +17,7 @@ constexpr Diagnosis kCompileDiagnoses[] = {
      "Killed signal terminated program|internal compiler error: Killed|^Killed$|command: Killed|due to signal 9|"
      "exited with status 137|crashed with SIGKILL",
      "the compiler was killed, most likely because memory ran out",
-     "use fewer jobs, as in `--jobs {fewer_jobs}`, or more memory: one file with torch's headers takes about 2 GB"},
+     "use fewer jobs, as in `--jobs {fewer_jobs}`, or more memory: one file with torch's headers takes 1 to 2 GB"},
     {Kind::out_of_memory,
      "virtual memory exhausted|[Oo]ut of memory|Cannot allocate memory|(instance of '|what\\(\\): *)std::bad_alloc|"
      "failed to map segment",

@@ -190,13 +190,19 @@ std::string names_of(const fs::path& compiler) {
 
 }  // namespace
 
-Strings toolchain_variables() {
+Strings compile_variables() {
   Strings values = {resolved(find_program("c++")), resolved(find_program("g++"))};
-  for (const char* name : {"CXX", "CC", "CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH",
-                           "COMPILER_PATH", "GCC_EXEC_PREFIX", "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS",
-                           "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"}) {
+  for (const char* name :
+       {"CXX", "CC", "CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX",
+        "SOURCE_DATE_EPOCH", "CCC_OVERRIDE_OPTIONS", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"}) {
     values.push_back(variable(name));
   }
+  return values;
+}
+
+Strings toolchain_variables() {
+  Strings values = compile_variables();
+  append(values, {variable("LIBRARY_PATH"), variable("LD_RUN_PATH")});
   return values;
 }
 

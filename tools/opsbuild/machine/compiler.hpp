@@ -21,6 +21,8 @@ Paths installed_compilers(const Python& python);
 
 // The value of each variable that the compilers themselves read, or that chooses one.
 Strings toolchain_variables();
+// Without those that only a link reads.
+Strings compile_variables();
 
 // A compiler's command, which speaks English and keeps its temporary files in `work`. It runs there too, and the
 // relative folders in variables then keep the meaning that they have here. In another `folder` they are left alone.

@@ -152,7 +152,7 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
       launcher_(std::move(launcher)),
       author_(author),
       root_(fs::current_path()),
-      scope_(toolchain_variables()) {
+      scope_(compile_variables()) {
   fs::path common = root_;
   for (const protocol::Extension& extension : request.extensions) {
     for (const protocol::ProjectCommand& given : extension.commands) {
@@ -219,9 +219,11 @@ Movable ProjectReader::movable_for(const Invocation& command, const fs::path& fo
   if (!request_.is_in_place) {
     movable.insert({{".", root_},
                     {"opsbuild.packages", machine_.python.site_packages},
-                    {"opsbuild.environment", machine_.python.environment / "include"},
                     {"opsbuild.python", machine_.python.include_dir},
                     {"opsbuild.cuda", cuda_home_}});
+    // setuptools names this one for every virtual environment, whether or not it exists.
+    const fs::path headers = machine_.python.environment / "include";
+    if (has_item(command.values(kHeaderFolders), headers.native())) movable["opsbuild.environment"] = headers;
   }
   return only_renamable(std::move(movable), command, folder);
 }
@@ -256,7 +258,11 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
   // The build folder may have another name, but ".." must lead to the same part of the project.
   if (compile.movable.contains("opsbuild.temp") && is_within(request_.build_temp, root_))
     key.push_back(fs::path(request_.build_temp).parent_path().lexically_relative(root_));
+  // Pythons differ in their warnings, which change no object unless they can fail a compile.
+  const bool may_refuse = std::ranges::any_of(expand_option_files(command, folder).invocation.options(Role::warning),
+                                              [](const Option& option) { return has_text(spelled(option), "error"); });
   const auto name_stably = [&](Option& option) {
+    if (option.role == Role::warning) return may_refuse;
     if (Roles{kSearchFolders, kForcedFiles, Role::option_file, Role::input}.has(option.role))
       option.value = with_stable_name(option.value, compile.movable);
     return true;
