@@ -100,8 +100,9 @@ def test_gpu_code_outside_the_libraries_that_were_linked_counts(shop):
 
 
 def test_another_environment_folder_compiles_nothing(shop):
-    project = Project(shop, '[CppExtension("demo._C", ["module.cpp", "plain.cpp"], define_macros=[("ANSWER", "1")])]')
-    shop.write(project.folder / "plain.cpp", "int plain;")
+    project = Project(shop, '[CUDAExtension("demo._C", ["module.cpp", "plain.cu"], define_macros=[("ANSWER", "1")])]')
+    shop.write(project.folder / "plain.cu", KERNEL)
     for name, told in (("first", "2 of 2 files compiled"), ("second", "took `demo._C` from the cache")):
         python = shop.torch_only_environment(name) / "bin/python"
-        project.run("--", python, "setup.py", "-q", "build", "-f", "--build-lib", "out").succeeded(told)
+        build = ["setup.py", "-q", "build", "-f", "--build-lib", "out", "--build-temp", f"build/{name}"]
+        project.run("--arch", "8.0", "--", python, *build).succeeded(told)

@@ -212,9 +212,9 @@ Movable ProjectReader::movable_for(const Invocation& command, const fs::path& fo
   Movable movable = {{"opsbuild.isolated", request_.isolated}};
   const bool is_temporary =
       !request_.is_in_place || request_.build_temp.ends_with(".build-temp");  // as setuptools names it
-  // A build tool's folder may have any name, also inside the project.
-  const bool is_apart =
-      author_ == Author::build_tool ? request_.build_temp != root_ : !is_within(request_.build_temp, root_);
+  // The build folder may have any name, also inside the project. setuptools names it after the Python.
+  const bool is_apart = author_ == Author::build_tool || !request_.is_in_place ? request_.build_temp != root_
+                                                                               : !is_within(request_.build_temp, root_);
   if (is_temporary && is_apart) movable["opsbuild.temp"] = request_.build_temp;
   if (!request_.is_in_place) {
     movable.insert({{".", root_},
@@ -263,7 +263,7 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
                                               [](const Option& option) { return has_text(spelled(option), "error"); });
   const auto name_stably = [&](Option& option) {
     if (option.role == Role::warning) return may_refuse;
-    if (Roles{kSearchFolders, kForcedFiles, Role::option_file, Role::input}.has(option.role))
+    if (Roles{kSearchFolders, kForcedFiles, Role::option_file, Role::input, Role::program}.has(option.role))
       option.value = with_stable_name(option.value, compile.movable);
     return true;
   };
