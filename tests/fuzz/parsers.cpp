@@ -5,6 +5,7 @@
 #include "inputs/directives.hpp"
 #include "inputs/header_tests.hpp"
 #include "invocation/meaning.hpp"
+#include "lean/reach.hpp"
 #include "machine/search_path.hpp"
 #include "model/arch.hpp"
 #include "model/gpu_code.hpp"
@@ -89,6 +90,14 @@ void fuzz_directives(std::string_view text) {
   test_of_unknown_header({std::string(text)}, {});
 }
 
+// The text is the library's up to its first line marker that names another file.
+void fuzz_lean(std::string_view text) {
+  const std::string whole = "# 1 \"library.h\"\n" + std::string(text);
+  const std::string lean = without_unreachable(whole, [](std::string_view file) { return file == "library.h"; });
+  require(std::ranges::count(lean, '\n') == std::ranges::count(whole, '\n'));
+  require(without_unreachable(whole, [](std::string_view) { return false; }) == whole);
+}
+
 void fuzz_tool_output(std::string_view text) {
   parse_include_path(text);
   parse_linker_command(text);
@@ -128,6 +137,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       {"arch", fuzz_arch},
       {"words", fuzz_words},
       {"directives", fuzz_directives},
+      {"lean", fuzz_lean},
       {"tool_output", fuzz_tool_output},
       {"invocation",
        fuzz_invocation}}.at(variable("FUZZ_TARGET"));

@@ -14,7 +14,7 @@ enum class Form : uint8_t {
   unclear,  // nothing is known of it
   type,     // a class or an enum
   function,
-  other,
+  other,  // such as a variable, an alias or a concept
 };
 
 struct Declaration {
@@ -30,9 +30,9 @@ struct Declaration {
   QualifiedName name = {};
   // It is found by any of these. With none it is found without a name, as an operator is, or is part of its class.
   Words names = {};
-  size_t parameters = 0;      // the index of a function's "("
-  Words template_words = {};  // all in its template parameters
-  Words bases = {};           // one that is not a plain name is empty
+  size_t parameters = 0;           // the index of a function's "("
+  Words template_parameters = {};  // their names
+  Words bases = {};                // one that is not a plain name is empty
 
   bool acts_alone = false;  // it does something by being there, as a variable with an initialiser does
   // It is a template of a variable, which is initialised when the library loads if any code at all has named it.
@@ -41,6 +41,8 @@ struct Declaration {
   bool is_virtual = false;
   bool is_explicit = false;
   bool is_friend = false;
+  bool is_first_operator = false;  // no other with its sign stands before it in its namespace
+  bool has_c_linkage = false;      // then it is the same thing in every namespace
 
   bool is_member() const { return owner != kNoClass; }
 };
@@ -55,10 +57,10 @@ struct Namespace {
 struct Declarations {
   std::vector<Declaration> list;
   std::vector<Namespace> spaces = {{}};
-  WordSet aliases;    // of types
-  WordSet constants;  // variables, enumerators and concepts
+  WordSet aliases;  // of types, and the names that an unclear declaration may give to types
+  WordSet values;   // variables, static members, concepts, and functions and enumerators that need no qualifier
 };
 
-Declarations read_declarations(const std::vector<Token>& tokens);
+Declarations read_declarations(const Syntax& code);
 
 }  // namespace opsbuild

@@ -11,18 +11,21 @@ struct Fact {
     sought_in_class,      // or in the classes that are named `scope`
     sought_in_any_class,  // as in `x.name` and `T::name`
     sought_by_arguments,  // as in `name(x)`
-    sought_anywhere,      // by code that is not understood
-    space_has_a_type,     // so that the functions of that namespace may be found by their arguments
-    called_loosely,       // `name` is given a list in braces or template arguments
-    only_declared,        // `name` is a class that is needed, but not its definition
-    befriended,           // the same, where no code gets a value of it. It is for the namespace `space`
+    sought_anywhere,      // by code whose scope is not known
+    used,                 // `name` stands somewhere other than as the name of a declaration
+    used_in_unclear,      // so an unclear declaration may declare it
+    instantiated,         // `name` stands in an explicit instantiation, which makes all the members of a class
+
+    space_has_a_type,  // so that the functions of that namespace may be found by their arguments
+    name_is_kept,      // any declaration of `name`
+    member_is_kept,    // `name`, of a class that is named `scope`
     type_is_kept,
     type_is_kept_in_space,
-    member_is_kept,        // `name`, of a class that is named `scope`
-    name_is_kept,          // any declaration of `name`
-    instantiated,          // `name` stands in an explicit instantiation, which makes all the members of a class
+    only_declared,  // `name` is a class of which no code gets a value, but it must be declared
+    befriended,     // the same, for the one in that namespace
+
+    operator_is_spelt,     // the operator that begins with the sign `name` is not given two plain arguments
     converts_to_anything,  // there is a `template <class T> operator T()`
-    converts_to_any_reference,
   };
 
   Kind kind;
@@ -41,10 +44,16 @@ struct Fact {
   };
 };
 
+// Operators are sought under one name, because most expressions may use one and some use one that they do not spell.
+// `<<` has a name of its own: it is always spelt, and most classes of the library have one.
+inline std::string_view operator_family(const Token& sign) {
+  return sign == "<<" ? "<<" : "operator";
+}
+
 // A file that has been read.
 struct ReadFile {
   explicit ReadFile(const std::vector<Token>& tokens)
-      : code(tokens), declarations(read_declarations(tokens)), scopes(code, declarations) {}
+      : code(tokens), declarations(read_declarations(code)), scopes(code, declarations) {}
 
   // Calls `visit` with the index of each token that is the declaration's own, and not a member's.
   template <typename Visit>
@@ -63,8 +72,11 @@ struct ReadFile {
   const Scopes scopes;
 };
 
+// Whether code that is kept could call a function. A virtual one is kept even if none could.
+enum class Callers : uint8_t { some, none };
+
 // All that follows from keeping the declaration with that index. Lookups of words that `matter` lacks are left out.
-std::vector<Fact> facts_of(size_t index, const ReadFile& file, const WordSet& matter);
+std::vector<Fact> facts_of(size_t index, const ReadFile& file, const WordSet& matter, Callers callers);
 
 // Other code can use the declaration only if one fact of each list holds.
 std::vector<std::vector<Fact>> conditions_of(size_t index, const ReadFile& file);

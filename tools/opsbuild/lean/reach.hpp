@@ -8,7 +8,8 @@
 
 namespace opsbuild {
 
-// Only a library's declarations are left out. Every line keeps its number, and every line marker stays.
+// Only a library's declarations are left out. Every line keeps its number, and every line marker stays. Text that
+// cannot be read comes back whole. The time is linear in the size of the text.
 std::string without_unreachable(std::string_view preprocessed, const LibraryTest& is_library);
 
 }  // namespace opsbuild

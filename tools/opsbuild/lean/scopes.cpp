@@ -12,22 +12,24 @@ Scopes::Scopes(const Syntax& code, const Declarations& declarations)
   for (size_t index = 0; index < declarations.list.size(); ++index) {
     const Declaration& each = declarations.list[index];
     if (each.form == Form::type) types_[each.name.last].push_back(index);
-    if (each.form == Form::other && declarations.aliases.contains(each.name.last)) {
-      const auto [alias, is_first] = aliases_.try_emplace(each.name.last, &each);
-      if (!is_first || each.is_member() || code[each.begin] != "using") alias->second = nullptr;
-    }
-    if (each.is_member() && !each.is_friend) ++members_[each.owner][each.name.last];
+    if (each.is_member() && !each.is_friend) members_[each.owner].insert(each.name.last);
   }
+  std::vector<size_t> phrases;
   for (size_t at = 0; at < code.size(); ++at) {
-    if (code[at] == "namespace" && (code[at + 2] == "=" || code[at - 1] == "using")) read_namespace_phrase(at);
+    if (code[at] != "namespace") continue;
+    if (code[at + 2] == "=") named_.try_emplace(code[at + 1].text);
+    if (code[at + 2] == "=" || code[at - 1] == "using") phrases.push_back(at);
   }
   find_maybe_types();
+  for (const size_t at : phrases) read_namespace_phrase(at);
 }
 
 // An alias, or a `using namespace`.
 void Scopes::read_namespace_phrase(size_t at) {
   const std::vector<Declaration>& all = declarations_.list;
-  const Declaration& holder = *std::prev(std::ranges::upper_bound(all, at, {}, &Declaration::begin));
+  const auto next = std::ranges::upper_bound(all, at, {}, &Declaration::begin);
+  if (next == all.begin()) return;
+  const Declaration& holder = *std::prev(next);
   const bool is_alias = code_[at + 2] == "=";
   QualifiedName target = code_.name_at(at + (is_alias ? 3 : 1));
   target.qualifiers.push_back(target.last);
@@ -41,6 +43,7 @@ void Scopes::read_namespace_phrase(size_t at) {
   }
 }
 
+// It goes by tokens, because the type may be local to a function, or a template parameter.
 void Scopes::find_maybe_types() {
   size_t typedef_end = 0;
   for (size_t at = 1; at < code_.size(); ++at) {
@@ -49,9 +52,9 @@ void Scopes::find_maybe_types() {
     if (!named_.contains(code_[at].text)) continue;
     const Token& before = code_[at - 1];
     const bool may_follow_concept =
-        (before == ">" || declarations_.constants.contains(before.text)) && is_one_of(code_[at + 1], {",", ">", "="});
-    if (at < typedef_end || may_follow_concept || types_.contains(code_[at].text) ||
-        is_one_of(before, {"class", "struct", "union", "enum", "typename", "using"}))
+        (before == ">" || declarations_.values.contains(before.text)) && is_one_of(code_[at + 1], {",", ">", "="});
+    if (at < typedef_end || may_follow_concept || types_.contains(code_[at].text) || is_class_key(before) ||
+        is_one_of(before, {"typename", "using"}))
       maybe_types_.insert(code_[at].text);
   }
 }
@@ -59,22 +62,22 @@ void Scopes::find_maybe_types() {
 const std::vector<size_t>& Scopes::types_named(std::string_view name) const {
   static const std::vector<size_t> none;
   const auto found = types_.find(name);
-  return found == types_.end() ? none : found->second;
+  if (found == types_.end()) return none;
+  code_.spend(found->second.size());
+  return found->second;
 }
 
-bool Scopes::is_defined_in(size_t space, std::string_view type) const {
+bool Scopes::is_declared_beside(const Declaration& declaration, std::string_view type) const {
   return std::ranges::any_of(types_named(type), [&](size_t index) {
     const Declaration& each = declarations_.list[index];
-    return each.space == space && !each.is_member() && each.name.qualifiers.empty();
+    return each.space == declaration.space && each.begin < declaration.begin && !each.is_member() &&
+           each.name.qualifiers.empty();
   });
 }
 
-const Declaration* Scopes::only_alias_named(std::string_view name) const {
-  return aliases_.contains(name) && !types_.contains(name) ? aliases_.at(name) : nullptr;
-}
-
-size_t Scopes::count_members(size_t type, std::string_view name) const {
-  return members_.contains(type) && members_.at(type).contains(name) ? members_.at(type).at(name) : 0;
+bool Scopes::has_member(size_t type, std::string_view name) const {
+  const auto members = members_.find(type);
+  return members != members_.end() && members->second.contains(name);
 }
 
 bool Scopes::is_declared_ahead(std::string_view name) const {
@@ -88,11 +91,11 @@ bool Scopes::is_declared_ahead(std::string_view name) const {
 bool Scopes::stands_outside_a_class(const Declaration& definition) const {
   const std::string_view name = definition.name.qualifiers.back();
   return (names_a_class(name) && !named_.contains(name)) ||
-         (definition.name.qualifiers.size() == 1 && is_defined_in(definition.space, name));
+         (definition.name.qualifiers.size() == 1 && is_declared_beside(definition, name));
 }
 
 bool Scopes::defines_a_member(const Declaration& definition) const {
-  const auto has_it = [&](size_t type) { return count_members(type, definition.name.last) > 0; };
+  const auto has_it = [&](size_t type) { return has_member(type, definition.name.last); };
   return std::ranges::any_of(types_named(definition.name.qualifiers.back()), has_it) &&
          stands_outside_a_class(definition);
 }
@@ -100,9 +103,11 @@ bool Scopes::defines_a_member(const Declaration& definition) const {
 // With those that it takes in by a `using namespace` before `at`.
 void Scopes::add_space(size_t space, size_t at, Spaces& spaces) const {
   size_t next = spaces.size();
+  code_.spend(1 + spaces.size());
   for (append_new(spaces, space); next < spaces.size(); ++next) {
     for (const Directive& directive : directives_[spaces[next]]) {
       if (directive.at > at) break;
+      code_.spend(1 + directive.targets.size() * spaces.size());
       for (const size_t target : directive.targets) append_new(spaces, target);
     }
   }
@@ -124,6 +129,7 @@ Spaces Scopes::searched_by(const Words& qualifiers, const Visible& from, size_t 
   for (const std::string_view qualifier : qualifiers) {
     const auto& anywhere = from.has_everything ? named_ : aliased_;
     Spaces named = anywhere.contains(qualifier) ? anywhere.at(qualifier) : Spaces();
+    code_.spend(spaces.size());
     for (const size_t space : spaces) {
       const auto& children = declarations_.spaces[space].children;
       if (children.contains(qualifier)) named.push_back(children.at(qualifier));
@@ -137,12 +143,14 @@ Spaces Scopes::searched_by(const Words& qualifiers, const Visible& from, size_t 
 // With its bases.
 void Scopes::add_class(std::string_view name, Visible& visible) const {
   size_t next = visible.classes.size();
+  code_.spend(1 + next);
   for (append_new(visible.classes, name); next < visible.classes.size() && !visible.has_every_class; ++next) {
     for (const size_t index : types_named(visible.classes[next])) {
       const Declaration& type = declarations_.list[index];
       for (const std::string_view base : type.bases) {
+        code_.spend(visible.classes.size() + type.template_parameters.size());
         // A name with no qualifier is not sought in a base that is a template parameter.
-        if (has_item(type.template_words, base) && !types_.contains(base)) continue;
+        if (has_item(type.template_parameters, base) && !types_.contains(base)) continue;
         append_new(visible.classes, base);
         visible.has_every_class |= !names_a_class(base);
       }
@@ -151,7 +159,7 @@ void Scopes::add_class(std::string_view name, Visible& visible) const {
 }
 
 bool Scopes::lies_in(size_t space, size_t outer) const {
-  while (space != outer && space != 0) space = declarations_.spaces[space].parent;
+  for (; space != outer && space != 0; space = declarations_.spaces[space].parent) code_.spend(1);
   return space == outer;
 }
 
@@ -168,26 +176,23 @@ void Scopes::add_qualifiers(const Declaration& definition, size_t at, Visible& v
   add_class(qualifiers.back(), visible);
   for (const size_t index : types_named(qualifiers.back())) {
     const Declaration& type = declarations_.list[index];
-    if (type.begin > definition.begin || !lies_in(type.space, definition.space)) continue;
-    for (const Declaration* outer = &type;; outer = &declarations_.list[outer->owner]) {
-      add_class(outer->name.last, visible);
-      for (const std::string_view name : outer->name.qualifiers) add_class(name, visible);
-      if (!outer->is_member()) break;
-    }
-    add_with_parents(type.space, at, visible.spaces);
+    if (type.begin <= definition.begin && lies_in(type.space, definition.space))
+      add_class_with_surroundings(type, at, visible);
   }
 }
 
-Visible Scopes::visible_from(const Declaration& declaration) const {
-  Visible visible;
-  const size_t end = declaration.end;
-  add_with_parents(declaration.space, end, visible.spaces);
-  for (const Declaration* each = &declaration;; each = &declarations_.list[each->owner]) {
-    if (each->form == Form::type) add_class(each->name.last, visible);
-    add_qualifiers(*each, end, visible);
-    if (!each->is_member()) break;
+void Scopes::add_class_with_surroundings(const Declaration& type, size_t at, Visible& visible) const {
+  for (const Declaration* outer = &type;; outer = &declarations_.list[outer->owner]) {
+    add_class(outer->name.last, visible);
+    for (const std::string_view name : outer->name.qualifiers) add_class(name, visible);
+    if (!outer->is_member()) break;
   }
-  if (declaration.form == Form::type) return visible;
+  add_with_parents(type.space, at, visible.spaces);
+}
+
+// What comes into sight anywhere inside the declaration counts for the whole of it.
+void Scopes::add_local_scopes(const Declaration& declaration, Visible& visible) const {
+  const size_t end = declaration.end;
   for (auto directive = std::ranges::lower_bound(local_directives_, declaration.begin, {}, &Directive::at);
        directive != local_directives_.end() && directive->at < end; ++directive) {
     for (const size_t space : directive->targets) add_space(space, end, visible.spaces);
@@ -200,6 +205,17 @@ Visible Scopes::visible_from(const Declaration& declaration) const {
     visible.has_every_class |= is_one_of(code_[at], {"class", "struct"});
     visible.has_everything |= may_lead_down && code_[at] == "::";
   }
+}
+
+Visible Scopes::visible_from(const Declaration& declaration) const {
+  Visible visible;
+  add_with_parents(declaration.space, declaration.end, visible.spaces);
+  for (const Declaration* each = &declaration;; each = &declarations_.list[each->owner]) {
+    if (each->form == Form::type) add_class(each->name.last, visible);
+    add_qualifiers(*each, declaration.end, visible);
+    if (!each->is_member()) break;
+  }
+  if (declaration.form != Form::type) add_local_scopes(declaration, visible);
   return visible;
 }
 

@@ -16,6 +16,7 @@ bool is_local_pragma(const Token& token) {
          });
 }
 
+// A "<" before a number is first taken as in `array<3>`, and then as in `N < 3`.
 size_t Syntax::after_angles(size_t at) const {
   const size_t end = after_angles(at, true);
   return end != kUnclear ? end : after_angles(at, false);
@@ -60,8 +61,15 @@ size_t Syntax::after_constraint(size_t at) const {
 size_t Syntax::after_statement(size_t at) const {
   for (const size_t start = at; at < tokens_.size(); at = after_item(at)) {
     if (tokens_[at] == ";") return at + 1;
-    if (tokens_[at] == "}" || (at > start && tokens_[at] == "namespace" && tokens_[at - 1] == "}")) break;
+    const bool is_namespace = (*this)[tokens_[at] == "inline" ? at + 1 : at] == "namespace";
+    if (tokens_[at] == "}" || (is_namespace && at > start && tokens_[at - 1] != "using")) break;
   }
+  return at;
+}
+
+size_t Syntax::after_operator(size_t at) const {
+  if ((*this)[++at] == "(") return at + 2;
+  while (!is_one_of((*this)[at], {"(", ";", "{", "}"})) at = after_item((*this)[at] == "decltype" ? at + 1 : at);
   return at;
 }
 
@@ -72,7 +80,9 @@ QualifiedName Syntax::name_at(size_t at) const {
     if ((*this)[at] == "template") ++at;
     name.last_at = at;
     name.last = (*this)[at++].text;
-    name.arguments = (*this)[at] == "<" && name.last != "operator" ? at : 0;
+    name.arguments = 0;
+    if (name.last == "operator") break;  // what follows it is a sign or a type
+    if ((*this)[at] == "<") name.arguments = at;
     if (name.arguments != 0) at = after_angles(at);
     if (at == kUnclear) name.last = {};
     if ((*this)[at] != "::") break;

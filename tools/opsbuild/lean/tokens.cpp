@@ -7,6 +7,8 @@
 namespace opsbuild {
 namespace {
 
+constexpr size_t kDeepestBracket = 256;  // later steps recurse into namespaces and classes
+
 bool is_decimal_digit(char c) {
   return c >= '0' && c <= '9';
 }
@@ -14,6 +16,12 @@ bool is_decimal_digit(char c) {
 bool continues_a_word(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || is_decimal_digit(c) || c == '_' || c == '$' || c == '\\' ||
          static_cast<unsigned char>(c) >= 0x80;
+}
+
+bool only_sets_warnings(std::string_view pragma) {
+  constexpr std::string_view kStarts[] = {"#pragma GCC diagnostic", "#pragma clang diagnostic", "#pragma nv_diag",
+                                          "#pragma diag_"};
+  return std::ranges::any_of(kStarts, [&](std::string_view start) { return pragma.starts_with(start); });
 }
 
 class TokenReader {
@@ -30,6 +38,7 @@ class TokenReader {
         is_decimal_digit(c) ? read_number() : read_word();
       } else if (c == '"' || c == '\'') {
         add(TokenKind::literal, end_of_quoted(at_));
+        if (tokens_.back().text.find('\n') != std::string_view::npos) return {};
       } else if (c == '#') {
         if (!read_directive()) return {};
       } else if (c == '/' && (peek(at_ + 1) == '/' || peek(at_ + 1) == '*')) {
@@ -89,28 +98,38 @@ class TokenReader {
       is_in_library_ = known->second;
     } else if (!line.starts_with("#pragma") && !line.starts_with("#ident")) {
       return false;
-    } else if (line.find("diag") == std::string_view::npos) {
+    } else if (!only_sets_warnings(line)) {
       add(TokenKind::pragma, end);
     }
     at_ = end;
     return true;
   }
 
-  // ">>" stays two tokens, because it may end two lists of template arguments.
+  // One of "<%", "<:" and "%:". As in the compiler, "<::" is none unless ":" or ">" follows.
+  bool is_at_digraph() const {
+    const std::string_view rest = text_.substr(at_, 4);
+    if (rest.starts_with("<::")) return rest == "<:::" || rest == "<::>";
+    return rest.starts_with("<%") || rest.starts_with("<:") || rest.starts_with("%:");
+  }
+
+  // False if the brackets cannot be paired. ">>" stays two tokens, because it may end two lists of template arguments.
   bool read_sign() {
     const char c = text_[at_];
     const char next = peek(at_ + 1);
     size_t size = 1;
     if (c == '(' || c == '[' || c == '{') {
       open_.push_back(tokens_.size());
+      if (open_.size() > kDeepestBracket) return false;
+    } else if ((c == '<' || c == '%') && is_at_digraph()) {
+      return false;
     } else if (c == ')' || c == ']' || c == '}') {
       if (open_.empty() || tokens_[open_.back()].text[0] != (c == ')' ? '(' : c == ']' ? '[' : '{')) return false;
       tokens_[open_.back()].closer = tokens_.size();
       open_.pop_back();
     } else if (c == '<' && next == '=' && peek(at_ + 2) == '>') {
       size = 3;
-    } else if ((next == c && (c == ':' || c == '<' || c == '&' || c == '|')) || (c == '-' && next == '>') ||
-               (next == '=' && (c == '<' || c == '>' || c == '=' || c == '!'))) {
+    } else if ((next == c && (c == ':' || c == '<' || c == '&' || c == '|' || c == '-' || c == '+')) ||
+               (c == '-' && next == '>') || (next == '=' && (c == '<' || c == '>' || c == '=' || c == '!'))) {
       size = 2;
     }
     add(TokenKind::sign, at_ + size);
@@ -127,6 +146,16 @@ class TokenReader {
 };
 
 }  // namespace
+
+std::vector<std::string_view> words_of_pragma(std::string_view line) {
+  std::vector<std::string_view> words;
+  for (size_t at = 0; at < line.size(); ++at) {
+    const size_t start = at;
+    while (at < line.size() && continues_a_word(line[at])) ++at;
+    if (at > start) words.push_back(line.substr(start, at - start));
+  }
+  return words;
+}
 
 std::vector<Token> read_tokens(std::string_view text, const LibraryTest& is_library) {
   return TokenReader(text, is_library).read();

@@ -23,8 +23,10 @@ struct Token {
 // Is given a file's name as the preprocessor spells it.
 using LibraryTest = std::function<bool(std::string_view file)>;
 
-// Line markers, comments and the pragmas that only turn warnings on or off give no token. The result is empty if the
-// brackets do not pair, or there are other directives.
+// Line markers, comments and the pragmas that only turn warnings on or off give no token. The result is empty if there
+// are other directives, digraphs or unended quotes, or brackets that do not pair or that nest hundreds deep.
 std::vector<Token> read_tokens(std::string_view text, const LibraryTest& is_library);
+
+std::vector<std::string_view> words_of_pragma(std::string_view line);
 
 }  // namespace opsbuild
