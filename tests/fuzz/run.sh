@@ -43,6 +43,7 @@ printf '%s\n' '#include <a.h>' '# include_next "b.h"' '#define C "c.h"' '#includ
   'asm(".incbin \"" "e.bin" "\"");' '.include "f.s"' >directives/seed
 printf '%s\n' c++ -c a.cpp -o a.o -O2 -DA=1 -I inc -isystem/b -include c.h -std=c++17 -Wp,-DB -MD -MF a.d >invocation/c++
 printf '%s\n' nvcc -c a.cu -gencode arch=compute_90a,code=sm_90a --compiler-options -fPIC,-O2 -arch=sm_80 >invocation/nvcc
+printf '%s\n' 'namespace a { struct B { int f(); }; int operator+(B, B); }' '# 1 "a.cpp"' 'int g(a::B b) { return b.f(); }' >lean/seed
 c++ -c -fPIC project/a.cpp -o a.o
 cp a.o elf/
 ar rcT thin.a a.o && cp thin.a tool_output/

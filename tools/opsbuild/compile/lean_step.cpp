@@ -85,8 +85,9 @@ class StandIn {
 
   // Part of the code may lie in a precompiled header. And the preprocessor keeps each token's line, but not its column.
   static bool needs_its_source(std::string_view text) {
-    if (has_text(text, "#pragma GCC pch_preprocess") || has_text(text, "__builtin_COLUMN")) return true;
-    return has_text(text, "source_location") && (has_text(text, ".column()") || has_text(text, "->column()"));
+    constexpr std::string_view kSigns[] = {"#pragma GCC pch_preprocess", "__builtin_COLUMN", "source_location::column"};
+    const auto has = [&](std::string_view part) { return has_text(text, part); };
+    return std::ranges::any_of(kSigns, has) || (has("source_location") && (has(".column") || has("->column")));
   }
 
   std::string path_;
