@@ -80,6 +80,17 @@ assert len(glob.glob(torch_scatter.__path__[0] + "/_*_cuda.so")) == 4
 assert torch_scatter.scatter_max(torch.tensor([1., 3., 2.]), torch.tensor([0, 0, 1]))[0].tolist() == [3, 2]"""
 GSPLAT = "from gsplat.cuda._backend import _C; assert _C.intersect_tile"
 GSPLAT_NEEDS = ["jaxtyping", "rich"]
+CHAMFER = """from chamferdist.chamfer import knn_points
+a, b = torch.randn(2, 1, 50, 3)
+torch.testing.assert_close(knn_points(a, b).dists[..., 0], torch.cdist(a, b).amin(2) ** 2, atol=1e-4, rtol=0)"""
+CORRELATION = """from spatial_correlation_sampler import spatial_correlation_sample
+a, b = torch.randn(2, 1, 4, 5, 6)
+torch.testing.assert_close(spatial_correlation_sample(a, b)[:, 0, 0], (a * b).sum(1))"""
+CUMSUM = """import torch_discounted_cumsum as package, torch_discounted_cumsum_cuda
+assert package.discounted_cumsum_right(torch.ones(1, 3), 0.5).tolist() == [[1.75, 1.5, 1]]"""
+SOFT_RANK = """import torchsort, torchsort.isotonic_cuda
+ranks = torchsort.soft_rank(torch.tensor([[8., 0., 5.]]), regularization_strength=0.01)
+torch.testing.assert_close(ranks, torch.tensor([[3., 1., 2.]]))"""
 
 
 @pytest.mark.parametrize(
@@ -94,8 +105,12 @@ GSPLAT_NEEDS = ["jaxtyping", "rich"]
         ),
         ("torch-scatter", "2.1.2", [], SCATTER),
         ("gsplat", "1.5.3", GSPLAT_NEEDS, GSPLAT),
+        ("chamferdist", "1.0.3", [], CHAMFER),
+        ("spatial-correlation-sampler", "0.5.0", [], CORRELATION),
+        ("torch-discounted-cumsum", "1.1.0", [], CUMSUM),
+        ("torchsort", "0.1.9", [], SOFT_RANK),
     ],
-    ids=["grouped-gemm", "vesin-torch", "torch-scatter", "gsplat-source"],
+    ids=["grouped-gemm", "vesin-torch", "torch-scatter", "gsplat-source", "chamfer", "sampler", "cumsum", "torchsort"],
 )
 def test_a_source_distribution_is_built_as_pip_isolates_it(site, name, version, needs, check):
     site.under_run(

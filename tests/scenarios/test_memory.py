@@ -9,13 +9,13 @@ HUNGRY = """import sys, time
 name, megabytes, log = sys.argv[1:]
 print("+" + name, file=open(log, "a"))
 held = b"x" * (int(megabytes) << 20)
-time.sleep(0.6 if name == "slow" else 0.4)
+time.sleep(1.5 if name == "slow" else 0.4)
 print("-" + name, file=open(log, "a"))
 """
 LIMIT = (700 + 650) << 20  # the load test gets the first part
 
 
-def build_with(shop, megabytes, *options):
+def build_with(shop, megabytes, jobs=2):
     """Returns the starts and ends, in order."""
     log = shop.folder / "log"
     log.write_text("")
@@ -28,7 +28,7 @@ def build_with(shop, megabytes, *options):
         files={f"hungry/{name}.cpp": f"int {name};" for name in ("first", "slow")}, sources=["demo.cpp", "hungry/*.cpp"]
     )
     limited = shop.private_mounts(f"mount -t tmpfs none /sys/fs/cgroup; echo {LIMIT} > /sys/fs/cgroup/memory.max")
-    shop.build("--force", "--jobs", "2", *options, env=env, before=limited).succeeded()
+    shop.build("--force", "--jobs", str(jobs), env=env, before=limited).succeeded()
     return " ".join(log.read_text().split())
 
 
@@ -38,4 +38,10 @@ def test_small_compilers_run_together(quick):
 
 def test_a_compiler_gives_way_when_the_guess_was_too_low_and_the_next_build_knows_better(quick):
     assert re.fullmatch(r"\+\w+ \+\w+ -\w+ \+(\w+) -\1", build_with(quick, 400))
-    assert build_with(quick, 400) == "+slow -slow +first -first"
+    assert re.fullmatch(r"\+(\w+) -\1 \+(\w+) -\2", build_with(quick, 400))
+
+
+def test_the_file_that_took_longest_starts_first(quick):
+    """With two jobs, two would start at the same moment."""
+    assert build_with(quick, 10, jobs=1) == "+first -first +slow -slow"
+    assert build_with(quick, 10, jobs=1) == "+slow -slow +first -first"

@@ -11,11 +11,11 @@
 #include "model/machine.hpp"
 #include "prefix/record.hpp"
 
-#define CHECK_HAS(text, part)       \
-  do {                              \
-    const std::string whole = text; \
-    INFO(whole);                    \
-    CHECK(has_text(whole, part));   \
+#define CHECK_HAS(text, part)                        \
+  do {                                               \
+    const std::string whole{std::string_view(text)}; \
+    INFO(whole);                                     \
+    CHECK(has_text(whole, part));                    \
   } while (false)
 
 namespace opsbuild {

@@ -46,10 +46,11 @@ class StandIn {
     const Paths folders = variable_paths(kLeanFolders);
     std::map<std::string_view, bool> known;
     return without_unreachable(text, [&](std::string_view file) {
-      const auto [folder, is_new] = known.try_emplace(file.substr(0, file.rfind('/')));
-      const auto holds_it = [&](const fs::path& root) { return is_within(resolved(folder->first), root); };
-      if (is_new) folder->second = std::ranges::any_of(folders, holds_it);
-      return folder->second;
+      const std::string_view folder = file.substr(0, file.rfind('/'));
+      const auto holds_it = [&](const fs::path& root) { return is_within(resolved(folder), root); };
+      const auto [entry, is_new] = known.try_emplace(folder);
+      if (is_new) entry->second = std::ranges::any_of(folders, holds_it);
+      return entry->second;
     });
   }
 
