@@ -83,11 +83,22 @@ def compare(argv, variables):
     return len(full), "fatbinData" in full, sorted({name for name, _ in lean.items() ^ full.items()})
 
 
+def reads_aten(argv):
+    """Nothing is left out of any other file. Its kernels are often the slowest to compile."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = ["-M" if word == "-c" else word for word in argv if word not in ("-MD", "-MMD")]
+        subprocess.run(words, cwd=folder, capture_output=True, check=True)
+        return "/ATen/" in Path(folder, argv[argv.index("-MF") + 1]).read_text()
+
+
 def prove(command, include_folder, compiles):
     """Prints a line for each file, and returns whether all are the same."""
 
     def is_same(argv):
         source = argv[argv.index("-c") + 1]
+        if not reads_aten(argv):
+            print(f"{source}: it reads nothing of ATen", flush=True)
+            return True
         count, has_gpu_code, different = compare(argv, lean_variables(command, include_folder, source))
         gpu = " and its GPU code" if has_gpu_code else ""
         print(f"{source}: {count} symbols{gpu}; {len(different)} differ", *different[:8], sep="\n  ", flush=True)
