@@ -85,10 +85,9 @@ def compare(argv, variables):
 
 def reads_aten(argv):
     """Nothing is left out of any other file. Its kernels are often the slowest to compile."""
-    with tempfile.TemporaryDirectory() as folder:
-        words = ["-M" if word == "-c" else word for word in argv if word not in ("-MD", "-MMD")]
-        subprocess.run(words, cwd=folder, capture_output=True, check=True)
-        return "/ATen/" in Path(folder, argv[argv.index("-MF") + 1]).read_text()
+    outputs = {place + step for place, word in enumerate(argv) if word in ("-o", "-MF") for step in (0, 1)}
+    words = [word for place, word in enumerate(argv) if place not in outputs and word not in ("-c", "-MD", "-MMD")]
+    return b"/ATen/" in subprocess.run([*words, "-M"], capture_output=True, check=True).stdout
 
 
 def prove(command, include_folder, compiles):
