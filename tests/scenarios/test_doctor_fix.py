@@ -151,7 +151,7 @@ def as_if_editable(installs):
     return installs.project / "demo/libone.so"
 
 
-def test_libraries_that_an_editable_project_writes_over_are_put_back(installs):
+def test_libraries_that_an_editable_project_writes_over_are_put_back(installs, tmp_path):
     library, backend = as_if_editable(installs), installs.project / "backend.py"
     before = library.read_bytes()
     backend.write_text("open('demo/libone.so', 'w').close(); raise SystemExit(1)")
@@ -160,8 +160,14 @@ def test_libraries_that_an_editable_project_writes_over_are_put_back(installs):
     backend.write_text("import time; open('demo/libone.so', 'w').close(); time.sleep(600)")
     argv = [installs.shop.command, "doctor", "--python", installs.python, "--fix", "--no-cuda", "demo"]
     for kill in (os.kill, os.killpg):
-        repair = subprocess.Popen(argv, env=installs.shop.variables({}), start_new_session=True)
+        repair = subprocess.Popen(argv, env=installs.shop.variables({"TMPDIR": tmp_path}), start_new_session=True)
         wait_for(lambda: library.stat().st_size == 0, "the build")
+        # Any other command may delete the folders of a killed one, even before the libraries are back.
+        os.kill(repair.pid, signal.SIGSTOP)
+        scratch_folders = list(tmp_path.glob(f"opsbuild-*-{repair.pid}-*"))
+        assert scratch_folders
+        for folder in scratch_folders:
+            shutil.rmtree(folder, ignore_errors=True)
         kill(repair.pid, signal.SIGKILL)
         repair.wait()
         wait_for(lambda: library.read_bytes() == before and not installs.litter(), "the old library")

@@ -16,12 +16,13 @@ namespace {
 
 using FilesByPlace = std::map<fs::path, fs::path>;
 
+void write_if_different(const fs::path& place, const MappedFile& content, fs::perms mode, Swap& swap) {
+  if (!is_file(place) || MappedFile(place).bytes() != content.bytes()) swap.write(place, content.bytes(), mode);
+}
+
 void write_if_different(const FilesByPlace& files, Swap& swap) {
-  for (const auto& [place, file] : files) {
-    const MappedFile content(file);
-    if (!is_file(place) || MappedFile(place).bytes() != content.bytes())
-      swap.write(place, content.bytes(), fs::status(file).permissions());
-  }
+  for (const auto& [place, file] : files)
+    write_if_different(place, MappedFile(file), fs::status(file).permissions(), swap);
 }
 
 std::set<fs::path> files_in_record(const InstalledPackage& package) {
@@ -133,7 +134,7 @@ KeptLibraries::KeptLibraries(const InstalledPackage& package, const fs::path& sc
     if (!package.origin.is_editable || !is_file(library.path)) continue;
     const fs::path copy = scratch / fmt::format("kept-{}", copies_.size());
     fs::copy_file(library.path, copy);
-    copies_[library.path] = copy;
+    copies_.try_emplace(library.path, copy);
   }
   if (copies_.empty()) return;
   open_pipe(guards_end_, our_end_);
@@ -162,7 +163,7 @@ void KeptLibraries::guard() {
 void KeptLibraries::restore() const {
   if (copies_.empty()) return;
   Swap swap(root_);
-  write_if_different(copies_, swap);
+  for (const auto& [place, copy] : copies_) write_if_different(place, copy.content, copy.mode, swap);
   swap.commit();
 }
 

@@ -24,10 +24,17 @@ class KeptLibraries {
   void restore() const;
 
  private:
+  // It stays mapped, because once we are dead any other command may delete our scratch folder.
+  struct Copy {
+    explicit Copy(const fs::path& file) : content(file), mode(fs::status(file).permissions()) {}
+    MappedFile content;
+    fs::perms mode;
+  };
+
   [[noreturn]] void guard();
 
   fs::path root_;
-  std::map<fs::path, fs::path> copies_;  // by the library's place
+  std::map<fs::path, Copy> copies_;  // by the library's place
   Descriptor guards_end_;
   Descriptor our_end_;
   pid_t guard_ = -1;
