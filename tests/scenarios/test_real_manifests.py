@@ -75,6 +75,12 @@ def test_a_library_from_a_wheel_brings_its_headers(shop):
     assert str(TORCH.parent / "nvidia/nccl/lib/libnccl.so.2") in commands[1]
 
 
+def test_a_library_that_the_toolkit_lacks_brings_its_headers_from_the_wheel_that_it_shares(shop):
+    files = {"uses.cpp": "#include <cufile.h>\nint uses() { return cuFileDriverOpen().err; }\n", "k.cu": KERNEL}
+    tables = '[op.demo.cuda]\nsources = ["k.cu", "uses.cpp"]\nlibraries = ["cufile"]'
+    shop.op(None, files, tables).build("--arch", "8.0", cuda=True).succeeded("1 built")
+
+
 def test_a_dependency_that_is_missing_or_half_there(shop):
     shop.write(shop.folder / "half/include/cudnn.h", "")
     shop.op(dependencies=["cudnn"]).build(env={"CUDNN_HOME": "half"}).failed(["CUDNN_HOME", "libcudnn.so"], "unset")

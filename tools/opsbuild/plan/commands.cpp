@@ -184,11 +184,19 @@ class CompileWriter {
     if (!cuda_) return folders;
     append(folders, machine_.toolkit.include_dirs);
     append(folders, machine_.toolkit.extra_include_dirs);
-    // A toolkit that is only a compiler can borrow cuBLAS's and cuSPARSE's headers from the wheels that torch uses.
-    for (const fs::path& wheel : machine_.toolkit.has_math_headers ? Paths() : machine_.torch.nvidia_dirs) {
-      append_new(folders, wheel / "include");
+    for (const fs::path& wheel : machine_.torch.nvidia_dirs) {
+      if (borrows_headers_from(wheel)) append_new(folders, wheel / "include");
     }
     return folders;
+  }
+
+  // The wheels that torch uses have the headers of the libraries that a toolkit lacks: cuBLAS and cuSPARSE, which ATen
+  // includes, or one that the op links. They would hide the headers of a toolkit that lies among the system's files.
+  bool borrows_headers_from(const fs::path& wheel) const {
+    if (!machine_.toolkit.has_math_headers) return true;
+    return !machine_.toolkit.include_dirs.empty() && std::ranges::any_of(settings_.libraries, [&](const auto& name) {
+      return is_within(context_.libraries.linked.at(library_query(name, settings_.link_flags)).file, wheel);
+    });
   }
 
   std::string standard() const { return fmt::format("-std=c++{}", machine_.torch.standard()); }
