@@ -45,6 +45,8 @@ def assembly_of(argv, folder, variables):
     # nvcc's own -O is for the host too, and comes last.
     words = [word for word in argv if not re.fullmatch(r"-O\d", word)]
     words += [f"-Xcompiler={flag}" for flag in host] if is_cuda else host
+    if is_cuda and not any("-frandom-seed" in word for word in words):
+        words.append("-frandom-seed=1")  # or nvcc may name an unnamed namespace after its process id
     done = subprocess.run(words, cwd=folder, env={**os.environ, **variables}, capture_output=True, text=True)
     assert done.returncode == 0, "\n".join(line[:400] for line in done.stderr.splitlines() if "error" in line)[:3000]
     return (folder / argv[argv.index("-o") + 1]).read_text(errors="replace")
