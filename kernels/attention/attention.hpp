@@ -5,19 +5,31 @@
 // the query heads that share it.
 #pragma once
 
-#include <cmath>
-
 #include <cfloat>
 #include <cmath>
 
-#include "kernels/common/work.hpp"
+#include "kernels/common/divisor.hpp"
 
 namespace opsbuild {
 
-// A head's keys are divided into spans of this many, counted from the first key that it attends to, and the spans are
-// processed in parallel. The boundaries depend on neither the cache's capacity nor the other sequences in the batch, so
-// a sequence's result does not depend on them either.
-constexpr int64_t kSpanKeys = 128;
+// The keys that a head attends to are divided into spans, which are processed in parallel. Short spans let one sequence
+// fill a large GPU, and long ones leave a large batch fewer partial results to write and merge. So a span has
+// kShortestSpan keys until there are kFewSpans, and then grows to kUsualSpan. It grows further if a sequence would
+// otherwise have over kSpansOfSequence in all its cache heads together. The boundaries depend on neither the cache's
+// capacity nor the other sequences in the batch, so a sequence's result does not either.
+constexpr int64_t kShortestSpan = 128;
+constexpr int64_t kUsualSpan = 256;
+constexpr int64_t kFewSpans = 16;
+constexpr int64_t kSpansOfSequence = 256;
+
+// Returns the spans for each head, if no sequence attends to more than `most_keys`.
+inline Divisor spans_for(int64_t most_keys, int64_t cache_heads) {
+  constexpr int64_t kManyHeads = 32;
+  const int64_t sharing = cache_heads < 1 ? 1 : smaller(cache_heads, kManyHeads);
+  const int64_t wanted = most_keys > kFewSpans * kUsualSpan ? divide_up(most_keys, kUsualSpan)
+                                                            : smaller(divide_up(most_keys, kShortestSpan), kFewSpans);
+  return Divisor(smaller(wanted, kSpansOfSequence / sharing));
+}
 
 // The largest `width`. On a GPU, one block must hold a head's running sum of values in its registers.
 constexpr int64_t kMaxHeadWidth = 2048;
@@ -39,15 +51,15 @@ struct Attention {
   int64_t capacity;
   int64_t width;   // at most kMaxHeadWidth
   int64_t window;  // unless 0, only this many of the last keys are attended to
-  int64_t spans;   // spans for each head; enough to cover the keys that any sequence attends to
+  Divisor spans;   // from spans_for()
   float scale;
   DType dtype;
 };
 
 // Returns the number of floats in `scratch`. Each span of each head stores a weighted sum of values, its highest score
 // and its total weight there.
-constexpr int64_t attention_scratch_size(const Attention& work) {
-  return work.batch * work.heads * work.spans * (work.width + 2);
+inline int64_t attention_scratch_size(const Attention& work) {
+  return work.batch * work.heads * work.spans.value() * (work.width + 2);
 }
 
 // The positions [begin, end) of a sequence's cache that its new token attends to.
@@ -61,6 +73,22 @@ OPSBUILD_ANYWHERE KeyRange visible_keys(const Attention& work, int64_t sequence)
   const int64_t given = work.lengths[sequence];
   const int64_t length = given < 0 || given > work.capacity ? 0 : given;
   return {work.window > 0 && work.window < length ? length - work.window : 0, length};
+}
+
+// Returns the keys in each span of a sequence but its last. It is a multiple of the 16 that tensor cores take at once.
+OPSBUILD_ANYWHERE int64_t span_length(const Attention& work, KeyRange visible) {
+  const int64_t keys = visible.end - visible.begin;
+  const int64_t wanted =
+      keys < kFewSpans * kShortestSpan ? kShortestSpan : smaller(divide_up(keys, kFewSpans), kUsualSpan);
+  const int64_t even_share = work.spans.quotient(keys + work.spans.value() - 1);
+  return ((even_share > wanted ? even_share : wanted) + 15) & -16;
+}
+
+// A short sequence leaves its later spans empty.
+OPSBUILD_ANYWHERE KeyRange keys_of_span(const Attention& work, KeyRange visible, int64_t span) {
+  const int64_t length = span_length(work, visible);
+  const int64_t begin = smaller(visible.begin + span * length, visible.end);
+  return {begin, smaller(begin + length, visible.end)};
 }
 
 // The output of a sequence that sees no key. A kernel cannot raise an error, so NaN reports a bad length.
@@ -78,8 +106,9 @@ struct Partials {
 
 // `head` is an index into [batch, heads], flattened.
 OPSBUILD_ANYWHERE Partials partials_of(const Attention& work, int64_t head) {
-  float* const peaks = work.scratch + (work.batch * work.heads * work.width + 2 * head) * work.spans;
-  return {work.scratch + head * work.spans * work.width, peaks, peaks + work.spans};
+  const int64_t spans = work.spans.value();
+  float* const peaks = work.scratch + (work.batch * work.heads * work.width + 2 * head) * spans;
+  return {work.scratch + head * spans * work.width, peaks, peaks + spans};
 }
 
 }  // namespace opsbuild

@@ -1,4 +1,4 @@
-// Attention of one token, in two passes. SpanPass runs an online softmax over each span of kSpanKeys keys, and writes
+// Attention of one token, in two passes. SpanPass runs an online softmax over each span of keys, and writes
 // partial results to the scratch array. MergePass then combines the spans of each head. In both, a team's positions are
 // the columns of a head. Included once per backend.
 
@@ -70,12 +70,13 @@ OPSBUILD_MATH void compute(const SpanPass<Heads>& pass, Row<T> row, Team team) {
   const Attention& work = pass.attention;
   const int64_t width = work.width;
   const int64_t group_size = work.heads / work.cache_heads;
-  const int64_t span = row.index / pass.tiles % work.spans;
-  const int64_t cache_head = row.index / pass.tiles / work.spans;
+  const int64_t span = work.spans.remainder(row.index / pass.tiles);
+  const int64_t cache_head = work.spans.quotient(row.index / pass.tiles);
   const int64_t sequence = cache_head / work.cache_heads;
   const KeyRange visible = visible_keys(work, sequence);
-  const int64_t first = smaller(visible.begin + span * kSpanKeys, visible.end);
-  const auto count = static_cast<int>(smaller(visible.end - first, kSpanKeys));
+  const KeyRange own_keys = keys_of_span(work, visible, span);
+  const int64_t first = own_keys.begin;
+  const auto count = static_cast<int>(own_keys.end - first);
 
   const int64_t first_head = row.index % pass.tiles * Heads;
   const auto head_in_batch = [&](int head) {
@@ -137,7 +138,7 @@ template <typename T>
 OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
   const Attention& work = pass.attention;
   const KeyRange visible = visible_keys(work, head.index / work.heads);
-  const int64_t spans = smaller((visible.end - visible.begin + kSpanKeys - 1) / kSpanKeys, work.spans);
+  const int64_t spans = divide_up(visible.end - visible.begin, span_length(work, visible));
   const Partials partials = partials_of(work, head.index);
 
   float peak = -FLT_MAX;
@@ -159,9 +160,8 @@ OPSBUILD_MATH void compute(const MergePass& pass, Row<T> head, Team team) {
 template <int Heads, typename T>
 void attend_to_spans(const Attention& work, Executor executor) {
   const int64_t tiles = divide_up(work.heads / work.cache_heads, Heads);
-  const int64_t rows = work.batch * work.cache_heads * work.spans * tiles;
-  if (rows == 0) return;
-  const int64_t depth = work.capacity < kSpanKeys ? work.capacity : kSpanKeys;
+  const int64_t rows = work.batch * work.cache_heads * work.spans.value() * tiles;
+  const int64_t depth = work.capacity == 0 ? 1 : smaller(work.capacity, kShortestSpan);
   for_each_row<T>(SpanPass<Heads>{work, tiles}, whole_rows(rows, work.width, depth), executor);
 }
 
@@ -174,7 +174,7 @@ void attend(const Attention& work, Executor executor) {
   } else {
     attend_to_spans<1, T>(work, executor);
   }
-  for_each_row<T>(MergePass{work}, whole_rows(heads, work.width, work.spans + 1), executor);
+  for_each_row<T>(MergePass{work}, whole_rows(heads, work.width, work.spans.value() + 1), executor);
 }
 
 template <typename Where>

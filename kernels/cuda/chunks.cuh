@@ -11,7 +11,7 @@ namespace opsbuild::gpu {
 
 // The most bytes that a kernel's arguments may take. Some drivers and GPUs of CUDA 12 allow only the smaller number.
 constexpr size_t kMaxArgumentBytes = CUDART_VERSION >= 13000 ? 32764 : 4096;
-constexpr int kChunkThreads = 256;
+constexpr int kChunkThreads = kMaxThreads;  // the fewer rounds a block needs, the closer together all accesses lie
 constexpr int kNoForm = -1;
 
 // The items that one launch processes. The batch is passed by value as the kernel's argument, which avoids a copy to

@@ -90,6 +90,8 @@ struct Magnitude {
 
 // The threads that share the positions [begin, end). The kernels in launch.cuh make one in every thread.
 struct Team : Workers {
+  static constexpr int kVectorsEach = 1;  // that a Memo keeps
+
   Index begin;
   Index end;
 

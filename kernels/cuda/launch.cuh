@@ -27,23 +27,28 @@ constexpr int kResidentBlocks = kResidentThreads<Registers> >= 2 * kMaxThreads ?
 struct Grid {
   int64_t blocks;
   int threads;
+
+  dim3 checked_blocks() const {
+    if (blocks > INT32_MAX) fail("the tensors need more blocks than one CUDA launch can have");
+    return dim3(static_cast<unsigned>(blocks));
+  }
 };
+
+inline void require_launched(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // clears the error, which torch would otherwise blame on its own next kernel
+  fail("a CUDA kernel could not be launched: %s; `opsbuild report` says whether the op fits this GPU",
+       cudaGetErrorString(status));
+}
 
 // Queues `kernel` with no dynamic shared memory, and throws if CUDA refuses. It calls cudaLaunchKernel instead of using
 // <<<>>>, so that a host compiler can compile this file for tests/emulator.
 template <typename... Parameters>
 void launch(void (*kernel)(Parameters...), Grid grid, Stream stream, const Parameters&... arguments) {
-  if (grid.blocks > INT32_MAX) fail("the tensors need more blocks than one CUDA launch can have");
   void* pointers[] = {const_cast<Parameters*>(&arguments)...};
   // Older toolkits declare the kernel as `const T*`, from which T cannot be deduced.
-  const cudaError_t status =
-      cudaLaunchKernel<void(Parameters...)>(kernel, dim3(static_cast<unsigned>(grid.blocks)), dim3(grid.threads),
-                                            pointers, 0, static_cast<cudaStream_t>(stream.handle));
-  if (status != cudaSuccess) {
-    cudaGetLastError();  // clears the error, which torch would otherwise blame on its own next kernel
-    fail("a CUDA kernel could not be launched: %s; `opsbuild report` says whether the op fits this GPU",
-         cudaGetErrorString(status));
-  }
+  require_launched(cudaLaunchKernel<void(Parameters...)>(kernel, grid.checked_blocks(), dim3(grid.threads), pointers, 0,
+                                                         static_cast<cudaStream_t>(stream.handle)));
 }
 
 }  // namespace opsbuild::gpu

@@ -12,6 +12,9 @@ struct Teams {
   int size;
   int in_block;
   int shift;  // a thread's number, shifted right by this, is the number of its team in the block
+  // The pieces may be cut into equal stripes, from which neighbouring teams take theirs in turn.
+  Divisor stripes{};
+  int stripe_pieces = 0;
 
   // Gives a piece at least `threads`. Short rows share a warp, and a row that needs several warps gets its own block.
   static Teams of_at_least(int64_t threads) {
@@ -33,7 +36,8 @@ OPSBUILD_MATH void compute_own_piece(const Work& work, const RowPieces& pieces, 
   const int own = static_cast<int>(threadIdx.x >> teams.shift);
   const Index index = static_cast<Index>(blockIdx.x) * teams.in_block + own;
   const bool is_idle = index >= static_cast<Index>(pieces.count);
-  const RowPiece<Index> piece = piece_at<Index>(pieces, is_idle ? 0 : index);
+  const Index number = teams.stripes.remainder(index) * teams.stripe_pieces + teams.stripes.quotient(index);
+  const RowPiece<Index> piece = piece_at<Index>(pieces, is_idle ? 0 : number);
   const Workers workers{teams.size, static_cast<int>(threadIdx.x) - (own << teams.shift)};
   compute(work, Row<T>{static_cast<int64_t>(static_cast<std::make_unsigned_t<Index>>(piece.row))},
           Team{workers, piece.begin, is_idle ? 0 : piece.end});

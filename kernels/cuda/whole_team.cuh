@@ -42,7 +42,7 @@ template <typename T>
 OPSBUILD_MATH Vec plus(Vec x, const T* addend, Lanes at) {
   Elements<T> words;
   unrolled<sizeof words / sizeof(uint32_t)>([&](int i) { words.word[i] = sizeof(T) == 4 ? 0x80000000U : 0x80008000U; });
-  read_if(addend != nullptr, addend + index_to_read(at), words);
+  read_if<Memory::kReadOnly>(addend != nullptr, addend + index_to_read(at), words);
   return x + unpack<T>(words);
 }
 

@@ -136,20 +136,30 @@ OPSBUILD_MATH void write(void* target, Words<Count> words) {
   unrolled<(Count + 3) / 4>([&](int i) { __stwb(static_cast<Access<Count>*>(target) + i, parts[i]); });
 }
 
-// Reads only if `wanted`, and otherwise leaves `words` as they are. The memory may not change while the kernel runs.
+// Reads only if `wanted`, and otherwise leaves `words` as they are.
 //
 // These two use predicated instructions. From an `if`, nvcc would make a branch, across which it moves no load. A
 // thread would then wait for each vector before it asked for the next.
-template <int Count>
+template <Memory Kind, int Count>
 OPSBUILD_MATH void read_if(bool wanted, const void* source, Words<Count>& words) {
 #ifdef __CUDACC__
 #define OPSBUILD_IF_WANTED(instruction, flag) "{.reg .pred p; setp.ne.b32 p, " flag ", 0; @p " instruction ";}"
   uint32_t* const w = words.word;
   OPSBUILD_UNROLL
   for (int i = 0; i < Count; i += 4) {
-    asm(OPSBUILD_IF_WANTED("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]", "%5")
-        : "+r"(w[i]), "+r"(w[i + 1]), "+r"(w[i + 2]), "+r"(w[i + 3])
-        : "l"(static_cast<const uint32_t*>(source) + i), "r"(int{wanted}));
+#define OPSBUILD_READ(kind)                                                   \
+  OPSBUILD_IF_WANTED("ld.global" kind ".v4.b32 {%0, %1, %2, %3}, [%4]", "%5") \
+      : "+r"(w[i]),                                                           \
+        "+r"(w[i + 1]),                                                       \
+        "+r"(w[i + 2]),                                                       \
+        "+r"(w[i + 3])                                                        \
+      : "l"(static_cast<const uint32_t*>(source) + i), "r"(int{wanted})
+    if constexpr (Kind == Memory::kReadOnly) {
+      asm(OPSBUILD_READ(".nc"));
+    } else {
+      asm volatile(OPSBUILD_READ(""));
+    }
+#undef OPSBUILD_READ
   }
 #else
   if (wanted) read(source, words);
@@ -167,17 +177,47 @@ OPSBUILD_MATH void write_if(bool wanted, void* target, Words<Count> words) {
                  :
                  : "r"(w[0]), "r"(w[1]), "l"(target), "r"(int{wanted}));
   } else {
-    OPSBUILD_UNROLL
-    for (int i = 0; i < Count; i += 4) {
-      asm volatile(OPSBUILD_IF_WANTED("st.global.v4.b32 [%4], {%0, %1, %2, %3}", "%5")
-                   :
-                   : "r"(w[i]), "r"(w[i + 1]), "r"(w[i + 2]), "r"(w[i + 3]), "l"(static_cast<uint32_t*>(target) + i),
-                     "r"(int{wanted}));
-    }
+    static_assert(Count == 4);
+    asm volatile(OPSBUILD_IF_WANTED("st.global.v4.b32 [%4], {%0, %1, %2, %3}", "%5")
+                 :
+                 : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(target), "r"(int{wanted}));
   }
 #undef OPSBUILD_IF_WANTED
 #else
   if (wanted) write(target, words);
+#endif
+}
+
+// Memory is written in sectors of 32 bytes, and a store has at most 16. If each thread wrote its own two halves, every
+// store would send only half sectors to the L2 cache, which costs a kernel that mostly writes a third of its speed. So
+// two neighbouring threads with neighbouring targets trade a half, and each store fills the sector of one of them.
+OPSBUILD_MATH void write_if(bool wanted, void* target, Words<8> words) {
+  Words<4> halves[2];
+  memcpy(halves, &words, sizeof words);
+  char* first = static_cast<char*>(target);
+  char* second = first + sizeof(uint4);
+#ifdef __CUDACC__
+  const unsigned present = __activemask();
+  const bool is_odd = threadIdx.x % 2 != 0;
+  const uintptr_t pair_start = wanted ? reinterpret_cast<uintptr_t>(target) - (is_odd ? sizeof words : 0) : 0;
+  const bool is_adjacent = __shfl_xor_sync(present, pair_start, 1) == pair_start;
+  const bool is_paired = is_adjacent && (present >> ((threadIdx.x ^ 1) % 32) & 1) != 0;
+  unrolled<4>([&](int i) {
+    const uint32_t theirs = __shfl_xor_sync(present, is_odd ? halves[0].word[i] : halves[1].word[i], 1);
+    if (is_paired && is_odd) halves[0].word[i] = theirs;
+    if (is_paired && !is_odd) halves[1].word[i] = theirs;
+  });
+  first -= is_paired && is_odd ? sizeof(uint4) : 0;
+  second += is_paired && !is_odd ? sizeof(uint4) : 0;
+#endif
+  write_if(wanted, first, halves[0]);
+  write_if(wanted, second, halves[1]);
+}
+
+// Asks for the 128 bytes around `address` to be brought into the L2 cache. No register waits for them.
+OPSBUILD_MATH void prefetch_line([[maybe_unused]] const void* address) {
+#ifdef __CUDACC__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 #endif
 }
 

@@ -21,8 +21,11 @@ OPSBUILD_MATH void compute(const Rotary& work, Row<T> row, Team team) {
       const Lanes high{low.index + half, low.count};
       const Vec first = load(input, low);
       const Vec second = load(input, high);
-      store(output, low, first * load(cos, low) - second * load(sin, low));
-      store(output, high, second * load(cos, high) + first * load(sin, high));
+      // No store comes before the last load, so a GPU thread waits for the memory only once.
+      const Vec new_first = first * load(cos, low) - second * load(sin, low);
+      const Vec new_second = second * load(cos, high) + first * load(sin, high);
+      store(output, low, new_first);
+      store(output, high, new_second);
     });
   }
 }

@@ -9,6 +9,7 @@
 // the other arrays, and further passes over a row, come from the cache.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 
 #include "kernels/common/divisor.hpp"

@@ -69,6 +69,17 @@ int64_t columns_at_once(const Work& work) {
   return work.rows.width;
 }
 
+// ---- The order of the rows
+
+// In [heads, tokens, width], every head goes through the same tables. If one head moves so many bytes that they leave
+// the L2 cache before the next, each head becomes a stripe, and all heads of a token are taken together.
+inline int64_t rows_of_stripe(const Rotary& work, int64_t element_bytes) {
+  constexpr int64_t kCachedBytes = int64_t{1} << 24;
+  if (work.table.count == 0) return work.rows.count;
+  const int64_t rows = work.table.runs[0].period.value() * work.table.runs[0].size.value();
+  return 2 * rows * (work.rows.width + work.rotary_width) * element_bytes < kCachedBytes ? work.rows.count : rows;
+}
+
 // ---- What a usual call fixes
 //
 // These set fields to the values that they already have, so that the compiler knows them. `is_plain` says whether the

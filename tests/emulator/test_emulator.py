@@ -72,6 +72,12 @@ def test_cuda_kernels_match_the_formulas_and_each_is_launched(emulated_prefix, t
         assert [name for offset, name in kernels.items() if offset not in launched] == []
 
 
+def test_long_rows_on_a_gpu_without_clusters(emulated_prefix):
+    variables = {"OPSBUILD_TEST_DEVICE": "cpu", "OPSBUILD_EMULATOR_NO_CLUSTERS": "1"}
+    status, output = run_kernel_tests(emulated_prefix, "-k", "long_rows", **variables)
+    assert status == 0, output
+
+
 def test_a_missing_barrier_is_noticed(emulated_prefix):
     assert len(set(BARRIER_LINES)) == len(BARRIER_LINES) > 0, "the emulator tells barriers apart by their line numbers"
     script = [sys.executable, "-c", WITHOUT_EACH_BARRIER, "0", *map(str, BARRIER_LINES)]

@@ -42,6 +42,7 @@ class Workload:
         self.rows += [
             ("decode_attention", attention_arguments([300, 7], width, dtype, device)) for width in (38, 128, 512)
         ]
+        self.rows += [("softmax", row_arguments("softmax", (3, width), dtype, device)) for width in (40_001, 140_000)]
 
     def inputs(self):
         return [grad for step in self.steps for grad in step.grads] + [args[0] for _, args in self.rows]

@@ -52,7 +52,7 @@ def check_row_kernel(kernel):
     team, element, work, code_bits, is_plain = ROW_KERNEL.match(kernel.name).groups()
     element_bytes, vectors = 4 if element == "float" else 2, VECTORS_OF_THREAD[team]
     is_for_wide_rows = team == "held4" and work in REDUCING and not (code_bits and element_bytes == 2)
-    assert kernel.registers <= (96 if is_for_wide_rows else 48)
+    assert kernel.registers <= (96 if is_for_wide_rows else 64 if (work, element) == ("Rotary", "float") else 48)
 
     # Eight codes are only 8 or 4 bytes, and a scale or a slope is one number.
     narrow = [name for name in kernel.all_like("LDG|STG") if ".128" not in name]
@@ -73,6 +73,22 @@ def check_row_kernel(kernel):
         assert len(row_loads) >= vectors * element_bytes // 2 and max(row_loads) < barrier
 
 
+def check_attention(kernel):
+    check_usual_case(kernel)
+    over_keys = max(kernel.loops, key=lambda loop: sum(name.startswith("LDG") for name in loop))
+    assert sum(name.startswith("LDG.E.128") for name in over_keys) >= 8
+    assert not any(name.startswith("BAR") for name in over_keys)
+    # A warp asks for all its keys and values before it works on any, so that it waits for the memory only once.
+    wide = [name[:3] for name in over_keys if name.startswith(("LDG.E.128", "HMMA"))]
+    assert wide == sorted(wide, reverse=True)
+    assert any(name.startswith("HMMA") for name in over_keys) == ("float" not in kernel.name)
+
+
+def check_long_softmax(kernel):
+    check_usual_case(kernel)
+    assert kernel.registers <= 64 and all(".128" in name for name in kernel.all_like("LDG|STG"))
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 def test_kernels_keep_their_limits(nvcc_commands, source, arch, tmp_path):
@@ -81,12 +97,17 @@ def test_kernels_keep_their_limits(nvcc_commands, source, arch, tmp_path):
     checks = {
         "usual_row_kernel": check_row_kernel,
         r"chunk_kernel<\d": check_optimizer,
-        "span_kernel": check_usual_case,
+        "span_kernel": check_attention,
+        r"long_softmax_kernel<\w+, true": check_long_softmax,
     }
     checked = 0
     for kernel in kernels:
         print(kernel.name)
         assert kernel.stack_bytes == 0
+        if arch == "sm_90" and kernel.name.startswith(("span_kernel", "merge_kernel")):
+            # These may start before the previous kernel has ended, and ACQBULK waits for that. Only the second may read
+            # one thing earlier, a sequence's length.
+            assert kernel.all_like("ACQBULK|LDG|STG").index("ACQBULK") <= kernel.name.startswith("merge_kernel")
         for check in (check for pattern, check in checks.items() if re.match(pattern, kernel.name)):
             check(kernel)
             checked += 1

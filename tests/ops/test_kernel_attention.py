@@ -29,17 +29,41 @@ def test_awkward_head_widths(compare, dtype, device, offset):
 @pytest.mark.parametrize("width", [12, 16])
 @pytest.mark.parametrize(("heads", "cache_heads"), [(1, 1), (3, 3), (9, 3), (8, 2), (10, 2), (7, 1), (16, 1), (70, 2)])
 def test_query_heads_share_cache_heads(compare, device, heads, cache_heads, width):
-    args = attention_arguments([140, 5], width, torch.float32, device, heads, cache_heads)
-    compare(NAME, *args, torch.rand(heads, device=device))
+    for dtype in (torch.float32, torch.bfloat16):
+        args = attention_arguments([140, 5], width, dtype, device, heads, cache_heads)
+        compare(NAME, *args, torch.rand(heads, device=device))
 
 
 def test_a_long_sequence(compare, dtype, device):
     compare(NAME, *attention_arguments([17_000, 2500], 8, dtype, device, heads=2, cache_heads=1))
 
 
+@pytest.mark.parametrize("width", [4, 8])
+def test_spans_grow_with_the_sequence_alone(compare, ops, device, width):
+    """With 32 cache heads, a head has at most 8 spans. These need more than the shortest, and the last is partial."""
+    query, keys, values, lengths, scale = attention_arguments([1030, 1200], width, torch.bfloat16, device, 32, 32)
+    together = compare(NAME, query, keys, values, lengths, scale)
+    own = [cache[:1, :, :1030].contiguous() for cache in (keys, values)]
+    assert torch.equal(ops.decode_attention(query[:1], *own, lengths[:1], scale), together[:1])
+
+
+@pytest.mark.parametrize("length", [2047, 2049, 3000, 4096, 4097])
+def test_spans_grow_alike_in_a_cache_of_any_capacity(compare, ops, device, length):
+    query, keys, values, lengths, scale = attention_arguments([length], 8, torch.float32, device, 1, 1, spare=70_000)
+    tight = compare(NAME, query, keys[:, :, :length], values[:, :, :length], lengths, scale)
+    assert torch.equal(ops.decode_attention(query, keys, values, lengths, scale), tight)
+
+
+def test_weights_keep_the_digits_of_fp32(compare, dtype, device):
+    """Large values that nearly cancel show an error in a weight, which rounding the result would otherwise hide."""
+    query, keys, values, lengths, _ = attention_arguments([2] * 40, 8, dtype, device, heads=8, cache_heads=1, spare=0)
+    values[:, :, 0], values[:, :, 1] = 4, -4
+    compare(NAME, query, keys, values, lengths, 0.01)
+
+
 @pytest.mark.parametrize("window", [1, 20, 130, 2**62])
-def test_keys_before_the_window_are_not_read(compare, device, window):
-    args = attention_arguments([300, 20, 0], 8, torch.float32, device)
+def test_keys_before_the_window_are_not_read(compare, dtype, device, window):
+    args = attention_arguments([300, 20, 0], 8, dtype, device)
     for cache in args[1:3]:
         cache[0, :, : max(300 - window, 0)] = math.nan
     assert compare(NAME, *args, torch.rand(4, device=device), window).isfinite().all()
@@ -58,15 +82,15 @@ def test_reads_nothing_past_a_full_cache(compare, dtype, device):
 
 
 @pytest.mark.parametrize("scale", [40.0, -40.0, 0.0])
-def test_scores_that_keep_rising_or_falling(compare, device, scale):
-    query, keys, values, lengths, _ = attention_arguments([300], 8, torch.float32, device, spare=0)
-    rising = torch.arange(300.0, device=device)[:, None].expand_as(keys).contiguous()
+def test_scores_that_keep_rising_or_falling(compare, dtype, device, scale):
+    query, keys, values, lengths, _ = attention_arguments([300], 8, dtype, device, spare=0)
+    rising = torch.arange(300.0, device=device)[:, None].expand_as(keys).to(dtype).contiguous()
     compare(NAME, torch.ones_like(query), rising, values, lengths, scale)
 
 
 @pytest.mark.parametrize("which", [0, 1, 2], ids=["query", "key", "value"])
-def test_nan_and_infinity_stay_in_their_sequences(compare, device, which):
-    args = attention_arguments([129] * 6, 8, torch.float32, device)
+def test_nan_and_infinity_stay_in_their_sequences(compare, dtype, device, which):
+    args = attention_arguments([129] * 6, 8, dtype, device)
     for i, value in enumerate(NOT_FINITE):
         if which == 0:
             args[0][2 * i, 0, 3] = value

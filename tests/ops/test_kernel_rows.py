@@ -84,6 +84,22 @@ def test_sums_over_a_vocabulary_stay_accurate(compare, name, device):
     compare(name, *row_arguments(name, (2, 250_002), torch.float32, device))
 
 
+@pytest.mark.parametrize("width", [16_392, 33_001, 140_000])
+def test_softmax_of_long_rows(compare, dtype, device, width):
+    """A GPU divides these among blocks, and reads the longest in several rounds. Scores rise, fall, or are masked."""
+    ramp = torch.linspace(-30, 30, width)
+    scores = torch.stack([ramp, -ramp, ramp.masked_fill(ramp < 29, -math.inf)]) + torch.randn(3, width)
+    compare("softmax", scores.to(device, dtype), 0.5, True)
+
+
+@pytest.mark.parametrize("width", [17_000, 17_001])
+def test_softmax_of_long_rows_that_are_partly_hidden_or_not_finite(compare, device, width):
+    scores = torch.randn(1, 10, width, device=device)
+    scores[0, 0], scores[0, 1, 9000], scores[0, 2, 9000] = -math.inf, math.inf, math.nan
+    compare("softmax", scores, 0.3, True)
+    compare("softmax", scores[:, 3:6], 0.3, True, scores[0, -1], torch.tensor([1e-3], device=device), 5000)
+
+
 @pytest.mark.parametrize("width", [300, 304])
 def test_norms_of_values_whose_squares_overflow_fp16(compare, device, width):
     for name in ("layer_norm", "rms_norm"):
@@ -148,6 +164,11 @@ def test_softmax_of_large_scores(compare, device, scale, width):
 def test_rotary_broadcasts_its_tables(compare, device, table, width):
     cos, sin = torch.randn(2, *table, width, device=device)
     compare("rotary", torch.randn(4, 2, 3, 5, width, device=device), cos, sin)
+
+
+def test_rotary_of_a_prompt_whose_tables_outgrow_the_cache(compare, device):
+    """A GPU then takes the rows in another order."""
+    compare("rotary", torch.randn(3, 8195, 128, device=device), *torch.randn(2, 8195, 128, device=device))
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

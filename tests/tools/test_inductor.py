@@ -210,6 +210,29 @@ def test_a_damaged_library_is_compiled_with_a_warning(node, recorded):
     assert result.json["numbers"]["small"] == recorded.numbers["small"]
 
 
+OWN_PTXAS = """
+import os, sys
+from torch._inductor import async_compile, codecache
+from triton.backends.compiler import GPUTarget
+from triton.compiler.compiler import make_backend
+
+def key():
+    return make_backend(GPUTarget("cuda", 80, 32)).hash()
+
+assert "torch's own" not in key()
+async_compile._set_triton_ptxas_path = lambda: os.environ.setdefault("TRITON_PTXAS_PATH", sys.argv[1])
+async_compile.CompiledTritonKernels.save("source", codecache.LambdaFuture(lambda: None))
+async_compile.AsyncCompile().triton("served", "source")
+assert "torch's own" in key()
+"""
+
+
+def test_the_job_keys_kernels_by_the_ptxas_that_inductors_workers_use(new_shop, tmp_path):
+    shop = new_shop(tmp_path / "node")
+    ptxas = shop.script("ptxas", 'echo "torch\'s own, release 13.0"')
+    shop.job("-c", OWN_PTXAS, ptxas, env={"OPSBUILD_NO_JIT": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}).succeeded()
+
+
 def test_a_gpu_kernel_and_its_tuning_travel_with_their_graph(new_shop, tmp_path):
     builder = new_shop(tmp_path / FOLDER)
     job = shutil.copy(JOB.with_name("gpu_graph_job.py"), builder.folder)

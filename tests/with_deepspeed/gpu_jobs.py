@@ -16,7 +16,7 @@ DEVICE = get_accelerator().device_name()
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # The largest relative difference between two losses. A weight that rounds the other way moves a loss by this much.
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-3, "bf16": 1.6e-2}
-STEPS, ROWS, LOSS_SCALE_POWER = 20, 64, 7
+STEPS, ROWS = 20, 64
 SETTINGS = {
     "AdamW": {"lr": 3e-3, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1},
     "Lamb": {"lr": 2e-1, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1},
@@ -42,19 +42,28 @@ def plain_step(optimizer, number, param, grad, mean, square):
         param -= lr * second / first * (param.norm() / update.norm()).clamp(0.01, 10) * update
 
 
-def plain_losses(model, loss_of, optimizer, precision):
+def loss_scale_power(stage):
+    """Without ZeRO, DeepSpeed 0.20.4 divides the gradients by a scale that it has not applied to the loss."""
+    return 7 if stage else 0
+
+
+def plain_losses(model, loss_of, optimizer, precision, stage):
     """Trains a copy of the model in that precision, with fp32 master weights as DeepSpeed keeps them."""
     model = copy.deepcopy(model).to(DEVICE, DTYPES[precision])
     masters = [param.detach().float().clone() for param in model.parameters()]
     states = [torch.zeros(2, *master.shape, device=DEVICE) for master in masters]
-    losses = []
-    for number in range(1, STEPS + 1):
+    losses, first, scale = [], 1, 2 ** loss_scale_power(stage)
+    if (precision, stage) == ("fp16", 0):  # DeepSpeed then makes its states by a step with gradients of zero
+        for master, state in zip(masters, states):
+            plain_step(optimizer, first, master, torch.zeros_like(master), *state)
+        first += 1
+    for number in range(first, first + STEPS):
         model.zero_grad()
         loss = loss_of(model)
-        (loss * 2**LOSS_SCALE_POWER).backward()
+        (loss * scale).backward()
         losses.append(loss.item())
         for param, master, state in zip(model.parameters(), masters, states):
-            plain_step(optimizer, number, master, param.grad.float() / 2**LOSS_SCALE_POWER, *state)
+            plain_step(optimizer, number, master, param.grad.float() / scale, *state)
             param.data.copy_(master)
     assert losses[-1] < 0.8 * losses[0], losses
     return losses
@@ -79,11 +88,11 @@ def train(folder, optimizer, precision, stage, offload=None):
     def loss_of(module):
         return (module(inputs.to(DTYPES[precision])).float() - targets).square().mean()
 
-    expected = plain_losses(model, loss_of, optimizer, precision)
+    expected = plain_losses(model, loss_of, optimizer, precision, stage)
     config = {
         "train_micro_batch_size_per_gpu": ROWS,
         "optimizer": {"type": optimizer, "params": dict(SETTINGS[optimizer])},
-        "fp16": {"enabled": precision == "fp16", "initial_scale_power": LOSS_SCALE_POWER},
+        "fp16": {"enabled": precision == "fp16", "initial_scale_power": loss_scale_power(stage)},
         "bf16": {"enabled": precision == "bf16"},
         "zero_optimization": zero_settings(stage, offload, folder),
         "zero_allow_untested_optimizer": True,
@@ -105,7 +114,7 @@ def trainer(folder):
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=300, **sizes))
     tokens = torch.randint(300, (ROWS, 16), device=DEVICE) % 20 + torch.arange(16, device=DEVICE)
-    expected = plain_losses(model, lambda module: module(tokens, labels=tokens).loss, "AdamW", "bf16")
+    expected = plain_losses(model, lambda module: module(tokens, labels=tokens).loss, "AdamW", "bf16", 3)
     config = {
         "train_micro_batch_size_per_gpu": "auto",
         "optimizer": {"type": "AdamW", "params": dict(SETTINGS["AdamW"], betas="auto")},
@@ -144,7 +153,8 @@ def kernel_injection(_folder):
     model = transformers.GPT2LMHeadModel(config).to(DEVICE, torch.float16).eval()
     tokens = torch.randint(300, (3, 24), device=DEVICE)
     expected = model(tokens, use_cache=False).logits
-    engine = deepspeed.init_inference(model, dtype=torch.float16, replace_with_kernel_inject=True)
+    # Since transformers 5, a block returns a tensor and not a tuple.
+    engine = deepspeed.init_inference(model, dtype=torch.float16, replace_with_kernel_inject=True, return_tuple=False)
     assert type(model.transformer.h[0]).__module__.startswith("deepspeed.")
     logits = engine(tokens, use_cache=False).logits
     torch.testing.assert_close(logits, expected, rtol=0, atol=1e-2)

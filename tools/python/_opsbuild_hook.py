@@ -33,6 +33,7 @@ _PATCHES = {
     "flashinfer.jit.core": [("opsbuild._tools.flashinfer", "patch_core")],
     "flashinfer.jit.fused_moe": [("opsbuild._tools.flashinfer", "patch_choice_of_moe")],
     "tvm_ffi.cpp.extension": [("opsbuild._tools.tvm_ffi", "patch_extension")],
+    "torch._inductor.async_compile": [("opsbuild._tools.triton_kernels", "patch_choice_of_ptxas")],
     "torch._inductor.codecache": [
         ("opsbuild._tools.inductor", "patch_code_cache"),
         ("opsbuild._tools.inductor_tuning", "patch_choices"),

@@ -127,6 +127,27 @@ def patch_compiler(compiler: Any) -> None:
     compiler.get_cache_manager = get_cache_manager
 
 
+def patch_choice_of_ptxas(async_compile: Any) -> None:
+    """Some torches bring their own ptxas. Inductor's workers choose it as they start, but the job does so only when it
+    first compiles, and Triton's key then goes on naming the old one. Which of them compiles a kernel is a matter of
+    timing, so its key would be too. Here the job chooses at Inductor's first kernel, even if that one is served."""
+    compiler = getattr(async_compile, "AsyncCompile", None)
+    if not (TRITON.is_needed() and compiler and hasattr(async_compile, "_set_triton_ptxas_path")):
+        return
+    original = compiler.triton
+
+    @functools.wraps(original)
+    def triton(*args: Any, **kwargs: Any) -> Any:
+        before = os.environ.get("TRITON_PTXAS_PATH")
+        async_compile._set_triton_ptxas_path()
+        if os.environ.get("TRITON_PTXAS_PATH") != before:
+            with contextlib.suppress(KeyError, AttributeError):
+                sys.modules["triton.backends.nvidia.compiler"].get_ptxas_version.cache_clear()
+        return original(*args, **kwargs)
+
+    compiler.triton = triton
+
+
 def patch_code_generator(module: Any) -> None:
     """Triton writes the path of each source into its IR, and from there into the cubin's line table."""
     if not _is_recording() or not hasattr(module, "CodeGenerator"):
