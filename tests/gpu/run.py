@@ -18,6 +18,9 @@ TESTS = Path(__file__).resolve().parents[1]
 PREFIX = TESTS.parent / "build/gpu"
 TARGET = ["--python", sys.executable, "--prefix", PREFIX]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+# Each worker takes some of the GPU's memory, and the tests in test_on_gpu.py need most of it.
+WORKERS = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
+KERNEL_TESTS = sorted(TESTS.glob("ops/test_kernel_*.py"))
 
 
 def step(title, command, **environment):
@@ -46,10 +49,23 @@ def verify():
 
 
 def test():
-    # Each worker takes some of the GPU's memory, and the tests in gpu/ need most of it.
-    workers = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
-    failed = step("op tests", [*PYTEST, *workers, "-m", "not slow", TESTS / "ops"])
+    failed = step("op tests", [*PYTEST, *WORKERS, "-m", "not slow", TESTS / "ops"])
+    failed += step("verdicts", [*PYTEST, *WORKERS, TESTS / "gpu/test_verdicts.py"])
     return failed + step("GPU tests", [*PYTEST, TESTS / "gpu/test_on_gpu.py"])
+
+
+def older():
+    """Runs the code that older GPUs get, which this one's driver compiles from their PTX."""
+    import torch
+
+    failed = []
+    for major, minor in (each for each in [(7, 5), (8, 0)] if each < torch.cuda.get_device_capability()):
+        arch = f"{major}.{minor}"
+        prefix = f"{PREFIX}-{arch}"
+        build = [find_command(), "build", "--strict", "--arch", arch, "--python", sys.executable, "--prefix", prefix]
+        tests = [*PYTEST, *WORKERS, *KERNEL_TESTS]
+        failed += step(f"build for {arch}", build) or step(f"kernels for {arch}", tests, OPSBUILD_TEST_PREFIX=prefix)
+    return failed
 
 
 def sanitize():
@@ -63,7 +79,10 @@ def sanitize():
         if tool == "memcheck":
             # cudart asks an older driver for functions that it lacks, and each refusal would count as an error.
             options += ["--report-api-errors", "no"]
-        command = [sanitizer, *options, *PYTEST, TESTS / "gpu", "-k", "every_kernel"]
+        tests = (
+            [*WORKERS, *KERNEL_TESTS] if tool == "memcheck" else [TESTS / "gpu/test_on_gpu.py", "-k", "every_kernel"]
+        )
+        command = [sanitizer, *options, "--target-processes", "all", *PYTEST, *tests]
         # torch's allocator would hide an overrun inside one of its large blocks.
         failed += step(f"compute-sanitizer {tool}", command, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     return failed
@@ -84,7 +103,7 @@ def recorded():
     return step("recorded jobs", [*PYTEST, "-n", "4", TESTS / "gpu/test_recorded_jobs.py"])
 
 
-STAGES = {stage.__name__: stage for stage in (verify, test, sanitize, benchmark, deepspeed, recorded)}
+STAGES = {stage.__name__: stage for stage in (verify, test, older, sanitize, benchmark, deepspeed, recorded)}
 
 
 def main():
