@@ -13,8 +13,10 @@
 namespace opsbuild {
 namespace gpu {
 
-// Up to this width a thread holds two vectors of a row, and beyond it four.
-constexpr int64_t kNarrowRow = 4096;
+// Up to this width a thread holds two vectors of a row, and beyond it four. Softmax has so long a set-up that in 16
+// bits it pays to share that among four sooner.
+template <typename T, typename Work>
+constexpr int64_t kNarrowRow = std::is_same_v<Work, Softmax> && sizeof(T) == 2 ? 1024 : 4096;
 // The threads that an elementwise kernel puts on one piece of a row.
 constexpr int kPieceThreads = 128;
 
@@ -69,16 +71,17 @@ void launch_usual(const Work& work, Stream stream) {
 }
 
 // Chooses how many vectors a thread has. It should have 32 bytes or more of each large array in flight, or too few
-// loads are pending to keep the memory busy. Codes are so small that a thread needs four vectors to repay its set-up.
+// loads are pending to keep the memory busy. Codes are so small that a thread needs several vectors to repay its
+// set-up.
 template <typename T, typename Work>
 void launch_usual_as(const Work& work, Stream stream) {
   constexpr bool kIs16Bit = sizeof(T) == 2;
-  if constexpr (kMovesCodes<Work> && (kIs16Bit || !kReduces<Work>)) {
+  if constexpr (kMovesCodes<Work> && kReduces<Work> && kIs16Bit) {
     launch_usual<held4::Team, T>(work, stream);
   } else if constexpr (kReduces<Work>) {
-    (work.rows.width <= kNarrowRow ? launch_usual<held2::Team, T, Work> : launch_usual<held4::Team, T, Work>)(work,
-                                                                                                              stream);
-  } else if constexpr (kIs16Bit && !Work::kNeedsWholeRow) {
+    const bool is_narrow = work.rows.width <= kNarrowRow<T, Work>;
+    (is_narrow ? launch_usual<held2::Team, T, Work> : launch_usual<held4::Team, T, Work>)(work, stream);
+  } else if constexpr (kMovesCodes<Work> || (kIs16Bit && !Work::kNeedsWholeRow)) {
     launch_usual<held2::Team, T>(work, stream);
   } else {
     launch_usual<looped::Team, T>(work, stream);

@@ -42,8 +42,11 @@ struct Scores {
         late_scale((scales_late ? fabsf(work.scale) : 1) * kLog2E),
         early_scale(scales_late ? copysignf(1, work.scale) : work.scale) {}
 
-  OPSBUILD_MATH Vec operator()(Lanes at) const {
-    Vec x = plus(load(input, at) * early_scale, mask, at);
+  OPSBUILD_MATH Vec operator()(Lanes at) const { return finished(fetched(at), at); }
+
+  OPSBUILD_MATH Vec fetched(Lanes at) const { return plus(load(input, at) * early_scale, mask, at); }
+
+  OPSBUILD_MATH Vec finished(Vec x, Lanes at) const {
     if (work.slopes != nullptr) x = x - abs(lane_numbers() + static_cast<float>(at.index - position)) * slope;
     return keep(x, work.window > 0 ? begin - at.index : 0, end - at.index, -HUGE_VALF);
   }
@@ -56,14 +59,25 @@ OPSBUILD_MATH void compute(const Softmax& work, Row<T> row, Team team) {
   const Scores<T> scores(work, row);
   const Team covered = team.within(scores.covered_begin, scores.covered_end);
 
+  // Under a causal mask, half of the vectors that a GPU thread holds lie past the end. Once all loads are under way, a
+  // branch around those costs less than the arithmetic of ALiBi.
+  const auto each_present = [&](auto body) {
+    covered.each([&](Lanes at) {
+      if (at.slot == 0 || at.count > 0 || work.slopes == nullptr) body(at);
+    });
+  };
+
   Memo memo(covered);
+  if constexpr (kRowInRegisters) covered.each([&](Lanes at) { memo.put(at, scores.fetched(at)); });
   Vec highest = broadcast(-HUGE_VALF);
-  covered.each([&](Lanes at) { highest = max(memo.put(at, scores(at)), highest); });
+  each_present([&](Lanes at) {
+    highest = max(memo.put(at, scores.finished(kRowInRegisters ? memo.get(at) : scores.fetched(at), at)), highest);
+  });
   const float peak = team.max(highest);
 
   T* const output = output_row(work.rows, row);
   Sum total;
-  covered.each([&](Lanes at) {
+  each_present([&](Lanes at) {
     prefetch(scores.input + scores.width, at);
     prefetch(output, at);
     total.add(memo.put(at, scores.weight_of(memo.get(at, scores), peak)), at);

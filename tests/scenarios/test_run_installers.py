@@ -142,6 +142,24 @@ def test_any_other_exception_of_the_script_is_the_cause(shop):
     result.said("error: `demo` failed to build: its script has raised RuntimeError: CUDA 12 is needed\n")
 
 
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [("raise RuntimeError('CUDA 12 is needed')", "CUDA 12 is needed"), ("open('glm/version')", "`glm` is empty")],
+)
+def test_an_empty_submodule_is_blamed_only_for_an_exception_that_it_could_cause(shop, code, cause):
+    tree = project(shop, [], code + "\n")
+    tree.write(".gitmodules", '[submodule "glm"]\npath = glm\n')
+    (tree.folder / "glm").mkdir()
+    said = tree.run(BUILDS["pip"], "--no-cuda").stderr
+    assert cause in said.partition("error: `demo` failed to build")[2].splitlines()[0], said
+
+
+def test_a_script_that_wants_torchs_own_cuda_version_gets_the_option(shop):
+    tree = project(shop, [], "raise RuntimeError('this version of Cuda does not match')\n")
+    other_torch = shop.fake_torch(cuda="13.99")
+    tree.run(BUILDS["pip"], env=other_torch).said("torch is for CUDA 13.99, so name a toolkit of 13.99 with --cuda-home")
+
+
 def test_a_download_that_fails_names_the_variable_that_builds(shop):
     tree = project(shop, [], "raise SystemExit('error: <urlopen error>')\n")
     tree.write("setup.py", "os.getenv('DEMO_FORCE_BUILD') or urlretrieve(URL)")

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "cli/early_failures.hpp"
 #include "cli/prebuild.hpp"
 #include "cli/report_output.hpp"
 #include "cli/run_record.hpp"
@@ -27,38 +28,6 @@ void announce_nothing_seen(const Tally& tally, const Options& options, const Out
   const Problem problem{fmt::format("no extension build was seen, and `{}` {}", options.command[0], outcome.ending()),
                         fix};
   options.strict ? print_error(problem) : print_warning(problem);
-}
-
-// For a command that has failed, where no compile has.
-void add_early_failures(Tally& tally) {
-  for (const PackageTally& package : tally.packages) {
-    if (!package.libraries.is_null()) continue;
-    const bool is_explained = !tally.failures.empty();
-    const bool has_own_fix = package.exception && !package.exception->fix.empty();
-    std::vector<Problem> suspicions = package.suspicions;
-    if (!is_explained && package.exception && (has_own_fix || suspicions.empty())) {
-      Problem problem = package.exception.value_or(Problem());
-      if (!has_own_fix) problem.fix = "the output above has more";
-      tally.failures.emplace_back(problem, package.name);
-    } else if (!is_explained && !suspicions.empty()) {
-      tally.failures.emplace_back(Problem{suspicions[0].cause, kUntried + suspicions[0].fix}, package.name);
-      suspicions.erase(suspicions.begin());
-    }
-    const auto is_told = [&](const Problem& suspicion) {
-      const auto tells_it = [&](const auto& failure) {
-        return has_text(failure.first.fix, "submodule") && has_text(suspicion.cause, "submodule");
-      };
-      return std::ranges::any_of(tally.failures, tells_it);
-    };
-    std::erase_if(suspicions, is_told);
-    append(tally.warnings, suspicions);
-    if (!is_explained && !tally.forcing_variables.empty() && package.files.planned == 0 && tally.failures.empty()) {
-      tally.failures.emplace_back(
-          Problem{"nothing was compiled, and its setup.py first tries to download a ready wheel",
-                  fmt::format("{}set {}=TRUE, so that it compiles", kUntried, join(tally.forcing_variables, "=TRUE "))},
-          package.name);
-    }
-  }
 }
 
 void announce_tools(const Tally& tally, const Session& session) {
@@ -107,7 +76,7 @@ bool announce_what_is_wrong(const Tally& tally, const Options& options, const Ou
 
 bool announce_run(Tally& tally, const Session& session, const Options& options, const Outcome& outcome) {
   if (!outcome.ok() && outcome.our_signal == 0 && tally.plan.empty() && tally.bad_wheels.empty())
-    add_early_failures(tally);
+    add_early_failures(session.machine(), tally);
   const Machine& machine = session.machine();
   for (const std::string& repair : tally.repairs) print_note("note: " + repair);
   for (const Problem& warning : tally.warnings) print_warning(warning);
