@@ -224,6 +224,12 @@ def test_a_stale_cmake_cache_and_an_empty_submodule_are_named(shop):
     first.run("cmake -B build", "--no-cuda").failed("submodule `glm` is empty", "submodule update --init")
 
 
+def test_a_command_that_only_configures_is_no_failure(shop):
+    tree = Tree(shop, {"CMakeLists.txt": f"{START}project(demo NONE)\n"})
+    result = tree.run(["cmake", "-B", "build"], "--no-cuda", "--strict").succeeded("has only configured the build")
+    assert "no extension build was seen" not in result.stderr
+
+
 def test_a_dry_run_says_that_it_shows_a_part(shop):
     tree = Tree(shop, {**FILES, "Makefile": MAKEFILE})
     result = tree.run(["make"], "--no-cuda", "--dry-run", "--json").succeeded()

@@ -201,7 +201,7 @@ def test_a_build_that_works_only_as_the_project_runs_it(shop):
 
 def test_a_source_that_the_package_lacks_is_named(shop):
     result = Project(shop, '[CppExtension("demo._C", ["absent.cpp"])]').in_place("--no-cuda")
-    assert result.said("absent.cpp does not exist").status == 1
+    assert result.said("failed to build: its source absent.cpp does not exist", "project's repository").status == 1
 
 
 def test_a_replaced_compiler_runs_as_it_would_have(shop):

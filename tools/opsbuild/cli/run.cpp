@@ -17,6 +17,14 @@
 namespace opsbuild {
 namespace {
 
+bool only_configures(const Strings& command) {
+  const std::string program = fs::path(command[0]).filename();
+  const auto has = [&](const char* word) { return has_item(command, word); };
+  if (program == "cmake")
+    return std::ranges::none_of(std::array{"--build", "--install", "--workflow", "-E", "-P"}, has);
+  return program == "configure" || (program == "meson" && has("setup"));
+}
+
 void announce_nothing_seen(const Tally& tally, const Options& options, const Outcome& outcome) {
   const bool may_be_about_torch = fs::path(options.command[0]).filename() == "uv" && !tally.uv_built_nothing;
   const std::string fix =
@@ -94,11 +102,14 @@ bool announce_run(Tally& tally, const Session& session, const Options& options, 
   }
   // A build that was stopped has left no event.
   const bool is_explained = (!tally.defects.empty() && !options.strict) || !tally.lacking_gpus.empty();
-  if (tally.saw_nothing() && !is_explained && outcome.our_signal == 0 && !session.setup().adds_wheels)
+  const bool has_configured = tally.saw_nothing() && outcome.ok() && only_configures(options.command);
+  if (has_configured) print_note("opsbuild: this has only configured the build; run that under `opsbuild run` too");
+  const bool lacks_a_build = tally.saw_nothing() && !has_configured;
+  if (lacks_a_build && !is_explained && outcome.our_signal == 0 && !session.setup().adds_wheels)
     announce_nothing_seen(tally, options, outcome);
   const bool is_whole = announce_what_is_wrong(tally, options, outcome);
   if (!tally.plan.empty()) announce_end_of_dry_run(tally);
-  return is_whole && !(options.strict && (tally.saw_nothing() || tally.has_failed_inner_run));
+  return is_whole && !(options.strict && (lacks_a_build || tally.has_failed_inner_run));
 }
 
 Exit run_run(const Options& options) {

@@ -141,6 +141,9 @@ class _Takeover:
             yield
         except Exception as error:
             problem = Told(f"the project's own command failed: {error}"[:500], "see its output above")
+            if absent := [source for source in self._current.definition.sources if not os.path.exists(source)]:
+                fix = "if this is a source distribution, it is incomplete; build from the project's repository"
+                problem = Told(f"its source {absent[0]} does not exist", fix)
             try:
                 if link:
                     self._run.ask(protocol.ExplainLink(link, os.getcwd()))
