@@ -14,22 +14,11 @@ namespace opsbuild {
 
 // The keys that a head attends to are divided into spans, which are processed in parallel. Short spans let one sequence
 // fill a large GPU, and long ones leave a large batch fewer partial results to write and merge. So a span has
-// kShortestSpan keys until there are kFewSpans, and then grows to kUsualSpan. It grows further if a sequence would
-// otherwise have over kSpansOfSequence in all its cache heads together. The boundaries depend on neither the cache's
-// capacity nor the other sequences in the batch, so a sequence's result does not either.
+// kShortestSpan keys until there are kFewSpans, and then grows to kUsualSpan. The boundaries depend on neither the
+// cache's capacity nor the other sequences in the batch, so a sequence's result does not either.
 constexpr int64_t kShortestSpan = 128;
 constexpr int64_t kUsualSpan = 256;
 constexpr int64_t kFewSpans = 16;
-constexpr int64_t kSpansOfSequence = 256;
-
-// Returns the spans for each head, if no sequence attends to more than `most_keys`.
-inline Divisor spans_for(int64_t most_keys, int64_t cache_heads) {
-  constexpr int64_t kManyHeads = 32;
-  const int64_t sharing = cache_heads < 1 ? 1 : smaller(cache_heads, kManyHeads);
-  const int64_t wanted = most_keys > kFewSpans * kUsualSpan ? divide_up(most_keys, kUsualSpan)
-                                                            : smaller(divide_up(most_keys, kShortestSpan), kFewSpans);
-  return Divisor(smaller(wanted, kSpansOfSequence / sharing));
-}
 
 // The largest `width`. On a GPU, one block must hold a head's running sum of values in its registers.
 constexpr int64_t kMaxHeadWidth = 2048;
@@ -55,6 +44,27 @@ struct Attention {
   float scale;
   DType dtype;
 };
+
+// Says whether a GPU has its fast kernels for these inputs.
+constexpr int64_t kMaxUsualWidth = 256;
+inline bool has_usual_heads(const Attention& work) {
+  return work.width > 0 && work.width <= kMaxUsualWidth && work.width % 8 == 0 &&
+         all_aligned(work.query, work.keys, work.values);
+}
+
+enum class Processor : uint8_t { kCpu, kGpu };
+
+// Returns the spans for each head, if no sequence attends to more than `most_keys`. With the GPU's fast kernels, spans
+// grow further where a sequence would have more than can run at once. The other kernels add a span's keys one by one,
+// and would lose digits in a longer one.
+inline Divisor spans_for(const Attention& work, int64_t most_keys, Processor processor) {
+  constexpr int64_t kSpansOfSequence = 256;
+  constexpr int64_t kManyHeads = 32;
+  const int64_t wanted = most_keys > kFewSpans * kUsualSpan ? divide_up(most_keys, kUsualSpan)
+                                                            : smaller(divide_up(most_keys, kShortestSpan), kFewSpans);
+  if (processor == Processor::kCpu || !has_usual_heads(work) || work.cache_heads == 0) return Divisor(wanted);
+  return Divisor(smaller(wanted, kSpansOfSequence / smaller(work.cache_heads, kManyHeads)));
+}
 
 // Returns the number of floats in `scratch`. Each span of each head stores a weighted sum of values, its highest score
 // and its total weight there.

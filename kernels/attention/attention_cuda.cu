@@ -14,7 +14,7 @@ namespace opsbuild {
 namespace gpu {
 
 constexpr int kAttentionThreads = kAttentionWarps * kWarpThreads;
-constexpr int kMaxUsualWidth = kWarpThreads * kLanes;
+static_assert(kMaxUsualWidth == int64_t{kWarpThreads} * kLanes);
 
 struct Layout {
   int sharers;    // the query heads for one cache head
@@ -159,8 +159,7 @@ __global__ void __launch_bounds__(kAttentionThreads)
 
 // Depends on neither the capacity nor the batch, or a sequence's result would.
 inline bool is_usual(const Attention& work) {
-  return work.batch * work.heads > 0 && work.width > 0 && work.width <= kMaxUsualWidth && work.width % kLanes == 0 &&
-         all_aligned(work.query, work.keys, work.values, work.output, work.scratch);
+  return work.batch * work.heads > 0 && has_usual_heads(work) && all_aligned(work.output, work.scratch);
 }
 
 template <typename T>

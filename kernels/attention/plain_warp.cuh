@@ -45,12 +45,14 @@ class PlainWarp {
       float peak = own.peak;
       unrolled<kKeysOfGroup>([&](int i) { peak = fmaxf(peak, scores_[head][i]); });
       const float rescale = weight_of(own.peak, peak);
-      own = {peak, own.total * rescale, own.sums * rescale};
+      // These keys are added up first, since one by one they might be rounded away beside a large running sum.
+      Partial added;
       unrolled<kKeysOfGroup>([&](int i) {
         const float weight = weight_of(scores_[head][i], peak);
-        own.total += weight;
-        own.sums = own.sums + unpack<T>(values_[i]) * weight;
+        added.total += weight;
+        added.sums = added.sums + unpack<T>(values_[i]) * weight;
       });
+      own = {peak, own.total * rescale + added.total, own.sums * rescale + added.sums};
     });
   }
 

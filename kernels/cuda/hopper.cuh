@@ -80,8 +80,10 @@ class ClusterExchange {
  public:
   // A block's shared memory may be written only after the block has started, which it announces here.
   OPSBUILD_MATH explicit ClusterExchange(int blocks) : blocks_(blocks) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12000
     if (blocks_ > 1) asm volatile("barrier.cluster.arrive.relaxed;");
+#elif __CUDA_ARCH__ >= 900
+    if (blocks_ > 1) asm volatile("barrier.cluster.arrive;");
 #endif
   }
 

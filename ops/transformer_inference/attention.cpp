@@ -127,7 +127,8 @@ Tensor decode_attention(const Tensor& query, const Tensor& key_cache, const Tens
   work.width = width_of(input);
   work.window = require_window(window);
   const int64_t longest = longest_possible(counts, work.capacity);
-  work.spans = spans_for(window > 0 ? std::min(window, longest) : longest, work.cache_heads);
+  const Processor processor = can_read_values(input.device) ? Processor::kCpu : Processor::kGpu;
+  work.spans = spans_for(work, window > 0 ? std::min(window, longest) : longest, processor);
   work.scale = require_finite("scale", scale);
   work.dtype = require_floating(input);
 

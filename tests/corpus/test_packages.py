@@ -192,11 +192,13 @@ def test_xgrammar_builds_with_the_variable_that_the_hint_names(site):
     (site.under_run(*wheel, env={hint[2]: hint[1]}) if hint else first).succeeded("built `xgrammar`")
 
 
-def test_mmcv_is_planned_with_the_option_that_the_hint_names(site):
+def test_mmcv_is_planned_and_begun_with_the_option_that_the_hint_names(site):
     wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", "mmcv", "mmcv==2.2.0"]
     site.run(*RUN, "--", *wheel).said("--build-with 'setuptools<81'")
     plan = site.under_run("--build-with", "setuptools<81", "--dry-run", "--json", "--", *wheel).json
     assert len(plan["ops"][0]["commands"]) == 136
+    said = site.stopped_after_a_file("--build-with", "setuptools<81", "--", *wheel, env={})
+    assert re.search(r"[1-9]\d* of \d+ files done", said) and "error: " not in said, said
 
 
 @pytest.mark.parametrize(

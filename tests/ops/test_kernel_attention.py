@@ -40,7 +40,7 @@ def test_a_long_sequence(compare, dtype, device):
 
 @pytest.mark.parametrize("width", [4, 8])
 def test_spans_grow_with_the_sequence_alone(compare, ops, device, width):
-    """With 32 cache heads, a head has at most 8 spans. These need more than the shortest, and the last is partial."""
+    """With 32 cache heads, a GPU gives a head at most 8 spans. These need more than the shortest."""
     query, keys, values, lengths, scale = attention_arguments([1030, 1200], width, torch.bfloat16, device, 32, 32)
     together = compare(NAME, query, keys, values, lengths, scale)
     own = [cache[:1, :, :1030].contiguous() for cache in (keys, values)]

@@ -228,6 +228,9 @@ def test_a_command_that_only_configures_is_no_failure(shop):
     tree = Tree(shop, {"CMakeLists.txt": f"{START}project(demo NONE)\n"})
     result = tree.run(["cmake", "-B", "build"], "--no-cuda", "--strict").succeeded("has only configured the build")
     assert "no extension build was seen" not in result.stderr
+    tree.write("script.cmake", "")
+    for words in (["--version"], ["-Pscript.cmake"]):
+        tree.run(["cmake", *words], "--no-cuda", "--strict").failed("no extension build was seen", "ready wheel")
 
 
 def test_a_dry_run_says_that_it_shows_a_part(shop):

@@ -144,7 +144,11 @@ def test_any_other_exception_of_the_script_is_the_cause(shop):
 
 @pytest.mark.parametrize(
     ("code", "cause"),
-    [("raise RuntimeError('CUDA 12 is needed')", "CUDA 12 is needed"), ("open('glm/version')", "`glm` is empty")],
+    [
+        ("raise RuntimeError('CUDA 12 is needed')", "CUDA 12 is needed"),
+        ("open('glm/version')", "`glm` is empty"),
+        ("import glm.tools", "`glm` is empty"),
+    ],
 )
 def test_an_empty_submodule_is_blamed_only_for_an_exception_that_it_could_cause(shop, code, cause):
     tree = project(shop, [], code + "\n")
@@ -157,7 +161,11 @@ def test_an_empty_submodule_is_blamed_only_for_an_exception_that_it_could_cause(
 def test_a_script_that_wants_torchs_own_cuda_version_gets_the_option(shop):
     tree = project(shop, [], "raise RuntimeError('this version of Cuda does not match')\n")
     other_torch = shop.fake_torch(cuda="13.99")
-    tree.run(BUILDS["pip"], env=other_torch).said("torch is for CUDA 13.99, so name a toolkit of 13.99 with --cuda-home")
+    tree.run(BUILDS["pip"], env=other_torch).said(
+        "torch is for CUDA 13.99, so name a toolkit of 13.99 with --cuda-home"
+    )
+    tree.write("backend.py", "raise RuntimeError('the CUDA driver version does not match')")
+    assert "--cuda-home" not in tree.run(BUILDS["pip"], env=other_torch).stderr
 
 
 def test_a_download_that_fails_names_the_variable_that_builds(shop):

@@ -202,6 +202,10 @@ def test_a_build_that_works_only_as_the_project_runs_it(shop):
 def test_a_source_that_the_package_lacks_is_named(shop):
     result = Project(shop, '[CppExtension("demo._C", ["absent.cpp"])]').in_place("--no-cuda")
     assert result.said("failed to build: its source absent.cpp does not exist", "project's repository").status == 1
+    checkout = Project(
+        shop, '[CppExtension("demo._C", ["glm/a.cpp"])]', {".gitmodules": "", ".git/HEAD": ""}, name="git"
+    )
+    checkout.in_place("--no-cuda").said("hint: if it is in a submodule")
 
 
 def test_a_replaced_compiler_runs_as_it_would_have(shop):

@@ -10,7 +10,7 @@ namespace {
 // Such an exception says only that a tool has failed or a file is missing, so a suspicion explains it better.
 bool may_hide_its_cause(const Problem& exception) {
   const char* const pattern =
-      "CalledProcessError|FileNotFoundError|[Cc][Mm]ake|submodule|[Nn]o such file|not (found|exist)|[Mm]issing";
+      "CalledProcessError|NotFoundError|ImportError|[Cc][Mm]ake|submodule|[Nn]o such file|not (found|exist)|[Mm]issing";
   return exception.fix.empty() && search(pattern, exception.cause);
 }
 
@@ -18,12 +18,14 @@ std::string fix_of_exception(const Problem& exception, const Machine& machine) {
   if (!exception.fix.empty()) return exception.fix;
   const std::string& wanted = machine.torch.cuda;
   const std::string found = Version(machine.toolkit.version).two_parts();
-  const bool is_about_versions = search("CUDA|[Cc]uda|nvcc", exception.cause) && search("[Vv]ersion", exception.cause);
+  const bool is_about_versions = search("CUDA|[Cc]uda|nvcc", exception.cause) &&
+                                 search("[Vv]ersion", exception.cause) && search("match", exception.cause) &&
+                                 !search("[Dd]river", exception.cause);
   if (!is_about_versions || !machine.cuda_wanted || machine.toolkit.version.empty() || found == wanted)
     return "the output above has more";
   return fmt::format(
-      "{}nvcc is {} and torch is for CUDA {}, so name a toolkit of {} with --cuda-home, or unset CUDA_HOME "
-      "and let opsbuild choose among those that are installed",
+      "{}nvcc is {} and torch is for CUDA {}, so name a toolkit of {} with --cuda-home. Without that "
+      "option and CUDA_HOME, opsbuild takes such a toolkit if one is installed",
       kUntried, found, wanted, wanted);
 }
 

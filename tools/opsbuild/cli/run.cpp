@@ -19,10 +19,15 @@ namespace {
 
 bool only_configures(const Strings& command) {
   const std::string program = fs::path(command[0]).filename();
-  const auto has = [&](const char* word) { return has_item(command, word); };
-  if (program == "cmake")
-    return std::ranges::none_of(std::array{"--build", "--install", "--workflow", "-E", "-P"}, has);
-  return program == "configure" || (program == "meson" && has("setup"));
+  const auto has = [&](const char* pattern) {
+    return std::ranges::any_of(command, [&](const std::string& word) { return search(pattern, word).has_value(); });
+  };
+  if (program == "cmake") {
+    const bool names_a_project = has("^(-[SB]|--preset)") ||
+                                 std::ranges::any_of(command, [](const std::string& word) { return is_folder(word); });
+    return names_a_project && !has("^(-[EP].*|--build|--install|--workflow)$");
+  }
+  return program == "configure" || (program == "meson" && has("^setup$"));
 }
 
 void announce_nothing_seen(const Tally& tally, const Options& options, const Outcome& outcome) {
@@ -103,7 +108,8 @@ bool announce_run(Tally& tally, const Session& session, const Options& options, 
   // A build that was stopped has left no event.
   const bool is_explained = (!tally.defects.empty() && !options.strict) || !tally.lacking_gpus.empty();
   const bool has_configured = tally.saw_nothing() && outcome.ok() && only_configures(options.command);
-  if (has_configured) print_note("opsbuild: this has only configured the build; run that under `opsbuild run` too");
+  if (has_configured)
+    print_note("opsbuild: this has only configured the build; run the build itself under `opsbuild run` too");
   const bool lacks_a_build = tally.saw_nothing() && !has_configured;
   if (lacks_a_build && !is_explained && outcome.our_signal == 0 && !session.setup().adds_wheels)
     announce_nothing_seen(tally, options, outcome);

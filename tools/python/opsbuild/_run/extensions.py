@@ -143,6 +143,8 @@ class _Takeover:
             problem = Told(f"the project's own command failed: {error}"[:500], "see its output above")
             if absent := [source for source in self._current.definition.sources if not os.path.exists(source)]:
                 fix = "if this is a source distribution, it is incomplete; build from the project's repository"
+                if os.path.exists(".gitmodules") and os.path.exists(".git"):
+                    fix = "if it is in a submodule, run `git submodule update --init --recursive` in the project"
                 problem = Told(f"its source {absent[0]} does not exist", fix)
             try:
                 if link:
