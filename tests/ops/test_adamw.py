@@ -111,15 +111,20 @@ def test_a_tensor_subclass(same_as_torch):
 
 
 @pytest.mark.parametrize("mode", [lambda: torch.device("meta"), FakeTensorMode], ids=["meta", "fake"])
-def test_parameters_with_no_data(ops, device, mode):
-    """torch's AdamW is no model here, because that of 2.11 fails on the meta device."""
-    with torch.device(device), mode():
-        params = [*usual(), *usual(torch.float64)]
-        optimizer = AdamW(params, foreach=False)
-        for param in params:
-            param.grad = torch.ones_like(param)
-        optimizer.step()
-    assert [optimizer.state[param]["exp_avg"].nbytes for param in params] == [96, 20, 4, 192, 40, 8]
+def test_parameters_with_no_data(same_as_torch, device, mode):
+    def program(cls):
+        with mode():
+            params = [*usual(), *usual(torch.float64)]
+            optimizer = cls(params, foreach=False)
+            for param in params:
+                param.grad = torch.ones_like(param)
+            optimizer.step()
+        return [optimizer.state[param]["exp_avg"].nbytes for param in params]
+
+    with torch.device(device):
+        assert program(AdamW) == [96, 20, 4, 192, 40, 8]
+    if mode is FakeTensorMode or torch.__version__ >= (2, 12):  # torch 2.11's own AdamW fails on the meta device
+        same_as_torch(program)
 
 
 def test_making_the_state_copies_nothing_from_the_host(ops):
