@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from workshop import Workshop
 
 PYTHON_FRAMES = """
 import sys, torch, opsbuild
@@ -25,7 +26,8 @@ for mode, given in [(torch.no_grad, weight), (torch.enable_grad, x), (torch.enab
 
 def run_python(prefix, *argv):
     variables = {**os.environ, "OPSBUILD_PREFIX": str(prefix), "OPSBUILD_TEST_PREFIX": str(prefix)}
-    result = subprocess.run([sys.executable, *argv], env=variables, capture_output=True, text=True)
+    alone = Workshop(None, prefix).without_default_prefix()
+    result = subprocess.run([*alone, sys.executable, *argv], env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.splitlines()
 

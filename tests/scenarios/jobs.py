@@ -62,12 +62,13 @@ class JobShop(Workshop):
         variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, path))) or None
         return self.execute([*before, python, *job], variables)
 
-    def on_node(self, *job, env=None, python=sys.executable):
+    def on_node(self, *job, env=None, python=sys.executable, before=()):
         """The same with the compilers hidden, and the prefix mounted read-only."""
         prefix, mount = shlex.quote(str(self.prefix)), shutil.which("mount")
         read_only = f"[ ! -d {prefix} ] || {{ {mount} --bind {prefix} {prefix}; {mount} -o remount,bind,ro {prefix}; }}"
         env = {**self._path_without_compilers(), **(env or {})}
-        return self.job(*job, env=env, python=python, before=self.private_mounts(f"{hiding_script()}\n{read_only}"))
+        before = [*before, *self.private_mounts(f"{hiding_script()}\n{read_only}")]
+        return self.job(*job, env=env, python=python, before=before)
 
     def _path_without_compilers(self):
         """A search of PATH then finds nothing, where the mounts alone would leave a file that cannot be run."""

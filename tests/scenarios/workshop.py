@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 import venv
 import warnings
@@ -318,6 +319,11 @@ class Workshop:
         """The `before` under which only NVIDIA's wheels are left."""
         hide = f"{shutil.which('mount')} -t tmpfs none $d"
         return self.private_mounts(f"for d in /usr/local/cuda* /opt/cuda*; do [ ! -d $d ] || {hide}; done")
+
+    def without_default_prefix(self):
+        """The `before` for a test in which a look-up must miss. tools/install.sh fills that prefix."""
+        folder = shlex.quote(os.path.join(sysconfig.get_path("platlib"), "opsbuild_prefix"))
+        return self.private_mounts(f"[ ! -d {folder} ] || {shutil.which('mount')} -t tmpfs none {folder}")
 
     def shell_words(self, *arguments):
         return shlex.join(map(str, [self.command, *arguments]))

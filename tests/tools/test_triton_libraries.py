@@ -97,9 +97,13 @@ def test_a_damaged_entry_is_compiled_as_usual_and_tritons_cache_then_needs_no_co
     library.write_bytes(library.read_bytes()[:-1])
     env = {**driver, "TRITON_CACHE_DIR": node.folder / "own"}
     forbidden = {**env, "OPSBUILD_NO_JIT": "1"}
-    assert node.job(*LOAD, env=forbidden).said("OPSBUILD_NO_JIT forbids", "opsbuild build --from triton").status == 1
-    assert node.job(*LOAD, env=env).succeeded("is passed over").stdout.startswith(str(node.folder / "own"))
-    assert node.on_node(*LOAD, env=forbidden).succeeded().stdout.startswith(str(node.folder / "own"))
+    alone = node.without_default_prefix()
+    refused = node.job(*LOAD, env=forbidden, before=alone)
+    assert refused.said("OPSBUILD_NO_JIT forbids", "opsbuild build --from triton").status == 1
+    assert (
+        node.job(*LOAD, env=env, before=alone).succeeded("is passed over").stdout.startswith(str(node.folder / "own"))
+    )
+    assert node.on_node(*LOAD, env=forbidden, before=alone).succeeded().stdout.startswith(str(node.folder / "own"))
 
 
 def test_a_release_without_the_seam_is_left_alone(node, driver):
