@@ -102,7 +102,44 @@ def test_uv_sync_gets_that_release_too_and_keeps_no_trace_of_it(shop, has_source
 def test_uv_sync_goes_on_with_a_release_that_the_project_pins(shop):
     add_two_torches(shop)
     tree = project(shop, ["torch==99.0", "companion"], "import importlib.util as u\nu.find_spec('torch')\n", UV_PROJECT)
-    tree.run([UV, "sync"], "--no-cuda").succeeded("`companion` 2, which is for another torch")
+    result = tree.run([UV, "sync"], "--no-cuda")
+    result.succeeded("asks to be built with `torch==99.0`", "`companion` 2, which is for another torch")
+
+
+CHECKS_THE_RELEASE = f"""
+def get_requires_for_build_editable(*_):
+    return ASKED
+if "get_requires" not in open("/proc/self/cmdline").read():
+    import companion
+    assert companion.torch == {VERSION!r}
+"""
+
+
+@pytest.mark.real_torch
+@pytest.mark.parametrize(
+    ("requires", "asked"),
+    [
+        (["torch"], ["companion"]),
+        ([], ["companion", "torch>=1"]),
+        (["torch==2.*", "companion"], []),
+        (["torch==99.0; os_name == 'nt'", "torch; os_name != 'nt'", "companion"], []),
+    ],
+    ids=["setup_requires", "nothing_else", "wildcard", "marker"],
+)
+def test_uv_sync_gets_that_release_however_it_is_asked_for(shop, requires, asked):
+    add_two_torches(shop)
+    add_wheel(shop, "torch", "2.999", {"torch/__init__.py": ""})
+    add_wheel(shop, "companion", "1.5", {"companion.py": "torch = '2.999'"}, ["torch==2.999"])
+    tree = project(shop, requires, f"ASKED = {asked}{CHECKS_THE_RELEASE}", UV_PROJECT.replace("<99", f"=={VERSION}"))
+    assert "warning: a project" not in tree.run([UV, "sync"], "--no-cuda").succeeded("+ demo").stderr
+
+
+@pytest.mark.parametrize(("requires", "asked"), [(["torch>=99"], ["more"]), ([], ["more", "torch>=99"])])
+def test_uv_sync_goes_on_with_a_warning_if_a_bound_rules_out_the_users_torch(shop, requires, asked):
+    add_two_torches(shop)
+    add_wheel(shop, "more", "1", {"more.py": ""})
+    tree = project(shop, requires, f"def get_requires_for_build_editable(*_):\n    return {asked}\n", UV_PROJECT)
+    tree.run([UV, "sync"], "--no-cuda").succeeded("asks to be built with `torch>=99`", "+ demo")
 
 
 def test_uv_sync_takes_build_with(shop):

@@ -26,13 +26,16 @@ from opsbuild._serving.protocol import Told
 _LENDER = "OPSBUILD_RUN_LENDER"  # the Python that pip or build runs in, if that has torch
 _TORCH_NEEDS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_scripts/torch_needs.py")
 _ISOLATED = re.compile(r".*/((pip-)?build-env-[^/]+|builds-v[0-9]+/[^/]+)")
-_TORCH = re.compile(r"\s*torch\s*([\[(<>=!~;@]|$)", re.IGNORECASE)
 _OWN_MODULES = {
     "setuptools",
     "pkg_resources",
     "_distutils_hack",
 }  # torch's bound on these is no reason to overrule a project's
 _BUILD_REQUIREMENTS = re.compile(r"""^\s*requires\s*=\s*\[((?:[^\]"'#]|#.*\n|"[^"]*"|'[^']*')*)\]""", re.MULTILINE)
+
+
+def is_on_torch(requirement: str) -> bool:
+    return bool(re.match(r"\s*torch\s*([\[(<>=!~;@]|$)", requirement, re.IGNORECASE))
 
 
 def keep_the_hook(_words: list[str], options: dict[str, Any]) -> None:
@@ -49,6 +52,13 @@ def patch_wheel_cache(module: Any) -> None:
     module.WheelCache.__init__ = lambda self, _cache_dir, *args, **kwargs: original(self, "", *args, **kwargs)
 
 
+def warn_of_another_torch(requirement: str, version: str, run: session.Session) -> None:
+    run.warn(
+        f"a project asks to be built with `{requirement}`, and is built with your torch {version} instead",
+        "an extension loads only in the torch that it was built with; if the build fails, install one that fits",
+    )
+
+
 def _warn_unless_met(requirement: str, run: session.Session) -> None:
     packaging = sys.modules.get("pip._vendor.packaging.requirements") or importlib.import_module(
         "packaging.requirements"
@@ -56,10 +66,7 @@ def _warn_unless_met(requirement: str, run: session.Session) -> None:
     wanted, version = packaging.Requirement(requirement), describe_torch()["version"]
     applies = wanted.marker is None or wanted.marker.evaluate()
     if version and applies and not wanted.specifier.contains(version, prereleases=True):
-        run.warn(
-            f"a project asks to be built with `{requirement}`, and is built with your torch {version} instead",
-            "an extension loads only in the torch that it was built with; if the build fails, install one that fits",
-        )
+        warn_of_another_torch(requirement, version, run)
 
 
 def _without_torch(install: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,9 +77,9 @@ def _without_torch(install: Callable[..., Any]) -> Callable[..., Any]:
         if run is None or at is None:
             return install(*args, **kwargs)
         os.environ[_LENDER] = sys.executable if describe_torch()["root"] else run.facts.python
-        for requirement in filter(_TORCH.match, args[at]):
+        for requirement in filter(is_on_torch, args[at]):
             _warn_unless_met(requirement, run)
-        rest = [requirement for requirement in args[at] if not _TORCH.match(requirement)]
+        rest = [requirement for requirement in args[at] if not is_on_torch(requirement)]
         rest += run.facts.build_requirements
         if rest:
             rest.append(torch_stub.requirement(run.folder, describe_torch()["version"] or run.facts.torch_version))
@@ -98,17 +105,14 @@ def is_for_a_build() -> bool:
     return _LENDER in os.environ
 
 
-def _projects_requirements_on_torch() -> list[str]:
+def projects_requirements_on_torch() -> list[str]:
     """An installer runs each step of a build in the project's folder."""
     try:
         listed = _BUILD_REQUIREMENTS.search(Path("pyproject.toml").read_text(errors="replace"))
     except OSError:
         return []
-    return list(filter(_TORCH.match, re.findall(r"""["']([^"'\n]*)""", listed[1] if listed else "")))
-
-
-def project_pins_torch() -> bool:
-    return any("==" in text.partition(";")[0] for text in _projects_requirements_on_torch())
+    texts = re.findall(r"""#.*|(["'])((?:\\.|.)*?)\1""", listed[1] if listed else "")
+    return [text.replace('\\"', '"') for _quote, text in texts if is_on_torch(text)]
 
 
 def _installed(name: str | None, folders: list[str]) -> list[Any]:
@@ -125,7 +129,7 @@ def releases_for_another_torch(version: str, bound: str = "[<>=]") -> list[Any]:
 
     def is_bound(text: str) -> bool:
         wanted, _, marker = text.partition(";")
-        return bool(_TORCH.match(wanted) and re.search(bound, wanted)) and "extra" not in marker
+        return bool(is_on_torch(wanted) and re.search(bound, wanted)) and "extra" not in marker
 
     return [found for found in _installed(None, sys.path) if any(map(is_bound, found.requires or []))]
 
@@ -140,7 +144,7 @@ class _Borrower:
     def __init__(self, run: session.Session) -> None:
         self._run = run
         self._is_lending = session.project_names_torch()
-        self._is_meant_for_isolation = bool(_projects_requirements_on_torch())
+        self._is_meant_for_isolation = bool(projects_requirements_on_torch())
         self._lender: dict[str, Any] = {}  # the answer of _scripts/torch_needs.py
 
     def _ask_lender(self) -> bool:
@@ -168,7 +172,7 @@ class _Borrower:
         return False
 
     def _warn_of_other_releases(self) -> None:
-        """uv_requirements.py cannot replace those that the project pins, or that only its backend asks for."""
+        """uv_requirements.py cannot replace them where the project rules out the user's torch."""
         version = self._run.facts.torch_version
         for found in [] if is_for_a_build() else releases_for_another_torch(version, "=="):
             self._run.warn(

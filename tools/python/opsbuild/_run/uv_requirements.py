@@ -13,6 +13,7 @@ import contextlib
 import json
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,30 +33,46 @@ def _file_of_the_answer() -> Path | None:
     return None
 
 
-def _add_to_the_answer(file: Path, requirements: list[str]) -> None:
-    process = os.getpid()
-
-    def add() -> None:
-        if os.getpid() == process and file.exists():
-            file.write_text(json.dumps([*json.loads(file.read_bytes()), *requirements]))
-
-    def answer_alone(*_exception: object) -> None:
-        """The backend may have failed for want of them. If not, its next step fails too, and that is explained."""
-        file.write_text(json.dumps(requirements))
-        os._exit(0)
-
-    atexit.register(add)
-    sys.excepthook = answer_alone
+def _users_torch(run: session.Session, wanted: list[str]) -> list[str]:
+    """The requirements that put it into the environment; none if `wanted` rules it out, as uv would then stop."""
+    version = run.facts.torch_version
+    # tool.uv.sources may put an index in place of the stub's URL, and then the version still holds.
+    own = [torch_stub.requirement(run.folder, version), f"torch=={version.partition('+')[0]}"]
+    alone = ["--no-config", "--no-cache", "--no-index", "--python", sys.executable]
+    for requirement in filter(isolation.is_on_torch, wanted):
+        resolve = [os.environ.get("UV", "uv"), "pip", "compile", *alone, "-"]
+        asked = os.fsencode(f"{own[0]}\n{requirement}")
+        if subprocess.run(resolve, input=asked, env={"PATH": os.getenv("PATH", "")}, capture_output=True).returncode:
+            isolation.warn_of_another_torch(requirement, version, run)
+            return []
+    return own
 
 
 def add_if_asked(run: session.Session) -> None:
     file = _file_of_the_answer() if isolation.isolated_folder() else None
     if file is None:
         return
-    requirements, version = list(run.facts.build_requirements), run.facts.torch_version
-    if isolation.releases_for_another_torch(version) and not isolation.project_pins_torch():
-        # tool.uv.sources may put an index in place of the stub's URL, and then the version still holds.
-        requirements += [torch_stub.requirement(run.folder, version), f"torch=={version.partition('+')[0]}"]
+    process, added = os.getpid(), list(run.facts.build_requirements)
+    listed = isolation.projects_requirements_on_torch()
+    torch = _users_torch(run, listed)
+    has_script_for_torch = Path("setup.py").is_file() and session.project_names_torch()
+    if torch and isolation.releases_for_another_torch(run.facts.torch_version):
+        added += torch
         isolation.stop_borrowing()  # until then, those releases import only beside the environment's own torch
-    if requirements:
-        _add_to_the_answer(file, requirements)
+
+    def add() -> None:
+        """What the backend asks for, as with `setup_requires`, may depend on torch too."""
+        if os.getpid() == process and file.exists():
+            answer = json.loads(file.read_bytes())
+            builds_with_torch = listed or has_script_for_torch or any(map(isolation.is_on_torch, answer))
+            more = _users_torch(run, answer) if answer and torch and builds_with_torch else []
+            file.write_text(json.dumps([*answer, *dict.fromkeys(added + more)]))
+
+    def answer_alone(*_exception: object) -> None:
+        """The backend may have failed for want of them. If not, its next step fails too, and that is explained."""
+        file.write_text(json.dumps(added))
+        os._exit(0)
+
+    atexit.register(add)
+    if added:
+        sys.excepthook = answer_alone
