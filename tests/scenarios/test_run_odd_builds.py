@@ -106,3 +106,24 @@ def test_another_environment_folder_compiles_nothing(shop):
         python = shop.torch_only_environment(name) / "bin/python"
         build = ["setup.py", "-q", "build", "-f", "--build-lib", "out", "--build-temp", f"build/{name}"]
         project.run("--arch", "8.0", "--", python, *build).succeeded(told)
+
+
+def test_the_flags_of_another_python_compile_nothing_unless_the_project_has_a_rule_for_overflow(shop):
+    """These are the flags of Python 3.10 and 3.12."""
+    older = "-Wno-unused-result -Wsign-compare -DNDEBUG -g -fwrapv -O3 -Wall"
+    newer = "-fno-strict-overflow -Wsign-compare -DNDEBUG -g -O3 -Wall"
+    before = "import sysconfig\nsysconfig.get_config_vars()['CFLAGS'] = os.environ['PYTHONS']"
+    own = "extra_compile_args=os.environ['OWN'].split()"
+    wraps = 'extern "C" int given() { volatile int most = 2147483647; int x = most; return x + 1 < x; }'
+    extension = f'[CppExtension("demo._C", ["module.cpp", "wraps.cpp"], define_macros=[("ANSWER", "given()")], {own})]'
+    project = Project(shop, extension, {"wraps.cpp": wraps}, before)
+
+    def build(pythons, own=""):
+        shutil.rmtree(project.folder / "out", ignore_errors=True)
+        return project.elsewhere("--no-cuda", env={"PYTHONS": pythons, "OWN": own})
+
+    build(older).succeeded("2 of 2 files compiled", "Python's -fwrapv becomes")
+    assert project.answer(folder=project.folder / "out") == 1
+    build(newer).succeeded("took `demo._C` from the cache")
+    assert "-fwrapv becomes" not in build(older, "-fno-wrapv").succeeded("2 of 2 files compiled").stderr
+    assert project.answer(folder=project.folder / "out") == 0

@@ -1,6 +1,7 @@
 """`opsbuild run --repair` builds old code from a private copy."""
 
 import re
+import shutil
 import sys
 
 import pytest
@@ -53,6 +54,29 @@ def test_make_follows_the_real_files_after_a_repair(shop):
     tree.write("a.h", "const int VALUE = 2;\n")
     tree.plain("make").succeeded()
     assert tree.answer() == 2
+
+
+OLD_STRING = """#include <c10/util/Exception.h>
+extern "C" int given() { TORCH_CHECK(getenv("NOT_SET") == nullptr, "it is ", 1); return 3; }
+extern "C" int answer() { return given(); }
+"""
+
+
+def test_a_flag_for_the_old_string_gets_torchs_value_in_setup_py(shop):
+    flags = 'define_macros=[("ANSWER", "given()"), ("_GLIBCXX_USE_CXX11_ABI", "0")]'
+    project = Project(shop, f'[CppExtension("demo._C", ["module.cpp", "old.cpp"], {flags})]', {"old.cpp": OLD_STRING})
+    assert "With --repair" in project.elsewhere("--no-cuda", "--no-diagnose").stderr.rpartition("\nerror: ")[2]
+    shutil.rmtree(project.folder / "out")
+    project.elsewhere("--no-cuda", "--repair").succeeded("_GLIBCXX_USE_CXX11_ABI the value that torch has")
+    assert project.answer(folder=project.folder / "out") == 3
+
+
+def test_a_flag_for_the_old_string_gets_torchs_value_under_make(shop):
+    command = f"c++ -std=c++20 -D _GLIBCXX_USE_CXX11_ABI=0 -I{TORCH}/include -fPIC -shared old.cpp -o $@"
+    tree = Tree(shop, {"old.cpp": OLD_STRING, **rule(f"{command} -L{TORCH}/lib -Wl,-rpath,{TORCH}/lib -lc10")})
+    tree.make("--no-cuda").failed("CXX11_ABI=0", "With --repair")
+    tree.run("make -B", "--no-cuda", "--repair").succeeded()
+    assert tree.answer() == 3
 
 
 def test_an_edit_that_may_change_the_meaning_is_not_made(shop):

@@ -58,6 +58,23 @@ bool makes_debug_information(const Invocation& invocation) {
   return invocation.last(Role::debug).value_or("0") != "0";
 }
 
+Invocation with_string_abi(const Invocation& invocation, bool is_cxx11) {
+  const std::string name = "_GLIBCXX_USE_CXX11_ABI";
+  return invocation.rewritten([&](Option& option) {
+    if (option.role == Role::define && macro_name(option.value) == name && (option.value == name + "=0") == is_cxx11)
+      option.value = name + (is_cxx11 ? "=1" : "=0");
+    return true;
+  });
+}
+
+Invocation with_wrapping_pointers(const Invocation& invocation) {
+  const std::vector<Option> rules = invocation.options(Role::overflow);
+  const bool only_numbers_wrap =
+      std::ranges::all_of(rules, [](const Option& rule) { return spelled(rule) == "-fwrapv"; });
+  return rules.empty() || !only_numbers_wrap ? invocation
+                                             : invocation.without(Role::overflow).with({"-fno-strict-overflow"});
+}
+
 std::string macro_name(const std::string& define) {
   return define.substr(0, define.find_first_of("=("));
 }

@@ -28,6 +28,12 @@ bool uses_clangs_precompiled_header(const Invocation& invocation);
 
 bool makes_debug_information(const Invocation& invocation);
 
+// Where a -D chooses the other kind of std::string, it chooses that one.
+Invocation with_string_abi(const Invocation& invocation, bool is_cxx11);
+
+// Where its only rule for overflow is that signed numbers wrap around, pointers do so too, as from Python 3.12 on.
+Invocation with_wrapping_pointers(const Invocation& invocation);
+
 // "NAME" for the value "NAME(x)=1" of a -D.
 std::string macro_name(const std::string& define);
 

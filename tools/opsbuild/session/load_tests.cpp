@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "build/op_tests.hpp"
+#include "session/products.hpp"
 
 namespace opsbuild {
 
@@ -27,8 +28,9 @@ void test_libraries(const protocol::TestLibraries& request, Worker& worker) {
     if (!symbol.empty() && std::ranges::any_of(tests, defines_it)) continue;
     const FailedWork work = worker.runner().describe(tests[i], results[i], setup_py_origin(fs::current_path()));
     const bool checks = options.checks == Checks::run && !symbol.empty();
-    const Problem problem = checks && options.diagnose == Diagnose::by_experiment ? investigate(work, worker.machine())
-                                                                                  : untried_problem(work);
+    const bool experiments = checks && options.diagnose == Diagnose::by_experiment;
+    const Problem problem = with_offer_of_repair(
+        experiments ? investigate(work, worker.machine()) : untried_problem(work), worker.session.setup());
     // Nothing but torch can supply a symbol of torch's.
     worker.note(
         {.what = checks && is_torch_cxx_symbol(symbol) ? protocol::Happening::unfit : protocol::Happening::warning,

@@ -110,15 +110,23 @@ void judge_product(const Product& product, const Session& session, const Machine
                                        "how the package chooses its GPU architectures"),
                              problem.kind});
   } else if (product.is_ours_to_judge && is_at_odds_with_torch(problem)) {
-    note(Happening::unfit,
-         {problem.cause, "see which torch its build has found, and delete what an earlier build has left",
-          problem.kind});
+    const char* const fix =
+        problem.kind == Kind::cxx11_abi
+            ? "remove _GLIBCXX_USE_CXX11_ABI from its flags, and delete what an earlier build has left"
+            : "see which torch its build has found, and delete what an earlier build has left";
+    note(Happening::unfit, with_offer_of_repair({problem.cause, fix, problem.kind}, session.setup()));
   } else if (product.is_ours_to_judge) {
     note(Happening::warning, problem);
   }
 }
 
 }  // namespace
+
+Problem with_offer_of_repair(Problem problem, const SessionSetup& setup) {
+  if (problem.kind == Kind::cxx11_abi && !setup.repairs_sources)
+    problem.fix += ". With --repair, opsbuild gives such a flag the value that torch has";
+  return problem;
+}
 
 bool is_at_odds_with_torch(const Problem& problem) {
   return problem.kind == Kind::torch_changed || problem.kind == Kind::cxx11_abi ||

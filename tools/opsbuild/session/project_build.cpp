@@ -29,7 +29,7 @@ ProjectBuild::ProjectBuild(const protocol::CompileExtensions& request, const Mac
                            const fs::path& cuda_home, Worker& worker, Author author, const CountHandler& on_count)
     : request_(request),
       worker_(worker),
-      reader_(request, machine, targets, cuda_home, worker.session.setup().request.launcher, author),
+      reader_(request, machine, targets, cuda_home, worker.session.setup(), author),
       work_(folder_for_nvcc(worker.session.setup().build.build_dir)),
       place_(machine, options_of_session(worker.session, work_.path(), author, on_count), reader_.links, hashes_) {
   if (machine.ninja.problem) throw Error(*machine.ninja.problem);

@@ -144,12 +144,13 @@ ProjectStep read_step(const protocol::ProjectCommand& given, const Machine& mach
 }
 
 ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
-                             fs::path cuda_home, Strings launcher, Author author)
+                             fs::path cuda_home, const SessionSetup& setup, Author author)
     : request_(request),
       machine_(machine),
       targets_(targets),
       cuda_home_(std::move(cuda_home)),
-      launcher_(std::move(launcher)),
+      launcher_(setup.request.launcher),
+      mends_string_abi_(setup.repairs_sources && author != Author::run_time_compiler),
       author_(author),
       root_(fs::current_path()),
       scope_(compile_variables()) {
@@ -167,12 +168,15 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
 }
 
 Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& folder) {
-  // Python's -g is not the project's choice, and costs a fifth of the time. CFLAGS may have replaced Python's flags.
+  // Python's flags are not the project's choice, unless CFLAGS has replaced them. Its -g costs a fifth of the time.
   const Strings& pythons = request_.pythons_flags;
-  const bool has_only_pythons_debug_flags = step.language != Language::cuda && !pythons.empty() &&
-                                            has_text(join(step.command.words(), " "), join(pythons, " ")) &&
-                                            expand_option_files(step.command, folder).invocation.values(Role::debug) ==
-                                                Invocation(Dialect::cc, pythons).values(Role::debug);
+  const auto has_only_pythons = [&](Role role) {
+    return step.language != Language::cuda && !pythons.empty() &&
+           has_text(join(step.command.words(), " "), join(pythons, " ")) &&
+           expand_option_files(step.command, folder).invocation.options(role) ==
+               Invocation(Dialect::cc, pythons).options(role);
+  };
+  const bool has_only_pythons_debug_flags = has_only_pythons(Role::debug);
   Invocation command = step.command.rewritten([&](Option& option) {
     if (option.role == Role::program) {
       const fs::path found =
@@ -189,10 +193,18 @@ Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& fold
   });
   if (step.language == Language::c && command.last(Role::program) == machine_.compiler.path)
     command = command.with({"-x", "c"});
-  if (Invocation levelled = with_cpu_level(command, folder, targets_.named_cpu_flags); levelled != command) {
-    append_new(notes, "the project's files are compiled for the level of --cpu, unless they name a CPU of their own");
-    command = std::move(levelled);
-  }
+  const auto change = [&](Invocation changed, const char* note) {
+    if (changed != command) append_new(notes, note);
+    command = std::move(changed);
+  };
+  if (has_only_pythons(Role::overflow) && !command.has(Role::sanitizer))
+    change(with_wrapping_pointers(command),
+           "Python's -fwrapv becomes the -fno-strict-overflow of later Pythons, so that they can share objects");
+  if (mends_string_abi_)
+    change(with_string_abi(command, machine_.torch.cxx11_abi),
+           "--repair has given the project's _GLIBCXX_USE_CXX11_ABI the value that torch has");
+  change(with_cpu_level(command, folder, targets_.named_cpu_flags),
+         "the project's files are compiled for the level of --cpu, unless they name a CPU of their own");
   if (step.language != Language::cuda) return command;
   const Invocation expanded = expand_option_files(command, folder).invocation;
   // nvcc's own default has PTX, which every later GPU runs.
@@ -267,7 +279,11 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
       option.value = with_stable_name(option.value, compile.movable);
     return true;
   };
-  append(key, command.with({folder, step.source}).rewritten(name_stably).words());
+  // They also differ in where they put their rule for overflow, which matters only beside other such rules.
+  const Invocation named = command.with({folder, step.source}).rewritten(name_stably);
+  const bool is_whole = !command.has(Role::option_file);
+  append(key, (is_whole ? named.without(Role::overflow) : named).words());
+  for (const Option& rule : command.options(Role::overflow)) key.push_back(spelled(rule));
   compile.object = object_name(compile.source, key);
 
   compile.command = command.with(flags_to_hide(compile.movable, command.dialect()));

@@ -8,6 +8,7 @@
 #include "model/machine.hpp"
 #include "model/targets.hpp"
 #include "session/protocol.hpp"
+#include "session/session.hpp"
 
 namespace opsbuild {
 
@@ -37,7 +38,7 @@ class ProjectReader {
  public:
   // The project lies in the current folder.
   ProjectReader(const protocol::CompileExtensions& request, const Machine& machine, const Targets& targets,
-                fs::path cuda_home, Strings launcher, Author author);
+                fs::path cuda_home, const SessionSetup& setup, Author author);
 
   // `outputs` gets the name in the work folder of what each of the extension's commands makes.
   Commands read(const protocol::Extension& extension, Strings& outputs);
@@ -58,6 +59,7 @@ class ProjectReader {
   const Targets& targets_;
   fs::path cuda_home_;
   Strings launcher_;
+  bool mends_string_abi_;
   Author author_;
   fs::path root_;  // holds the project and all its sources, unless that would be most of the machine
   Strings scope_;  // what decides an object besides its command
