@@ -49,7 +49,7 @@ else()
   set(share share/opsbuild)
 endif()
 install(TARGETS opsbuild_front DESTINATION ${share})
-install(DIRECTORY configs ops kernels templates tools/python DESTINATION ${share} USE_SOURCE_PERMISSIONS
+install(DIRECTORY configs ops kernels templates tools/headers tools/python DESTINATION ${share} USE_SOURCE_PERMISSIONS
         REGEX "/(__pycache__|docs)$" EXCLUDE)
 # Hints name the manual in the Python package. In the checkout that is a link.
 install(DIRECTORY docs DESTINATION ${share}/python/opsbuild)

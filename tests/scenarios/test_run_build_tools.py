@@ -339,8 +339,22 @@ set_target_properties(demo PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
     assert (first.answer("b/libdemo.so"), second.answer("b/libdemo.so")) == (1, 7)
 
 
+@pytest.mark.parametrize(("compiler", "file"), [("c++ -fPIC", "a.cpp"), ("nvcc -Xcompiler -fPIC", "a.cu")])
+def test_a_projects_own_lerp_means_what_it_did_before_cxx20(shop, compiler, file):
+    source = """#include <math.h>
+inline float lerp(float, float, float) { return 7; }
+extern "C" int answer() { return lerp(0., 4., .5) * 10 + std::lerp(0., 4., .5); }
+"""
+    makefile = f"libdemo.so:\n\t{compiler} -std=c++20 -I{TORCH}/include -c {file}\n\tnvcc -shared a.o -o $@\n"
+    tree = Tree(shop, {file: source, "Makefile": makefile})
+    for told in ("1 file compiled", "from the cache"):
+        tree.run("make -B", "--arch", "8.0").succeeded("<math.h> is read without the `lerp`", told)
+        assert tree.answer() == 72
+
+
 def test_a_name_that_only_the_raised_standard_has_taken_gets_its_cause(shop):
-    source = "#include <math.h>\ninline float lerp(float a, float b, float t) { return a + t * (b - a); }\n"
+    source = "#include <math.h>\nusing namespace std;\ninline float lerp(float a, float, float) { return a; }\n"
+    source += "float half_way() { return lerp(0.f, 1.f, .5f); }\n"
     files = {"helper_math.h": source, "a.cpp": CUDA_FILES["answer.cpp"] + '#include "helper_math.h"\n'}
     tree = Tree(shop, {**files, **rule(f"c++ -std=c++17 -I{TORCH}/include -c a.cpp")})
     tree.make("--no-cuda").failed(["lerp", "since C++20"], ["rename `lerp`", "with that, the file compiles"], status=2)

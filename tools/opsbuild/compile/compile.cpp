@@ -31,7 +31,7 @@ struct Pending {
   bool may_be_launched = true;
   Environment lean = {};  // empty for the full headers
   bool has_failed_lean = false;
-  bool has_raised_standard = false;
+  StandardRepairs repairs = {};
   CacheLookup lookup = CacheLookup::by_files;
   std::string launcher_failure = {};
 
@@ -111,10 +111,8 @@ class ObjectMaker {
     std::optional<KeptObject> kept =
         reuse_ == Reuse::kept_objects ? store_.take(compile, place_.options.work) : std::nullopt;
     if (!kept || (kept->is_lean && place_.options.headers == Headers::full)) return false;
-    place_.made[compile.object] = {.ok = true,
-                                   .inputs = std::move(kept->inputs),
-                                   .has_raised_standard = kept->has_raised_standard,
-                                   .listing = std::move(kept->listing)};
+    place_.made[compile.object] = {
+        .ok = true, .inputs = std::move(kept->inputs), .repairs = kept->repairs, .listing = std::move(kept->listing)};
     return true;
   }
 
@@ -127,8 +125,8 @@ class ObjectMaker {
   }
 
   void raise(Pending& each) const {
-    raise_standard(each.compile, machine_.torch);
-    each.has_raised_standard = true;
+    repair_standard(each.compile, {.is_raised = true}, machine_.torch);
+    each.repairs.is_raised = true;
   }
 
   bool shares_the_machine() const { return !place_.options.turns.empty(); }
@@ -218,7 +216,7 @@ class ObjectMaker {
   }
 
   void take_result(Pending& each, Made& made) {
-    made.has_raised_standard = each.has_raised_standard;
+    made.repairs = each.repairs;
     if (!made.ok) return;
     CompileInputs found = finder_.find(each.compile);
     const bool tests_for_headers = !found.inputs.unknown_input.empty() || found.has_overlooked_a_header ||
@@ -233,7 +231,7 @@ class ObjectMaker {
     remarks_.keep(each.compile.object, made.output, found.inputs.own);
     if (each.compile.keeps_listing) made.listing = listing_of(each.compile, place_.options.work);
     if (found.inputs.may_be_kept())
-      store_.keep(each.compile, {"", found.inputs, each.has_raised_standard, made.listing, !each.lean.empty()},
+      store_.keep(each.compile, {"", found.inputs, each.repairs, made.listing, !each.lean.empty()},
                   place_.options.work);
     made.inputs = std::move(found.inputs);
     --unfinished_;
@@ -245,6 +243,10 @@ class ObjectMaker {
     if (made == place_.made.end() || made->second.ok) return false;
     if (each.lookup == CacheLookup::in_doubt) return true;
     const std::string& output = made->second.output;
+    if (!each.repairs.hides_lerp && has_lerp_to_hide(each.compile, output)) {
+      repair_standard(each.compile, {.hides_lerp = true}, machine_.torch);
+      return each.repairs.hides_lerp = true;
+    }
     const Facts facts = toolchain_facts(machine_, machine_.compiler, machine_.toolkit, place_.options.work);
     const Kind kind = diagnose_output(output, facts).value_or(Guess()).finding.kind;
     if (!each.lean.empty() && kind != Kind::out_of_memory) {

@@ -76,10 +76,10 @@ class Summary {
     const Commands& commands = *order_.commands;
     for (Compile compile : commands.compiles) {
       const auto made = place_.made.find(compile.object);
-      if (made != place_.made.end() && made->second.has_raised_standard) {
-        append_new(result_.warnings, raised_standard_warning(compile, place_.machine.torch));
-        raise_standard(compile, place_.machine.torch);
-      }
+      const StandardRepairs repairs = made == place_.made.end() ? StandardRepairs() : made->second.repairs;
+      if (repairs.is_raised) append_new(result_.warnings, raised_standard_warning(compile, place_.machine.torch));
+      if (repairs.hides_lerp && made->second.ok) append_new(result_.warnings, hidden_lerp_warning());
+      repair_standard(compile, repairs, place_.machine.torch);
       if (made != place_.made.end() && made->second.was_run) ++result_.compiled;
       compiles_.push_back(compile.argv);
       follow(Stage::compile, compile.object, compile.argv);

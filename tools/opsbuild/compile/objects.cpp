@@ -7,7 +7,8 @@
 
 namespace opsbuild {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs, has_raised_standard, listing, is_lean, setting)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StandardRepairs, is_raised, hides_lerp)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeptObject, hash, inputs, repairs, listing, is_lean, setting)
 
 namespace {
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "compile/standard.hpp"
 #include "inputs/observer.hpp"
 #include "model/commands.hpp"
 
@@ -16,7 +17,7 @@ namespace opsbuild {
 struct KeptObject {
   std::string hash;
   StepInputs inputs;
-  bool has_raised_standard = false;
+  StandardRepairs repairs = {};
   Strings listing = {};
   bool is_lean = false;
   std::string setting = {};

@@ -155,7 +155,8 @@ std::vector<FailedFile> try_one_more_edit(const std::vector<FailedFile>& failed,
     if (!made.ok && first_error_of(made) == first_error_of(files[i].made)) continue;
     helpful.push_back(files[i].tried.back());
     if (made.ok) fs::rename(options.work / compiles[i].object, options.work / files[i].compile.object);
-    made.has_raised_standard |= files[i].made.has_raised_standard;
+    made.repairs.is_raised |= files[i].made.repairs.is_raised;
+    made.repairs.hides_lerp |= files[i].made.repairs.hides_lerp;
     place.made[files[i].compile.object] = files[i].made = std::move(made);
   }
   for (const FailedFile& file : files) {
@@ -174,7 +175,7 @@ void repair_sources(const std::vector<Order>& orders, Workplace& place) {
     for (Compile compile : order.commands->compiles) {
       const auto made = place.made.find(compile.object);
       if (made == place.made.end() || made->second.ok || !is_within(compile.source, compile.root)) continue;
-      if (made->second.has_raised_standard) raise_standard(compile, place.machine.torch);
+      repair_standard(compile, made->second.repairs, place.machine.torch);
       by_object.try_emplace(made->first, FailedFile{compile, order.project, made->second});
     }
   }

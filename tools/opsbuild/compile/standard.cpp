@@ -1,8 +1,10 @@
 #include "compile/standard.hpp"
 
+#include "diagnose/compile.hpp"
 #include "invocation/meaning.hpp"
 #include "invocation/paths.hpp"
 #include "machine/compiler.hpp"
+#include "support/installation.hpp"
 #include "support/parallel.hpp"
 
 namespace opsbuild {
@@ -36,12 +38,25 @@ bool is_refused_by_torch(const Compile& compile, const Torch& torch, const fs::p
   });
 }
 
-void raise_standard(Compile& compile, const Torch& torch) {
-  const auto raised = [&](const Invocation& command) {
-    return with_standard(expand_option_files(command, compile.folder).invocation, torch.standard());
+bool has_lerp_to_hide(const Compile& compile, const std::string& output) {
+  return compile.may_hide_lerp && search(kOwnLerpError, first_error(output));
+}
+
+void repair_standard(Compile& compile, StandardRepairs repairs, const Torch& torch) {
+  if (!repairs.is_raised && !repairs.hides_lerp) return;
+  const auto repaired = [&](Invocation command) {
+    if (repairs.is_raised)
+      command = with_standard(expand_option_files(command, compile.folder).invocation, torch.standard());
+    if (repairs.hides_lerp) command = command.with({"-isystem", own_file("headers/without_lerp/math.h").parent_path()});
+    return command;
   };
-  compile.command = raised(compile.command);
-  compile.argv = raised(Invocation::of_command(compile.command.dialect(), compile.argv)).words();
+  compile.command = repaired(compile.command);
+  compile.argv = repaired(Invocation::of_command(compile.command.dialect(), compile.argv)).words();
+}
+
+Problem hidden_lerp_warning() {
+  return {"<math.h> is read without the `lerp` that it has gained in C++20, because the project defines its own",
+          "nothing more is needed; the project can rename its `lerp`"};
 }
 
 Problem raised_standard_warning(const Compile& compile, const Torch& torch) {
@@ -55,7 +70,7 @@ std::vector<Problem> raise_doubtful_standards(std::vector<Compile>& compiles, co
   for_each_in_parallel(compiles, machine.resources.cores, [&](Compile& compile) {
     if (has_standard_to_raise(compile, machine.torch) &&
         search("/include/(ATen|c10|torch)/", preprocess(compile, work).output))
-      raise_standard(compile, machine.torch);
+      repair_standard(compile, {.is_raised = true}, machine.torch);
   });
   std::vector<Problem> warnings;
   for (size_t i = 0; i < compiles.size(); ++i) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compile/ninja_run.hpp"
+#include "compile/standard.hpp"
 #include "inputs/observer.hpp"
 
 namespace opsbuild {
@@ -41,7 +42,7 @@ struct Made {
   int jobs = 1;  // how many steps ran at once
   // These are only for an object.
   StepInputs inputs = {};
-  bool has_raised_standard = false;
+  StandardRepairs repairs = {};
   bool is_from_edited_copy = false;
   Strings listing = {};  // see `Compile::keeps_listing`
 };

@@ -10,6 +10,10 @@
 
 namespace opsbuild {
 
+// A project's own `lerp` clashes with that of C++20.
+inline constexpr const char* kOwnLerpError =
+    "error: .*\\blerp\\(.*(conflicts|ambiguous)|function \"lerp\" (has already been|matches)";
+
 // What the table of load failures may mention.
 Facts platform_facts(const Platform& platform);
 

@@ -1,4 +1,5 @@
 // What compilers and linkers print, and what it means.
+#include "diagnose/compile.hpp"
 #include "diagnose/diagnoses.hpp"
 
 namespace opsbuild {
@@ -192,7 +193,7 @@ constexpr Diagnosis kCompileDiagnoses[] = {
      "torch has removed torch::jit::RegisterOperators",
      "write `torch::RegisterOperators` for it",
      Trust::cause, {}, {"torch::jit::RegisterOperators", "torch::RegisterOperators", "", Meaning::is_kept}},
-    {Kind::other, "error: .*\\blerp\\(.*(conflicts|ambiguous)|function \"lerp\" (has already been|matches)",
+    {Kind::other, kOwnLerpError,
      "since C++20, <cmath> declares `lerp` too", "rename `lerp` in the project",
      Trust::none, {}, {"lerp(", "own_lerp("}},
     {Kind::other, "function \"atomicAdd\\(double \\*, double\\)\" has already been defined",

@@ -51,6 +51,7 @@ struct Compile {
 
   bool may_include_aten = true;     // those headers take most of a compiler's time and memory
   bool may_raise_standard = false;  // its -std= is not the user's to change; see compile/standard.hpp
+  bool may_hide_lerp = false;       // its library is not judged later by the headers that it has read
   bool keeps_listing = false;       // a build tool wants the names of what it has read, as the compiler spells them
   GpuIntent gpu_intent = {};
 };

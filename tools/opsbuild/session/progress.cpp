@@ -17,6 +17,8 @@ std::string rough_time(double seconds) {
 }  // namespace
 
 void ProgressLines::take(const protocol::Event& event) {
+  if (event.what == protocol::Happening::investigating && builds_.contains(event.package))
+    builds_.at(event.package).is_investigating = true;
   const bool is_count = event.what == protocol::Happening::counted;
   if (!is_count && event.what != protocol::Happening::began) return;
   Build& build = builds_.try_emplace(event.package, Build{event.time_s}).first->second;
@@ -27,6 +29,9 @@ void ProgressLines::take(const protocol::Event& event) {
   }
   const FileCounts counts = counts_in(event);
   if (build.first_file_s == 0) build.first_file_s = event.time_s;
+  // Files that are planned after a failure are mostly the same ones, with a repair.
+  build.failed = std::max(build.failed - counts.planned, 0);
+  build.is_investigating &= counts.planned <= 0;
   build.files.planned += counts.planned;
   build.files.compiled += counts.compiled;
   build.files.cached += counts.cached;
@@ -39,12 +44,15 @@ std::string ProgressLines::line_about(const std::string& name, const Build& buil
   const int done = files.compiled + files.cached;
   const int elapsed_s = static_cast<int>(now_s - build.start_s);
   std::string line = fmt::format("opsbuild: building `{}` from source", name);
-  if (files.planned > 0 && files.planned >= done) {
-    line += fmt::format(": {} of {} file{} done", done, files.planned, files.planned == 1 ? "" : "s");
+  const int all = files.planned + build.failed;
+  if (all > 0 && all >= done) {
+    line += fmt::format(": {} of {} file{} done", done, all, all == 1 ? "" : "s");
   } else if (done > 0) {
     line += fmt::format(": {} file{} done", done, done == 1 ? "" : "s");
   }
+  if (build.failed > 0) line += fmt::format(" and {} failed", build.failed);
   if (elapsed_s > 0) line += fmt::format(", after {}:{:02}", elapsed_s / 60, elapsed_s % 60);
+  if (build.is_investigating) return line + "; looking for a fix, which --no-diagnose skips";
   if (files.compiled > 0 && files.planned > done)
     line += fmt::format(", about {} left",
                         rough_time((now_s - build.first_file_s) / files.compiled * (files.planned - done)));

@@ -20,6 +20,8 @@ class ProgressLines {
   struct Build {
     double start_s = 0;
     FileCounts files = {};
+    int failed = 0;
+    bool is_investigating = false;
     double first_file_s = 0;  // when its first compile began
     std::set<int> scripts = {};
     std::set<int> compilers = {};

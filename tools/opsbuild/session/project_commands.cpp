@@ -259,6 +259,7 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
       .movable = movable_for(command, folder),
       .may_include_aten = may_use_torch || step.language == Language::cuda,
       .may_raise_standard = may_use_torch && (step.language == Language::cxx || step.language == Language::cuda),
+      .may_hide_lerp = may_use_torch && author_ != Author::run_time_compiler && step.language != Language::c,
       .keeps_listing = is_tools};
 
   if (step.language == Language::cuda)

@@ -57,18 +57,19 @@ OPSBUILD_MESSAGE(PackageBuild, name, folder, isolated, is_in_place)
 
 enum class Happening {
   unknown,
-  began,      // a Python has begun to make a package
-  counted,    // `text` is the JSON of `FileCounts`; `name` is the build tool, if one has asked for these files
-  made,       // a build tool has linked the library `name`, whose project lies in `text`
-  judged,     // `text` is the JSON of the libraries that a package's build has ended in
-  no_gpu,     // those have no code for a GPU of --arch
-  stopped,    // a package's script has ended in an exception
-  suspicion,  // something in a package's folder that may make its build fail
-  unplanned,  // a dry run has stopped before `text`
-  built,      // `text` says so
-  published,  // the same, and it is in the prefix
-  recorded,   // a new entry of the group `name`, whose key is `text`
-  served,     // the same, for one that the prefix had
+  began,          // a Python has begun to make a package
+  investigating,  // experiments have begun, to find the fix for a failure
+  counted,        // `text` is the JSON of `FileCounts`; `name` is the build tool, if one has asked for these files
+  made,           // a build tool has linked the library `name`, whose project lies in `text`
+  judged,         // `text` is the JSON of the libraries that a package's build has ended in
+  no_gpu,         // those have no code for a GPU of --arch
+  stopped,        // a package's script has ended in an exception
+  suspicion,      // something in a package's folder that may make its build fail
+  unplanned,      // a dry run has stopped before `text`
+  built,          // `text` says so
+  published,      // the same, and it is in the prefix
+  recorded,       // a new entry of the group `name`, whose key is `text`
+  served,         // the same, for one that the prefix had
   failed,
   lost,      // the same, for an extension that its project does not call optional
   linked,    // takes back what was wrong with an extension, since a project may try again or compile only as a test
@@ -91,6 +92,7 @@ enum class Happening {
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(Happening, {{Happening::unknown, nullptr},
                                          {Happening::began, "began"},
+                                         {Happening::investigating, "investigating"},
                                          {Happening::counted, "counted"},
                                          {Happening::made, "made"},
                                          {Happening::judged, "judged"},

@@ -120,6 +120,7 @@ NamedPrefix Worker::prefix() const {
 Problem Worker::explained(const FailedWork& work) const {
   if (session.setup().build.diagnose == Diagnose::by_wording) return untried_problem(work);
   print_note("opsbuild: " + work.error + "\nopsbuild: looking for a fix; --no-diagnose skips this");
+  note({protocol::Happening::investigating});
   return investigate(work, machine_);
 }
 
