@@ -157,6 +157,12 @@ def test_uv_stops_at_a_pin_of_another_torch_and_the_hint_says_what_to_add(shop):
     assert result.said("requirement on torch, add --no-build-isolation").status != 0
 
 
+def test_pip_goes_on_with_a_warning_if_the_backend_asks_for_another_torch(shop):
+    add_wheel(shop, "more", "1", {"more.py": ""})
+    tree = project(shop, ["more"], "def get_requires_for_build_wheel(*_):\n return ['torch>=1.7,<1.8']\n")
+    tree.run(BUILDS["pip"], "--no-cuda").succeeded("asks to be built with `torch>=1.7,<1.8`")
+
+
 def test_the_users_packages_are_there_from_the_first_line_of_setup_py(shop):
     tree = project(shop, [], "exec(open('setup.py').read())\n")
     tree.write("setup.py", "import einops, typing_extensions\nimport torch\n")

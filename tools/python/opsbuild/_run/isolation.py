@@ -88,11 +88,29 @@ def _without_torch(install: Callable[..., Any]) -> Callable[..., Any]:
     return install_the_rest
 
 
+def _allowing_any_torch(check: Callable[..., Any]) -> Callable[..., Any]:
+    """pip compares what a backend asks for, as with `setup_requires`, with the stub that the environment has by then."""
+
+    @functools.wraps(check)
+    def check_the_rest(environment: Any, requirements: Any) -> Any:
+        run = session.current()
+        if run is None or "NoOp" in type(environment).__name__:
+            return check(environment, requirements)
+        conflicts, missing = check(environment, requirements)
+        for installed, wanted in (conflict for conflict in conflicts if is_on_torch(conflict[1])):
+            warn_of_another_torch(wanted, installed.rpartition("=")[2], run)
+        return {conflict for conflict in conflicts if not is_on_torch(conflict[1])}, missing
+
+    return check_the_rest
+
+
 def patch_environments(module: ModuleType) -> None:
     for name, owner in vars(module).items():
         if isinstance(owner, type) and owner.__module__ == module.__name__:
             for method in {"install" if "IsolatedEnv" in name else "install_requirements"}.intersection(vars(owner)):
                 setattr(owner, method, _without_torch(vars(owner)[method]))
+                if hasattr(owner, "check_requirements"):
+                    owner.check_requirements = _allowing_any_torch(owner.check_requirements)
 
 
 def isolated_folder() -> str:
