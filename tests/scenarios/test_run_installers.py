@@ -1,6 +1,7 @@
 """What `opsbuild run` does for the isolated builds of pip and uv, with no index but a folder of small wheels."""
 
 import importlib.metadata
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -161,6 +162,17 @@ def test_pip_goes_on_with_a_warning_if_the_backend_asks_for_another_torch(shop):
     add_wheel(shop, "more", "1", {"more.py": ""})
     tree = project(shop, ["more"], "def get_requires_for_build_wheel(*_):\n return ['torch>=1.7,<1.8']\n")
     tree.run(BUILDS["pip"], "--no-cuda").succeeded("asks to be built with `torch>=1.7,<1.8`")
+
+
+@pytest.mark.parametrize(("built", "is_taken"), [("1+cu132", True), ("2+cu132", False)])
+def test_pip_takes_an_archive_whose_version_has_only_gained_a_label(shop, built, is_taken):
+    tree = project(shop, [], "")
+    backend = WRITES_A_WHEEL.replace("demo-1", f"demo-{built}").replace("Version: 1\\n", f"Version: {built}\\n")
+    tree.write("backend.py", backend)
+    shutil.make_archive(shop.folder / "index/demo-1", "gztar", shop.folder, tree.folder.name)
+    result = tree.run([*PIP, "wheel", "--no-deps", "-w", "out", "demo==1"], "--no-cuda")
+    assert (result.status == 0) == is_taken == (tree.folder / f"out/demo-{built}-py3-none-any.whl").exists()
+    assert ("pip takes `demo` 1+cu132" in result.stderr) == is_taken
 
 
 def test_the_users_packages_are_there_from_the_first_line_of_setup_py(shop):

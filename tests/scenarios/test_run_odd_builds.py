@@ -99,6 +99,13 @@ def test_gpu_code_outside_the_libraries_that_were_linked_counts(shop):
     tree.run("make -B", "--arch", "9.0", "--strict").succeeded()
 
 
+@pytest.mark.parametrize("header", ["../ops.h", "./ops.h", "deform_conv.h"])
+def test_a_header_that_a_source_distribution_lacks_is_not_blamed_on_torch(shop, header):
+    files = {"PKG-INFO": "Name: demo\n", "src/a.cpp": f'#include "{header}"\n'}
+    result = Project(shop, '[CppExtension("demo._C", ["src/a.cpp"])]', files).elsewhere("--no-cuda")
+    assert result.said("this source distribution lacks it").status != 0 and "another release" not in result.stderr
+
+
 def test_another_environment_folder_compiles_nothing(shop):
     project = Project(shop, '[CUDAExtension("demo._C", ["module.cpp", "plain.cu"], define_macros=[("ANSWER", "1")])]')
     shop.write(project.folder / "plain.cu", KERNEL)

@@ -63,12 +63,28 @@ Change use_of_header(const Clue& clue, const std::string& typed, const std::stri
   return change;
 }
 
+// The first folder of the header's path, which may name a library. Empty if it has none, or begins with `..` or the
+// like.
+std::string top_folder_of(const std::string& header) {
+  return search("^([^./][^/]*)/", header).value_or(Strings(2))[1];
+}
+
+// setuptools leaves headers out of a source distribution unless it is told of them.
+bool is_left_out_of_archive(const Clue& clue, const std::string& header) {
+  if (!is_file(clue.project() / "PKG-INFO") || !has_text(clue.output, '"' + header + '"')) return false;
+  bool has_headers = false;
+  for_each_file(clue.project(), clue.deadline,
+                [&](const fs::path& file) { has_headers |= search("\\.(h|hpp|cuh)$", file.native()).has_value(); });
+  return header.starts_with('.') || !has_headers;
+}
+
 // A library may have moved the header to another of its folders, or the path may be wrong.
 Changes moves_of(const Clue& clue, const std::string& header) {
   const std::optional<Place> place = clue.own_place();
-  const std::string top = header.substr(0, header.find('/'));
+  const std::string top = top_folder_of(header);
   Changes changes;
-  for (const fs::path& folder : place&& top != header ? clue.include_folders() : Paths()) {
+  for (const fs::path& folder : place&& has_text(header, "/") ? clue.include_folders() : Paths()) {
+    if (top.empty() && !clue.is_own_file(folder)) continue;
     for_each_file(clue.is_own_file(folder) ? folder : folder / top, clue.deadline, [&](const fs::path& file) {
       if (file.filename() != fs::path(header).filename() || changes.size() > 2) return;
       const std::string moved = file.lexically_relative(folder);
@@ -91,14 +107,16 @@ Finding absent_header(const Clue& clue, const std::string& header) {
     finding.fix = "fetch what belongs in that folder, as the project's instructions say";
     return finding;
   }
-  const std::string top = header.substr(0, header.find('/'));
-  for (const fs::path& folder : top == header ? Paths() : clue.include_folders()) {
+  const std::string top = top_folder_of(header);
+  for (const fs::path& folder : top.empty() ? Paths() : clue.include_folders()) {
     if (!is_folder(folder / top) || clue.is_own_file(folder)) continue;
     const bool is_torch = has_item(clue.machine.torch.include_dirs, folder);
     return {fmt::format("{} has no `{}`, so the code is written for another release of it",
                         is_torch ? "torch " + clue.machine.torch.version : (folder / top).string(), header),
             "port the code to this release, or install the one that it was written for", Kind::removed_api};
   }
+  if (is_left_out_of_archive(clue, header))
+    finding.fix = "if the header is the project's own, this source distribution lacks it; build from the repository";
   return finding;
 }
 

@@ -28,6 +28,7 @@ _PATCHES_TO_BUILD = (
     ("pip._internal.build_env", "isolation", "patch_environments"),
     ("pip._internal.build_env.virtual", "isolation", "patch_environments"),
     ("pip._internal.build_env.venv", "isolation", "patch_environments"),
+    ("pip._internal.resolution.resolvelib.candidates", "local_versions", "patch_candidates"),
     ("build.env", "isolation", "patch_environments"),
 )
 _PATCHES_FOR_WHEELS = (
