@@ -33,7 +33,7 @@ add_dependencies(opsbuild opsbuild_front)
 
 # The command finds its files at ../share/opsbuild. In the build folder those are links into the checkout.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/opsbuild)
-foreach(folder configs ops kernels templates tools/python)
+foreach(folder configs ops kernels templates tools/headers tools/python)
   cmake_path(GET folder FILENAME name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/share/opsbuild/${name} SYMBOLIC)
 endforeach()
