@@ -111,6 +111,8 @@ def test_another_environment_folder_compiles_nothing(shop):
     shop.write(project.folder / "plain.cu", KERNEL)
     for name, told in (("first", "2 of 2 files compiled"), ("second", "took `demo._C` from the cache")):
         python = shop.torch_only_environment(name) / "bin/python"
+        if name == "first":
+            shutil.rmtree(python.parents[1] / "include")  # as in an environment of uv's
         build = ["setup.py", "-q", "build", "-f", "--build-lib", "out", "--build-temp", f"build/{name}"]
         project.run("--arch", "8.0", "--", python, *build).succeeded(told)
 

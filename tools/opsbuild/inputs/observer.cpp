@@ -148,7 +148,10 @@ void Observer::add_absence(const SearchFolder& folder, const std::string& name, 
   // Other machines have other things under /usr/local, and that must not make an op stale there.
   Snapshot& snapshot = folder.owner == Owner::op && folder.path != kLocalHeaders ? inputs.own : inputs.system;
   const std::string path = fmt::format("{}/{}", folder.path, name);
-  for (size_t slash = folder.path.size(); slash != std::string::npos; slash = path.find('/', slash + 1)) {
+  // setuptools always names this folder, which `python -m venv` makes and uv does not. Objects serve both.
+  const bool may_appear = folder.path == machine_.python.environment / "include";
+  const size_t first = may_appear ? path.find('/', folder.path.size() + 1) : folder.path.size();
+  for (size_t slash = first; slash != std::string::npos; slash = path.find('/', slash + 1)) {
     if (!hashes_.exists(path.substr(0, slash + 1)))
       return add_state(snapshot, tidied(path.substr(0, slash)) + "/", kAbsent);
   }
