@@ -106,6 +106,19 @@ def test_a_header_that_a_source_distribution_lacks_is_not_blamed_on_torch(shop, 
     assert result.said("this source distribution lacks it").status != 0 and "another release" not in result.stderr
 
 
+def test_a_folder_of_another_toolkit_is_searched_after_the_one_in_use(shop):
+    other = shop.folder / "cuda"
+    shop.write(other / "include/cuda_runtime_api.h", "#error this is another release\n")
+    shop.write(other / "include/copied_in.h", "#define COPIED_IN 5\n")
+    shop.write(other / "lib64/libcudart.so", "this is no library")
+    source = "#include <cuda_runtime_api.h>\n#include <copied_in.h>\n" + 'extern "C" int given() { return COPIED_IN; }'
+    folders = f'include_dirs=["{other}/include/"], library_dirs=["{other}/lib64"]'
+    extension = f'[CUDAExtension("demo._C", ["module.cpp", "a.cpp"], define_macros=[("ANSWER", "given()")], {folders})]'
+    project = Project(shop, extension, {"a.cpp": source})
+    project.elsewhere("--arch", "8.0").succeeded(f"{other}/include/ is another CUDA", f"{other}/lib64 is another CUDA")
+    assert project.answer(folder=project.folder / "out") == 5
+
+
 def test_another_environment_folder_compiles_nothing(shop):
     project = Project(shop, '[CUDAExtension("demo._C", ["module.cpp", "plain.cu"], define_macros=[("ANSWER", "1")])]')
     shop.write(project.folder / "plain.cu", KERNEL)

@@ -24,6 +24,7 @@ from unittest import mock
 from opsbuild._jit.hook import build_extension_class
 from opsbuild._run.commands import ninja_commands
 from opsbuild._run.isolation import isolated_folder
+from opsbuild._run.other_toolkits import put_own_toolkit_first
 from opsbuild._serving import already_told, protocol, session
 from opsbuild._serving.protocol import CompiledExtension, ProjectCommand, Told
 from opsbuild._serving.session import Declined, Session
@@ -98,6 +99,7 @@ class _Takeover:
             self._puts_off &= all(map(_is_stock, steps))
             self._compiler.compile = functools.partial(self._note_compiles, self._compiler.compile)
         self._extensions.append(_Extension(definition))
+        put_own_toolkit_first(definition, self._cpp_extension, self._run)
         original(definition)
 
     def _note_compiles(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
