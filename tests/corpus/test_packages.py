@@ -109,13 +109,41 @@ torch.testing.assert_close(ranks, torch.tensor([[3., 1., 2.]]))"""
         ("spatial-correlation-sampler", "0.5.0", [], CORRELATION),
         ("torch-discounted-cumsum", "1.1.0", [], CUMSUM),
         ("torchsort", "0.1.9", [], SOFT_RANK),
+        ("nerfacc", "0.5.3", ["rich"], "from nerfacc import csrc; assert csrc.traverse_grids"),
     ],
-    ids=["grouped-gemm", "vesin-torch", "torch-scatter", "gsplat-source", "chamfer", "sampler", "cumsum", "torchsort"],
+    ids=[
+        *("grouped-gemm", "vesin-torch", "torch-scatter", "gsplat-source"),
+        *("chamfer", "sampler", "cumsum", "torchsort", "nerfacc"),
+    ],
 )
 def test_a_source_distribution_is_built_as_pip_isolates_it(site, name, version, needs, check):
     site.under_run(
         "--", site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", name, "-w", "dist", f"{name}=={version}"
     )
+    site.install(site.node, "--no-deps", *site.folder.glob("dist/*.whl"))
+    site.install(site.node, *needs)
+    site.on_node(name, check)
+
+
+TORCHOPT = """import torchopt
+param = torch.ones(3)
+adam = torchopt.adam(lr=0.5, use_accelerated_op=True)
+(update,), _ = adam.update((torch.ones(3),), adam.init((param,)))
+torch.testing.assert_close(update, torch.full([3], -0.5))"""
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "needs", "check"),
+    [
+        ("torchopt", "0.7.3", ["optree", "graphviz"], TORCHOPT),
+        ("warp-rna", "0.3.0", [], "import warp_rna._C as core; assert core.rna_loss"),
+    ],
+    ids=["torchopt", "warp-rna"],
+)
+def test_old_code_is_built_with_the_repair_that_the_hint_names(site, name, version, needs, check):
+    wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", name, "-w", "dist", f"{name}=={version}"]
+    assert "With --repair" in site.run(*RUN, "--", *wheel, env=NO_GPU).stderr.rpartition("\nerror: ")[2]
+    site.under_run("--repair", "--", *wheel)
     site.install(site.node, "--no-deps", *site.folder.glob("dist/*.whl"))
     site.install(site.node, *needs)
     site.on_node(name, check)

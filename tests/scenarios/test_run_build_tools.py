@@ -339,16 +339,17 @@ set_target_properties(demo PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
     assert (first.answer("b/libdemo.so"), second.answer("b/libdemo.so")) == (1, 7)
 
 
-@pytest.mark.parametrize(("compiler", "file"), [("c++ -fPIC", "a.cpp"), ("nvcc -Xcompiler -fPIC", "a.cu")])
+@pytest.mark.parametrize(("compiler", "file"), [("g++", "a.cpp"), ("clang++", "a.cpp"), ("nvcc", "a.cu")])
 def test_a_projects_own_lerp_means_what_it_did_before_cxx20(shop, compiler, file):
     source = """#include <math.h>
 inline float lerp(float, float, float) { return 7; }
 extern "C" int answer() { return lerp(0., 4., .5) * 10 + std::lerp(0., 4., .5); }
 """
-    makefile = f"libdemo.so:\n\t{compiler} -std=c++20 -I{TORCH}/include -c {file}\n\tnvcc -shared a.o -o $@\n"
+    flag, env = ("-Xcompiler -fPIC", {}) if compiler == "nvcc" else ("-fPIC", {"CXX": compiler})
+    makefile = f"libdemo.so:\n\t{compiler} {flag} -std=c++20 -I{TORCH}/include -c {file}\n\tnvcc -shared a.o -o $@\n"
     tree = Tree(shop, {file: source, "Makefile": makefile})
     for told in ("1 file compiled", "from the cache"):
-        tree.run("make -B", "--arch", "8.0").succeeded("<math.h> is read without the `lerp`", told)
+        tree.run("make -B", "--arch", "8.0", env=env).succeeded("<math.h> is read without the `lerp`", told)
         assert tree.answer() == 72
 
 

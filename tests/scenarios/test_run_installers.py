@@ -143,6 +143,16 @@ def test_uv_sync_goes_on_with_a_warning_if_a_bound_rules_out_the_users_torch(sho
     tree.run([UV, "sync"], "--no-cuda").succeeded("asks to be built with `torch>=99`", "+ demo")
 
 
+def test_uv_sync_goes_on_with_a_warning_if_a_build_constraint_rules_it_out(shop):
+    add_two_torches(shop)
+    add_wheel(shop, "more", "1", {"more.py": ""})
+    more = UV_PROJECT + '[tool.uv]\nbuild-constraint-dependencies = ["torch==99.0"]\n'
+    tree = project(shop, ["torch"], "def get_requires_for_build_editable(*_):\n    return ['more']\n", more)
+    shop.write(shop.folder / "uv.toml", "")
+    shop.environment.update(UV_OFFLINE="1", UV_FIND_LINKS=shop.folder / "index", UV_CONFIG_FILE=None)
+    tree.run([UV, "sync"], "--no-cuda").succeeded("asks to be built with `torch==99.0`", "+ demo")
+
+
 def test_uv_sync_takes_build_with(shop):
     add_two_torches(shop)
     add_wheel(shop, "setuptools", "80.0", {"pkg_resources.py": ""})

@@ -112,7 +112,7 @@ def test_a_folder_of_another_toolkit_is_searched_after_the_one_in_use(shop):
     shop.write(other / "include/copied_in.h", "#define COPIED_IN 5\n")
     shop.write(other / "lib64/libcudart.so", "this is no library")
     source = "#include <cuda_runtime_api.h>\n#include <copied_in.h>\n" + 'extern "C" int given() { return COPIED_IN; }'
-    folders = f'include_dirs=["{other}/include/"], library_dirs=["{other}/lib64"]'
+    folders = f'include_dirs=[None, "{other}/include/"], library_dirs=["{other}/lib64"]'
     extension = f'[CUDAExtension("demo._C", ["module.cpp", "a.cpp"], define_macros=[("ANSWER", "given()")], {folders})]'
     project = Project(shop, extension, {"a.cpp": source})
     project.elsewhere("--arch", "8.0").succeeded(f"{other}/include/ is another CUDA", f"{other}/lib64 is another CUDA")

@@ -93,6 +93,7 @@ TEST_CASE("a build is told of at once, as it gets on, and each minute") {
   count(180, R"("planned":-8,"compiled":0,"cached":0)");
   lines.take({.what = protocol::Happening::investigating, .package = "demo"});
   CHECK(at(230).ends_with("4 of 12 files done and 8 failed, after 2:10; looking for a fix, which --no-diagnose skips"));
+  lines.take({.what = protocol::Happening::lost, .package = "demo"});
   count(240, R"("planned":8,"compiled":0,"cached":0)");
   CHECK(has_text(at(290), "4 of 12 files done, after 3:10, about"));
   CHECK(at(900, false).empty());

@@ -39,7 +39,10 @@ bool is_refused_by_torch(const Compile& compile, const Torch& torch, const fs::p
 }
 
 bool has_lerp_to_hide(const Compile& compile, const std::string& output) {
-  return compile.may_hide_lerp && search(kOwnLerpError, first_error(output));
+  // Clang has the name only in the lines that it quotes.
+  const bool is_clangs = has_text(first_error(output), "conflicts with target of using declaration") &&
+                         has_text(output, "using std::lerp;");
+  return compile.may_hide_lerp && (is_clangs || search(kOwnLerpError, first_error(output)));
 }
 
 void repair_standard(Compile& compile, StandardRepairs repairs, const Torch& torch) {

@@ -17,10 +17,12 @@ std::string rough_time(double seconds) {
 }  // namespace
 
 void ProgressLines::take(const protocol::Event& event) {
-  if (event.what == protocol::Happening::investigating && builds_.contains(event.package))
-    builds_.at(event.package).is_investigating = true;
-  const bool is_count = event.what == protocol::Happening::counted;
-  if (!is_count && event.what != protocol::Happening::began) return;
+  using enum protocol::Happening;
+  // The search ends when its failure is told.
+  if (builds_.contains(event.package) && (event.what == investigating || event.what == failed || event.what == lost))
+    builds_.at(event.package).is_investigating = event.what == investigating;
+  const bool is_count = event.what == counted;
+  if (!is_count && event.what != began) return;
   Build& build = builds_.try_emplace(event.package, Build{event.time_s}).first->second;
   if (!is_count) {
     if (build.first_file_s == 0) build.start_s = event.time_s;  // the earlier steps have only read its metadata
@@ -31,7 +33,6 @@ void ProgressLines::take(const protocol::Event& event) {
   if (build.first_file_s == 0) build.first_file_s = event.time_s;
   // Files that are planned after a failure are mostly the same ones, with a repair.
   build.failed = std::max(build.failed - counts.planned, 0);
-  build.is_investigating &= counts.planned <= 0;
   build.files.planned += counts.planned;
   build.files.compiled += counts.compiled;
   build.files.cached += counts.cached;

@@ -31,7 +31,7 @@ _OWN_MODULES = {
     "pkg_resources",
     "_distutils_hack",
 }  # torch's bound on these is no reason to overrule a project's
-_BUILD_REQUIREMENTS = re.compile(r"""^\s*requires\s*=\s*\[((?:[^\]"'#]|#.*\n|"[^"]*"|'[^']*')*)\]""", re.MULTILINE)
+_LIST_OF_KEY = r"""\s*=\s*\[((?:[^\]"'#]|#.*\n|"[^"]*"|'[^']*')*)\]"""
 
 
 def is_on_torch(requirement: str) -> bool:
@@ -89,7 +89,7 @@ def _without_torch(install: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _allowing_any_torch(check: Callable[..., Any]) -> Callable[..., Any]:
-    """pip compares what a backend asks for, as with `setup_requires`, with the stub that the environment has by then."""
+    """pip compares what a backend asks for, as with `setup_requires`, with the stub that it has installed."""
 
     @functools.wraps(check)
     def check_the_rest(environment: Any, requirements: Any) -> Any:
@@ -123,10 +123,10 @@ def is_for_a_build() -> bool:
     return _LENDER in os.environ
 
 
-def projects_requirements_on_torch() -> list[str]:
+def projects_requirements_on_torch(key: str = "requires") -> list[str]:
     """An installer runs each step of a build in the project's folder."""
     try:
-        listed = _BUILD_REQUIREMENTS.search(Path("pyproject.toml").read_text(errors="replace"))
+        listed = re.search(rf"(?m)^\s*{key}{_LIST_OF_KEY}", Path("pyproject.toml").read_text(errors="replace"))
     except OSError:
         return []
     texts = re.findall(r"""#.*|(["'])((?:\\.|.)*?)\1""", listed[1] if listed else "")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
 from opsbuild._serving.session import Session
@@ -13,17 +12,17 @@ _LISTS = (("include_dirs", "include", "cuda_runtime_api.h"), ("library_dirs", "l
 
 
 def put_own_toolkit_first(extension: Any, cpp_extension: Any, run: Session) -> None:
-    """The other folder stays, since cuDNN or another library may have been copied into it."""
+    """Acts only where both are listed. The other stays, since it may hold libraries that this one lacks."""
     home = run.facts.cuda_home
     if not home or home != cpp_extension.CUDA_HOME or os.environ.get("PYTORCH_NVCC"):
         return
     for attribute, part, sign in _LISTS:
-        folders, own = list(getattr(extension, attribute)), Path(home, part, sign)
-        for place, folder in enumerate(folders):
-            file = Path(folder, sign)
-            if not file.exists() or not own.exists() or Path.cwd() in file.resolve().parents:
-                continue
-            if not file.samefile(own):
-                setattr(extension, attribute, [*folders[:place], os.fspath(own.parent), *folders[place:]])
-                run.note("repaired", text=f"{folder} is another CUDA toolkit's, so it is searched after the one in use")
-            break
+        folders, own = list(getattr(extension, attribute)), os.path.realpath(os.path.join(home, part, sign))
+        files = [os.path.realpath(f"{folder}/{sign}") for folder in folders]  # setuptools takes any value for a folder
+        for place, file in enumerate(files[: files.index(own)] if own in files else []):
+            if os.path.exists(file) and not file.startswith(os.getcwd() + os.sep):
+                text = f"{folders[place]} is another CUDA toolkit's, so it is searched after the one in use"
+                run.note("repaired", text=text)
+                folders.insert(place, folders.pop(files.index(own)))
+                setattr(extension, attribute, folders)
+                break

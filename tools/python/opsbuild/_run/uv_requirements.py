@@ -39,10 +39,11 @@ def _users_torch(run: session.Session, wanted: list[str]) -> list[str]:
     # tool.uv.sources may put an index in place of the stub's URL, and then the version still holds.
     own = [torch_stub.requirement(run.folder, version), f"torch=={version.partition('+')[0]}"]
     alone = ["--no-config", "--no-cache", "--no-index", "--python", sys.executable]
+    resolve = [os.environ.get("UV", "uv"), "pip", "compile", *alone, "-"]
+    variables = {name: value for name, value in run.users_environment().items() if not name.startswith("UV_")}
     for requirement in filter(isolation.is_on_torch, wanted):
-        resolve = [os.environ.get("UV", "uv"), "pip", "compile", *alone, "-"]
         asked = os.fsencode(f"{own[0]}\n{requirement}")
-        if subprocess.run(resolve, input=asked, env={"PATH": os.getenv("PATH", "")}, capture_output=True).returncode:
+        if b"No solution" in subprocess.run(resolve, input=asked, env=variables, capture_output=True).stderr:
             isolation.warn_of_another_torch(requirement, version, run)
             return []
     return own
@@ -54,7 +55,7 @@ def add_if_asked(run: session.Session) -> None:
         return
     process, added = os.getpid(), list(run.facts.build_requirements)
     listed = isolation.projects_requirements_on_torch()
-    torch = _users_torch(run, listed)
+    torch = _users_torch(run, listed + isolation.projects_requirements_on_torch("build-constraint-dependencies"))
     has_script_for_torch = Path("setup.py").is_file() and session.project_names_torch()
     if torch and isolation.releases_for_another_torch(run.facts.torch_version):
         added += torch
