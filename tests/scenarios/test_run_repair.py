@@ -115,6 +115,14 @@ extern "C" int answer() { return sizeof(std::string); }
     assert tree.answer() == 8
 
 
+def test_a_header_that_does_not_compile_by_itself_is_not_added(shop):
+    """curand_normal.h has the word most often."""
+    tree = Tree(shop, {"k.cu": "int f() { return state; }\n", **rule("nvcc -I$(CUDA_HOME)/include -c k.cu")})
+    result = tree.make("--arch", "9.0", "--repair", "--no-diagnose")
+    assert 'k.cu(1): error: identifier "state"' in result.stderr.rpartition("\nerror: ")[2]
+    assert "private copy" not in result.stderr
+
+
 def test_a_call_is_not_repaired_and_a_note_says_why(shop):
     source = shop.write(shop.folder / "a.cpp", "uint32_t value;\n")
     job = f"from torch.utils.cpp_extension import load\nload('old', [{str(source)!r}], is_python_module=False)"

@@ -109,6 +109,13 @@ std::string unplaced(const std::string& error) {
   return error.substr(std::min(error.find(' '), error.size()));
 }
 
+// A header that was a guess may not compile by itself, and its errors would hide the real one.
+bool fails_in_added_header(const Made& made, const Rewrite& rewrite) {
+  const std::string_view up_to_error = std::string_view(made.output).substr(0, made.output.find("error"));
+  const auto names_it = [&](const char* after) { return has_text(up_to_error, "/" + rewrite.header + after); };
+  return rewrite.old_text.empty() && (names_it(":") || names_it("("));
+}
+
 struct FailedFile {
   Compile compile;
   Project project;
@@ -153,6 +160,7 @@ std::vector<FailedFile> try_one_more_edit(const std::vector<FailedFile>& failed,
     Made made = copy.moved_back(again.made.at(compiles[i].object));
     const auto first_error_of = [](const Made& each) { return unplaced(error_signature(Stage::compile, each.output)); };
     if (!made.ok && first_error_of(made) == first_error_of(files[i].made)) continue;
+    if (!made.ok && fails_in_added_header(made, files[i].tried.back().rewrite)) continue;
     helpful.push_back(files[i].tried.back());
     if (made.ok) fs::rename(options.work / compiles[i].object, options.work / files[i].compile.object);
     made.repairs.is_raised |= files[i].made.repairs.is_raised;
