@@ -29,8 +29,8 @@ struct Span {
   // Reads a vector of `keys` or `values`. What lies past the last key or the last column is 0.
   OPSBUILD_MATH Elements<T> fetch(const T* array, int key, int column) const {
     Elements<T> words{};
-    read_if<Memory::kMayChange>(key < count && column < width, array + static_cast<uint32_t>(key * width + column),
-                                words);
+    read_if<Memory::kStreamed>(key < count && column < width, array + static_cast<uint32_t>(key * width + column),
+                               words);
     return words;
   }
 

@@ -116,8 +116,9 @@ OPSBUILD_MATH Codes<CodeBits> pack_codes(Vec x) {
 template <int Count>
 using Access = std::conditional_t<Count == 1, uint32_t, std::conditional_t<Count == 2, uint2, uint4>>;
 
-// The compiler may move a load from read-only memory ahead of any store.
-enum class Memory : uint8_t { kMayChange, kReadOnly };
+// The compiler may move a load from read-only memory ahead of any store. Streamed memory may change too, and is read
+// once from end to end: it stays out of the L1 cache, and the L2 cache fetches it in long runs.
+enum class Memory : uint8_t { kMayChange, kReadOnly, kStreamed };
 
 // read() and write() need an address that is aligned for their accesses.
 template <Memory Kind = Memory::kMayChange, int Count>
@@ -157,7 +158,12 @@ OPSBUILD_MATH void read_if(bool wanted, const void* source, Words<Count>& words)
     if constexpr (Kind == Memory::kReadOnly) {
       asm(OPSBUILD_READ(".nc"));
     } else {
+      static_assert(Kind == Memory::kStreamed);
+#if __CUDA_ARCH__ >= 800
+      asm volatile(OPSBUILD_READ(".L1::no_allocate.L2::256B"));
+#else
       asm volatile(OPSBUILD_READ(""));
+#endif
     }
 #undef OPSBUILD_READ
   }

@@ -136,9 +136,9 @@ torch.testing.assert_close(update, torch.full([3], -0.5))"""
     ("name", "version", "needs", "check"),
     [
         ("torchopt", "0.7.3", ["optree", "graphviz"], TORCHOPT),
-        ("warp-rna", "0.3.0", [], "import warp_rna._C as core; assert core.rna_loss"),
+        ("torch-bincount", "0.1.1", [], "import bincount_cuda; assert bincount_cuda.bincount"),
     ],
-    ids=["torchopt", "warp-rna"],
+    ids=["torchopt", "torch-bincount"],
 )
 def test_old_code_is_built_with_the_repair_that_the_hint_names(site, name, version, needs, check):
     wheel = [site.builder, "-m", "pip", "wheel", "--no-deps", "--no-binary", name, "-w", "dist", f"{name}=={version}"]
