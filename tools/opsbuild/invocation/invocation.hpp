@@ -50,6 +50,7 @@ inline constexpr Roles kHeaderFolders = {Role::include_folder, Role::system_fold
                                          Role::late_folder};
 inline constexpr Roles kSearchFolders = {kHeaderFolders, Role::library_folder};
 inline constexpr Roles kForcedFiles = {Role::forced_header, Role::forced_macros};
+inline constexpr Roles kOverflowRules = {Role::wrapping, Role::overflow};
 inline constexpr Roles kGpuArchs = {Role::gpu_pair, Role::gpu_source, Role::gpu_code};
 
 class Invocation {

@@ -68,11 +68,8 @@ Invocation with_string_abi(const Invocation& invocation, bool is_cxx11) {
 }
 
 Invocation with_wrapping_pointers(const Invocation& invocation) {
-  const std::vector<Option> rules = invocation.options(Role::overflow);
-  const bool only_numbers_wrap =
-      std::ranges::all_of(rules, [](const Option& rule) { return spelled(rule) == "-fwrapv"; });
-  return rules.empty() || !only_numbers_wrap ? invocation
-                                             : invocation.without(Role::overflow).with({"-fno-strict-overflow"});
+  if (!invocation.has(Role::wrapping) || invocation.has(Role::overflow)) return invocation;
+  return invocation.without(Role::wrapping).with({"-fno-strict-overflow"});
 }
 
 std::string macro_name(const std::string& define) {

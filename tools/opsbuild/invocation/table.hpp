@@ -39,7 +39,8 @@
   X(standard)        /* -std */                                                                \
   X(optimization)    /* -O */                                                                  \
   X(debug)           /* -g, -G and -lineinfo */                                                \
-  X(overflow)        /* what happens where a signed number or a pointer overflows */           \
+  X(wrapping)        /* -fwrapv */                                                             \
+  X(overflow)        /* any other rule for the overflow of a signed number or a pointer */     \
   X(cpu)             /* -m: the instructions that the code may use */                          \
   X(warning)         /* it changes only what is printed, or refused */                         \
   X(process)         /* it changes how the tool works, and not what the code does */           \

@@ -170,11 +170,11 @@ ProjectReader::ProjectReader(const protocol::CompileExtensions& request, const M
 Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& folder) {
   // Python's flags are not the project's choice, unless CFLAGS has replaced them. Its -g costs a fifth of the time.
   const Strings& pythons = request_.pythons_flags;
-  const auto has_only_pythons = [&](Role role) {
+  const auto has_only_pythons = [&](Roles roles) {
     return step.language != Language::cuda && !pythons.empty() &&
            has_text(join(step.command.words(), " "), join(pythons, " ")) &&
-           expand_option_files(step.command, folder).invocation.options(role) ==
-               Invocation(Dialect::cc, pythons).options(role);
+           expand_option_files(step.command, folder).invocation.options(roles) ==
+               Invocation(Dialect::cc, pythons).options(roles);
   };
   const bool has_only_pythons_debug_flags = has_only_pythons(Role::debug);
   Invocation command = step.command.rewritten([&](Option& option) {
@@ -197,7 +197,7 @@ Invocation ProjectReader::repaired(const ProjectStep& step, const fs::path& fold
     if (changed != command) append_new(notes, note);
     command = std::move(changed);
   };
-  if (has_only_pythons(Role::overflow) && !command.has(Role::sanitizer))
+  if (has_only_pythons(kOverflowRules) && !command.has(Role::sanitizer))
     change(with_wrapping_pointers(command),
            "Python's -fwrapv becomes the -fno-strict-overflow of later Pythons, so that they can share objects");
   if (mends_string_abi_)
@@ -283,8 +283,8 @@ Compile ProjectReader::compile_for(const ProjectStep& step, const fs::path& fold
   // They also differ in where they put their rule for overflow, which matters only beside other such rules.
   const Invocation named = command.with({folder, step.source}).rewritten(name_stably);
   const bool is_whole = !command.has(Role::option_file);
-  append(key, (is_whole ? named.without(Role::overflow) : named).words());
-  for (const Option& rule : command.options(Role::overflow)) key.push_back(spelled(rule));
+  append(key, (is_whole ? named.without(kOverflowRules) : named).words());
+  for (const Option& rule : command.options(kOverflowRules)) key.push_back(spelled(rule));
   compile.object = object_name(compile.source, key);
 
   compile.command = command.with(flags_to_hide(compile.movable, command.dialect()));
