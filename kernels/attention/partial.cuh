@@ -29,8 +29,9 @@ struct Span {
   // Reads a vector of `keys` or `values`. What lies past the last key or the last column is 0.
   OPSBUILD_MATH Elements<T> fetch(const T* array, int key, int column) const {
     Elements<T> words{};
-    read_if<Memory::kStreamed>(key < count && column < width, array + static_cast<uint32_t>(key * width + column),
-                               words);
+    // A vector of fp32 takes two loads, and the second finds its half of each sector in the L1 cache.
+    constexpr Memory kKind = sizeof(T) == 2 ? Memory::kStreamed : Memory::kMayChange;
+    read_if<kKind>(key < count && column < width, array + static_cast<uint32_t>(key * width + column), words);
     return words;
   }
 

@@ -157,13 +157,12 @@ OPSBUILD_MATH void read_if(bool wanted, const void* source, Words<Count>& words)
       : "l"(static_cast<const uint32_t*>(source) + i), "r"(int{wanted})
     if constexpr (Kind == Memory::kReadOnly) {
       asm(OPSBUILD_READ(".nc"));
-    } else {
-      static_assert(Kind == Memory::kStreamed);
 #if __CUDA_ARCH__ >= 800
+    } else if constexpr (Kind == Memory::kStreamed) {
       asm volatile(OPSBUILD_READ(".L1::no_allocate.L2::256B"));
-#else
-      asm volatile(OPSBUILD_READ(""));
 #endif
+    } else {
+      asm volatile(OPSBUILD_READ(""));
     }
 #undef OPSBUILD_READ
   }

@@ -76,11 +76,11 @@ def check_row_kernel(kernel):
 def check_attention(kernel):
     check_usual_case(kernel)
     over_keys = max(kernel.loops, key=lambda loop: sum(name.startswith("LDG") for name in loop))
-    streamed = "LDG.E.NA.LTC256B.128"
-    assert over_keys.count(streamed) >= 8
+    load = "LDG.E.128" if "float" in kernel.name else "LDG.E.NA.LTC256B.128"
+    assert over_keys.count(load) >= 8
     assert not any(name.startswith("BAR") for name in over_keys)
     # A warp asks for all its keys and values before it works on any, so that it waits for the memory only once.
-    wide = [name[:3] for name in over_keys if name.startswith((streamed, "HMMA"))]
+    wide = [name[:3] for name in over_keys if name.startswith((load, "HMMA"))]
     assert wide == sorted(wide, reverse=True)
     assert any(name.startswith("HMMA") for name in over_keys) == ("float" not in kernel.name)
 
