@@ -7,6 +7,7 @@ are those of plain torch.optim.AdamW on the whole batch.
 import copy
 import os
 import sys
+import time
 
 import deepspeed
 import torch
@@ -61,6 +62,7 @@ def main():
     # A gloo thread that still holds a tensor when Python exits aborts the process (pytorch/pytorch#179291).
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
+    time.sleep(1)  # DeepSpeed keeps the group and its threads alive, and they need the GIL to drop their last work
 
 
 if __name__ == "__main__":
