@@ -264,6 +264,12 @@ def test_uv_works_in_a_fresh_checkout(shop, action, is_static):
     assert bool(list(tree.folder.glob(".venv/lib/*/site-packages/demo-1.dist-info"))) == (action == "sync")
 
 
+def test_a_row_of_backslashes_among_the_requirements_costs_no_time(shop):
+    unclosed = "'" + "\\" * 80 + "\n'"
+    tree = project(shop, [], "", f"[tool.other]\nbuild-constraint-dependencies = [''{unclosed}'']\n")
+    tree.run(["timeout", "60", *BUILDS["uv"]], "--no-cuda").succeeded()
+
+
 def test_a_line_of_hashes_in_setup_py_costs_no_time(shop):
     tree = project(shop, [], "")
     tree.write("setup.py", f"setup(\n    {'#' * 80}\n    version='1',\n)\n")

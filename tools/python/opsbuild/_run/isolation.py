@@ -129,7 +129,7 @@ def projects_requirements_on_torch(key: str = "requires") -> list[str]:
         listed = re.search(rf"(?m)^\s*{key}{_LIST_OF_KEY}", Path("pyproject.toml").read_text(errors="replace"))
     except OSError:
         return []
-    texts = re.findall(r"""#.*|(["'])((?:\\.|.)*?)\1""", listed[1] if listed else "")
+    texts = re.findall(r"""#.*|(["'])((?:\\.|[^\\\n])*?)\1""", listed[1] if listed else "")
     return [text.replace('\\"', '"') for _quote, text in texts if is_on_torch(text)]
 
 
