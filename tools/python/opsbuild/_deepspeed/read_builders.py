@@ -8,6 +8,7 @@ less the few that `_own_flags` drops.
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import inspect
 import io
@@ -60,12 +61,15 @@ def _replace_everywhere(name: str, replacement: Any) -> None:
 
 def _pretend_cpu(features: list[str], builder_class: Any) -> None:
     own_choice = builder_class.simd_width
+    is_x86 = os.uname().machine == "x86_64"
 
     def simd_width(builder: Any) -> str:
-        if os.uname().machine == "x86_64":
+        if is_x86:
             return "-D__AVX512__" if "avx512f" in features else "-D__AVX256__" if "avx2" in features else "-D__SCALAR__"
         return str(own_choice(builder)).replace("SVE", "SVE" if "sve" in features else "NEON")
 
+    if is_x86:  # DeepSpeed's own describes this machine, and spends a second on measuring its clock
+        _replace_everywhere("_cpu_info", lambda: ("X86_64", frozenset(features)))
     _replace_everywhere("simd_width", simd_width)
     _replace_everywhere("cpu_arch", lambda _builder: "")
     _replace_everywhere("has_function", lambda *_args, **_kwargs: True)  # the command looks for libraries itself
@@ -247,6 +251,7 @@ def _lacking(name: str, accelerator: str) -> dict[str, Any]:
 
 
 def main() -> None:
+    gc.disable()  # the imports make next to no garbage, and looking for it takes a tenth of their time
     question = json.loads(sys.argv[1])
     accelerator = question["accelerator"]
     caches = dict.fromkeys(["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"], os.getcwd())
