@@ -170,11 +170,19 @@ void with_form_of(const Item& item, Body body) {
   body(std::integral_constant<int, Form>{});
 }
 
+// Nearly every x86-64 CPU has AVX2. So there the baseline has one loop for all forms, which builds a fifth faster.
+#ifdef __x86_64__
+constexpr bool kIsSeldomRun = kLanes == 4;
+#else
+constexpr bool kIsSeldomRun = false;
+#endif
+
 // Calls compute(options, item, team) on each chunk of each item.
 template <typename Options, typename Item>
 void for_each_chunk(const Options& options, const std::vector<Item>& items, Threads threads) {
   split_evenly(items, threads, kElementsPerThread, [&](const Item& item, int64_t begin, int64_t end) {
-    with_form_of(item, [&](auto form) { compute_chunks<form()>(options, item, begin, end); });
+    with_form_of<kIsSeldomRun ? kFormsOf<Item> : 0>(
+        item, [&](auto form) { compute_chunks<form()>(options, item, begin, end); });
   });
 }
 

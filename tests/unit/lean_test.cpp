@@ -10,8 +10,9 @@ namespace {
 constexpr std::string_view kLibraryMarker = "\n# 1 \"library.h\"\n";
 constexpr std::string_view kProjectMarker = "\n# 1 \"own.cpp\"\n";
 
-std::string made_lean(const std::string& text) {
-  return without_unreachable(text, [](std::string_view file) { return file == "library.h"; });
+std::string made_lean(const std::string& text, Bodies bodies = Bodies::expected) {
+  return without_unreachable(
+      text, [](std::string_view file) { return file == "library.h"; }, bodies);
 }
 
 std::string library_and_project(const std::string& library, const std::string& project) {

@@ -34,13 +34,9 @@ struct Pending {
   StandardRepairs repairs = {};
   CacheLookup lookup = CacheLookup::by_files;
   std::string launcher_failure = {};
+  double expected_s = 0;
 
   bool is_launched() const { return may_be_launched && !compile.launcher.empty(); }
-
-  double expected_s() const {
-    if (experience.seconds > 0) return experience.seconds;
-    return (compile.language == Language::cuda ? 3 : 1) * (compile.may_include_aten ? 10 : 2);
-  }
 };
 
 void prepare_for_launcher(const Compile& compile, Environment& environment) {
@@ -82,6 +78,10 @@ class ObjectMaker {
     owner_ = compiles[0]->owner;
     place_.options.on_count(owner_, {.planned = planned, .cached = planned - unfinished_});
     // ninja starts steps in the order given, and the slow ones should not be left for last.
+    for (Pending& each : pending_) {
+      const bool is_known = each.experience.seconds > 0 || pending_.size() == 1;
+      each.expected_s = is_known ? each.experience.seconds : guess_seconds(each.compile, place_.observer);
+    }
     std::ranges::stable_sort(pending_, std::greater(), &Pending::expected_s);
     for_each_in_parallel(pending_, machine_.resources.cores, [&](Pending& each) {
       if (!has_standard_to_raise(each.compile, machine_.torch)) return;

@@ -1,6 +1,7 @@
 #include "compile/lean_step.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +17,29 @@ namespace {
 constexpr const char* kLeanProgram = "OPSBUILD_LEAN";
 constexpr const char* kLeanFolders = "OPSBUILD_LEAN_FOLDERS";
 constexpr const char* kLeanSource = "OPSBUILD_LEAN_SOURCE";  // empty for nvcc, which asks for the preprocessor itself
+constexpr const char* kNvccsTextForGpu = ".cpp1.ii";
+
+// GCC's standard library, and the compiler's functions for vector instructions.
+bool is_compilers_library(std::string_view file) {
+  constexpr std::string_view kStandard = "/include/c++/";
+  const size_t at = file.find(kStandard);
+  if (at != std::string_view::npos) return file.substr(at + kStandard.size()).find_first_of("0123456789") == 0;
+  return file.ends_with("intrin.h") && (has_text(file, "/lib/gcc/") || has_text(file, "/lib/clang/"));
+}
+
+std::string lean_text(std::string_view text, Bodies bodies) {
+  if (!has_text(text, "/ATen/")) return std::string(text);
+  const Paths folders = variable_paths(kLeanFolders);
+  std::map<std::string_view, bool> known;
+  const auto is_library = [&](std::string_view file) {
+    const std::string_view folder = file.substr(0, file.rfind('/'));
+    const auto holds_it = [&](const fs::path& root) { return is_within(resolved(folder), root); };
+    const auto [entry, is_new] = known.try_emplace(folder);
+    if (is_new) entry->second = std::ranges::any_of(folders, holds_it);
+    return entry->second || is_compilers_library(file);
+  };
+  return without_unreachable(text, is_library, bodies);
+}
 
 class StandIn {
  public:
@@ -34,54 +58,67 @@ class StandIn {
     return compile(inputs[0]);
   }
 
-  [[noreturn]] void step_aside() const { become_program(path_, words_); }
-
- private:
-  int run_compiler(const Invocation& command, int output = STDOUT_FILENO) const {
-    return wait_for_child(start_child(path_, command.words(), output));
+  // nvcc's last step compiles what it has written for the host.
+  [[noreturn]] void step_aside() const {
+    const bool compiles_lean_text = variable(kLeanSource).empty() && command_.has(Role::compile_only);
+    become_program(path_, compiles_lean_text ? with_larger_heap(words_) : words_);
   }
 
-  static std::string lean(std::string_view text) {
-    if (!has_text(text, "/ATen/")) return std::string(text);
-    const Paths folders = variable_paths(kLeanFolders);
-    std::map<std::string_view, bool> known;
-    return without_unreachable(text, [&](std::string_view file) {
-      const std::string_view folder = file.substr(0, file.rfind('/'));
-      const auto holds_it = [&](const fs::path& root) { return is_within(resolved(folder), root); };
-      const auto [entry, is_new] = known.try_emplace(folder);
-      if (is_new) entry->second = std::ranges::any_of(folders, holds_it);
-      return entry->second;
-    });
+ private:
+  bool is_clang() const { return has_text(resolved(path_).filename().native(), "clang"); }
+
+  int run_compiler(const Strings& words, int output = STDOUT_FILENO, int errors = STDERR_FILENO) const {
+    return wait_for_child(start_child(path_, words, output, errors));
+  }
+
+  // GCC spends a tenth of its time on collecting garbage, which frees less than lean headers have saved. With this it
+  // starts at 1 GB. The code is the same, and a project's own value comes later and wins.
+  Strings with_larger_heap(Strings words) const {
+    if (!is_clang()) words.insert(words.begin() + 1, "--param=ggc-min-heapsize=524288");
+    return words;
   }
 
   int preprocess() const {
     const std::string output = command_.last(Role::output).value_or("-");
     if (output != "-") {
-      const int status = run_compiler(command_);
-      if (status == 0 && is_file(output)) write_file(fs::absolute(output), lean(MappedFile(output).bytes()));
+      const int status = run_compiler(command_.words());
+      const Bodies bodies = output.ends_with(kNvccsTextForGpu) ? Bodies::for_gpu : Bodies::all;
+      if (status == 0 && is_file(output))
+        write_file(fs::absolute(output), lean_text(MappedFile(output).bytes(), bodies));
       return status;
     }
     const ScratchFolder scratch(temporary_root());
     const fs::path file = scratch.path() / "output";
-    const int status = run_compiler(command_, Descriptor(creat(file.c_str(), 0600)).get());
-    const std::string text = lean(read_file(file));
+    const int status = run_compiler(command_.words(), Descriptor(creat(file.c_str(), 0600)).get());
+    const std::string text = lean_text(read_file(file), Bodies::all);
     return std::fwrite(text.data(), 1, text.size(), stdout) == text.size() ? status : W_EXITCODE(1, 0);
   }
 
   std::optional<int> compile(const std::string& source) const {
     const ScratchFolder scratch(temporary_root());
-    const fs::path file = scratch.path() / fs::path(source).filename().replace_extension(".ii");
-    const bool is_clang = has_text(resolved(path_).filename().native(), "clang");
+    const fs::path full = scratch.path() / "full";
+    const fs::path lean = scratch.path() / fs::path(source).filename().replace_extension(".ii");
+    const fs::path errors = scratch.path() / "errors";
     // Clang would warn of the flags that are meant for the other half.
-    const Invocation whole = command_.with(is_clang ? Strings{"-Qunused-arguments"} : Strings());
-    Invocation first = whole.without({Role::compile_only, Role::output}).with({"-E", "-o", file});
-    if (!is_clang) first = first.with({"-fpch-preprocess"});
-    if (const int status = run_compiler(first); status != 0) return status;
-    if (needs_its_source(MappedFile(file).bytes())) return std::nullopt;
-    write_file(file, lean(MappedFile(file).bytes()));
+    const Invocation whole = command_.with(is_clang() ? Strings{"-Qunused-arguments"} : Strings());
+    Invocation first = whole.without({Role::compile_only, Role::output}).with({"-E", "-o", full});
+    if (!is_clang()) first = first.with({"-fpch-preprocess"});
+    if (const int status = run_compiler(first.words()); status != 0) return status;
+    if (needs_its_source(MappedFile(full).bytes())) return std::nullopt;
+
     // The comments that mark a fall from one case to the next are gone.
-    return run_compiler(whole.without({Role::input, Role::language, Role::depfile, kForcedFiles})
-                            .with({"-Wno-implicit-fallthrough", file}));
+    const Invocation second = whole.without({Role::input, Role::language, Role::depfile, kForcedFiles})
+                                  .with({"-Wno-implicit-fallthrough", lean});
+    const auto compile_with = [&](Bodies bodies) {
+      write_file(lean, lean_text(MappedFile(full).bytes(), bodies));
+      return run_compiler(with_larger_heap(second.words()), STDOUT_FILENO,
+                          Descriptor(creat(errors.c_str(), 0600)).get());
+    };
+    // Where the linker makes the code, a tripwire would go off too late.
+    int status = compile_with(command_.has(Role::late_code) ? Bodies::all : Bodies::expected);
+    if (status != 0 && has_text(read_file(errors), kTripwire)) status = compile_with(Bodies::all);
+    fmt::print(stderr, "{}", read_file(errors));
+    return status;
   }
 
   // Part of the code may lie in a precompiled header. And the preprocessor keeps each token's line, but not its column.

@@ -4,6 +4,7 @@
 
 #include <fstream>
 #include <set>
+#include <utility>
 
 #include "diagnose/compile.hpp"
 #include "support/console.hpp"
@@ -73,10 +74,11 @@ class RunningSteps {
 }  // namespace
 
 std::string ninja_file(const std::vector<Step>& steps, const fs::path& folder) {
-  // ninja does not say how a command ended, and a compiler that is killed prints nothing.
+  // ninja does not say how a command ended, and a compiler that is killed prints nothing. Nor does it mark where a
+  // step's output ends, so one that has succeeded prints the mark of the status lines, with no number.
   std::string text =
-      "rule run\n  command = true > $out.started; $argv || { echo \"the command exited with status $$?\"; exit 1; }\n"
-      "  description = $step\n";
+      "rule run\n  command = true > $out.started; $argv || { echo \"the command exited with status $$?\"; exit 1; }; "
+      "echo \"$$NINJA_STATUS\"\n  description = $step\n";
   for (size_t index = 0; index < steps.size(); ++index) {
     const Step& step = steps[index];
     std::string command;
@@ -117,7 +119,7 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
     if (failed) lines.erase(lines.begin(), lines.begin() + (lines.size() > 1 ? 2 : 1));  // that, and the command
     StepResult result{!failed && is_compiled_code(folder / current->output), join(lines, "\n"), current_s};
     if (!failed && !result.ok) result.output += "\nerror: the command reported success but wrote nothing";
-    on_result(*current, result);
+    on_result(*std::exchange(current, nullptr), result);
   };
   if (progress.finished == 0)
     print_progress(fmt::format("[0/{}] starting, with {} job{}", running.total(), jobs, jobs == 1 ? "" : "s"));
@@ -125,6 +127,7 @@ std::string run_ninja(const fs::path& ninja, const std::vector<Step>& steps, con
     if (const size_t at = line.find(mark); at != std::string::npos) {
       if (at > 0) lines.push_back(line.substr(0, at));  // the last step's output had no final line break
       end_step();
+      if (line.ends_with(mark)) return;
       current = &steps.at(std::stoul(line.substr(at + mark.size())));
       current_s = seconds_since_start(*current, folder).value_or(0);
       running.finish(*current);

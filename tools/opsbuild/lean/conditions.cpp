@@ -10,7 +10,7 @@ class ConditionReader {
   ConditionReader(size_t index, const ReadFile& file)
       : file_(file), code_(file.code), all_(file.declarations.list), self_(all_[index]) {}
 
-  std::vector<std::vector<Fact>> read() {
+  Conditions read() {
     if (self_.is_member()) {
       read_member();
     } else if (!self_.name.qualifiers.empty()) {
@@ -187,12 +187,12 @@ class ConditionReader {
   const Syntax& code_;
   const std::vector<Declaration>& all_;
   const Declaration& self_;
-  std::vector<std::vector<Fact>> conditions_;
+  Conditions conditions_;
 };
 
 }  // namespace
 
-std::vector<std::vector<Fact>> conditions_of(size_t index, const ReadFile& file) {
+Conditions conditions_of(size_t index, const ReadFile& file) {
   return ConditionReader(index, file).read();
 }
 

@@ -41,10 +41,20 @@ class DeclarationReader {
 
   Declarations read() {
     read_scope(0, code_.size(), {});
+    for (size_t index = 0; index < result_.list.size(); ++index) result_.list[index].must_stay = must_stay(index);
     return std::move(result_);
   }
 
  private:
+  bool must_stay(size_t index) const {
+    bool stays = result_.list[index].acts_alone;
+    result_.for_each_own_token(index, [&](size_t at) {
+      const Token& token = code_[at];
+      stays |= !token.is_in_library || (token.kind == TokenKind::pragma && !is_local_pragma(token));
+    });
+    return stays;
+  }
+
   void read_scope(size_t at, size_t end, const Surroundings& around) {
     while (at < end) {
       if (around.is_class() && is_one_of(code_[at], {"public", "protected", "private"})) {
@@ -324,6 +334,7 @@ class DeclarationReader {
     found.form = Form::function;
     found.name = name;
     found.parameters = list;
+    found.body = has_body ? at : 0;
     if (name.last != "operator" && !found.is_friend && !found.is_virtual) found.names = {name.last};
     if (!around.is_class() && name.qualifiers.empty()) {
       result_.values.insert(name.last);

@@ -31,10 +31,13 @@ struct Declaration {
   // It is found by any of these. With none it is found without a name, as an operator is, or is part of its class.
   Words names = {};
   size_t parameters = 0;           // the index of a function's "("
+  size_t body = 0;                 // the index of its "{", if it has one
   Words template_parameters = {};  // their names
   Words bases = {};                // one that is not a plain name is empty
 
   bool acts_alone = false;  // it does something by being there, as a variable with an initialiser does
+  // It acts alone, is the project's in whole or part, or has a pragma that may bear on later code.
+  bool must_stay = false;
   // It is a template of a variable, which is initialised when the library loads if any code at all has named it.
   bool acts_when_named = false;
   bool only_declares = false;  // `class A;` or `using b::A;`
@@ -59,6 +62,17 @@ struct Declarations {
   std::vector<Namespace> spaces = {{}};
   WordSet aliases;  // of types, and the names that an unclear declaration may give to types
   WordSet values;   // variables, static members, concepts, and functions and enumerators that need no qualifier
+
+  // Calls `visit` with the index of each token that is the declaration's own, and not a member's.
+  template <typename Visit>
+  void for_each_own_token(size_t index, const Visit& visit) const {
+    size_t at = list[index].begin;
+    for (size_t member = index + 1; member < list[index].members_end; member = list[member].members_end) {
+      for (; at < list[member].begin; ++at) visit(at);
+      at = list[member].end;
+    }
+    for (; at < list[index].end; ++at) visit(at);
+  }
 };
 
 Declarations read_declarations(const Syntax& code);

@@ -7,14 +7,15 @@ namespace opsbuild {
 
 struct Fact {
   enum class Kind : uint8_t {
-    sought_in_space,      // `name` is looked up in that namespace
-    sought_in_class,      // or in the classes that are named `scope`
-    sought_in_any_class,  // as in `x.name` and `T::name`
-    sought_by_arguments,  // as in `name(x)`
-    sought_anywhere,      // by code whose scope is not known
-    used,                 // `name` stands somewhere other than as the name of a declaration
-    used_in_unclear,      // so an unclear declaration may declare it
-    instantiated,         // `name` stands in an explicit instantiation, which makes all the members of a class
+    sought_in_space,          // `name` is looked up in that namespace
+    sought_in_class,          // or in the classes that are named `scope`
+    sought_in_any_class,      // as in `x.name` and `T::name`
+    sought_by_arguments,      // as in `name(x)`
+    sought_anywhere,          // by code whose scope is not known
+    used,                     // `name` stands somewhere other than as the name of a declaration
+    used_outside_parameters,  // and other than in a function's parameters
+    used_in_unclear,          // so an unclear declaration may declare it
+    instantiated,             // `name` stands in an explicit instantiation, which makes all the members of a class
 
     space_has_a_type,  // so that the functions of that namespace may be found by their arguments
     name_is_kept,      // any declaration of `name`
@@ -55,18 +56,6 @@ struct ReadFile {
   explicit ReadFile(const std::vector<Token>& tokens)
       : code(tokens), declarations(read_declarations(code)), scopes(code, declarations) {}
 
-  // Calls `visit` with the index of each token that is the declaration's own, and not a member's.
-  template <typename Visit>
-  void for_each_own_token(size_t index, const Visit& visit) const {
-    const std::vector<Declaration>& all = declarations.list;
-    size_t at = all[index].begin;
-    for (size_t member = index + 1; member < all[index].members_end; member = all[member].members_end) {
-      for (; at < all[member].begin; ++at) visit(at);
-      at = all[member].end;
-    }
-    for (; at < all[index].end; ++at) visit(at);
-  }
-
   const Syntax code;
   const Declarations declarations;
   const Scopes scopes;
@@ -75,10 +64,14 @@ struct ReadFile {
 // Whether code that is kept could call a function. A virtual one is kept even if none could.
 enum class Callers : uint8_t { some, none };
 
-// All that follows from keeping the declaration with that index. Lookups of words that `matter` lacks are left out.
-std::vector<Fact> facts_of(size_t index, const ReadFile& file, const WordSet& matter, Callers callers);
+// All that follows from keeping the declaration with that index, up to the token `end`. Lookups of words that `matter`
+// lacks are left out.
+std::vector<Fact> facts_of(size_t index, size_t end, const ReadFile& file, const WordSet& matter, Callers callers);
 
-// Other code can use the declaration only if one fact of each list holds.
-std::vector<std::vector<Fact>> conditions_of(size_t index, const ReadFile& file);
+// They are met if one fact of each list holds.
+using Conditions = std::vector<std::vector<Fact>>;
+
+// Other code can use the declaration only if these are met.
+Conditions conditions_of(size_t index, const ReadFile& file);
 
 }  // namespace opsbuild

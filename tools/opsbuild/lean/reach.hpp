@@ -4,12 +4,12 @@
 
 #include <string>
 
-#include "lean/tokens.hpp"
+#include "lean/idle_bodies.hpp"
 
 namespace opsbuild {
 
 // Only a library's declarations are left out. Every line keeps its number, and every line marker stays. Text that
 // cannot be read comes back whole. The time is linear in the size of the text.
-std::string without_unreachable(std::string_view preprocessed, const LibraryTest& is_library);
+std::string without_unreachable(std::string_view preprocessed, const LibraryTest& is_library, Bodies bodies);
 
 }  // namespace opsbuild

@@ -49,13 +49,15 @@ void Scopes::find_maybe_types() {
   for (size_t at = 1; at < code_.size(); ++at) {
     if (!code_[at].is_word() || code_[at + 1] == "::") continue;
     if (code_[at] == "typedef" && at >= typedef_end) typedef_end = code_.after_statement(at);
-    if (!named_.contains(code_[at].text)) continue;
     const Token& before = code_[at - 1];
-    const bool may_follow_concept =
-        (before == ">" || declarations_.values.contains(before.text)) && is_one_of(code_[at + 1], {",", ">", "="});
-    if (at < typedef_end || may_follow_concept || types_.contains(code_[at].text) || is_class_key(before) ||
-        is_one_of(before, {"typename", "using"}))
+    const bool may_be_declared = at < typedef_end || is_class_key(before) || is_one_of(before, {"typename", "using"});
+    const bool may_follow_concept = (before == ">" || before.is_word()) && is_one_of(code_[at + 1], {",", ">", "="});
+    if (!(may_be_declared || may_follow_concept) || !named_.contains(code_[at].text)) continue;
+    if (may_be_declared || before == ">" || declarations_.values.contains(before.text))
       maybe_types_.insert(code_[at].text);
+  }
+  for (const auto& [name, spaces] : named_) {
+    if (types_.contains(name)) maybe_types_.insert(name);
   }
 }
 
@@ -163,6 +165,14 @@ bool Scopes::lies_in(size_t space, size_t outer) const {
   return space == outer;
 }
 
+// For a definition that may belong to any of them.
+void Scopes::add_all_below(size_t space, size_t at, Visible& visible) const {
+  visible.has_everything |= !declarations_.spaces[space].is_standard;
+  for (size_t inner = space; inner < declarations_.spaces.size() && !visible.has_everything; ++inner) {
+    if (lies_in(inner, space)) add_space(inner, at, visible.spaces);
+  }
+}
+
 // What is defined as `A::f` sees what the inside of A sees.
 void Scopes::add_qualifiers(const Declaration& definition, size_t at, Visible& visible) const {
   const Words& qualifiers = definition.name.qualifiers;
@@ -172,7 +182,7 @@ void Scopes::add_qualifiers(const Declaration& definition, size_t at, Visible& v
     return;
   }
   visible.has_every_class |= !stands_outside_a_class(definition);
-  visible.has_everything |= !stands_outside_a_class(definition) && !declarations_.spaces[definition.space].is_standard;
+  if (!stands_outside_a_class(definition)) add_all_below(definition.space, at, visible);
   add_class(qualifiers.back(), visible);
   for (const size_t index : types_named(qualifiers.back())) {
     const Declaration& type = declarations_.list[index];
@@ -198,13 +208,14 @@ void Scopes::add_local_scopes(const Declaration& declaration, Visible& visible) 
     for (const size_t space : directive->targets) add_space(space, end, visible.spaces);
   }
   // A class inside a function may have any base. What is unclear may define a member of any namespace below its own.
-  const bool may_lead_down = declaration.form == Form::unclear && !declaration.is_member() &&
-                             !declarations_.spaces[declaration.space].is_standard;
+  const bool may_lead_down = declaration.form == Form::unclear && !declaration.is_member();
+  bool has_qualifier = false;
   visible.has_every_class |= declaration.form == Form::unclear;
   for (size_t at = std::max(declaration.begin, declaration.name.end); at < end; ++at) {
     visible.has_every_class |= is_one_of(code_[at], {"class", "struct"});
-    visible.has_everything |= may_lead_down && code_[at] == "::";
+    has_qualifier |= code_[at] == "::";
   }
+  if (may_lead_down && has_qualifier) add_all_below(declaration.space, end, visible);
 }
 
 Visible Scopes::visible_from(const Declaration& declaration) const {

@@ -62,6 +62,7 @@ class Scopes {
   void add_local_scopes(const Declaration& declaration, Visible& visible) const;
   void add_class(std::string_view name, Visible& visible) const;
   bool lies_in(size_t space, size_t outer) const;
+  void add_all_below(size_t space, size_t at, Visible& visible) const;
   void add_qualifiers(const Declaration& definition, size_t at, Visible& visible) const;
 
   const Syntax& code_;

@@ -11,8 +11,13 @@ namespace opsbuild {
 
 using Words = std::vector<std::string_view>;
 
-inline bool is_one_of(const Token& token, std::initializer_list<std::string_view> texts) {
-  return std::ranges::find(texts, token.text) != texts.end();
+// Inlined, the comparisons are with constants and call no function.
+[[gnu::always_inline]] inline bool is_one_of(const Token& token, std::initializer_list<std::string_view> texts) {
+#pragma GCC unroll 20
+  for (const std::string_view text : texts) {
+    if (token == text) return true;
+  }
+  return false;
 }
 
 // Whether a type can begin with it, and it is no name.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <string_view>
 #include <vector>
@@ -17,7 +18,9 @@ struct Token {
   bool is_in_library = false;
 
   bool is_word() const { return kind == TokenKind::word; }
-  bool operator==(std::string_view other) const { return text == other; }
+  [[gnu::always_inline]] bool operator==(std::string_view other) const {
+    return text.size() == other.size() && std::memcmp(text.data(), other.data(), other.size()) == 0;
+  }
 };
 
 // Is given a file's name as the preprocessor spells it.

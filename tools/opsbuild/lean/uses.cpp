@@ -19,13 +19,15 @@ class UseReader {
         self_(all_[index]),
         visible_(file.scopes.visible_from(self_)) {}
 
-  std::vector<Fact> read() {
+  std::vector<Fact> read(size_t end) {
     // `Scopes` has read the aliases of namespaces, and each `using namespace`.
     if (code_[self_.begin + (code_[self_.begin] == "using" ? 1 : 0)] == "namespace") return {};
     seek_in(visible_.spaces, "operator");
     announce();
     if (self_.parameters != 0) read_parameter_names();
-    file_.for_each_own_token(index_, [&](size_t at) { read_token(at); });
+    file_.declarations.for_each_own_token(index_, [&](size_t at) {
+      if (at < end) read_token(at);
+    });
     return std::move(facts_);
   }
 
@@ -171,6 +173,8 @@ class UseReader {
     if (needs_no_definition(at)) return add({Fact::Kind::only_declared, name});
     if (is_scoped_enumerator(at)) return;
     add({Fact::Kind::used, name});
+    if (at < self_.parameters || self_.parameters == 0 || at > code_[self_.parameters].closer)
+      add({Fact::Kind::used_outside_parameters, name});
 
     const size_t before = at - (is_one_of(code_[at - 1], {"template", "~"}) ? 2 : 1);
     if (code_[before] == "::") {
@@ -207,12 +211,22 @@ class UseReader {
     if (visible_.has_every_class) add({Fact::Kind::sought_in_any_class, name});
     if (is_parameter(at)) return;
     if (calls_own_member(at)) return add({Fact::Kind::sought_in_class, name, all_[self_.owner].name.last});
-    if (visible_.has_everything) add({Fact::Kind::sought_anywhere, name});
-    seek_in(visible_.spaces, name);
-    for (const std::string_view type : visible_.classes) add({Fact::Kind::sought_in_class, name, type});
+    if (sought_.insert(name).second) {
+      if (visible_.has_everything) add({Fact::Kind::sought_anywhere, name});
+      seek_in(visible_.spaces, name);
+      for (const std::string_view type : visible_.classes) add({Fact::Kind::sought_in_class, name, type});
+    }
     const bool is_launched = code_[at + 1] == "<<" && code_[at + 2] == "<";
-    const bool has_arguments = code_[at + 1] == "<" || (code_[at + 1] == "(" && code_[at + 2] != ")");
+    const bool has_arguments = may_call_template(at + 1) || (code_[at + 1] == "(" && code_[at + 2] != ")");
     if (is_launched || has_arguments) add({Fact::Kind::sought_by_arguments, name});
+  }
+
+  // Whether template arguments may begin there, and a call's arguments follow them.
+  bool may_call_template(size_t at) const {
+    if (code_[at] != "<") return false;
+    while (!is_one_of(code_[at], {";", ")", "]", "}"}) && !(code_[at] == ">" && is_one_of(code_[at + 1], {"(", "<<"})))
+      at = code_.after_item(at);
+    return code_[at] == ">";
   }
 
   // A member hides all else, and then no function is sought by its arguments. That is sure only in a body and in a
@@ -295,6 +309,7 @@ class UseReader {
   std::vector<Fact> facts_;
 
   // These tell of the tokens that have been read so far.
+  WordSet sought_;  // with no qualifier
   bool has_shift_ = false;
   bool is_in_body_ = false;     // of a function, a class or an enum
   bool may_redeclare_ = false;  // the body has a `using` or a class
@@ -305,8 +320,8 @@ class UseReader {
 
 }  // namespace
 
-std::vector<Fact> facts_of(size_t index, const ReadFile& file, const WordSet& matter, Callers callers) {
-  return UseReader(index, file, matter, callers).read();
+std::vector<Fact> facts_of(size_t index, size_t end, const ReadFile& file, const WordSet& matter, Callers callers) {
+  return UseReader(index, file, matter, callers).read(end);
 }
 
 }  // namespace opsbuild

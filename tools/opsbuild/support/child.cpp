@@ -17,7 +17,7 @@ void become_program(const std::string& path, Strings words) {
   _exit(127);
 }
 
-pid_t start_child(const std::string& path, const Strings& words, int output) {
+pid_t start_child(const std::string& path, const Strings& words, int output, int errors) {
   const pid_t child = fork();
   if (child != 0) return child;
   sigset_t only_children;
@@ -25,6 +25,7 @@ pid_t start_child(const std::string& path, const Strings& words, int output) {
   sigaddset(&only_children, SIGCHLD);
   sigprocmask(SIG_UNBLOCK, &only_children, nullptr);
   dup2(output, STDOUT_FILENO);
+  dup2(errors, STDERR_FILENO);
   become_program(path, words);
 }
 

@@ -10,8 +10,9 @@ namespace opsbuild {
 // A `path` with no "/" is sought on PATH. `words` begin with the program's own name.
 [[noreturn]] void become_program(const std::string& path, Strings words);
 
-// The same in a new process, whose standard output is `output`.
-pid_t start_child(const std::string& path, const Strings& words, int output = STDOUT_FILENO);
+// The same in a new process, with those for its standard output and standard error.
+pid_t start_child(const std::string& path, const Strings& words, int output = STDOUT_FILENO,
+                  int errors = STDERR_FILENO);
 
 // Returns the status as `waitpid` gives it.
 int wait_for_child(pid_t child);
