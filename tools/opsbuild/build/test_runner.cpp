@@ -40,6 +40,13 @@ Paths loaded_files(const Json& result) {
   return {files.begin(), files.end()};
 }
 
+Outcome outcome_of(const Json& result) {
+  Outcome child{
+      .output = result["output"], .exit_status = result["exit_status"], .signal = result["signal"], .start_error = ""};
+  if (child.signal == SIGALRM) child.timed_out_after_s = test_timeout_s();
+  return child;
+}
+
 Json load_job(const LoadTest& test) {
   return {{"library", test.library.string()},
           {"module", test.module},
@@ -124,8 +131,18 @@ std::vector<TestResult> TestRunner::check(const std::vector<Check>& checks) {
   return run_all(checks, jobs);
 }
 
-std::vector<TestResult> TestRunner::run_in_python(const Json& jobs, const Environment& environment, double timeout_s) {
-  if (jobs.empty()) return {};
+Outcome TestRunner::run_script(const Command& command) {
+  Json variables = Json::object();
+  for (const auto& [name, value] : command.environment) variables[name] = value.value_or("");
+  const Json arguments = {{"script", command.argv.at(1)},
+                          {"words", Strings(command.argv.begin() + 2, command.argv.end())},
+                          {"folder", command.folder.string()},
+                          {"variables", variables}};
+  const Json job = {{"action", "run_script"}, {"arguments", arguments}, {"timeout_s", command.timeout_s}};
+  return outcome_of(ask(Json::array({job})).at(0));
+}
+
+Json TestRunner::ask(const Json& jobs, const Environment& environment, double timeout_s) {
   const std::string name = "tests-" + unique_name();
   const fs::path results_file = scratch_ / (name + ".results");
   write_file(scratch_ / name, stored_text(jobs));
@@ -137,15 +154,16 @@ std::vector<TestResult> TestRunner::run_in_python(const Json& jobs, const Enviro
   }
   const Json report = parse_json(read_file(results_file));
   loaded_ = loaded_files(report);
+  return report.at("results");
+}
+
+std::vector<TestResult> TestRunner::run_in_python(const Json& jobs, const Environment& environment, double timeout_s) {
+  if (jobs.empty()) return {};
   std::vector<TestResult> results;
-  for (const Json& result : report.at("results")) {
-    Outcome child;
-    child.signal = result["signal"];
-    child.exit_status = result["exit_status"];
-    if (child.signal == SIGALRM) child.timed_out_after_s = test_timeout_s();
+  for (const Json& result : ask(jobs, environment, timeout_s)) {
+    const Outcome child = outcome_of(result);
     const Json& found = result["found"];
-    results.push_back({child.ok() && found.value("finished", false),
-                       trim(result["output"].get<std::string>() + "\n" + child.ending()),
+    results.push_back({child.ok() && found.value("finished", false), trim(child.output + "\n" + child.ending()),
                        found.value("operators", Strings()), found.value("namespaces", Strings()),
                        found.value("changes", Strings()), found.value("gpus", Strings())});
   }

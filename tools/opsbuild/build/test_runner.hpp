@@ -59,6 +59,8 @@ class TestRunner {
   // Opens the libraries in one process, in order. `changes` lists the kernels that those from `first_new` on replace.
   TestResult load_together(const std::vector<LoadTest>& tests, size_t first_new);
   std::vector<TestResult> check(const std::vector<Check>& checks);
+  // Does as `run` does, for a command that is this Python and a script, but spares it the import of torch.
+  Outcome run_script(const Command& command);
 
   // After a test: the files that a process has mapped once it has loaded torch.
   const Paths& loaded() const { return loaded_; }
@@ -71,6 +73,7 @@ class TestRunner {
   }
 
  private:
+  Json ask(const Json& jobs, const Environment& environment = {}, double timeout_s = 0);
   std::vector<TestResult> run_in_python(const Json& jobs, const Environment& environment = {}, double timeout_s = 0);
   Process& python_with(const Environment& environment, double timeout_s);
   Outcome repeat(LoadTest test, const LoadRequest& request);

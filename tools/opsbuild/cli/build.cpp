@@ -137,6 +137,7 @@ Exit run_build(const Options& options) {
   const FileLock turn(where.prefix.root() / ".build.lock",
                       [] { print_note("waiting for another build of this prefix"); });
   how.runner = start_runner_early(platform, where.prefix, request);
+  if (how.runner) request.run_script = [&](const Command& command) { return how.runner().run_script(command); };
   const Resolution resolution = resolve(*source, platform, where.prefix, request);
   if (resolution.source_problem) {
     store_report(make_report(resolution, where));

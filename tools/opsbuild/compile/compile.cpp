@@ -67,7 +67,7 @@ class ObjectMaker {
         store_(place.options.build_dir / "objects", place.observer.hashes(), place.machine),
         remarks_(place.options.build_dir, place.observer.hashes()) {}
 
-  void make(const std::vector<const Compile*>& compiles) {
+  void make(const std::vector<const Compile*>& compiles, const std::vector<Step>& links) {
     if (compiles.empty()) return;
     std::set<std::string> seen;
     for (const Compile* compile : compiles) {
@@ -96,7 +96,8 @@ class ObjectMaker {
       const int jobs = runs_alone_                                   ? 1
                        : is_first && reuse_ != Reuse::not_even_tools ? asked
                                                                      : std::min(asked, local_jobs);
-      run_round(jobs);
+      for (const Step& link : links) place_.made.erase(link.output);  // a later round replaces objects
+      run_round(jobs, is_first && jobs <= local_jobs ? links : std::vector<Step>());
       std::vector<Pending> again;
       for (Pending& each : pending_) {
         if (prepare_another_try(each, jobs)) again.push_back(std::move(each));
@@ -188,14 +189,18 @@ class ObjectMaker {
     return has_text(launcher + resolved(machine_.compiler.path).filename().native(), "ccache");
   }
 
-  void run_round(int jobs) {
+  void run_round(int jobs, const std::vector<Step>& links) {
     std::map<std::string, Pending*> by_object;
     std::vector<Step> steps;
     for (Pending& each : pending_) {
       by_object[each.compile.object] = &each;
       steps.push_back(step_for(each, jobs));
     }
-    place_.run(steps, jobs, [&](const Step& step, Made& made) { take_result(*by_object.at(step.output), made); });
+    append(steps, links);
+    place_.progress.later -= links.size();
+    place_.run(steps, jobs, [&](const Step& step, Made& made) {
+      if (step.kind == StepKind::compile) take_result(*by_object.at(step.output), made);
+    });
   }
 
   void learn_from(Pending& each) {
@@ -295,8 +300,9 @@ class ObjectMaker {
 
 }  // namespace
 
-void make_objects(const std::vector<const Compile*>& compiles, Reuse reuse, Workplace& place) {
-  ObjectMaker(reuse, place).make(compiles);
+void make_objects(const std::vector<const Compile*>& compiles, Reuse reuse, Workplace& place,
+                  const std::vector<Step>& links) {
+  ObjectMaker(reuse, place).make(compiles, links);
 }
 
 void warn_of_launcher(const std::string& output) {

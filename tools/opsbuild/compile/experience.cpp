@@ -15,15 +15,24 @@ fs::path experience_file(const fs::path& build_dir, const Compile& compile) {
          (object_name(source, {compile.owner, source.lexically_relative(compile.root)}) + ".experience");
 }
 
-// Whether the source, or one of the first headers of the project's that it leads to, includes ATen or torch's C++ API.
-bool seems_to_include_aten(const Compile& compile, const Observer& observer) {
+// What a quick look finds in a source and in the first headers of the project's that it leads to.
+struct OwnText {
+  size_t bytes = 0;
+  bool includes_torch = false;
+};
+
+OwnText look_at_own_text(const Compile& compile, const Observer& observer) {
   constexpr size_t kMostFiles = 30;
   const Strings folders = compile.command.values(Role::include_folder);
   Strings files = compile.joined.empty() ? Strings{compile.source} : compile.joined;
-  for (size_t next = 0; next < files.size(); ++next) {
-    if (next == kMostFiles) return true;
-    for (const Include& include : parse_directives(try_read_file(files[next]).value_or("")).includes) {
-      if (include.name.starts_with("ATen/") || include.name.starts_with("torch/")) return true;
+  OwnText own;
+  for (size_t next = 0; next < std::min(files.size(), kMostFiles); ++next) {
+    const std::string text = try_read_file(files[next]).value_or("");
+    own.bytes += text.size();
+    for (const Include& include : parse_directives(text).includes) {
+      const bool is_torchs = include.name.starts_with("ATen/") || include.name.starts_with("torch/");
+      own.includes_torch |= is_torchs;
+      if (is_torchs) continue;
       Paths places = {fs::path(files[next]).parent_path() / include.name};
       for (const std::string& folder : folders)
         places.emplace_back(observer.real_path(folder + "/" + include.name, compile.folder));
@@ -31,18 +40,18 @@ bool seems_to_include_aten(const Compile& compile, const Observer& observer) {
       if (found != places.end()) append_new(files, tidied(*found));
     }
   }
-  return false;
+  own.includes_torch |= files.size() > kMostFiles;
+  return own;
 }
 
 }  // namespace
 
 double guess_seconds(const Compile& compile, const Observer& observer) {
-  constexpr double kSourceBytesPerSecond = 10'000;
-  const double headers_s = compile.may_include_aten && seems_to_include_aten(compile, observer) ? 7 : 1;
-  std::error_code is_generated;
-  const uintmax_t bytes = fs::file_size(compile.source, is_generated);
-  const double own_s = is_generated ? 0 : static_cast<double>(bytes) / kSourceBytesPerSecond;
-  return (compile.language == Language::cuda ? 3 : 1) * (headers_s + own_s);
+  constexpr double kOwnBytesPerSecond = 100'000;
+  const OwnText own = look_at_own_text(compile, observer);
+  const double headers_s = compile.may_include_aten && own.includes_torch ? 7 : 1;
+  return (compile.language == Language::cuda ? 3 : 1) *
+         (headers_s + static_cast<double>(own.bytes) / kOwnBytesPerSecond);
 }
 
 Experience recall_experience(const fs::path& build_dir, const Compile& compile) {

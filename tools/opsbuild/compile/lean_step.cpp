@@ -82,7 +82,9 @@ class StandIn {
     const std::string output = command_.last(Role::output).value_or("-");
     if (output != "-") {
       const int status = run_compiler(command_.words());
-      const Bodies bodies = output.ends_with(kNvccsTextForGpu) ? Bodies::for_gpu : Bodies::all;
+      // A device link may make the code of a relocatable object, and a tripwire would go off too late.
+      const bool is_relocatable = has_item(command_.values(Role::define), "__CUDACC_RDC__");
+      const Bodies bodies = output.ends_with(kNvccsTextForGpu) && !is_relocatable ? Bodies::for_gpu : Bodies::all;
       if (status == 0 && is_file(output))
         write_file(fs::absolute(output), lean_text(MappedFile(output).bytes(), bodies));
       return status;

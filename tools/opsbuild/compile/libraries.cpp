@@ -18,27 +18,37 @@ bool has_its_objects(const Commands& commands, const Workplace& place) {
   return std::ranges::all_of(commands.compiles, [&](const Compile& each) { return is_made(each.object, place); });
 }
 
+void add_links(const Order& order, const Workplace& place, std::vector<Step>& steps) {
+  const Commands& commands = *order.commands;
+  Strings inputs;
+  for (const Compile& compile : commands.compiles) inputs.push_back(compile.object);
+  const auto add = [&](const std::string& output, const Strings& argv, const std::string& subject) {
+    if (argv.empty()) return;
+    if (!place.made.contains(output) && std::ranges::count(steps, output, &Step::output) == 0)
+      steps.push_back({output, inputs, compiler_command(argv, place.options.work), subject, StepKind::link});
+    inputs.push_back(output);
+  };
+  add(commands.device_object, commands.device_link, "the GPU code of " + order.name);
+  if (!place.made.contains(commands.device_object) || is_made(commands.device_object, place))
+    add(commands.library, commands.link, order.name);
+}
+
 void compile_and_link(const std::vector<Order>& orders, Workplace& place) {
   std::map<Reuse, std::vector<const Compile*>> compiles;
-  for (const Order& order : orders) {
-    for (const Compile& compile : order.commands->compiles) compiles[order.reuse].push_back(&compile);
-    place.progress.later +=
-        static_cast<size_t>(!order.commands->link.empty()) + static_cast<size_t>(!order.commands->device_link.empty());
-  }
-  for (const auto& [reuse, batch] : compiles) make_objects(batch, reuse, place);
-  if (!place.options.repairs.empty()) repair_sources(orders, place);
-
   std::vector<Step> steps;
   for (const Order& order : orders) {
-    const Commands& commands = *order.commands;
-    if (!has_its_objects(commands, place)) continue;
-    const auto add = [&](const std::string& output, Strings inputs, const Strings& argv, const std::string& subject) {
-      if (argv.empty() || std::ranges::count(steps, output, &Step::output) > 0) return;
-      std::erase(inputs, "");
-      steps.push_back({output, inputs, compiler_command(argv, place.options.work), subject, StepKind::link});
-    };
-    add(commands.device_object, {}, commands.device_link, "the GPU code of " + order.name);
-    add(commands.library, {commands.device_object}, commands.link, order.name);
+    for (const Compile& compile : order.commands->compiles) compiles[order.reuse].push_back(&compile);
+    for (const std::string& output : {order.commands->device_object, order.commands->library}) place.made.erase(output);
+    add_links(order, place, steps);
+  }
+  place.progress.later += steps.size();
+  if (compiles.size() > 1 || orders.size() == 1) steps.clear();
+  for (const auto& [reuse, batch] : compiles) make_objects(batch, reuse, place, steps);
+  if (!place.options.repairs.empty()) repair_sources(orders, place);
+
+  steps.clear();
+  for (const Order& order : orders) {
+    if (has_its_objects(*order.commands, place)) add_links(order, place, steps);
   }
   place.progress.later = 0;
   const Resources& resources = place.machine.resources;

@@ -48,6 +48,7 @@ constexpr std::string_view kImplicitStandardNames[] = {"initializer_list",
                                                        "address",
                                                        "align_val_t",
                                                        "nothrow_t",
+                                                       "nothrow",
                                                        "destroying_delete_t",
                                                        "move",
                                                        "forward"};

@@ -89,8 +89,8 @@ class DeclarationReader {
       const size_t outer = inner.space;
       const size_t fresh = std::exchange(is_inline, false) ? outer : result_.spaces.size();
       inner.space = result_.spaces[outer].children.try_emplace(code_[at].text, fresh).first->second;
-      const bool is_standard =
-          is_one_of(code_[at], {"std", "__gnu_cxx", "thrust"}) || result_.spaces[outer].is_standard;
+      const bool is_standard = is_one_of(code_[at], {"std", "thrust"}) || code_[at].text.starts_with("__gnu_") ||
+                               result_.spaces[outer].is_standard;
       if (inner.space == result_.spaces.size()) result_.spaces.push_back({outer, is_standard});
     }
     if (code_[at] != "{") return start;

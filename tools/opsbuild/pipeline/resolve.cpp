@@ -64,7 +64,8 @@ Resolution resolve_on(const Machine& machine, const Source& source, const Prefix
                            .targets = targets,
                            .prefix = prefix,
                            .writing = request.purpose == Purpose::build ? Writing::to_prefix : Writing::none,
-                           .needed = request.substitutes == Substitutes::none ? request.ops : Strings()});
+                           .needed = request.substitutes == Substitutes::none ? request.ops : Strings(),
+                           .run_script = request.run_script});
   const bool plans = request.purpose != Purpose::report && !source_problem;
   const Selection selection = plans ? select_ops(catalog, request.ops, request.substitutes) : Selection();
   // The report also says whether the ops that were not selected could be built, so their libraries are needed too.

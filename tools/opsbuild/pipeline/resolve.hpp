@@ -33,6 +33,7 @@ struct Request {
   fs::path build_dir = {};  // only a build writes there
   Diagnose diagnose = Diagnose::by_experiment;
   Extras extras = {};
+  ScriptRunner run_script = run;
 };
 
 struct Resolution {

@@ -39,6 +39,7 @@
 #include "plan/plan.hpp"
 #include "prefix/fit.hpp"
 #include "prefix/prefix.hpp"
+#include "support/process.hpp"
 
 namespace opsbuild {
 
@@ -61,14 +62,18 @@ struct Selection {
   std::map<std::string, std::string> substitutes;  // from the source's op to the bundled one that is built in its place
 };
 
+// Does as `run` does, for a command that is the target's Python, one of our scripts and its arguments.
+using ScriptRunner = std::function<Outcome(const Command&)>;
+
 enum class Writing { none, to_prefix };
 
 struct SourceContext {
   const Machine& machine;
   const Targets& targets;
-  const Prefix& prefix;  // a source may keep notes there that save it time
-  Writing writing;       // whether it may add to those
-  Strings needed;        // the ops that the user named; if a note says that one cannot be built, ask again
+  const Prefix& prefix;     // a source may keep notes there that save it time
+  Writing writing;          // whether it may add to those
+  Strings needed;           // the ops that the user named; if a note says that one cannot be built, ask again
+  ScriptRunner run_script;  // for a Python script that imports torch
 };
 
 class Source {

@@ -44,7 +44,8 @@ std::string answer_key(const Json& question, const Machine& machine) {
   return hash_words(words);
 }
 
-Json ask_builders(const Json& question, const Machine& machine, const fs::path& scratch) {
+Json ask_builders(const Json& question, const SourceContext& context, const fs::path& scratch) {
+  const Machine& machine = context.machine;
   print_progress("reading DeepSpeed's op builders");
   Command command{{machine.python.executable, own_file(kBuildersScript), to_text(question, -1)}, scratch};
   command.timeout_s = 10 * probe_timeout_s();
@@ -53,7 +54,7 @@ Json ask_builders(const Json& question, const Machine& machine, const fs::path& 
   if (variable("CUTLASS_PATH").empty() && !cutlass.include_dirs.empty()) {
     command.environment["CUTLASS_PATH"] = cutlass.include_dirs[0].parent_path();
   }
-  const Outcome outcome = run(command);
+  const Outcome outcome = context.run_script(command);
   if (std::optional<Json> answer = find_result(outcome.output)) return std::move(*answer);
   throw Error({fmt::format("DeepSpeed {} cannot be asked for its ops: importing it {}", machine.deepspeed.version,
                            outcome.summary()),
@@ -149,7 +150,7 @@ std::vector<Op> read_builders(const std::string& accelerator, const SourceContex
   const auto in_doubt = [&](const Op& op) { return op.obstacle && has_item(context.needed, op.name); };
   if (!ops.empty() && kept.value("key", Json()) == key && std::ranges::none_of(ops, in_doubt)) return ops;
 
-  Json answer = ask_builders(question, context.machine, scratch.path());
+  Json answer = ask_builders(question, context, scratch.path());
   answer.update({{"key", key}, {"root", deepspeed.root.string()}, {"version", deepspeed.version}});
   if (context.writing == Writing::to_prefix && may_replace_note(kept_file))
     replace_file(kept_file, builder_note_text(answer));

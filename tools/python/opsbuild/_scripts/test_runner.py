@@ -3,8 +3,8 @@
 Usage: test_runner.py FOLDER TIMEOUT_S CORES
 
 Each line of its standard input names a file of jobs in FOLDER, and it answers with a file of that name and the ending
-".results". A job has an `action`, which is `load`, `load_together` or `check`, and the `arguments` of that function
-below. The command's build/test_runner.hpp describes them.
+".results". A job has an `action`, which is `load`, `load_together`, `check` or `run_script`, and the `arguments`
+of that function below. The command's build/test_runner.hpp describes them.
 """
 
 from __future__ import annotations
@@ -132,6 +132,15 @@ def check(*, op: str, script: str | None, prefixes: list[str], gpus: str | None)
     return {"gpus": [f"sm_{major}{minor}" for major, minor in sorted(capabilities)]}
 
 
+def run_script(*, script: str, words: list[str], folder: str, variables: dict[str, str]) -> dict[str, Any]:
+    os.chdir(folder)
+    os.environ.update(variables)
+    sys.argv = [script, *words]
+    sys.path.insert(0, os.path.dirname(script))
+    runpy.run_path(script, run_name="__main__")
+    return {}
+
+
 def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operators: set[str]) -> None:
     """Never returns. The alarm's default action ends even a hang in native code."""
     status = 1
@@ -148,7 +157,7 @@ def run_child(job: Job, stem: str, timeout_s: float, native: Any, known_operator
         elif action == "load_together":
             found = load_together(native, **arguments)
         else:
-            found = check(**arguments)
+            found = (check if action == "check" else run_script)(**arguments)
         with open(stem + ".found", "w") as file:
             json.dump({"finished": True, **found}, file)
         status = 0
@@ -210,7 +219,8 @@ def run_jobs(jobs_file: str, timeout_s: float, cores: int, native: Any, known_op
             pid, status = wait_for_one({pid: deadline for pid, (_, deadline) in running.items()})
             index, _ = running.pop(pid)
             kept_bytes = _KEPT_OUTPUT_BYTES * (1 + len(jobs[index]["arguments"].get("tests", [])))
-            results[index] = collect(f"{jobs_file}.{index}", status, kept_bytes)
+            is_answer = jobs[index]["action"] == "run_script"
+            results[index] = collect(f"{jobs_file}.{index}", status, sys.maxsize if is_answer else kept_bytes)
 
     sys.stdout.flush()
     for index, job in enumerate(jobs):

@@ -1,0 +1,107 @@
+#include "lean/gpu_uses.hpp"
+
+#include <set>
+
+namespace opsbuild {
+namespace {
+
+class GpuUses {
+ public:
+  explicit GpuUses(const ReadFile& file) : file_(file), code_(file.code), all_(file.declarations.list) {}
+
+  std::vector<bool> find_host_only() const {
+    std::vector<bool> is_host_only(all_.size());
+    size_t first = 0;
+    while (first < all_.size() && !is_kernel(first) &&
+           !(is_gpu_variable(first) && code_[all_[first].begin].is_in_library))
+      ++first;
+    while (first < all_.size() && all_[first].is_member()) first = all_[first].owner;
+    if (first < all_.size() && may_be_reached_from_before(first)) return is_host_only;
+
+    // A definition need not repeat the `__device__` of its declaration.
+    std::set<std::pair<size_t, std::string_view>> declared_for_gpu;
+    for (size_t index = 0; index < all_.size(); ++index) {
+      if (all_[index].body == 0 && has_attribute(index, {"device"}))
+        declared_for_gpu.emplace(all_[index].space, all_[index].name.last);
+    }
+    for (size_t index = 0; index < first; ++index) {
+      const Declaration& each = all_[index];
+      is_host_only[index] = each.body != 0 && !has_attribute(index, {"device"}) &&
+                            (each.is_member() || !declared_for_gpu.contains({each.space, each.name.last}));
+    }
+    return is_host_only;
+  }
+
+ private:
+  // The preprocessor has made `__attribute__((global))` of `__global__`.
+  bool has_attribute(size_t index, std::initializer_list<std::string_view> names) const {
+    bool has_it = false;
+    file_.declarations.for_each_own_token(index, [&](size_t at) {
+      has_it |= code_[at] == "__attribute__" && std::ranges::count(names, code_[at + 3].text) > 0;
+    });
+    return has_it;
+  }
+
+  bool is_kernel(size_t index) const { return has_attribute(index, {"global"}); }
+
+  bool is_gpu_variable(size_t index) const {
+    return all_[index].form != Form::function && has_attribute(index, {"device", "constant", "managed"});
+  }
+
+  // Earlier code can come to a later template only by its name: through a declaration ahead of its definition, a
+  // specialisation, or a function that is found by its arguments. This follows the names that lead to a kernel or a
+  // variable, from the declaration `first` on.
+  bool may_be_reached_from_before(size_t first) const {
+    WordSet earlier;
+    for (size_t at = 0; at < all_[first].begin; ++at) {
+      if (code_[at].is_word()) earlier.insert(code_[at].text);
+    }
+    WordSet leading;
+    std::vector<bool> leads(all_.size());
+    for (bool has_grown = true; has_grown;) {
+      has_grown = false;
+      for (size_t index = first; index < all_.size(); index = all_[index].members_end) {
+        if (leads[index] || !(holds_kernel_or_variable(index) || passes_on(all_[index], leading))) continue;
+        const QualifiedName& name = all_[index].name;
+        Words names = name.qualifiers;
+        names.push_back(name.last);
+        if (name.last.empty() ||
+            std::ranges::any_of(names, [&](std::string_view each) { return earlier.contains(each); }))
+          return true;
+        leading.insert(names.begin(), names.end());
+        leads[index] = has_grown = true;
+      }
+    }
+    return false;
+  }
+
+  bool holds_kernel_or_variable(size_t index) const {
+    for (size_t part = index; part < all_[index].members_end; ++part) {
+      if (is_kernel(part) || is_gpu_variable(part)) return true;
+    }
+    return false;
+  }
+
+  // The body of a function that is no template is compiled whoever calls it.
+  bool passes_on(const Declaration& each, const WordSet& leading) const {
+    const size_t end = each.body != 0 ? each.body : each.end;
+    bool is_lazy = false;
+    for (size_t at = each.begin; at < (is_lazy ? each.end : end); ++at) {
+      is_lazy |= is_one_of(code_[at], {"template", "auto"});
+      if (code_[at].is_word() && leading.contains(code_[at].text)) return true;
+    }
+    return false;
+  }
+
+  const ReadFile& file_;
+  const Syntax& code_;
+  const std::vector<Declaration>& all_;
+};
+
+}  // namespace
+
+std::vector<bool> find_host_only(const ReadFile& file) {
+  return GpuUses(file).find_host_only();
+}
+
+}  // namespace opsbuild
