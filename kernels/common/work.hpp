@@ -91,7 +91,7 @@ bool all_aligned(const Elements*... arrays) {
 //   void assume(int form)        sets the fields that the form fixes to the values that they already have
 //   bool is_aligned() const      for an item: whether all_aligned() holds for its arrays
 //
-// A backend compiles compute() once more for each form, after a call of assume() with a constant. The compiler then
+// A backend may compile compute() once more for each form, after a call of assume() with a constant. The compiler then
 // drops the code for all other cases.
 template <typename Item, typename = void>
 inline constexpr int kFormsOf = 0;

@@ -93,11 +93,12 @@ void fuzz_directives(std::string_view text) {
 // The text is the library's up to its first line marker that names another file.
 void fuzz_lean(std::string_view text) {
   const std::string whole = "# 1 \"library.h\"\n" + std::string(text);
+  const Bodies bodies = text.size() % 2 == 0 ? Bodies::expected : Bodies::for_gpu;
   const std::string lean = without_unreachable(
-      whole, [](std::string_view file) { return file == "library.h"; }, Bodies::expected);
+      whole, [](std::string_view file) { return file == "library.h"; }, bodies);
   require(std::ranges::count(lean, '\n') == std::ranges::count(whole, '\n'));
   require(without_unreachable(
-              whole, [](std::string_view) { return false; }, Bodies::expected) == whole);
+              whole, [](std::string_view) { return false; }, bodies) == whole);
 }
 
 void fuzz_tool_output(std::string_view text) {

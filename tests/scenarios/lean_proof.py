@@ -16,8 +16,12 @@ from pathlib import Path
 
 from same_code import COUNTED, definitions
 
-# Stands in for the assembler, and leaves its input in place of the object.
-KEEP_ASSEMBLY = '#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\ncp "$3" "$2"\n'
+# Stands in for the assembler, and leaves its input in place of the object. Like the real one, it refuses a tripwire.
+KEEP_ASSEMBLY = """#!/bin/sh
+while [ "$1" != -o ]; do shift; done
+if grep -m 1 -F .opsbuild_idle_body "$3" >&2; then exit 1; fi
+cp "$3" "$2"
+"""
 # With the last, GCC does not drop a handler because it has already seen that a function never throws. That depends on
 # the order in which templates are instantiated.
 HOST_FLAGS = ["-O0", "-g0", "-fno-lto", "-ffunction-sections", "-fdata-sections", "-fnon-call-exceptions"]
@@ -32,7 +36,7 @@ def lean_variables(command, include_folder, source):
         "LD_PRELOAD": str(Path(command).resolve().parents[1] / "share/opsbuild/libopsbuild_front.so"),
         "OPSBUILD_LEAN": str(command),
         "OPSBUILD_LEAN_FOLDERS": str(Path(include_folder).resolve()),
-        "OPSBUILD_LEAN_SOURCE": Path(source).name,
+        "OPSBUILD_LEAN_SOURCE": "" if source.endswith(".cu") else Path(source).name,
     }
 
 

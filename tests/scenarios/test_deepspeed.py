@@ -78,6 +78,14 @@ def test_the_plan_decides_the_architectures_and_the_cpu(shop):
     assert not shop.prefix.exists()
 
 
+def test_a_builder_that_asks_for_the_cpus_features_gets_the_planned_ones(shop):
+    """Those of this machine would refuse the op on an older one, also for a pack that is meant for newer ones."""
+    fake = shop.write("fakes/cpuinfo.py", "def get_cpu_info(): return {'arch': 'X86_64', 'flags': ['sse2']}")
+    options = ["--from", "deepspeed", "reflow_cpu_adam", "--cpu", "x86-64-v4", "--dry-run"]
+    result = shop.run("build", *options, env={**ON_CPU, "PYTHONPATH": fake.parent})
+    assert "-D__AVX512__" in result.succeeded().stdout
+
+
 REFUSALS = """
 import functools, json, pathlib, sys
 from deepspeed.ops.op_builder import CPUAdamBuilder, FusedAdamBuilder

@@ -45,3 +45,27 @@ def test_the_file_that_took_longest_starts_first(quick):
     """With two jobs, two would start at the same moment."""
     assert build_with(quick, 10, jobs=1) == "+first -first +slow -slow"
     assert build_with(quick, 10, jobs=1) == "+slow -slow +first -first"
+
+
+def test_a_new_file_that_includes_torch_starts_before_a_larger_one(quick):
+    files = {
+        "large.cpp": "int large;" + "\n" * 5000,
+        "small.cpp": '#include "own.h"',
+        "own.h": "#if 0\n#include <ATen/a.h>\n#endif",
+    }
+    quick.op(files=files, abi="torch", sources=["demo.cpp", "large.cpp", "small.cpp"])
+    printed = quick.build("--jobs", "1").succeeded().stderr
+    assert re.findall(r"compiled (\w+)\.cpp", printed) == ["small", "large", "demo"]
+
+
+def test_an_op_is_linked_while_another_still_compiles(quick):
+    waits = f"for _ in $(seq 600); do [ -e {quick.folder}/linked ] && break; sleep 0.1; done"
+    body = f'case "$*" in *late.cpp*) {waits};; *opsbuild_early*) touch {quick.folder}/linked;; esac'
+    env = {"CXX": str(quick.script("fake/c++", f'{body}\nexec {shutil.which("c++")} "$@"'))}
+    printed = quick.ops(early="int a;", late="int b;").build("--jobs", "2", env=env).succeeded("2 built").stderr
+    assert re.findall(r"(?:compiled|linked) \w+", printed) == [
+        "compiled early",
+        "linked early",
+        "compiled late",
+        "linked late",
+    ]

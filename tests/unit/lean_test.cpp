@@ -64,7 +64,8 @@ std::string repeated_code(std::string_view part, int times) {
 TEST_CASE("lean text has the same lines, markers and project's code") {
   CHECK(rc::check([] {
     const std::string text = library_and_project(jumbled_code(), jumbled_code()) + "\n";
-    RC_ASSERT(lines_outside_library(made_lean(text)) == lines_outside_library(text));
+    const Bodies bodies = *rc::gen::element(Bodies::all, Bodies::expected, Bodies::for_gpu);
+    RC_ASSERT(lines_outside_library(made_lean(text, bodies)) == lines_outside_library(text));
   }));
 }
 
@@ -95,6 +96,21 @@ TEST_CASE("a name in a pragma, and a kernel that is found by its arguments, stay
 TEST_CASE("a function of C's keeps its definition in another namespace") {
   const std::string library = "namespace at { extern \"C\" inline int one() { return 1; } }";
   CHECK_HAS(made_lean(library_and_project(library, "extern \"C\" int one();")), "return 1;");
+}
+
+TEST_CASE("a GPU's compiler gets only the bodies that can bear on its code") {
+  const std::string lean = made_lean(
+      library_and_project(
+          R"(
+      inline int for_host() { return 1; }
+      constexpr int constant() { return 2; }
+      inline auto deduced() { return 3; }
+      __attribute__((device)) inline int for_gpu() { return 4; }
+      template <class T> int generic() { return 5; })",
+          "__attribute__((global)) void store() { for_host(), constant(), deduced(), for_gpu(), generic<int>(); }"),
+      Bodies::for_gpu);
+  CHECK(!has_text(lean, "return 1;"));
+  for (const int kept : {2, 3, 4, 5}) CHECK_HAS(lean, fmt::format("return {};", kept));
 }
 
 TEST_CASE("text that is too deep or too tangled to read in linear time stays whole") {

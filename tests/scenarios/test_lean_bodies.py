@@ -1,0 +1,83 @@
+"""The bodies that lean headers leave out because they are not expected to run. Small headers stand in for torch's."""
+
+import os
+import subprocess
+
+import pytest
+from lean_proof import compare, lean_variables
+
+# Both overloads must stay, since a 1 converts to a Wrapper. The compile fails unless the second loses its body.
+OVERLOADS = """namespace at {
+struct Wrapper { Wrapper(int) {} };
+inline int pick(int value) { return value; }
+inline int pick(Wrapper wrapper, unsigned int count = 0, const int sizes[2] = nullptr) { return no_such_name; }
+inline int one() { return pick(1); }
+}"""
+CONVERTS = """namespace at {
+struct Wrapper { Wrapper(int value) : value(value) {} int value; };
+inline int unwrap(Wrapper wrapper) { return wrapper.value; }
+inline int one() { return unwrap(1); }
+}"""
+MAIN = "int main() { return at::one() - 1; }"
+
+
+def write(folder, library, name, code):
+    (folder / "include/ATen").mkdir(parents=True)
+    (folder / "include/ATen/library.h").write_text(library + "\n")
+    (folder / name).write_text(f"#include <ATen/library.h>\n{code}\n")
+
+
+def build_and_run(command, folder, compiler, *flags):
+    """Returns what the compile has printed."""
+    env = {**os.environ, **lean_variables(command, folder / "include", "a.cpp"), "LC_ALL": "C"}
+    argv = [compiler, "-std=c++20", "-Iinclude", *flags, "-c", "a.cpp", "-o", "a.o"]
+    done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    subprocess.run([compiler, *flags, "a.o"], cwd=folder, check=True)
+    subprocess.run([folder / "a.out"], check=True)
+    return done.stderr
+
+
+@pytest.mark.parametrize("compiler", ["c++", "clang++"])
+def test_an_overload_that_will_not_run_loses_its_body_without_a_warning(command, tmp_path, compiler):
+    write(tmp_path, OVERLOADS, "a.cpp", MAIN)
+    assert build_and_run(command, tmp_path, compiler, "-Wall", "-Wextra") == ""
+
+
+@pytest.mark.parametrize("flags", [("c++", "-O0"), ("c++", "-O3"), ("clang++", "-O3"), ("c++", "-O2", "-flto=auto")])
+def test_a_wrong_guess_shows_in_neither_the_program_nor_the_messages(command, tmp_path, flags):
+    write(tmp_path, CONVERTS, "a.cpp", "static void spare() {}\n" + MAIN)
+    printed = build_and_run(command, tmp_path, *flags, "-Wall")
+    assert printed.count("[-Wunused-function]") == 1 and "idle_body" not in printed
+
+
+FOR_GPU = {
+    "a kernel behind a template that is defined later": (
+        """template <class T> void launch(T*);
+        inline void fill(float* data) { launch(data); }
+        template <class T> __global__ void store(T* data) { *data = 1; }
+        template <class T> void start(T* data) { store<<<1, 1>>>(data); }
+        template <class T> void launch(T* data) { start(data); }""",
+        "void go(float* data) { fill(data); }",
+    ),
+    "a kernel that a later body launches": (
+        """template <class T> __global__ void store(T* data) { *data = 1; }
+        inline void fill(float* data) { store<<<1, 1>>>(data); }""",
+        "void go(float* data) { fill(data); }",
+    ),
+    "a definition that does not repeat its attribute": (
+        """#include <new>
+        struct A { __host__ __device__ int next(int); };
+        inline int A::next(int value) { return value + 1; }""",
+        "__global__ void store(int* data) { new (data) int(A().next(2)); }",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOR_GPU)
+def test_the_gpus_code_stays_the_same(command, tmp_path, name):
+    library, code = FOR_GPU[name]
+    write(tmp_path, library, "a.cu", code)
+    argv = ["nvcc", "-std=c++17", "-arch=sm_80", f"-I{tmp_path}/include", "-c", f"{tmp_path}/a.cu", "-o", "a.o"]
+    _, has_gpu_code, different = compare(argv, lean_variables(command, tmp_path / "include", "a.cu"))
+    assert has_gpu_code and different == []
