@@ -61,7 +61,7 @@ class Expectation {
     }
   }
 
-  // The library's classes that those tokens name, also through aliases.
+  // The library's classes that those tokens name, also through aliases. A name that may be either is passed over.
   Words classes_in(size_t begin, size_t end, const Declaration& place, int depth = 0) const {
     Words classes;
     for (size_t at = begin; at < end; ++at) {
@@ -73,9 +73,11 @@ class Expectation {
       code_.spend(place.template_parameters.size());
       if (has_item(place.template_parameters, word) || (code_[at + 1] == "::" && file_.scopes.is_a_namespace(word)))
         continue;
-      if (classes_.contains(word)) {
+      if (code_[at + 1] == "<" && code_[code_.after_angles(at + 1)] == "::") continue;  // a trait
+      const auto alias = aliases_.find(word);
+      if (alias == aliases_.end() && classes_.contains(word)) {
         classes.push_back(word);
-      } else if (const auto alias = aliases_.find(word); alias != aliases_.end() && depth < kDeepestAlias) {
+      } else if (alias != aliases_.end() && !classes_.contains(word) && depth < kDeepestAlias) {
         append(classes, classes_in(alias->second->name.end, alias->second->end, *alias->second, depth + 1));
       }
     }
