@@ -16,16 +16,16 @@ fs::path experience_file(const fs::path& build_dir, const Compile& compile) {
 }
 
 // What a quick look finds in a source and in the first headers of the project's that it leads to.
-struct OwnText {
+struct QuickLook {
   size_t bytes = 0;
   bool includes_torch = false;
 };
 
-OwnText look_at_own_text(const Compile& compile, const Observer& observer) {
+QuickLook look_quickly_at(const Compile& compile, const Observer& observer) {
   constexpr size_t kMostFiles = 30;
   const Strings folders = compile.command.values(Role::include_folder);
   Strings files = compile.joined.empty() ? Strings{compile.source} : compile.joined;
-  OwnText own;
+  QuickLook own;
   for (size_t next = 0; next < std::min(files.size(), kMostFiles); ++next) {
     const std::string text = try_read_file(files[next]).value_or("");
     own.bytes += text.size();
@@ -48,7 +48,7 @@ OwnText look_at_own_text(const Compile& compile, const Observer& observer) {
 
 double guess_seconds(const Compile& compile, const Observer& observer) {
   constexpr double kOwnBytesPerSecond = 100'000;
-  const OwnText own = look_at_own_text(compile, observer);
+  const QuickLook own = look_quickly_at(compile, observer);
   const double headers_s = compile.may_include_aten && own.includes_torch ? 7 : 1;
   return (compile.language == Language::cuda ? 3 : 1) *
          (headers_s + static_cast<double>(own.bytes) / kOwnBytesPerSecond);
