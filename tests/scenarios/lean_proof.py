@@ -36,6 +36,7 @@ def lean_variables(command, include_folder, source):
         "LD_PRELOAD": str(Path(command).resolve().parents[1] / "share/opsbuild/libopsbuild_front.so"),
         "OPSBUILD_LEAN": str(command),
         "OPSBUILD_LEAN_FOLDERS": str(Path(include_folder).resolve()),
+        "OPSBUILD_LEAN_WRONG_GUESS": "wrong_guess",
         "OPSBUILD_LEAN_SOURCE": "" if source.endswith(".cu") else Path(source).name,
     }
 

@@ -172,6 +172,8 @@ std::string Stager::with_symbols_to_itself(std::string library, const Elf& elf, 
   for (const std::string& name : elf.needed) {
     if (name != "libc.so.6" && name != "libm.so.6") append_new(partners, name);
   }
+  const std::unordered_set<std::string_view> of_runtime = also_exported_by({"libstdc++.so.6"}, elf);
+  const std::unordered_set<std::string_view> of_partners = also_exported_by(partners, elf);
   std::unordered_set<std::string_view> of_other_ops, of_libraries, weak_in_libraries;
   for (const Elf& dependency : dependencies) {
     const bool is_op = dependency.soname.starts_with("libopsbuild_");
@@ -180,26 +182,31 @@ std::string Stager::with_symbols_to_itself(std::string library, const Elf& elf, 
   }
   return with_reach_of_symbols(std::move(library), [&](const std::string& symbol, bool is_inline) {
     // Memory and the C++ runtime's objects pass between libraries, so the process needs one definition of each.
-    if (has_item(kAllocator, symbol) || exports_of("libstdc++.so.6").contains(symbol)) return Reach::first_in_process;
+    if (has_item(kAllocator, symbol) || of_runtime.contains(symbol)) return Reach::first_in_process;
     // A library that is loaded for the op's sake looks in the op first, and would call the op's function for its own.
     if (!is_inline)
       return of_libraries.contains(symbol) && !weak_in_libraries.contains(symbol) ? Reach::own_and_hidden : Reach::own;
     // There must also be only one of what the op has from the headers of a library that it links, such as torch's
     // registries. Another op insists on its own.
-    const auto has_it = [&](const std::string& partner) { return exports_of(partner).contains(symbol); };
-    if (of_libraries.contains(symbol) || std::ranges::any_of(partners, has_it)) return Reach::first_in_process;
+    if (of_libraries.contains(symbol) || of_partners.contains(symbol)) return Reach::first_in_process;
     return of_other_ops.contains(symbol) ? Reach::another_librarys : Reach::own;
   });
 }
 
-const std::unordered_set<std::string>& Stager::exports_of(const std::string& loaded_library) {
-  const auto [entry, is_new] = exports_.try_emplace(loaded_library);
-  const auto file = machine_.runtimes.libraries.find(loaded_library);
-  if (is_new && file != machine_.runtimes.libraries.end()) {
-    const Strings symbols = try_read_elf(file->second, Symbols::read).value_or(Elf()).defined;
-    entry->second.insert(symbols.begin(), symbols.end());
+// An op has a few symbols and libtorch has tens of thousands, so only the op's are put in a set.
+std::unordered_set<std::string_view> Stager::also_exported_by(const Strings& loaded_libraries, const Elf& op) {
+  const std::unordered_set<std::string_view> own(op.defined.begin(), op.defined.end());
+  std::unordered_set<std::string_view> shared;
+  for (const std::string& name : loaded_libraries) {
+    const auto file = machine_.runtimes.libraries.find(name);
+    if (file == machine_.runtimes.libraries.end()) continue;
+    const auto [entry, is_new] = exports_.try_emplace(name);
+    if (is_new) entry->second = try_read_elf(file->second, Symbols::read).value_or(Elf()).defined;
+    for (const std::string& symbol : entry->second) {
+      if (own.contains(symbol)) shared.insert(symbol);
+    }
   }
-  return entry->second;
+  return shared;
 }
 
 Needs Stager::needs_of(const OpPlan& plan, const Elf& elf) {

@@ -28,7 +28,7 @@ class Stager {
 
  private:
   std::string with_symbols_to_itself(std::string library, const Elf& elf, const std::vector<Elf>& dependencies);
-  const std::unordered_set<std::string>& exports_of(const std::string& loaded_library);
+  std::unordered_set<std::string_view> also_exported_by(const Strings& loaded_libraries, const Elf& op);
   Needs needs_of(const OpPlan& plan, const Elf& elf);
 
   const Machine& machine_;
@@ -36,7 +36,7 @@ class Stager {
   const Prefix& staged_;
   Checks checks_;
   std::map<Strings, Strings> features_;
-  std::map<std::string, std::unordered_set<std::string>> exports_;
+  std::map<std::string, Strings> exports_;
 };
 
 }  // namespace opsbuild

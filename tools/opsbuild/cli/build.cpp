@@ -138,6 +138,7 @@ Exit run_build(const Options& options) {
                       [] { print_note("waiting for another build of this prefix"); });
   how.runner = start_runner_early(platform, where.prefix, request);
   if (how.runner) request.run_script = [&](const Command& command) { return how.runner().run_script(command); };
+  request.may_put_off_toolkit_test = how.runner != nullptr;  // there is something to build meanwhile
   const Resolution resolution = resolve(*source, platform, where.prefix, request);
   if (resolution.source_problem) {
     store_report(make_report(resolution, where));

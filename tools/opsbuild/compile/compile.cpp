@@ -119,9 +119,8 @@ class ObjectMaker {
 
   Pending first_try(const Compile& compile) const {
     Pending each{compile, recall_experience(place_.options.build_dir, compile), reuse_ != Reuse::not_even_tools};
-    if (place_.options.headers == Headers::lean && reuse_ != Reuse::not_even_tools &&
-        each.experience.needs_full_headers != OPSBUILD_VERSION)
-      each.lean = lean_variables(compile, machine_.torch, place_.options.work);
+    if (place_.options.headers == Headers::lean && reuse_ != Reuse::not_even_tools)
+      each.lean = lean_variables(compile, each.experience, machine_.torch, place_.options.work);
     return each;
   }
 
@@ -212,6 +211,7 @@ class ObjectMaker {
     // A launcher's cache may have spared it the work.
     known.peak_bytes = std::max(cost.peak_bytes, each.is_launched() ? known.peak_bytes : 0);
     known.seconds = std::max(cost.seconds, each.is_launched() ? known.seconds : 0);
+    if (is_file(wrong_guess_file(each.compile, place_.options.work))) known.needs_all_bodies = OPSBUILD_VERSION;
     if (each.has_failed_lean) {
       known.needs_full_headers = OPSBUILD_VERSION;
       place_.notes.insert(fmt::format("{} did not compile with lean headers, so it gets torch's full ones",

@@ -5,7 +5,7 @@
 
 namespace opsbuild {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Experience, peak_bytes, seconds, needs_full_headers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Experience, peak_bytes, seconds, needs_full_headers, needs_all_bodies)
 
 namespace {
 

@@ -10,6 +10,7 @@ struct Experience {
   uint64_t peak_bytes = 0;  // of each of its compilers; 0 if it was never measured
   double seconds = 0;
   std::string needs_full_headers = {};  // the release of opsbuild whose lean compile has failed
+  std::string needs_all_bodies = {};    // the release whose guess of the bodies that run was wrong
 };
 
 // A file is known by its name and its owner's, so that what was learnt holds in other folders and with other flags.

@@ -17,6 +17,8 @@ namespace {
 constexpr const char* kLeanProgram = "OPSBUILD_LEAN";
 constexpr const char* kLeanFolders = "OPSBUILD_LEAN_FOLDERS";
 constexpr const char* kLeanSource = "OPSBUILD_LEAN_SOURCE";  // empty for nvcc, which asks for the preprocessor itself
+// A file to create if the guess of bodies is wrong. Without it there is no guess.
+constexpr const char* kLeanWrongGuess = "OPSBUILD_LEAN_WRONG_GUESS";
 constexpr const char* kNvccsTextForGpu = ".cpp1.ii";
 
 // GCC's standard library, and the compiler's functions for vector instructions.
@@ -105,20 +107,28 @@ class StandIn {
     const Invocation whole = command_.with(is_clang() ? Strings{"-Qunused-arguments"} : Strings());
     Invocation first = whole.without({Role::compile_only, Role::output}).with({"-E", "-o", full});
     if (!is_clang()) first = first.with({"-fpch-preprocess"});
-    if (const int status = run_compiler(first.words()); status != 0) return status;
-    if (needs_its_source(MappedFile(full).bytes())) return std::nullopt;
+    const auto run_quietly = [&](const Strings& words) {
+      return run_compiler(words, STDOUT_FILENO, Descriptor(creat(errors.c_str(), 0600)).get());
+    };
+    if (run_quietly(first.words()) != 0) return std::nullopt;
+    const MappedFile text(full);
+    if (needs_its_source(text.bytes())) return std::nullopt;
+    fmt::print(stderr, "{}", read_file(errors));
 
     // The comments that mark a fall from one case to the next are gone.
     const Invocation second = whole.without({Role::input, Role::language, Role::depfile, kForcedFiles})
                                   .with({"-Wno-implicit-fallthrough", lean});
     const auto compile_with = [&](Bodies bodies) {
-      write_file(lean, lean_text(MappedFile(full).bytes(), bodies));
-      return run_compiler(with_larger_heap(second.words()), STDOUT_FILENO,
-                          Descriptor(creat(errors.c_str(), 0600)).get());
+      write_file(lean, lean_text(text.bytes(), bodies));
+      return run_quietly(with_larger_heap(second.words()));
     };
     // Where the linker makes the code, a tripwire would go off too late.
-    int status = compile_with(command_.has(Role::late_code) ? Bodies::all : Bodies::expected);
-    if (status != 0 && has_text(read_file(errors), kTripwire)) status = compile_with(Bodies::all);
+    const bool guesses = !variable(kLeanWrongGuess).empty() && !command_.has(Role::late_code);
+    int status = compile_with(guesses ? Bodies::expected : Bodies::all);
+    if (guesses && status != 0 && has_text(read_file(errors), kTripwire)) {
+      const Descriptor mark(creat(variable(kLeanWrongGuess).c_str(), 0600));
+      status = compile_with(Bodies::all);
+    }
     fmt::print(stderr, "{}", read_file(errors));
     return status;
   }
@@ -137,7 +147,9 @@ class StandIn {
 
 }  // namespace
 
-Environment lean_variables(const Compile& compile, const Torch& torch, const fs::path& work) {
+Environment lean_variables(const Compile& compile, const Experience& experience, const Torch& torch,
+                           const fs::path& work) {
+  if (experience.needs_full_headers == OPSBUILD_VERSION) return {};
   const bool is_cuda = compile.language == Language::cuda;
   if (!compile.may_include_aten || !(is_cuda || compile.language == Language::cxx)) return {};
   const Invocation command = expand_option_files(compile.command, compile.folder).invocation;
@@ -153,7 +165,12 @@ Environment lean_variables(const Compile& compile, const Torch& torch, const fs:
   return {{loader, has_text(others, library) ? others : others + (others.empty() ? "" : ":") + library},
           {kLeanProgram, own_program()},
           {kLeanFolders, join(folders, ":")},
+          {kLeanWrongGuess, experience.needs_all_bodies == OPSBUILD_VERSION ? "" : wrong_guess_file(compile, work)},
           {kLeanSource, is_cuda ? "" : fs::path(compile.input.back()).filename()}};
+}
+
+fs::path wrong_guess_file(const Compile& compile, const fs::path& work) {
+  return work / (compile.object + ".wrong_guess");
 }
 
 int stand_in_for_compiler(const Strings& arguments) {

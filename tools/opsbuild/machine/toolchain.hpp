@@ -22,4 +22,7 @@ struct ToolchainRequest {
 // What cannot be found or used is a `problem` in the result.
 Machine probe_machine(const Platform& platform, const ToolchainRequest& request);
 
+// Probes only the toolkit once more.
+Machine with_toolkit_probed(Machine machine, const ToolchainRequest& request);
+
 }  // namespace opsbuild

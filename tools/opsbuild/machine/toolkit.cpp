@@ -158,6 +158,7 @@ class ToolkitTest {
   std::optional<Problem> compile(Toolkit& toolkit) const {
     toolkit.failed_test.reset();
     toolkit.identity = toolkit_identity(toolkit, compiler_);
+    if (request_.test == KernelTest::none) return std::nullopt;
     PlainPaths paths;
     Strings argv = {paths.of(toolkit.nvcc), "-ccbin", paths.of(toolkit.host_compiler),
                     fmt::format("-std=c++{}", platform_.torch.standard()),

@@ -9,8 +9,8 @@
 namespace opsbuild {
 
 // How far the test kernel is compiled. A cubin takes a third of the time of an object file, and leaves out only the
-// host compiler's last pass.
-enum class KernelTest { to_cubin, to_object };
+// host compiler's last pass. With `none`, the toolkit that would be tested first is taken to work.
+enum class KernelTest { none, to_cubin, to_object };
 
 struct ToolkitRequest {
   std::string home;  // --cuda-home

@@ -1,5 +1,7 @@
 #include "pipeline/building.hpp"
 
+#include <future>
+
 #include "compile/standard.hpp"
 #include "prefix/publish.hpp"
 
@@ -56,9 +58,22 @@ std::vector<Problem> repair_for_dry_run(Plan& plan, const Machine& machine) {
 }
 
 FinishedBuild build_and_report(const Source& source, const Resolution& resolution, const NamedPrefix& where,
-                               const BuildOptions& options) {
+                               BuildOptions options) {
+  // A toolkit that only the report needs is tested once the compiles leave a core free.
+  std::future<Resolution> tested;
+  const auto start_test = [&] {
+    if (!resolution.has_untested_toolkit || tested.valid()) return;
+    tested = std::async(std::launch::async, [&] { return with_toolkit_tested(resolution, source, where.prefix); });
+  };
+  int unfinished = 0;
+  options.on_count = [&, tell = options.on_count](const std::string& owner, const FileCounts& counts) {
+    tell(owner, counts);
+    unfinished += counts.planned - counts.cached - counts.compiled;
+    if (unfinished < resolution.machine.resources.cores) start_test();
+  };
   const BuildResult result = build_selection(source, resolution, where.prefix, options);
-  return {result, make_report(resolution, where)};
+  start_test();
+  return {result, tested.valid() ? make_report(tested.get(), where) : make_report(resolution, where)};
 }
 
 }  // namespace opsbuild

@@ -28,6 +28,6 @@ std::vector<Problem> repair_for_dry_run(Plan& plan, const Machine& machine);
 
 // The caller stores the report.
 FinishedBuild build_and_report(const Source& source, const Resolution& resolution, const NamedPrefix& where,
-                               const BuildOptions& options);
+                               BuildOptions options);
 
 }  // namespace opsbuild

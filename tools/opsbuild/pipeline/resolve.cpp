@@ -23,6 +23,8 @@ ToolchainRequest toolchain_request(const Source& source, const Request& request)
           ? source.may_use_cuda()
           : std::ranges::any_of(select_ops(*known, request.ops, request.substitutes).ops, &Op::can_use_cuda)) {
     toolchain.toolkit.test = KernelTest::to_object;
+  } else if (known != nullptr && request.may_put_off_toolkit_test) {
+    toolchain.toolkit.test = KernelTest::none;
   }
   return toolchain;
 }
@@ -52,7 +54,15 @@ Resolution resolve(const Source& source, const Platform& platform, const Prefix&
   if (request.diagnose == Diagnose::by_experiment) {
     investigate_probes(machine, request.purpose != Purpose::build || toolchain.toolkit.test == KernelTest::to_object);
   }
-  return resolve_on(machine, source, prefix, request);
+  Resolution resolution = resolve_on(machine, source, prefix, request);
+  resolution.has_untested_toolkit = machine.cuda_wanted && toolchain.toolkit.test == KernelTest::none;
+  return resolution;
+}
+
+Resolution with_toolkit_tested(const Resolution& untested, const Source& source, const Prefix& prefix) {
+  Request request = untested.request;
+  request.may_put_off_toolkit_test = false;
+  return resolve_on(with_toolkit_probed(untested.machine, toolchain_request(source, request)), source, prefix, request);
 }
 
 Resolution resolve_on(const Machine& machine, const Source& source, const Prefix& prefix, const Request& request) {

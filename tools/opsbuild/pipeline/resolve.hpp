@@ -34,6 +34,7 @@ struct Request {
   Diagnose diagnose = Diagnose::by_experiment;
   Extras extras = {};
   ScriptRunner run_script = run;
+  bool may_put_off_toolkit_test = false;  // if only the report needs its result
 };
 
 struct Resolution {
@@ -46,6 +47,7 @@ struct Resolution {
   Selection selection;
   Libraries libraries;  // of all ops in the source and the prefix; for a dry run, of those selected
   Plan plan;
+  bool has_untested_toolkit = false;  // so no report may be made of it
 };
 
 // Throws only for a fault in what the user has asked for. A fault of the machine is a `problem` in the result.
@@ -53,5 +55,8 @@ Resolution resolve(const Source& source, const Platform& platform, const Prefix&
 
 // The same, on a machine that has been probed already.
 Resolution resolve_on(const Machine& machine, const Source& source, const Prefix& prefix, const Request& request);
+
+// Makes up for a test that was put off.
+Resolution with_toolkit_tested(const Resolution& untested, const Source& source, const Prefix& prefix);
 
 }  // namespace opsbuild

@@ -262,6 +262,7 @@ def main() -> None:
         with open(jobs_file + ".draft", "w") as report:
             json.dump({"loaded": loaded, "results": results}, report)
         os.rename(jobs_file + ".draft", jobs_file + ".results")
+        print(flush=True)  # output wakes the command at once
     os._exit(0)  # unloading torch takes longer than all the load tests
 
 
