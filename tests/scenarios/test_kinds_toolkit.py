@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from workshop import CUDA_OP, KERNEL
 
 # No machine has CUDA 77, so with a torch that claims it, only the test's own toolkits fit.
@@ -89,6 +90,17 @@ def test_cuda_headers_missing_moves_on_to_a_complete_toolkit(shop, play_nvcc):
     shop.build("--dry-run", cuda=True, env=searching(shop, bare)).failed("nv/target", "cuda-cccl")
     whole = play_nvcc("whole/bin/nvcc")
     assert shop.plan(env=searching(shop, bare, whole))["commands"][1][0] == str(whole / "bin/nvcc")
+
+
+@pytest.mark.parametrize("source", ["int fine;", "int broken = ;"])
+def test_cuda_headers_missing_is_reported_by_a_build_that_has_not_waited_for_the_test(shop, play_nvcc, source):
+    waits = f"for _ in $(seq 100); do [ -e {shop.folder}/compiling ] && break; sleep 0.1; done"
+    fails = f"[ -e {shop.folder}/compiling ] && echo 'fatal error: nv/target: No such file or directory'; exit 1"
+    bare = play_nvcc("bare/bin/nvcc", version=torch.version.cuda, on_compile=f"{waits}; {fails}")
+    env = shop.compiler(f"touch {shop.folder}/compiling")
+    result = shop.op(source).build("--cuda-home", bare, "--json", "--no-diagnose", cuda=True, env=env)
+    assert "nv/target" in result.json["machine"]["cuda"]["reason"]
+    assert result.json["ops"][0]["status"] == ("ready" if source == "int fine;" else "failed")
 
 
 LAYOUTS = {

@@ -8,6 +8,7 @@ import pytest
 import torch
 from lean_proof import compare, lean_variables
 from quick_workshop import QuickWorkshop
+from test_lean_bodies import CONVERTS
 
 tomllib = pytest.importorskip("tomllib", reason="reading the traps takes Python 3.11")
 TRAPS = tomllib.loads((Path(__file__).parents[1] / "data/lean/traps.toml").read_text())
@@ -66,6 +67,20 @@ def test_a_file_that_fails_lean_is_compiled_in_full_from_then_on(lean):
     lean.write("demo.cpp", USES_ONE + "int more;\n")
     lean.build(env=refuses_lean).succeeded("1 built")
     assert (lean.folder / "tries").read_text() == "\n"
+
+
+def test_a_wrong_guess_of_bodies_is_made_once(lean):
+    lean.write(lean.tools / "include/ATen/one.h", CONVERTS)
+    lean.script("tools/as", f'echo >> {lean.folder}/tries; exec as "$@"')
+    for tries, more in ((2, ""), (3, "int more;\n")):
+        lean.op(USES_ONE + more, abi="torch", cxx_flags=[f"-B{lean.folder}/tools/"]).build().succeeded("1 built")
+        assert lean.answer() == 1 and (lean.folder / "tries").read_text() == "\n" * tries
+
+
+def test_the_preprocessors_warning_is_shown_once(lean):
+    for column in ("", 'const char* source_location = ".column";\n'):
+        built = lean.op(f"#warning mind the gap\n{USES_ONE}{column}", abi="torch").build().succeeded()
+        assert built.stderr.count("warning: #warning mind the gap") == 1
 
 
 def test_an_error_is_the_full_compiles(lean):

@@ -120,8 +120,9 @@ class ToolkitTest {
       toolkit.problem = compiler_.problem;
       return;
     }
-    read_abilities(toolkit, scratch_);
     add_folders_from_variables(toolkit);
+    if (request_.test == KernelTest::none) return;
+    read_abilities(toolkit, scratch_);
     Paths hosts = named_host_compilers();
     const fs::path usual = request_.keeps_nvccs_host ? find_program("g++") : "";
     if (!usual.empty() && resolved(usual) != resolved(compiler_.path)) append_new(hosts, usual);
@@ -158,7 +159,6 @@ class ToolkitTest {
   std::optional<Problem> compile(Toolkit& toolkit) const {
     toolkit.failed_test.reset();
     toolkit.identity = toolkit_identity(toolkit, compiler_);
-    if (request_.test == KernelTest::none) return std::nullopt;
     PlainPaths paths;
     Strings argv = {paths.of(toolkit.nvcc), "-ccbin", paths.of(toolkit.host_compiler),
                     fmt::format("-std=c++{}", platform_.torch.standard()),

@@ -9,7 +9,7 @@
 namespace opsbuild {
 
 // How far the test kernel is compiled. A cubin takes a third of the time of an object file, and leaves out only the
-// host compiler's last pass. With `none`, the toolkit that would be tested first is taken to work.
+// host compiler's last pass. With `none`, only the folders of the toolkit that would be tested first are found.
 enum class KernelTest { none, to_cubin, to_object };
 
 struct ToolkitRequest {
