@@ -103,6 +103,19 @@ def test_cuda_headers_missing_is_reported_by_a_build_that_has_not_waited_for_the
     assert result.json["ops"][0]["status"] == ("ready" if source == "int fine;" else "failed")
 
 
+def test_cuda_headers_missing_keeps_an_op_for_the_cpu_from_that_toolkits_libraries(shop, play_nvcc):
+    bare = play_nvcc("bare/bin/nvcc", on_compile="echo 'fatal error: nv/target: No such file or directory'; exit 1")
+    homes = (bare, play_nvcc("whole/bin/nvcc"))
+    for home in homes:
+        shop.execute(["c++", "-shared", "-x", "c++", "/dev/null", "-o", home / "lib64/libcurand.so.10"]).succeeded()
+    built = shop.op(libraries=["curand"]).build("--verbose", cuda=True, env=searching(shop, *homes))
+    assert "whole/lib64/libcurand.so.10" in built.stderr and "bare/lib64" not in built.stderr
+
+
+def test_a_first_build_for_the_cpu_has_nvcc_for_its_experiments(shop):
+    shop.op("__global__ void kernel() {}").build(cuda=True).said("with that, the file compiles")
+
+
 LAYOUTS = {
     "system": ("opt/cuda-77/bin/nvcc", "targets/x86_64-linux/include", "targets/x86_64-linux/lib"),
     "debian": ("usr/bin/nvcc", "include", "lib/x86_64-linux-gnu"),

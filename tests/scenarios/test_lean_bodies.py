@@ -65,6 +65,38 @@ FOR_GPU = {
         inline void fill(float* data) { store<<<1, 1>>>(data); }""",
         "void go(float* data) { fill(data); }",
     ),
+    "a kernel behind an inline member that is defined later": (
+        """struct Filler { void start_filling(float*); void fill(float* data) { start_filling(data); } };
+        template <class T> __global__ void store(T* data) { *data = 1; }
+        inline void Filler::start_filling(float* data) { store<<<1, 1>>>(data); }""",
+        "void go(float* data) { Filler().fill(data); }",
+    ),
+    "the project's kernel behind an inline function that is defined later": (
+        """inline void start_filling(float*);
+        inline void fill(float* data) { start_filling(data); }
+        #line 1 "own.h"
+        template <class T> __global__ void store_one(T* data) { *data = 1; }
+        template <class T> void launch_one(T* data) { store_one<<<1, 1>>>(data); }
+        #line 9 LIBRARY
+        inline void start_filling(float* data) { launch_one(data); }""",
+        "void go(float* data) { fill(data); }",
+    ),
+    "a kernel and a variable that only the host's text uses": (
+        """template <class T> __global__ void store(T* data) { *data = 1; }
+        template <class T> struct Starter { Starter(T* data) { store<<<1, 1>>>(data); } };
+        inline void fill(float* data) { Starter<float>{data}; }
+        static __constant__ float table[4];""",
+        """void go(float* data) {
+        #ifndef __CUDA_ARCH__
+          fill(data);
+          cudaMemcpyToSymbol(table, data, 16);
+        #endif
+        }""",
+    ),
+    "a variable whose constructor must be empty": (
+        "struct Cell { Cell() {} int value; };",
+        "__device__ Cell cell; __global__ void load(int* data) { *data = cell.value; }",
+    ),
     "a definition that does not repeat its attribute": (
         """#include <new>
         struct A { __host__ __device__ int next(int); };
@@ -77,7 +109,17 @@ FOR_GPU = {
 @pytest.mark.parametrize("name", FOR_GPU)
 def test_the_gpus_code_stays_the_same(command, tmp_path, name):
     library, code = FOR_GPU[name]
-    write(tmp_path, library, "a.cu", code)
+    write(tmp_path, library.replace("LIBRARY", f'"{tmp_path}/include/ATen/library.h"'), "a.cu", code)
     argv = ["nvcc", "-std=c++17", "-arch=sm_80", f"-I{tmp_path}/include", "-c", f"{tmp_path}/a.cu", "-o", "a.o"]
     _, has_gpu_code, different = compare(argv, lean_variables(command, tmp_path / "include", "a.cu"))
     assert has_gpu_code and different == []
+
+
+def test_a_body_that_the_gpu_needs_is_missed_even_where_no_assembler_runs(command, tmp_path):
+    library = "namespace at { __host__ __device__ inline int next(int); }\ninline int at::next(int a) { return a + 1; }"
+    write(tmp_path, library, "a.cu", "__global__ void step(int* data) { *data = at::next(*data); }")
+    argv = ["nvcc", "-gencode=arch=compute_80,code=compute_80", "-Iinclude", "-c", "a.cu"]
+    subprocess.run(argv, cwd=tmp_path, check=True)
+    env = {**os.environ, **lean_variables(command, tmp_path / "include", "a.cu")}
+    done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode != 0 and "asm operand" in done.stderr

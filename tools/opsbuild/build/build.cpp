@@ -170,8 +170,11 @@ BuildResult build_ops(const Plan& plan, const Machine& machine, const Host& host
     staging.reset();
     work.reset();
   }
-  announce_failures(candidates, plan, machine, prefix, options.build_dir,
-                    work ? options.diagnose : Diagnose::by_wording);
+  const bool has_failed =
+      std::ranges::any_of(candidates, [](const Candidate& each) { return each.failure.has_value(); });
+  announce_failures(candidates, plan,
+                    has_failed && options.machine_for_experiments ? options.machine_for_experiments() : machine, prefix,
+                    options.build_dir, work ? options.diagnose : Diagnose::by_wording);
   for (const Candidate& candidate : candidates) {
     if (candidate.failure) result.failed.push_back(candidate.plan->op.name);
   }

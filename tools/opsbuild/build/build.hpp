@@ -24,7 +24,8 @@ struct BuildOptions {
   bool is_forced = false;
   bool wants_kernel_usage = false;
   ProjectCommands project_commands = ProjectCommands::refresh;
-  std::function<TestRunner&()> runner = {};  // lends one that may have imported torch already
+  std::function<TestRunner&()> runner = {};               // lends one that may have imported torch already
+  std::function<Machine()> machine_for_experiments = {};  // if the build's own lacks tools that no op needs
   CountHandler on_count = CompileOptions().on_count;
 };
 

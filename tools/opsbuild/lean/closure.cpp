@@ -57,7 +57,7 @@ constexpr std::string_view kImplicitStandardNames[] = {"initializer_list",
 
 Closure::Closure(const ReadFile& file, ClosureRules rules)
     : file_(file), all_(file.declarations.list), rules_(std::move(rules)), is_kept_(all_.size()) {
-  std::vector<size_t> staying;
+  std::vector<size_t> staying = rules_.roots;
   for (size_t index = 0; index < all_.size(); ++index) {
     if (all_[index].must_stay) {
       staying.push_back(index);

@@ -6,10 +6,11 @@
 
 namespace opsbuild {
 
-// Each is given the index of a declaration.
+// Each function is given the index of a declaration.
 struct ClosureRules {
   std::function<Conditions(size_t)> conditions_of;
   std::function<size_t(size_t)> end_of;  // of the tokens whose lookups count once it is kept
+  std::vector<size_t> roots = {};        // they stay too
 };
 
 class Closure {

@@ -56,6 +56,15 @@ struct ReadFile {
   explicit ReadFile(const std::vector<Token>& tokens)
       : code(tokens), declarations(read_declarations(code)), scopes(code, declarations) {}
 
+  bool is_in_template(const Declaration& declaration) const {
+    for (const Declaration* each = &declaration;; each = &declarations.list[each->owner]) {
+      for (size_t at = each->begin; at < each->name.last_at; ++at) {
+        if (code[at] == "template" && code[at + 2] != ">") return true;
+      }
+      if (!each->is_member()) return false;
+    }
+  }
+
   const Syntax code;
   const Declarations declarations;
   const Scopes scopes;

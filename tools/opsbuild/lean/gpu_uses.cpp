@@ -32,7 +32,32 @@ class GpuUses {
     return is_host_only;
   }
 
+  std::vector<size_t> find_makers() const {
+    std::vector<size_t> makers;
+    WordSet leading;
+    for (size_t index = 0; index < all_.size(); ++index) {
+      const Declaration& each = all_[index];
+      if (!code_[each.begin].is_in_library || file_.declarations.spaces[each.space].is_standard) continue;
+      const bool is_variable = is_gpu_variable(index);
+      if (!is_variable && !is_kernel(index) && !launches_or_names(each, leading)) continue;
+      const bool is_maker = (is_variable || each.body != 0) && !file_.is_in_template(each);
+      if (is_maker) makers.push_back(index);
+      if (is_maker && !is_variable) continue;
+      leading.insert(each.name.last);
+      // Code that calls a constructor or an operator names only its class.
+      if (each.is_member()) leading.insert(all_[each.owner].name.last);
+    }
+    return makers;
+  }
+
  private:
+  bool launches_or_names(const Declaration& function, const WordSet& names) const {
+    for (size_t at = function.parameters; function.body != 0 && at < function.end; ++at) {
+      if ((code_[at] == "<<" && code_[at + 1] == "<") || names.contains(code_[at].text)) return true;
+    }
+    return false;
+  }
+
   // The preprocessor has made `__attribute__((global))` of `__global__`.
   bool has_attribute(size_t index, std::initializer_list<std::string_view> names) const {
     bool has_it = false;
@@ -48,9 +73,9 @@ class GpuUses {
     return all_[index].form != Form::function && has_attribute(index, {"device", "constant", "managed"});
   }
 
-  // Earlier code can come to a later template only by its name: through a declaration ahead of its definition, a
-  // specialisation, or a function that is found by its arguments. This follows the names that lead to a kernel or a
-  // variable, from the declaration `first` on.
+  // Earlier code can come to a later template or inline function only by its name: through a declaration ahead of its
+  // definition, a specialisation, or a function that is found by its arguments. This follows the names that lead to a
+  // kernel or a variable, from the declaration `first` on.
   bool may_be_reached_from_before(size_t first) const {
     WordSet earlier;
     for (size_t at = 0; at < all_[first].begin; ++at) {
@@ -82,10 +107,10 @@ class GpuUses {
     return false;
   }
 
-  // The body of a function that is no template is compiled whoever calls it.
+  // The body of a function that must stay and is no template is compiled whoever calls it.
   bool passes_on(const Declaration& each, const WordSet& leading) const {
     const size_t end = each.body != 0 ? each.body : each.end;
-    bool is_lazy = false;
+    bool is_lazy = !each.must_stay;
     for (size_t at = each.begin; at < (is_lazy ? each.end : end); ++at) {
       is_lazy |= is_one_of(code_[at], {"template", "auto"});
       if (code_[at].is_word() && leading.contains(code_[at].text)) return true;
@@ -102,6 +127,10 @@ class GpuUses {
 
 std::vector<bool> find_host_only(const ReadFile& file) {
   return GpuUses(file).find_host_only();
+}
+
+std::vector<size_t> find_makers_of_gpu_code(const ReadFile& file) {
+  return GpuUses(file).find_makers();
 }
 
 }  // namespace opsbuild

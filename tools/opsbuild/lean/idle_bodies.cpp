@@ -6,20 +6,12 @@
 namespace opsbuild {
 namespace {
 
-bool is_in_template(const Declaration& declaration, const ReadFile& file) {
-  for (const Declaration* each = &declaration;; each = &file.declarations.list[each->owner]) {
-    for (size_t at = each->begin; at < each->name.last_at; ++at) {
-      if (file.code[at] == "template" && file.code[at + 2] != ">") return true;
-    }
-    if (!each->is_member()) return false;
-  }
-}
-
 // Whether it is an inline function whose body the compiler needs only in order to make its code. An `extern inline` one
 // does not count, since the compiler may learn from its body and then call another copy.
 bool needs_body_only_to_run(const Declaration& function, const ReadFile& file) {
   if (function.body == 0 || function.must_stay || file.declarations.spaces[function.space].is_standard) return false;
   const Syntax& code = file.code;
+  if (code[function.body + 1] == "}") return false;  // nvcc asks whether a constructor's is empty
   bool is_inline = function.is_member();
   for (size_t at = function.begin; at < function.body; ++at) {
     if (is_one_of(code[at], {"constexpr", "consteval", "auto", "extern", "gnu_inline", "__gnu_inline__"})) return false;
@@ -27,7 +19,7 @@ bool needs_body_only_to_run(const Declaration& function, const ReadFile& file) {
     if (code[at] == ")" && at > function.parameters + 1 && is_one_of(code[at + 1], {"(", "["})) return false;
     is_inline |= code[at] == "inline";
   }
-  return is_inline && !is_in_template(function, file);
+  return is_inline && !file.is_in_template(function);
 }
 
 }  // namespace
@@ -43,8 +35,9 @@ std::vector<bool> find_idle_bodies(const ReadFile& file, Bodies bodies) {
 }
 
 // It names each parameter, or the compiler would warn that it is unused. `__typeof__` also takes a word that is really
-// a type. The endless loop does for any result type.
-std::string tripwire_for(const Declaration& function, const Syntax& code) {
+// a type. The endless loop does for any result type. GPU code may be shipped as PTX, which no assembler has seen, so
+// there the tripwire also has an operand that nvcc refuses in the GPU's functions.
+std::string tripwire_for(const Declaration& function, const Syntax& code, Bodies bodies) {
   std::string body = "{";
   const size_t end = code[function.parameters].closer;
   for (size_t at = function.parameters + 1; at < end; at = code.after_item(at)) {
@@ -54,7 +47,8 @@ std::string tripwire_for(const Declaration& function, const Syntax& code) {
         is_one_of(code[at + 1], {",", ")", "=", "["}))
       body.append(" (void)sizeof(__typeof__(").append(code[at].text).append(")*);");
   }
-  return body.append(" for (;;) __asm__ __volatile__(\"").append(kTripwire).append("\"); }");
+  body.append(" for (;;) __asm__ __volatile__(\"").append(kTripwire);
+  return body.append(bodies == Bodies::for_gpu ? R"(" : : "g"(0)); })" : R"("); })");
 }
 
 }  // namespace opsbuild

@@ -24,6 +24,6 @@ inline constexpr std::string_view kTripwire = ".opsbuild_idle_body";
 std::vector<bool> find_idle_bodies(const ReadFile& file, Bodies bodies);
 
 // The body to put in place of the function's own.
-std::string tripwire_for(const Declaration& function, const Syntax& code);
+std::string tripwire_for(const Declaration& function, const Syntax& code, Bodies bodies);
 
 }  // namespace opsbuild

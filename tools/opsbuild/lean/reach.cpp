@@ -1,6 +1,7 @@
 #include "lean/reach.hpp"
 
 #include "lean/closure.hpp"
+#include "lean/gpu_uses.hpp"
 #include "lean/idle_bodies.hpp"
 
 namespace opsbuild {
@@ -45,12 +46,13 @@ std::vector<Cut> find_cuts(const ReadFile& file, Bodies bodies) {
   const std::vector<Declaration>& all = file.declarations.list;
   const std::vector<bool> is_idle = find_idle_bodies(file, bodies);
   const Closure reachable(file, {[&](size_t index) { return conditions_of(index, file); },
-                                 [&](size_t index) { return is_idle[index] ? all[index].body : all[index].end; }});
+                                 [&](size_t index) { return is_idle[index] ? all[index].body : all[index].end; },
+                                 find_makers_of_gpu_code(file)});
   std::vector<Cut> cuts;
   for (size_t index = 0; index < all.size(); index = reachable.is_kept(index) ? index + 1 : all[index].members_end) {
     const Declaration& each = all[index];
     if (reachable.is_kept(index)) {
-      if (is_idle[index]) cuts.push_back({each.body, each.end, tripwire_for(each, file.code)});
+      if (is_idle[index]) cuts.push_back({each.body, each.end, tripwire_for(each, file.code, bodies)});
     } else if (!is_only_declared(each, reachable)) {
       cuts.push_back({each.begin, each.end, each.is_first_operator ? placeholder_for(each, file.code) : ""});
     }

@@ -59,21 +59,26 @@ std::vector<Problem> repair_for_dry_run(Plan& plan, const Machine& machine) {
 
 FinishedBuild build_and_report(const Source& source, const Resolution& resolution, const NamedPrefix& where,
                                BuildOptions options) {
-  // A toolkit that only the report needs is tested once the compiles leave a core free.
-  std::future<Resolution> tested;
-  const auto start_test = [&] {
-    if (!resolution.has_untested_toolkit || tested.valid()) return;
-    tested = std::async(std::launch::async, [&] { return with_toolkit_tested(resolution, source, where.prefix); });
+  if (!resolution.has_untested_toolkit) {
+    const BuildResult result = build_selection(source, resolution, where.prefix, options);
+    return {result, make_report(resolution, where)};
+  }
+  // The test starts once the compiles leave a core free, or when its result is needed.
+  std::shared_future<Resolution> test;
+  const auto tested = [&] {
+    if (!test.valid())
+      test = std::async(std::launch::async, [&] { return with_toolkit_tested(resolution, source, where.prefix); });
+    return test;
   };
   int unfinished = 0;
   options.on_count = [&, tell = options.on_count](const std::string& owner, const FileCounts& counts) {
     tell(owner, counts);
     unfinished += counts.planned - counts.cached - counts.compiled;
-    if (unfinished < resolution.machine.resources.cores) start_test();
+    if (unfinished < resolution.machine.resources.cores) tested();
   };
+  options.machine_for_experiments = [&] { return tested().get().machine; };
   const BuildResult result = build_selection(source, resolution, where.prefix, options);
-  start_test();
-  return {result, tested.valid() ? make_report(tested.get(), where) : make_report(resolution, where)};
+  return {result, make_report(tested().get(), where)};
 }
 
 }  // namespace opsbuild

@@ -13,17 +13,23 @@ fs::path scratch_parent(const Request& request) {
   return request.purpose == Purpose::build ? request.build_dir : temporary_root();
 }
 
+// Libraries are also sought in the toolkit's folders, so then it matters which toolkit is chosen.
+bool links_a_library(const Op& op) {
+  const Settings settings = settings_without_cuda(op);
+  return !linked_libraries(settings).empty() || !settings.dependencies.empty();
+}
+
 ToolchainRequest toolchain_request(const Source& source, const Request& request) {
   ToolchainRequest toolchain{request.cuda, {.home = request.cuda_home}, scratch_parent(request)};
   toolchain.toolkit.proofs = {request.build_dir / "probes", request.purpose == Purpose::build};
   const Catalog* known = source.known_ops();
   toolchain.toolkit.keeps_nvccs_host = known != nullptr && std::ranges::all_of(known->ops, &Op::is_call);
   if (request.purpose != Purpose::build) return toolchain;
-  if (known == nullptr
-          ? source.may_use_cuda()
-          : std::ranges::any_of(select_ops(*known, request.ops, request.substitutes).ops, &Op::can_use_cuda)) {
+  const std::vector<Op> ops =
+      known == nullptr ? std::vector<Op>() : select_ops(*known, request.ops, request.substitutes).ops;
+  if (known == nullptr ? source.may_use_cuda() : std::ranges::any_of(ops, &Op::can_use_cuda)) {
     toolchain.toolkit.test = KernelTest::to_object;
-  } else if (known != nullptr && request.may_put_off_toolkit_test) {
+  } else if (known != nullptr && request.may_put_off_toolkit_test && std::ranges::none_of(ops, links_a_library)) {
     toolchain.toolkit.test = KernelTest::none;
   }
   return toolchain;
