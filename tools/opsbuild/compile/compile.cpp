@@ -147,7 +147,8 @@ class ObjectMaker {
       watch.need = {guess, fmt::format("{}-{}", static_cast<int>(compile.language), compile.may_include_aten),
                     compilers};
     if (each.is_launched() && place_.options.jobs > 0) watch.need.bytes = 0;  // -j may count on its workers
-    if (each.is_launched() && place_.options.jobs == 0) watch.least_bytes = guess;
+    // A compile in a launcher's server cannot be measured or stopped, so it counts for a third more.
+    if (each.is_launched() && place_.options.jobs == 0) watch.least_bytes = guess / 3 * 4;
     if (runs_alone_) watch.need = {watch.room.memory_bytes + 1, "", compilers};
     return watch;
   }

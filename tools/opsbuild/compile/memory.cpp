@@ -22,7 +22,7 @@ int most_jobs(const Resources& resources, int asked) {
 }
 
 uint64_t first_guess_bytes(bool may_include_aten) {
-  return (may_include_aten ? 1200 : 300) * kMiB;
+  return (may_include_aten ? 900 : 300) * kMiB;  // with lean headers, most of the corpus takes 650 to 1100
 }
 
 int compilers_at_once(const Invocation& command, int cores) {
