@@ -170,7 +170,14 @@ fs::path resolved(const fs::path& path) {
 }
 
 std::string tidied(const std::string& path) {
-  if (!has_text(path, "/.") && !has_text(path, "//") && !path.ends_with('/')) return path;
+  bool is_tidy = true;
+  for (size_t slash = path.find('/'); is_tidy && slash != std::string::npos;) {
+    const size_t start = slash + 1;
+    slash = path.find('/', start);
+    const std::string_view part = std::string_view(path).substr(start, slash - start);
+    is_tidy = !part.empty() && part != "." && part != "..";
+  }
+  if (is_tidy) return path;
   std::string tidy;
   for (const std::string& part : split(path, "/")) {
     struct stat status {};

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cctype>
+#include <cstring>
 #include <memory>
 #include <numeric>
 #include <stdexcept>
@@ -26,6 +27,11 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+// On preprocessed files, `memmem` is several times as fast as `find`, which stops at each copy of the first letter.
+bool has_text(std::string_view text, std::string_view part) {
+  return part.empty() || (!text.empty() && memmem(text.data(), text.size(), part.data(), part.size()) != nullptr);
+}
 
 std::string trim(std::string_view text) {
   const size_t begin = text.find_first_not_of(kBlanks);

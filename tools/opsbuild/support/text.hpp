@@ -36,9 +36,7 @@ bool is_slip_for(std::string_view word, std::string_view candidate);
 // The groups of the first line that matches a POSIX extended expression; [0] is the whole match.
 std::optional<Strings> search(const char* pattern, std::string_view text);
 
-inline bool has_text(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
+bool has_text(std::string_view text, std::string_view part);
 
 template <typename T, typename Item>
 bool has_item(const std::vector<T>& items, const Item& item) {
