@@ -123,3 +123,60 @@ def test_a_body_that_the_gpu_needs_is_missed_even_where_no_assembler_runs(comman
     env = {**os.environ, **lean_variables(command, tmp_path / "include", "a.cu")}
     done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode != 0 and "asm operand" in done.stderr
+
+
+def nvcc(command, folder, *flags, launcher=()):
+    env = {**os.environ, **lean_variables(command, folder / "include", "a.cu"), "CCACHE_DIR": str(folder / "ccache")}
+    argv = [*launcher, "nvcc", "-arch=sm_80", "-Iinclude", *flags, "-c", "a.cu", "-o", "a.o"]
+    return subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def link_and_run(folder):
+    subprocess.run(["nvcc", "-arch=sm_80", "a.o"], cwd=folder, check=True)
+    subprocess.run([folder / "a.out"], check=True)
+
+
+KERNEL = "static __global__ void store(int* data) { *data = 1; }\nvoid go(int* data) { store<<<1, 1>>>(data); }\n"
+
+
+def test_a_cuda_file_loses_the_hosts_idle_bodies_too(command, tmp_path):
+    write(tmp_path, OVERLOADS, "a.cu", KERNEL + MAIN)
+    done = nvcc(command, tmp_path, "-Xcompiler=-Wall,-Wextra")
+    assert (done.returncode, done.stderr) == (0, "")
+    link_and_run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "flags"),
+    [([], []), (["ccache"], []), ([], ["-rdc=true"]), ([], ["-ccbin=clang++"]), ([], ["-Xcompiler=-flto=auto"])],
+    ids=["plain", "ccache", "relocatable", "clang", "lto"],
+)
+def test_a_wrong_guess_in_a_cuda_file_does_not_make_its_gpu_code_twice(command, tmp_path, launcher, flags):
+    write(tmp_path, CONVERTS, "a.cu", KERNEL + "#warning mind the gap\nvoid spare() { int unused; }\n" + MAIN)
+    done = nvcc(command, tmp_path, *flags, "--resource-usage", launcher=launcher)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "wrong_guess").exists() == ("-Xcompiler=-flto=auto" not in flags)
+    plain = subprocess.run([*done.args[len(launcher) : -1], "b.o"], cwd=tmp_path, capture_output=True, text=True)
+    for message in ("mind the gap", "never referenced", "ptxas info", "idle_body"):
+        assert done.stderr.count(message) == plain.stderr.count(message), done.stderr
+    link_and_run(tmp_path)
+
+
+# The GPU's text has no use for `fill`, and nothing before `fill` shows that it leads to a kernel.
+HIDDEN_KERNEL = """template <class T> void launch(T*);
+inline void fill(float* data) { launch(data); }
+template <class T> __global__ void store(T* data) { *data = 1; }
+template <class T> void launch(T* data) { store<<<1, 1>>>(data); }"""
+ONLY_FOR_HOST = "void go(float* data) {\n#ifndef __CUDA_ARCH__\n  fill(data);\n#endif\n}"
+
+
+def test_a_kernel_that_the_gpus_text_has_lost_fails_the_lean_compile(command, tmp_path):
+    write(tmp_path, HIDDEN_KERNEL, "a.cu", ONLY_FOR_HOST)
+    done = nvcc(command, tmp_path)
+    assert done.returncode != 0 and "opsbuild_missing_kernel" in done.stderr
+
+
+def test_no_kernel_is_lost_where_only_the_link_would_tell(command, tmp_path):
+    write(tmp_path, HIDDEN_KERNEL, "a.cu", ONLY_FOR_HOST)
+    done = nvcc(command, tmp_path, "-Xcompiler=-flto=auto", "--resource-usage")
+    assert done.returncode == 0 and "Compiling entry function '_Z5storeIfEvPT_'" in done.stderr

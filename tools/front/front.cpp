@@ -65,12 +65,14 @@ const char* value_of(std::string_view setting, char** variables) {
 
 // Only glibc gives a constructor these arguments.
 __attribute__((constructor)) void hand_over(int count, char** words, char** variables) {
-  if (gnu_get_libc_version == nullptr || count < 2 || !may_be_a_compiler(tool_name(words[0]))) return;
+  if (gnu_get_libc_version == nullptr || count < 2) return;
+  const bool is_cudafe = file_name(words[0]) == "cudafe++";  // the part of nvcc that writes the host's code
+  if (!is_cudafe && !may_be_a_compiler(tool_name(words[0]))) return;
   const auto* path = reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
   if (path == nullptr || file_name(path) != file_name(words[0])) return;
   const char* lean = value_of("OPSBUILD_LEAN=", variables);
   const char* opsbuild = lean != nullptr ? lean : value_of("OPSBUILD_FRONT=", variables);
-  if (opsbuild == nullptr || (lean != nullptr && !runs_a_host_compiler())) return;
+  if (opsbuild == nullptr || (lean != nullptr ? !is_cudafe && !runs_a_host_compiler() : is_cudafe)) return;
   auto** handed = static_cast<const char**>(alloca((count + 4) * sizeof(char*)));
   handed[0] = opsbuild;
   handed[1] = lean != nullptr ? "__lean" : "__front";

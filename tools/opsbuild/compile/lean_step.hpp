@@ -1,7 +1,7 @@
 // Puts the lean pass between a host compiler's preprocessor and the rest of it, with no change to the command.
 //
-// tools/front/front.cpp hands over each start of GCC or Clang in a step that has these variables. So the pass also
-// works below nvcc, which runs the host's preprocessor once for the host and once for each GPU, and below a launcher.
+// tools/front/front.cpp hands over each start of GCC, Clang or cudafe++ in a step that has these variables. So the
+// pass also works below a launcher, and below nvcc as compile/lean_nvcc.hpp describes.
 #pragma once
 
 #include "compile/experience.hpp"

@@ -1,5 +1,7 @@
 #include "lean/closure.hpp"
 
+#include <utility>
+
 #include "support/text.hpp"
 
 namespace opsbuild {
@@ -55,15 +57,12 @@ constexpr std::string_view kImplicitStandardNames[] = {"initializer_list",
 
 }  // namespace
 
-Closure::Closure(const ReadFile& file, ClosureRules rules)
-    : file_(file), all_(file.declarations.list), rules_(std::move(rules)), is_kept_(all_.size()) {
-  std::vector<size_t> staying = rules_.roots;
+Closure::Closure(const ReadFile& file) : file_(file), all_(file.declarations.list), is_kept_(all_.size()) {
+  matter_.reserve(all_.size());
+  never_named_.reserve(all_.size());
+  facts_.reserve(2 * all_.size());
   for (size_t index = 0; index < all_.size(); ++index) {
-    if (all_[index].must_stay) {
-      staying.push_back(index);
-    } else {
-      matter_.insert(all_[index].names.begin(), all_[index].names.end());
-    }
+    if (!all_[index].must_stay) matter_.insert(all_[index].names.begin(), all_[index].names.end());
     if (all_[index].is_virtual) matter_.insert(all_[index].name.last);
     if (all_[index].is_member()) continue;
     (all_[index].names.size() == 1 ? never_named_[all_[index].names[0]] : to_examine_).push_back(index);
@@ -77,7 +76,16 @@ Closure::Closure(const ReadFile& file, ClosureRules rules)
       learn({.kind = Fact::Kind::sought_in_space, .name = name, .space = space});
     learn({Fact::Kind::sought_in_any_class, name});
   }
-  for (const size_t index : staying) keep(index);
+}
+
+void Closure::grow(ClosureRules rules) {
+  rules_ = std::move(rules);
+  std::ranges::sort(refused_);
+  std::ranges::unique_copy(std::exchange(refused_, {}), std::back_inserter(to_examine_));
+  for (const size_t index : rules_.roots) keep(index);
+  for (size_t index = 0; index < all_.size(); ++index) {
+    if (all_[index].must_stay) keep(index);
+  }
   while (!to_examine_.empty()) {
     const size_t index = to_examine_.back();
     to_examine_.pop_back();
@@ -96,7 +104,7 @@ void Closure::examine(size_t index) {
     file_.code.spend(any.size());
     if (std::ranges::any_of(any, [&](const Fact& fact) { return holds(fact); })) continue;
     for (const Fact& fact : any) waiting_[fact].push_back(index);
-    return;
+    return refused_.push_back(index);
   }
   keep(index);
 }

@@ -15,7 +15,10 @@ struct ClosureRules {
 
 class Closure {
  public:
-  Closure(const ReadFile& file, ClosureRules rules);
+  explicit Closure(const ReadFile& file);
+
+  // Nothing is kept before the first call. A later one goes on from there, so its rules must keep all that is kept.
+  void grow(ClosureRules rules);
 
   bool is_kept(size_t index) const { return is_kept_[index]; }
   bool holds(const Fact& fact) const { return facts_.contains(fact); }
@@ -37,6 +40,7 @@ class Closure {
   // A declaration with a name always waits for a fact with that name. Most never get one, and are not looked at.
   std::unordered_map<std::string_view, std::vector<size_t>> never_named_;
   std::vector<size_t> to_examine_;
+  std::vector<size_t> refused_;  // by the present rules, at some time
 };
 
 }  // namespace opsbuild

@@ -40,6 +40,7 @@ class DeclarationReader {
   explicit DeclarationReader(const Syntax& code) : code_(code), plain_data_(code) {}
 
   Declarations read() {
+    result_.list.reserve(code_.size() / 16);
     read_scope(0, code_.size(), {});
     for (size_t index = 0; index < result_.list.size(); ++index) result_.list[index].must_stay = must_stay(index);
     return std::move(result_);

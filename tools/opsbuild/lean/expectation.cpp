@@ -1,6 +1,5 @@
 #include "lean/expectation.hpp"
 
-#include "lean/closure.hpp"
 #include "support/text.hpp"
 
 namespace opsbuild {
@@ -117,13 +116,10 @@ class Expectation {
 
 }  // namespace
 
-std::vector<bool> expected_to_run(const ReadFile& file) {
+void keep_what_should_run(const ReadFile& file, Closure& closure) {
   const Expectation expectation(file);
-  const Closure running(file, {[&](size_t index) { return expectation.conditions(index); },
-                               [&](size_t index) { return file.declarations.list[index].end; }});
-  std::vector<bool> may_run(file.declarations.list.size());
-  for (size_t index = 0; index < may_run.size(); ++index) may_run[index] = running.is_kept(index);
-  return may_run;
+  closure.grow({[&](size_t index) { return expectation.conditions(index); },
+                [&](size_t index) { return file.declarations.list[index].end; }});
 }
 
 }  // namespace opsbuild

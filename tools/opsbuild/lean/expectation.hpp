@@ -5,11 +5,11 @@
 // only if the classes that it takes are in use for another reason, or if the project calls it by name.
 #pragma once
 
-#include "lean/facts.hpp"
+#include "lean/closure.hpp"
 
 namespace opsbuild {
 
-// One for each declaration.
-std::vector<bool> expected_to_run(const ReadFile& file);
+// Each of those is reachable too, so the search for all that is reachable can go on from here.
+void keep_what_should_run(const ReadFile& file, Closure& closure);
 
 }  // namespace opsbuild

@@ -7,7 +7,18 @@ namespace {
 
 class GpuUses {
  public:
-  explicit GpuUses(const ReadFile& file) : file_(file), code_(file.code), all_(file.declarations.list) {}
+  explicit GpuUses(const ReadFile& file)
+      : file_(file), code_(file.code), all_(file.declarations.list), marks_(all_.size()) {
+    // The preprocessor has made `__attribute__((global))` of `__global__`.
+    for (size_t index = 0; index < all_.size(); ++index) {
+      file.declarations.for_each_own_token(index, [&](size_t at) {
+        if (code_[at] != "__attribute__") return;
+        marks_[index].global |= code_[at + 3] == "global";
+        marks_[index].device |= code_[at + 3] == "device";
+        marks_[index].other_memory |= is_one_of(code_[at + 3], {"constant", "managed"});
+      });
+    }
+  }
 
   std::vector<bool> find_host_only() const {
     std::vector<bool> is_host_only(all_.size());
@@ -21,12 +32,12 @@ class GpuUses {
     // A definition need not repeat the `__device__` of its declaration.
     std::set<std::pair<size_t, std::string_view>> declared_for_gpu;
     for (size_t index = 0; index < all_.size(); ++index) {
-      if (all_[index].body == 0 && has_attribute(index, {"device"}))
+      if (all_[index].body == 0 && marks_[index].device)
         declared_for_gpu.emplace(all_[index].space, all_[index].name.last);
     }
     for (size_t index = 0; index < first; ++index) {
       const Declaration& each = all_[index];
-      is_host_only[index] = each.body != 0 && !has_attribute(index, {"device"}) &&
+      is_host_only[index] = each.body != 0 && !marks_[index].device &&
                             (each.is_member() || !declared_for_gpu.contains({each.space, each.name.last}));
     }
     return is_host_only;
@@ -51,6 +62,12 @@ class GpuUses {
   }
 
  private:
+  struct Marks {
+    bool global = false;
+    bool device = false;
+    bool other_memory = false;
+  };
+
   bool launches_or_names(const Declaration& function, const WordSet& names) const {
     for (size_t at = function.parameters; function.body != 0 && at < function.end; ++at) {
       if ((code_[at] == "<<" && code_[at + 1] == "<") || names.contains(code_[at].text)) return true;
@@ -58,19 +75,10 @@ class GpuUses {
     return false;
   }
 
-  // The preprocessor has made `__attribute__((global))` of `__global__`.
-  bool has_attribute(size_t index, std::initializer_list<std::string_view> names) const {
-    bool has_it = false;
-    file_.declarations.for_each_own_token(index, [&](size_t at) {
-      has_it |= code_[at] == "__attribute__" && std::ranges::count(names, code_[at + 3].text) > 0;
-    });
-    return has_it;
-  }
-
-  bool is_kernel(size_t index) const { return has_attribute(index, {"global"}); }
+  bool is_kernel(size_t index) const { return marks_[index].global; }
 
   bool is_gpu_variable(size_t index) const {
-    return all_[index].form != Form::function && has_attribute(index, {"device", "constant", "managed"});
+    return all_[index].form != Form::function && (marks_[index].device || marks_[index].other_memory);
   }
 
   // Earlier code can come to a later template or inline function only by its name: through a declaration ahead of its
@@ -121,6 +129,7 @@ class GpuUses {
   const ReadFile& file_;
   const Syntax& code_;
   const std::vector<Declaration>& all_;
+  std::vector<Marks> marks_;
 };
 
 }  // namespace

@@ -24,13 +24,13 @@ bool needs_body_only_to_run(const Declaration& function, const ReadFile& file) {
 
 }  // namespace
 
-std::vector<bool> find_idle_bodies(const ReadFile& file, Bodies bodies) {
+std::vector<bool> find_idle_bodies(const ReadFile& file, Bodies bodies, Closure& closure) {
   const std::vector<Declaration>& all = file.declarations.list;
   if (bodies == Bodies::all) return std::vector<bool>(all.size());
-  std::vector<bool> is_idle = bodies == Bodies::expected ? expected_to_run(file) : find_host_only(file);
-  if (bodies == Bodies::expected) is_idle.flip();
+  std::vector<bool> is_idle = bodies == Bodies::expected ? std::vector<bool>(all.size(), true) : find_host_only(file);
+  if (bodies != Bodies::for_gpu) keep_what_should_run(file, closure);
   for (size_t index = 0; index < all.size(); ++index)
-    is_idle[index] = is_idle[index] && needs_body_only_to_run(all[index], file);
+    is_idle[index] = is_idle[index] && !closure.is_kept(index) && needs_body_only_to_run(all[index], file);
   return is_idle;
 }
 

@@ -6,22 +6,23 @@
 
 #include <string>
 
-#include "lean/facts.hpp"
+#include "lean/closure.hpp"
 
 namespace opsbuild {
 
 // Which functions keep their bodies.
 enum class Bodies : uint8_t {
   all,
-  expected,  // those that the file can be expected to run
-  for_gpu,   // the text is for a GPU's compiler, which makes no code of the host's functions
+  expected,             // those that the file can be expected to run
+  expected_beside_gpu,  // those, and all that a GPU's text keeps; the text is a CUDA file's for the host
+  for_gpu,              // the text is for a GPU's compiler, which makes no code of the host's functions
 };
 
 // No assembler knows this directive, and each names it in its error.
 inline constexpr std::string_view kTripwire = ".opsbuild_idle_body";
 
-// For each declaration, whether its body can go.
-std::vector<bool> find_idle_bodies(const ReadFile& file, Bodies bodies);
+// For each declaration, whether its body can go. `closure` is new, and comes to hold what is expected to run.
+std::vector<bool> find_idle_bodies(const ReadFile& file, Bodies bodies, Closure& closure);
 
 // The body to put in place of the function's own.
 std::string tripwire_for(const Declaration& function, const Syntax& code, Bodies bodies);

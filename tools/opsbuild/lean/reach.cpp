@@ -44,10 +44,11 @@ bool is_only_declared(const Declaration& each, const Closure& reachable) {
 std::vector<Cut> find_cuts(const ReadFile& file, Bodies bodies) {
   if (has_template_with_initialiser(file)) return {};
   const std::vector<Declaration>& all = file.declarations.list;
-  const std::vector<bool> is_idle = find_idle_bodies(file, bodies);
-  const Closure reachable(file, {[&](size_t index) { return conditions_of(index, file); },
-                                 [&](size_t index) { return is_idle[index] ? all[index].body : all[index].end; },
-                                 find_makers_of_gpu_code(file)});
+  Closure reachable(file);
+  const std::vector<bool> is_idle = find_idle_bodies(file, bodies, reachable);
+  reachable.grow({[&](size_t index) { return conditions_of(index, file); },
+                  [&](size_t index) { return is_idle[index] ? all[index].body : all[index].end; },
+                  find_makers_of_gpu_code(file)});
   std::vector<Cut> cuts;
   for (size_t index = 0; index < all.size(); index = reachable.is_kept(index) ? index + 1 : all[index].members_end) {
     const Declaration& each = all[index];
@@ -73,6 +74,7 @@ std::vector<Cut> try_find_cuts(const std::vector<Token>& tokens, Bodies bodies) 
 std::string without_unreachable(std::string_view preprocessed, const LibraryTest& is_library, Bodies bodies) {
   const std::vector<Token> tokens = read_tokens(preprocessed, is_library);
   std::string lean;
+  lean.reserve(preprocessed.size());
   const char* at = preprocessed.data();
   for (const Cut& cut : try_find_cuts(tokens, bodies)) {
     lean.append(at, tokens[cut.begin].text.data()).append(cut.replacement);
@@ -81,7 +83,8 @@ std::string without_unreachable(std::string_view preprocessed, const LibraryTest
       // What lies between the tokens stays, for its line ends and markers. A single space need not.
       const std::string_view token = tokens[index].text;
       if (token.data() != at + 1 || *at != ' ') lean.append(at, token.data());
-      lean.append(std::ranges::count(token, '\n'), '\n');
+      if (tokens[index].kind == TokenKind::literal || tokens[index].kind == TokenKind::pragma)
+        lean.append(std::ranges::count(token, '\n'), '\n');
       at = token.data() + token.size();
     }
   }
