@@ -8,8 +8,10 @@ import subprocess
 
 import pytest
 import servers
+import torch
 from downloads import conda_environment
-from quick_workshop import QuickWorkshop, make_tools
+from quick_workshop import CALLER, QuickWorkshop, make_tools
+from test_lean_bodies import CONVERTS
 from workshop import KERNEL, Workshop, plain_source, stable_source, wait_for
 
 NAMES = [f"op{number}" for number in range(12)]
@@ -109,4 +111,23 @@ def test_headers_are_lean_under_a_launcher(command, tmp_path, launcher):
         result = shop.build("--launcher", program, env=env)
         if launcher == "sccache":
             shop.execute([program, "--stop-server"], env)
+    assert "launcher failed" not in result.succeeded().stderr and shop.answer() == 1
+
+
+@pytest.mark.parametrize("launcher", ["ccache", "sccache"])
+def test_a_cuda_file_stays_lean_under_a_launcher_after_a_wrong_guess(command, tmp_path, launcher):
+    """sccache runs nvcc's steps itself."""
+    shop = QuickWorkshop(command, tmp_path, make_tools(tmp_path / "libtorch"))
+    shop.write(shop.tools / "build-version", f"2.13.0+cu{torch.version.cuda.replace('.', '')}")
+    for name in ("libc10_cuda.so", "libtorch_cuda.so"):
+        shutil.copy(shop.tools / "lib/libc10.so", shop.tools / "lib" / name)
+    shop.write(shop.tools / "include/ATen/one.h", CONVERTS + "\ninline int unused() { return no; }")
+    program = conda_environment("sccache") / "bin/sccache" if launcher == "sccache" else shutil.which(launcher)
+    kernel = f'#include <ATen/one.h>\n{KERNEL}\nextern "C" int given() {{ return at::one(); }}\n'
+    shop.op(CALLER, {"kernel.cu": kernel}, '[op.demo.cuda]\nsources = ["kernel.cu"]', abi="torch")
+    env = {"CCACHE_DIR": tmp_path / "cache", "SCCACHE_DIR": tmp_path / "cache"}
+    env["SCCACHE_SERVER_PORT"] = servers.free_port()
+    result = shop.build("--launcher", program, "--arch", "8.0;9.0", cuda=True, env=env)
+    if launcher == "sccache":
+        shop.execute([program, "--stop-server"], env)
     assert "launcher failed" not in result.succeeded().stderr and shop.answer() == 1
