@@ -12,6 +12,7 @@ import torch
 from downloads import conda_environment
 from quick_workshop import CALLER, QuickWorkshop, make_tools
 from test_lean_bodies import CONVERTS
+from test_lean_bodies import KERNEL as LEAN_KERNEL
 from workshop import KERNEL, Workshop, plain_source, stable_source, wait_for
 
 NAMES = [f"op{number}" for number in range(12)]
@@ -121,13 +122,21 @@ def test_a_cuda_file_stays_lean_under_a_launcher_after_a_wrong_guess(command, tm
     shop.write(shop.tools / "build-version", f"2.13.0+cu{torch.version.cuda.replace('.', '')}")
     for name in ("libc10_cuda.so", "libtorch_cuda.so"):
         shutil.copy(shop.tools / "lib/libc10.so", shop.tools / "lib" / name)
-    shop.write(shop.tools / "include/ATen/one.h", CONVERTS + "\ninline int unused() { return no; }")
     program = conda_environment("sccache") / "bin/sccache" if launcher == "sccache" else shutil.which(launcher)
-    kernel = f'#include <ATen/one.h>\n{KERNEL}\nextern "C" int given() {{ return at::one(); }}\n'
+    kernel = f'#include <ATen/one.h>\n{LEAN_KERNEL}\nextern "C" int given() {{ return at::one(); }}\n'
     shop.op(CALLER, {"kernel.cu": kernel}, '[op.demo.cuda]\nsources = ["kernel.cu"]', abi="torch")
     env = {"CCACHE_DIR": tmp_path / "cache", "SCCACHE_DIR": tmp_path / "cache"}
     env["SCCACHE_SERVER_PORT"] = servers.free_port()
-    result = shop.build("--launcher", program, "--arch", "8.0;9.0", cuda=True, env=env)
-    if launcher == "sccache":
-        shop.execute([program, "--stop-server"], env)
-    assert "launcher failed" not in result.succeeded().stderr and shop.answer() == 1
+    try:
+        for added in (0, 1):  # the cache must notice a change in the body that the guess leaves out
+            library = CONVERTS.replace("wrapper.value", f"wrapper.value + {added}")
+            shop.write(shop.tools / "include/ATen/one.h", library + "\ninline int unused() { return no; }")
+            shutil.rmtree(shop.prefix, ignore_errors=True)
+            work = tmp_path / "objects"
+            shutil.rmtree(work, ignore_errors=True)
+            result = shop.build("--launcher", program, "--arch", "8.0;9.0", "--build-dir", work, cuda=True, env=env)
+            assert "launcher failed" not in result.succeeded().stderr and shop.answer() == 1 + added
+            assert any(b'"needs_all_bodies":"0' in file.read_bytes() for file in work.rglob("*") if file.is_file())
+    finally:
+        if launcher == "sccache":
+            shop.execute([program, "--stop-server"], env)

@@ -1,6 +1,7 @@
 """The bodies that lean headers leave out because they are not expected to run. Small headers stand in for torch's."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -160,6 +161,17 @@ def test_a_wrong_guess_in_a_cuda_file_does_not_make_its_gpu_code_twice(command, 
     for message in ("mind the gap", "never referenced", "ptxas info", "idle_body"):
         assert done.stderr.count(message) == plain.stderr.count(message), done.stderr
     link_and_run(tmp_path)
+
+
+def test_a_cache_below_nvcc_notices_a_change_in_a_body_that_the_guess_left_out(command, tmp_path):
+    write(tmp_path, CONVERTS, "a.cu", KERNEL + MAIN)
+    (tmp_path / "g++").symlink_to(shutil.which("ccache"))
+    for added in (0, 1):
+        (tmp_path / "include/ATen/library.h").write_text(CONVERTS.replace("wrapper.value", f"wrapper.value + {added}"))
+        done = nvcc(command, tmp_path, f"-ccbin={tmp_path}/g++", "--keep")  # or each run's files have other names
+        assert done.returncode == 0 and (tmp_path / "wrong_guess").exists(), done.stderr
+        subprocess.run(["nvcc", "-arch=sm_80", "a.o"], cwd=tmp_path, check=True)
+        assert subprocess.run([tmp_path / "a.out"]).returncode == added
 
 
 # The GPU's text has no use for `fill`, and nothing before `fill` shows that it leads to a kernel.

@@ -45,16 +45,16 @@ LeanCall LeanCall::with_larger_heap() const {
   return larger;
 }
 
-int LeanCall::preprocess(Bodies bodies, int errors) const {
+int LeanCall::preprocess(Bodies bodies) const {
   const std::string output = command().last(Role::output).value_or("-");
   if (output != "-") {
-    const int status = run(STDOUT_FILENO, errors);
+    const int status = run();
     if (status == 0 && is_file(output)) write_file(fs::absolute(output), lean_text(MappedFile(output).bytes(), bodies));
     return status;
   }
   const ScratchFolder scratch(temporary_root());
   const fs::path file = scratch.path() / "output";
-  const int status = run(Descriptor(creat(file.c_str(), 0600)).get(), errors);
+  const int status = run(Descriptor(creat(file.c_str(), 0600)).get());
   const std::string text = lean_text(read_file(file), bodies);
   return std::fwrite(text.data(), 1, text.size(), stdout) == text.size() ? status : W_EXITCODE(1, 0);
 }

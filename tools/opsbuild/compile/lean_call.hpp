@@ -30,7 +30,7 @@ struct LeanCall {
   bool is_clang() const;
   LeanCall with_larger_heap() const;
   // Runs the preprocessor, and makes lean what it has written to a file or would print.
-  int preprocess(Bodies bodies, int errors = STDERR_FILENO) const;
+  int preprocess(Bodies bodies) const;
 };
 
 // Nothing is left out of any other text.

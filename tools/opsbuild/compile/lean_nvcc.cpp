@@ -3,15 +3,21 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include <fstream>
-
 #include "invocation/meaning.hpp"
 #include "support/environment.hpp"
+#include "support/hash.hpp"
 #include "support/json.hpp"
 
 namespace opsbuild {
 
+// sccache runs each of nvcc's steps in a folder of its choice.
+struct NvccStep {
+  LeanCall call;
+  std::string folder;
+};
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LeanCall, path, words)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NvccStep, call, folder)
 
 namespace {
 
@@ -23,13 +29,20 @@ fs::path record_of(const char* program) {
 }
 
 void write_down(const LeanCall& call, const char* program) {
-  if (!variable(kLeanWrongGuess).empty()) write_file(record_of(program), stored_text(call));
+  if (!variable(kLeanWrongGuess).empty())
+    write_file(record_of(program), stored_text(NvccStep{call, fs::current_path()}));
 }
 
+// A cache in front of the host's compiler takes its key from the first text, and after a wrong guess it gets an object
+// with bodies that this text lacks. So the text ends with a hash of the full one, in a form that cudafe++ passes on.
 int preprocess_for_host(const LeanCall& call, Bodies bodies, int errors = STDERR_FILENO) {
-  const int status = call.preprocess(bodies, errors);
-  const fs::path output = *call.command().last(Role::output);
-  if (status == 0 && reads_aten(MappedFile(output).bytes())) std::ofstream(output, std::ios::app) << kLeanMark;
+  const int status = call.run(STDOUT_FILENO, errors);
+  const fs::path output = fs::absolute(*call.command().last(Role::output));
+  if (status != 0 || !is_file(output)) return status;
+  const MappedFile full(output);
+  if (!reads_aten(full.bytes())) return status;
+  const std::string ending = fmt::format("static_assert(true, \"{}\");\n{}", hash_text(full.bytes()), kLeanMark);
+  write_file(output, lean_text(full.bytes(), bodies) + ending);
   return status;
 }
 
@@ -46,14 +59,19 @@ int split_for_host(const LeanCall& cudafe, int errors = STDERR_FILENO) {
   return status;
 }
 
-// False if that fails, or if a launcher's cache has stood in for cudafe++. The whole compile is then tried again.
+// False if that fails, or if a launcher's cache has stood in for cudafe++. The file then gets the full headers.
 bool give_host_all_bodies() {
-  const std::optional<LeanCall> preprocessor = read_as<LeanCall>(record_of("preprocessor"));
-  std::optional<LeanCall> cudafe = read_as<LeanCall>(record_of("cudafe"));
+  const std::optional<NvccStep> preprocessor = read_as<NvccStep>(record_of("preprocessor"));
+  std::optional<NvccStep> cudafe = read_as<NvccStep>(record_of("cudafe"));
   if (!preprocessor || !cudafe) return false;
-  std::erase(cudafe->words, "--gen_module_id_file");    // the GPU's code has names that come from the first
-  const Descriptor quiet(open("/dev/null", O_WRONLY));  // their warnings have been shown
-  return preprocess_for_host(*preprocessor, Bodies::all, quiet.get()) == 0 && split_for_host(*cudafe, quiet.get()) == 0;
+  std::erase(cudafe->call.words, "--gen_module_id_file");  // the GPU's code has names that come from the first
+  const Descriptor quiet(open("/dev/null", O_WRONLY));     // their warnings have been shown
+  const fs::path here = fs::current_path();
+  const bool has_them = chdir(preprocessor->folder.c_str()) == 0 &&
+                        preprocess_for_host(preprocessor->call, Bodies::all, quiet.get()) == 0 &&
+                        chdir(cudafe->folder.c_str()) == 0 && split_for_host(cudafe->call, quiet.get()) == 0;
+  fs::current_path(here);
+  return has_them;
 }
 
 int compile_for_host(const LeanCall& compiler) {
